@@ -1,0 +1,161 @@
+"""Writes statistics in the layouts that other tools read."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from kinoloom.norm_stats.stats import NormStats, quantile_name, require_finite
+
+Tree = dict[str, Any]
+StatsByKey = Mapping[str, NormStats]
+
+LAYOUTS: Mapping[str, tuple[float, ...]] = MappingProxyType(
+    {
+        "openpi": (0.01, 0.99),
+        "lingbot": (0.01, 0.02, 0.98, 0.99),
+        "lerobot": (0.01, 0.1, 0.5, 0.9, 0.99),
+        "gr00t": (0.01, 0.99),
+        "gr00t_checkpoint": (0.01, 0.99),
+        "octo": (0.01, 0.99),
+        "openvla": (0.01, 0.99),
+    }
+)
+"""The layouts that `save` writes, and the quantile levels that each of them stores."""
+
+
+def save(path: str | os.PathLike[str], stats_by_key: StatsByKey, layout: str = "openpi") -> None:
+    """Write one JSON file, whole or not at all, creating its folder if need be.
+
+    Keys are written as given, so use those that the tool looks up. "openvla" and "gr00t_checkpoint" nest them
+    at "/", as in "DATASET/action" and "EMBODIMENT/state/GROUP". Statistics that are None are left out.
+    """
+    if layout not in LAYOUTS:
+        raise ValueError(f"unknown layout {layout!r}; use one of {', '.join(LAYOUTS)}")
+    if not stats_by_key:
+        raise ValueError(f"there are no statistics to write to {path}")
+    entries = {key: _entry(key, stats, LAYOUTS[layout]) for key, stats in stats_by_key.items()}
+    text = json.dumps(_ARRANGERS[layout](entries, stats_by_key), indent=2) + "\n"
+
+    file = Path(path)
+    if file.is_dir():
+        raise IsADirectoryError(f"{file} is a folder; name the file to write, such as norm_stats.json")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("w", encoding="utf-8") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(file)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(file)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _entry(key: str, stats: NormStats, levels: tuple[float, ...]) -> Tree:
+    names = {"mean", "std", "min", "max", *map(quantile_name, levels)}
+    arrays = {name: values for name, values in stats.arrays().items() if name in names}
+    for name, values in arrays.items():
+        require_finite(f"{name} of {key!r}", values)
+    return {name: values.tolist() for name, values in arrays.items()}
+
+
+def _known(**values: object) -> Tree:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _mask(stats: NormStats) -> Tree:
+    return {} if stats.mask is None else {"mask": stats.mask.tolist()}
+
+
+def _openpi(entries: Tree, stats: StatsByKey) -> Tree:
+    # openpi and lingbot-vla ignore the fields that they do not know, so nothing need be lost.
+    for key, entry in entries.items():
+        entry |= {"q01": entry.get("q01"), "q99": entry.get("q99")}
+        entry |= _known(count=stats[key].count, num_trajectories=stats[key].episodes) | _mask(stats[key])
+    return {"norm_stats": entries}
+
+
+def _lingbot(entries: Tree, stats: StatsByKey) -> Tree:
+    return _openpi(entries, stats) | _known(count=_least([part.count for part in stats.values()]))
+
+
+def _lerobot(entries: Tree, stats: StatsByKey) -> Tree:
+    for key, entry in entries.items():
+        if stats[key].count is not None:
+            entry["count"] = [stats[key].count]
+    return entries
+
+
+def _gr00t(entries: Tree, stats: StatsByKey) -> Tree:
+    # GR00T indexes every field of an entry by dimension, so a count would break it.
+    return entries
+
+
+def _gr00t_checkpoint(entries: Tree, stats: StatsByKey) -> Tree:
+    tree: Tree = {}
+    for key, entry in entries.items():
+        if key.count("/") < 2:
+            raise ValueError(f"a GR00T checkpoint needs keys like 'EMBODIMENT/state/GROUP', not {key!r}")
+        embodiment, modality, group = key.split("/", 2)
+        modalities = tree.setdefault(embodiment, {"state": {}, "action": {}, "relative_action": {}})
+        modalities.setdefault(modality, {})[group] = entry
+    return tree
+
+
+def _octo(entries: Tree, stats: StatsByKey) -> Tree:
+    tree: Tree = {}
+    for key, entry in _with_totals(entries, stats).items():
+        renamed = {"q01": "p01", "q99": "p99"}
+        tree[key] = {renamed.get(name, name): entry[name] for name in entry} if key in entries else entry
+    return tree
+
+
+def _openvla(entries: Tree, stats: StatsByKey) -> Tree:
+    datasets: dict[str, dict[str, str]] = {}
+    for key in entries:
+        dataset = key.rpartition("/")[0]
+        datasets.setdefault(dataset, {})[key[len(dataset) + 1 :] if dataset else key] = key
+    if clash := datasets.keys() & datasets.get("", {}).keys() - {""}:
+        raise ValueError(f"{clash.pop()!r} cannot be both a key and the dataset of other keys; rename one")
+    tree: Tree = {}
+    for dataset, keys in datasets.items():
+        group = _with_totals(
+            {name: entries[key] for name, key in keys.items()},
+            {name: stats[key] for name, key in keys.items()},
+        )
+        tree |= {dataset: group} if dataset else group
+    return tree
+
+
+def _with_totals(entries: Tree, stats: StatsByKey) -> Tree:
+    """One dataset as Octo and OpenVLA hold it, with its sizes beside the entries."""
+    transitions = _least([part.count for part in stats.values()])
+    for key, entry in entries.items():
+        entry |= _mask(stats[key])
+        if stats[key].count != transitions:  # Chunked actions outnumber the frames.
+            entry |= _known(count=stats[key].count)
+    trajectories = _least([part.episodes for part in stats.values()])
+    return entries | _known(num_transitions=transitions, num_trajectories=trajectories)
+
+
+def _least(counts: list[int | None]) -> int | None:
+    return None if None in counts else min(count or 0 for count in counts)
+
+
+_ARRANGERS: dict[str, Callable[[Tree, StatsByKey], Tree]] = {
+    "openpi": _openpi,
+    "lingbot": _lingbot,
+    "lerobot": _lerobot,
+    "gr00t": _gr00t,
+    "gr00t_checkpoint": _gr00t_checkpoint,
+    "octo": _octo,
+    "openvla": _openvla,
+}
