@@ -1,0 +1,235 @@
+//! `VideoReader` and `decode_clips`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use numpy::{PyArray1, PyArray4, PyArrayMethods};
+use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyMemoryView, PyType};
+
+use super::av_wheel::load_ffmpeg;
+use super::detached;
+use crate::parallel;
+use crate::video::{Clip, Rect, Video};
+
+type Frames<'py> = Bound<'py, PyArray4<u8>>;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<VideoReader>()?;
+    module.add_function(wrap_pyfunction!(decode_clips, module)?)
+}
+
+/// Frame-exact random access to a video, given as a path or as the bytes of a file.
+///
+/// Indexes and decoders are cached by the process, so a reader is cheap to make again. It holds no
+/// open file, may be shared by threads, pickles, and survives a fork.
+#[pyclass(frozen, module = "fastdecode")]
+struct VideoReader(Video);
+
+#[pymethods]
+impl VideoReader {
+    #[new]
+    fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let input = Input::new(source)?;
+        detached(source.py(), || input.open()).map(Self)
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.index.len()
+    }
+
+    /// Width in pixels as displayed, that is, after any rotation.
+    #[getter]
+    fn width(&self) -> usize {
+        self.0.size().1
+    }
+
+    /// Height in pixels as displayed, that is, after any rotation.
+    #[getter]
+    fn height(&self) -> usize {
+        self.0.size().0
+    }
+
+    /// Frames per second; the mean, if the rate varies.
+    #[getter]
+    fn fps(&self) -> f64 {
+        self.0.index.fps()
+    }
+
+    /// When each frame is shown: (N,) float64, in seconds from the first.
+    #[getter]
+    fn timestamps<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        let index = &self.0.index;
+        PyArray1::from_iter(py, (0..index.len()).map(|frame| index.seconds(frame)))
+    }
+
+    /// The frames at `indices` as (N, H, W, 3) uint8, RGB. Any order, repeats and negatives.
+    ///
+    /// `crop` is (top, left, height, width) and is applied before the resize to `size`, which is
+    /// (height, width).
+    #[pyo3(signature = (indices, size=None, *, crop=None))]
+    fn frames<'py>(
+        &self,
+        indices: &Bound<'py, PyAny>,
+        size: Option<[i64; 2]>,
+        crop: Option<[i64; 4]>,
+    ) -> PyResult<Frames<'py>> {
+        let frames = self.0.frames(&extract_indices(indices)?)?;
+        decode_one(indices.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?)
+    }
+
+    /// The frames on display at the times `seconds`; otherwise like `frames`.
+    #[pyo3(signature = (seconds, size=None, *, crop=None))]
+    fn frames_at<'py>(
+        &self,
+        seconds: &Bound<'py, PyAny>,
+        size: Option<[i64; 2]>,
+        crop: Option<[i64; 4]>,
+    ) -> PyResult<Frames<'py>> {
+        let times: Vec<f64> = seconds.try_iter()?.map(|time| time?.extract()).collect::<PyResult<_>>()?;
+        let frames = self.0.frames_at(&times)?;
+        decode_one(seconds.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?)
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
+        let source = match self.0.origin() {
+            Ok(path) => path.as_os_str().into_pyobject(py)?.into_any(),
+            Err(bytes) => PyBytes::new(py, bytes).into_any(),
+        };
+        Ok((py.get_type::<Self>(), (source,)))
+    }
+
+    fn __repr__(&self) -> String {
+        let (video, (height, width)) = (&self.0, self.0.size());
+        format!(
+            "<VideoReader {video}: {} frames of {width}x{height} at {:.6} fps>",
+            video.index.len(),
+            video.index.fps()
+        )
+    }
+}
+
+/// Decodes `indices[i]` of `sources[i]` for every i, on `threads` threads (default: one per core).
+///
+/// Gives one (N, H, W, 3) uint8 RGB array per source. `size` and each of `crops` are as in
+/// `VideoReader.frames`.
+#[pyfunction]
+#[pyo3(signature = (sources, indices, size=None, *, crops=None, threads=None))]
+fn decode_clips<'py>(
+    py: Python<'py>,
+    sources: Vec<Bound<'py, PyAny>>,
+    indices: Vec<Bound<'py, PyAny>>,
+    size: Option<[i64; 2]>,
+    crops: Option<Vec<Option<[i64; 4]>>>,
+    threads: Option<i64>,
+) -> PyResult<Vec<Frames<'py>>> {
+    let crops = crops.unwrap_or_else(|| vec![None; sources.len()]);
+    for (name, count) in [("indices", indices.len()), ("crops", crops.len())] {
+        if count != sources.len() {
+            let message =
+                format!("{name} has {count} entries for {} sources; give one for each", sources.len());
+            return Err(PyValueError::new_err(message));
+        }
+    }
+    let positive = |count: i64| {
+        let threads = usize::try_from(count).ok().and_then(NonZeroUsize::new);
+        threads.ok_or_else(|| PyValueError::new_err(format!("threads must be at least 1, not {count}")))
+    };
+    let (threads, size) = (threads.map(positive).transpose()?, extract_size(size)?);
+    let requests = (sources.iter().zip(&indices).zip(crops))
+        .map(|((source, indices), crop)| {
+            Ok((Input::new(source)?, extract_indices(indices)?, extract_crop(crop)?))
+        })
+        .collect::<PyResult<_>>()?;
+    let clips = detached(py, || {
+        parallel::try_map(requests, threads, |(input, indices, crop): (Input, Vec<i64>, _)| {
+            let video = input.open()?;
+            video.clip(video.frames(&indices)?, size, crop)
+        })
+    })?;
+    decode(py, &clips, threads)
+}
+
+fn decode_one(py: Python<'_>, clip: Clip) -> PyResult<Frames<'_>> {
+    Ok(decode(py, &[clip], Some(NonZeroUsize::MIN))?.remove(0))
+}
+
+/// Decodes straight into arrays that numpy allocates, so that too large a one is a `MemoryError`.
+fn decode<'py>(py: Python<'py>, clips: &[Clip], threads: Option<NonZeroUsize>) -> PyResult<Vec<Frames<'py>>> {
+    let empty = py.import("numpy")?.getattr("empty")?;
+    let allocate = |clip: &Clip| Ok(empty.call1((clip.shape(), numpy::dtype::<u8>(py)))?.cast_into()?);
+    let arrays: Vec<Frames> = clips.iter().map(allocate).collect::<PyResult<_>>()?;
+    let mut borrows: Vec<_> = arrays.iter().map(|array| array.readwrite()).collect();
+    let jobs = (clips.iter().zip(&mut borrows))
+        .map(|(clip, array)| Ok((clip, array.as_slice_mut()?)))
+        .collect::<PyResult<_>>()?;
+    detached(py, || parallel::try_map(jobs, threads, |(clip, rgb): (&Clip, &mut [u8])| clip.decode(rgb)))?;
+    drop(borrows);
+    Ok(arrays)
+}
+
+/// A source that no longer needs the GIL.
+enum Input {
+    Path(PathBuf),
+    Bytes(PyBackedBytes),
+    Open(Video),
+}
+
+impl Input {
+    fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
+        load_ffmpeg(source.py())?;
+        if let Ok(reader) = source.cast::<VideoReader>() {
+            Ok(Self::Open(reader.get().0.clone()))
+        } else if let Ok(bytes) = source.cast::<PyBytes>() {
+            Ok(Self::Bytes(bytes.clone().into()))
+        } else if let Ok(path) = source.extract() {
+            Ok(Self::Path(path))
+        } else if let Ok(view) = PyMemoryView::from(source) {
+            Ok(Self::Bytes(view.call_method0("tobytes")?.extract()?))
+        } else {
+            let kind = source.get_type().name()?;
+            Err(PyTypeError::new_err(format!("a video is given as a path or as bytes, not as {kind}")))
+        }
+    }
+
+    fn open(self) -> crate::error::Result<Video> {
+        match self {
+            Self::Path(path) => Video::open(&path),
+            Self::Bytes(bytes) => Video::from_bytes(bytes),
+            Self::Open(video) => Ok(video),
+        }
+    }
+}
+
+fn extract_indices(indices: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
+    let items = indices.try_iter().map_err(|_| {
+        PyTypeError::new_err(format!(
+            "indices must be a sequence of integers; for one frame write [{indices}]"
+        ))
+    })?;
+    let extract = |item: Bound<'_, PyAny>| {
+        item.extract().map_err(|error: PyErr| match error.is_instance_of::<PyOverflowError>(item.py()) {
+            true => PyIndexError::new_err(format!("there is no frame {item}")),
+            false => error,
+        })
+    };
+    items.map(|item| extract(item?)).collect()
+}
+
+fn unsigned<const N: usize>(name: &str, values: [i64; N]) -> PyResult<[usize; N]> {
+    if values.iter().any(|&value| value < 0) {
+        return Err(PyValueError::new_err(format!("{name} {values:?} must not be negative")));
+    }
+    Ok(values.map(|value| value as usize))
+}
+
+fn extract_size(size: Option<[i64; 2]>) -> PyResult<Option<(usize, usize)>> {
+    size.map(|size| unsigned("size", size).map(Into::into)).transpose()
+}
+
+fn extract_crop(crop: Option<[i64; 4]>) -> PyResult<Option<Rect>> {
+    let crop = crop.map(|crop| unsigned("crop", crop)).transpose()?;
+    Ok(crop.map(|[top, left, height, width]| Rect { top, left, height, width }))
+}

@@ -1,0 +1,85 @@
+//! What the unit headers of a sample say about its part in decoding.
+
+use super::container::{Codec, Coding};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Role {
+    /// No other frame is predicted from it, so it need not be decoded unless it is wanted.
+    pub disposable: bool,
+    /// An IDR picture: nothing after it in the file refers to anything before it.
+    pub closes_gop: bool,
+    /// It carries parameter sets, which stay in the decoder even after a flush.
+    pub reconfigures: bool,
+}
+
+/// The role of a sample. What cannot be told gives `false`, which is always the safe answer.
+pub fn role(coding: &Coding, sample: &[u8]) -> Role {
+    match (coding.codec, coding.extradata.as_slice()) {
+        (Codec::H264, [1, _, _, _, lengths, ..]) => combine(sample, *lengths, h264_unit),
+        (Codec::Hevc, setup @ [1, ..]) if setup.len() > 21 => {
+            let layers = setup[21] >> 3 & 7;
+            combine(sample, setup[21], |unit| hevc_unit(unit, layers))
+        }
+        (Codec::H264 | Codec::Hevc, _) => Role { reconfigures: true, ..Role::default() },
+        _ => Role::default(),
+    }
+}
+
+enum Unit {
+    Slice {
+        disposable: bool,
+        idr: bool,
+    },
+    ParameterSet,
+    /// Has no effect on other frames.
+    Note,
+    Other,
+}
+
+/// Walks the length-prefixed NAL units of ISO/IEC 14496-15.
+fn combine(mut sample: &[u8], lengths: u8, classify: impl Fn([u8; 2]) -> Unit) -> Role {
+    let mut role = Role::default();
+    let (mut has_slice, mut needed) = (false, false);
+    while let Some(length) = sample.split_off(..usize::from(lengths & 3) + 1) {
+        let length = length.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
+        match sample.split_off(..length) {
+            Some(&[first, second, ..]) => match classify([first, second]) {
+                Unit::Slice { disposable, idr } => {
+                    (has_slice, needed) = (true, needed || !disposable);
+                    role.closes_gop |= idr;
+                }
+                Unit::ParameterSet => (role.reconfigures, needed) = (true, true),
+                Unit::Note => {}
+                Unit::Other => needed = true,
+            },
+            Some(_) => needed = true,
+            None => return role,
+        }
+    }
+    role.disposable = has_slice && !needed;
+    role
+}
+
+/// ITU-T H.264, table 7-1.
+fn h264_unit([header, _]: [u8; 2]) -> Unit {
+    match header & 0x1f {
+        1 => Unit::Slice { disposable: header >> 5 == 0, idr: false },
+        5 => Unit::Slice { disposable: false, idr: true },
+        7 | 8 => Unit::ParameterSet,
+        6 | 9 | 12 => Unit::Note,
+        _ => Unit::Other,
+    }
+}
+
+/// ITU-T H.265, table 7-1. A "non-reference" picture may still serve a higher temporal layer.
+fn hevc_unit([first, second]: [u8; 2], layers: u8) -> Unit {
+    match first >> 1 {
+        kind @ ..=31 => Unit::Slice {
+            disposable: kind <= 14 && kind % 2 == 0 && layers > 0 && second & 7 == layers,
+            idr: matches!(kind, 19 | 20),
+        },
+        32..=34 => Unit::ParameterSet,
+        35 | 38..=40 => Unit::Note,
+        _ => Unit::Other,
+    }
+}

@@ -1,0 +1,153 @@
+//! Finds the video track of a file and lists its samples, without reading them.
+
+mod bytes;
+pub mod matroska;
+pub mod mp4;
+
+use super::source::Source;
+use super::{corrupt, cut_off, over_limit, unsupported};
+use crate::error::{Error, Result};
+
+pub const MAX_SIDE: u64 = 16_384;
+pub const MAX_PIXELS: u64 = 1 << 26;
+pub const MAX_FRAMES: u64 = 1 << 24;
+/// For one sample, and for one piece of a header that is read whole.
+const MAX_BYTES: u64 = 1 << 28;
+/// Times are kept within this many ticks of zero, so that sums of a few cannot overflow.
+const MAX_TICKS: i64 = 1 << 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    H264,
+    Hevc,
+    Av1,
+    Vp9,
+    Mpeg4,
+}
+
+/// All that a decoder is opened with: tracks that agree in this can share one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Coding {
+    pub codec: Codec,
+    pub extradata: Vec<u8>,
+    pub width: usize,
+    pub height: usize,
+    /// What the container says of colour (the matrix as in H.273). The bitstream overrules it.
+    pub matrix: Option<u8>,
+    pub full_range: Option<bool>,
+}
+
+impl Coding {
+    fn new(codec: Codec, width: u64, height: u64) -> Result<Self> {
+        if width == 0 || height == 0 {
+            return Err(corrupt(format_args!("its header gives a size of {width}x{height}")));
+        }
+        over_limit("pixels on a side", width.max(height), MAX_SIDE)?;
+        over_limit("pixels in a frame", width * height, MAX_PIXELS)?;
+        Ok(Self {
+            codec,
+            extradata: Vec::new(),
+            width: width as usize,
+            height: height as usize,
+            matrix: None,
+            full_range: None,
+        })
+    }
+}
+
+/// From the stored picture to the displayed one: first the mirrorings, then the transposition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Orientation {
+    pub mirror_x: bool,
+    pub mirror_y: bool,
+    pub transpose: bool,
+}
+
+/// One coded frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub offset: u64,
+    /// Presentation time in ticks.
+    pub time: i64,
+    pub size: u32,
+    pub is_key: bool,
+}
+
+/// A stretch of the track that is played, in ticks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edit {
+    pub from: i64,
+    pub duration: i64,
+    /// Where the stretch begins in the presentation.
+    pub at: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Track {
+    pub coding: Coding,
+    pub orientation: Orientation,
+    pub ticks_per_second: f64,
+    /// In decoding order.
+    pub samples: Vec<Sample>,
+    /// How long the last frame is shown, in ticks; 0 if the container does not say.
+    pub last_duration: f64,
+    /// Empty if the whole track is played.
+    pub edits: Vec<Edit>,
+}
+
+/// Reads the first video track, whichever container holds it.
+pub fn read_track(source: &Source) -> Result<Track> {
+    if source.size() < 8 {
+        return Err(cut_off(format_args!("it has only {} bytes", source.size())));
+    }
+    let mut start = Vec::new();
+    source.read(0, 8, &mut start)?;
+    match start.split_at(4) {
+        (b"\x1a\x45\xdf\xa3", _) => matroska::read_track(source),
+        (_, b"ftyp" | b"styp" | b"moov" | b"mdat" | b"free" | b"skip" | b"wide") => mp4::read_track(source),
+        (b"vers", b"ion ") => {
+            Err(Error::Decode("this is a Git LFS pointer, not the video itself. Run `git lfs pull`".into()))
+        }
+        _ => Err(Error::Decode(
+            "this is not an MP4, MOV, Matroska or WebM file. If it is a video of another kind, \
+             convert it, as with `ffmpeg -i IN OUT.mp4`"
+                .into(),
+        )),
+    }
+}
+
+fn no_video_track() -> Error {
+    Error::Decode("the file has no video track. Check that it is the right file".into())
+}
+
+/// Adds a sample after checking it against the file and the limits. An empty one holds no frame.
+#[inline]
+fn push_sample(samples: &mut Vec<Sample>, sample: Sample, source: &Source) -> Result<()> {
+    let Sample { offset, size, time, .. } = sample;
+    let (size, count) = (u64::from(size), samples.len() as u64 + 1);
+    if offset.saturating_add(size) > source.size() || size > MAX_BYTES || count > MAX_FRAMES {
+        source.require(&format!("frame {}", samples.len()), offset, size)?;
+        over_limit("bytes in a frame", size, MAX_BYTES)?;
+        over_limit("frames", count, MAX_FRAMES)?;
+    }
+    if !(-MAX_TICKS..MAX_TICKS).contains(&time) {
+        return Err(corrupt("a timestamp is absurd"));
+    }
+    if size > 0 {
+        samples.push(sample);
+    }
+    Ok(())
+}
+
+/// Reads a piece of a header whole.
+fn read_header(source: &Source, offset: u64, size: u64) -> Result<Vec<u8>> {
+    source.require("its index", offset, size)?;
+    over_limit("bytes of header", size, MAX_BYTES)?;
+    let mut bytes = Vec::new();
+    source.read(offset, size as usize, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn unsupported_codec(name: &[u8]) -> Error {
+    unsupported(format_args!("the codec \"{}\"", name[..name.len().min(32)].escape_ascii()))
+}

@@ -1,0 +1,78 @@
+//! Reading at an offset, from memory or from a file.
+
+use std::fs::{File, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use super::cut_off;
+use crate::error::{Error, Result};
+
+/// A file has no shared position here, so threads and forked processes cannot disturb each other.
+pub enum Source<'a> {
+    Memory(&'a [u8]),
+    File { file: File, path: &'a Path, stamp: Stamp },
+}
+
+impl<'a> Source<'a> {
+    pub fn open(path: &'a Path) -> Result<Self> {
+        let failed = |error| Error::Io(path.into(), error);
+        let file = File::open(path).map_err(failed)?;
+        let stamp = Stamp::from(file.metadata().map_err(failed)?);
+        Ok(Self::File { file, path, stamp })
+    }
+
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File { stamp, .. } => stamp.size,
+        }
+    }
+
+    /// Checks that the `count` bytes at `offset`, which hold `what`, are all there.
+    pub fn require(&self, what: &str, offset: u64, count: u64) -> Result<()> {
+        let (end, size) = (offset.saturating_add(count), self.size());
+        if end > size {
+            return Err(cut_off(format_args!("{what} should end at byte {end}, but there are only {size}")));
+        }
+        Ok(())
+    }
+
+    /// Replaces the contents of `buffer` by the `count` bytes at `offset`.
+    pub fn read(&self, offset: u64, count: usize, buffer: &mut Vec<u8>) -> Result<()> {
+        self.require("its data", offset, count as u64)?;
+        buffer.resize(count, 0);
+        match self {
+            Self::Memory(bytes) => {
+                buffer.copy_from_slice(&bytes[offset as usize..][..count]);
+                Ok(())
+            }
+            Self::File { file, path, .. } => {
+                file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
+                    ErrorKind::UnexpectedEof => cut_off("it shrank while it was being read"),
+                    _ => Error::Io(path.into(), error),
+                })
+            }
+        }
+    }
+}
+
+/// Tells one version of a file from the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    size: u64,
+    modified: (i64, i64),
+    inode: u64,
+    status_changed: (i64, i64),
+}
+
+impl From<Metadata> for Stamp {
+    fn from(metadata: Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            inode: metadata.ino(),
+            status_changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
