@@ -1,0 +1,31 @@
+"""The frozen encoders around a video model, as interfaces that fit Wan's VAE and umT5 too."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from torch import Tensor
+
+
+class VideoCodec(Protocol):
+    """A causal codec: latent frame 0 holds video frame 0, and each later one the next `stride[0]` frames."""
+
+    @property
+    def channels(self) -> int: ...
+
+    @property
+    def stride(self) -> tuple[int, int, int]:
+        """(frames, height, width) of video for each latent pixel."""
+
+    def encode(self, video: Tensor) -> Tensor:
+        """[B, 3, 1 + k * stride[0], H, W] in [-1, 1] to latents of about unit variance, [B, C, 1 + k, h, w]."""
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """The inverse of `encode`, clamped to [-1, 1]."""
+
+
+class TextEncoder(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def encode(self, prompts: Sequence[str]) -> Tensor:
+        """[B, tokens, width], with the same number of tokens for every prompt; rows past its end are zero."""

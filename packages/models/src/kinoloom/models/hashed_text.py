@@ -1,0 +1,45 @@
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+"""A run of letters and digits, or one character of the scripts that put no spaces between words."""
+
+_POSITION_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class HashedTextEncoder:
+    """A `TextEncoder` with no weights and no vocabulary: each word is a fixed pattern of signs.
+
+    A model learns what the words of its training data mean, and nothing of any others. Case and
+    punctuation are ignored, and words past `length` - 1 are cut off.
+    """
+
+    width: int = 64
+    length: int = 16
+
+    def encode(self, prompts: Sequence[str]) -> Tensor:
+        return torch.stack([_embed(prompt, self.width, self.length) for prompt in prompts])
+
+
+@lru_cache(maxsize=4096)
+def _embed(prompt: str, width: int, length: int) -> Tensor:
+    words = _WORD.findall(unicodedata.normalize("NFKC", prompt).casefold())
+    rows = torch.zeros(length, width)
+    # As with umT5, an end token makes the empty prompt one real row.
+    for position, word in enumerate([*words[: length - 1], "</s>"]):
+        rows[position] = _signs(word, width) + _POSITION_WEIGHT * _signs(f"<{position}>", width)
+    return rows
+
+
+def _signs(token: str, width: int) -> Tensor:
+    return torch.tensor(
+        [1.0 if byte & 1 else -1.0 for byte in hashlib.shake_128(token.encode()).digest(width)]
+    )

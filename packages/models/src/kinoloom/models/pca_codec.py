@@ -1,0 +1,108 @@
+"""A video codec that needs no download: principal components of patches, fitted in seconds."""
+
+from collections.abc import Iterable
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+_TO_PATCHES = "b c (t f) (h p) (w q) -> b t h w (c f p q)"
+_FROM_PATCHES = "b t h w (c f p q) -> b c (t f) (h p) (w q)"
+
+
+class _Components(nn.Module):
+    mean: Tensor
+    basis: Tensor
+    scale: Tensor
+
+    def __init__(self, patch: tuple[int, int, int], channels: int) -> None:
+        super().__init__()
+        self.axes = dict(zip("cfpq", (3, *patch), strict=True))
+        size = 3 * patch[0] * patch[1] * patch[2]
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("basis", torch.zeros(size, channels))
+        self.register_buffer("scale", torch.ones(channels))
+
+    def patches(self, video: Tensor) -> Tensor:
+        return rearrange(video, _TO_PATCHES, **self.axes)
+
+    def fit(self, moments: "_Moments") -> None:
+        mean = moments.total / moments.count
+        variances, vectors = torch.linalg.eigh(moments.products / moments.count - torch.outer(mean, mean))
+        variances, vectors = (x.flip(-1)[..., : len(self.scale)] for x in (variances, vectors))
+        # An eigenvector's sign is arbitrary; fixing it gives the same latents on every machine.
+        vectors = vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
+        self.mean.copy_(mean)
+        self.basis.copy_(vectors)
+        # One scale for all channels, so that an error in the latents weighs as it does in the picture.
+        self.scale.fill_(variances.mean().clamp(min=1e-4).sqrt())
+
+    def encode(self, video: Tensor) -> Tensor:
+        return ((self.patches(video) - self.mean) @ (self.basis / self.scale)).movedim(-1, 1)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        patches = latents.movedim(1, -1) @ (self.basis * self.scale).T + self.mean
+        return rearrange(patches, _FROM_PATCHES, **self.axes)
+
+
+class _Moments:
+    def __init__(self, size: int) -> None:
+        self.count = 0
+        self.total = torch.zeros(size, dtype=torch.float64)
+        self.products = torch.zeros(size, size, dtype=torch.float64)
+
+    def add(self, patches: Tensor) -> None:
+        rows = patches.flatten(0, -2)
+        self.count += len(rows)
+        self.total += rows.sum(0).cpu()
+        self.products += (rows.T @ rows).cpu()
+
+
+class PCACodec(nn.Module):
+    """A `VideoCodec` with one basis for the first frame and one for how later frames differ from it.
+
+    Coding the difference spends every later channel on motion, and keeps the background still.
+    """
+
+    def __init__(self, channels: int = 16, stride: tuple[int, int, int] = (4, 8, 8)) -> None:
+        super().__init__()
+        if not 1 <= channels <= (limit := 3 * stride[1] * stride[2]):
+            raise ValueError(
+                f"patches of {stride[1]}x{stride[2]} allow 1 to {limit} channels, not {channels}"
+            )
+        self.channels, self.stride = channels, stride
+        self.first = _Components((1, *stride[1:]), channels)
+        self.motion = _Components(stride, channels)
+
+    def fit(self, videos: Iterable[Tensor]) -> None:
+        """Fit both bases to batches of video such as `encode` takes."""
+        first, motion = _Moments(len(self.first.mean)), _Moments(len(self.motion.mean))
+        for video in videos:
+            self._check(video)
+            first.add(self.first.patches(video[:, :, :1]))
+            motion.add(self.motion.patches(video[:, :, 1:] - video[:, :, :1]))
+        if not motion.count:
+            raise ValueError("fitting needs at least one video of more than one frame")
+        self.first.fit(first)
+        self.motion.fit(motion)
+
+    def encode(self, video: Tensor) -> Tensor:
+        self._check(video)
+        with torch.autocast(video.device.type, enabled=False):
+            first = video[:, :, :1].float()
+            return torch.cat([self.first.encode(first), self.motion.encode(video[:, :, 1:] - first)], dim=2)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        with torch.autocast(latents.device.type, enabled=False):
+            first = self.first.decode(latents[:, :, :1].float())
+            return torch.cat([first, first + self.motion.decode(latents[:, :, 1:].float())], dim=2).clamp(
+                -1, 1
+            )
+
+    def _check(self, video: Tensor) -> None:
+        frames, height, width = video.shape[2:]
+        if (frames - 1) % self.stride[0] or height % self.stride[1] or width % self.stride[2]:
+            raise ValueError(
+                f"{frames} frames of {height}x{width} do not fit the stride {self.stride}; use "
+                f"1 + {self.stride[0]}k frames, and sides that are multiples of the stride"
+            )

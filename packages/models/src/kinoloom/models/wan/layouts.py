@@ -1,0 +1,34 @@
+"""The names that diffusers gives to the same tensors."""
+
+import re
+
+_TO_DIFFUSERS = (
+    (r"^time_embedding\.0\.", "condition_embedder.time_embedder.linear_1."),
+    (r"^time_embedding\.2\.", "condition_embedder.time_embedder.linear_2."),
+    (r"^time_projection\.1\.", "condition_embedder.time_proj."),
+    (r"^text_embedding\.0\.", "condition_embedder.text_embedder.linear_1."),
+    (r"^text_embedding\.2\.", "condition_embedder.text_embedder.linear_2."),
+    (r"^img_emb\.proj\.0\.", "condition_embedder.image_embedder.norm1."),
+    (r"^img_emb\.proj\.1\.", "condition_embedder.image_embedder.ff.net.0.proj."),
+    (r"^img_emb\.proj\.3\.", "condition_embedder.image_embedder.ff.net.2."),
+    (r"^img_emb\.proj\.4\.", "condition_embedder.image_embedder.norm2."),
+    (r"^head\.modulation$", "scale_shift_table"),
+    (r"^head\.head\.", "proj_out."),
+    (r"\.modulation$", ".scale_shift_table"),
+    (r"\.self_attn\.", ".attn1."),
+    (r"\.cross_attn\.", ".attn2."),
+    (r"\.([qkv])\.", r".to_\1."),
+    (r"\.o\.", ".to_out.0."),
+    (r"\.([kv])_img\.", r".add_\1_proj."),
+    (r"\.norm_k_img\.", ".norm_added_k."),
+    (r"\.norm3\.", ".norm2."),
+    (r"\.ffn\.0\.", ".ffn.net.0.proj."),
+    (r"\.ffn\.2\.", ".ffn.net.2."),
+)
+
+
+def diffusers_name(name: str) -> str:
+    """The name in diffusers' `WanTransformer3DModel` of one of our parameters."""
+    for pattern, replacement in _TO_DIFFUSERS:
+        name = re.sub(pattern, replacement, name)
+    return name

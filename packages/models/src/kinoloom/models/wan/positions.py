@@ -1,0 +1,32 @@
+"""Timesteps and token positions as angles. They stay in float32 whatever the weights are."""
+
+import torch
+from torch import Tensor
+
+_BASE = 10000.0
+
+
+def _angles(positions: Tensor, pairs: int) -> Tensor:
+    exponents = torch.arange(pairs, dtype=positions.dtype, device=positions.device) / pairs
+    return positions[..., None] * torch.pow(_BASE, -exponents)
+
+
+def sinusoid(timesteps: Tensor, width: int) -> Tensor:
+    """[...] to [..., width], cosines first."""
+    angles = _angles(timesteps.double(), width // 2)
+    return torch.cat([angles.cos(), angles.sin()], dim=-1).float()
+
+
+def rotary_table(grid: tuple[int, int, int], head_dim: int, device: torch.device) -> Tensor:
+    """[tokens, 1, head_dim / 2, 2]: cosine and sine for each channel pair of a (frame, row, column) grid."""
+    spatial = head_dim // 6
+    axes = torch.meshgrid(*(torch.arange(n, dtype=torch.float64, device=device) for n in grid), indexing="ij")
+    pairs = (head_dim // 2 - 2 * spatial, spatial, spatial)
+    angles = torch.cat([_angles(axis.flatten(), n) for axis, n in zip(axes, pairs, strict=True)], dim=-1)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)[:, None].float()
+
+
+def rotate(x: Tensor, table: Tensor) -> Tensor:
+    """Turn adjacent channel pairs of [B, tokens, heads, head_dim]."""
+    pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * torch.view_as_complex(table)).flatten(-2).to(x.dtype)

@@ -1,0 +1,99 @@
+from collections import OrderedDict
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from .block import Block, Float32Linear, LayerNorm, Linear, modulate
+from .config import WanConfig
+from .positions import rotary_table, sinusoid
+
+
+class Head(nn.Module):
+    def __init__(self, config: WanConfig) -> None:
+        super().__init__()
+        self.eps = config.eps
+        self.modulation = nn.Parameter(torch.empty(1, 2, config.dim))
+        self.head = Float32Linear(
+            config.dim, config.out_channels * config.patch_size[0] * config.patch_size[1]
+        )
+
+    def forward(self, x: Tensor, time: Tensor) -> Tensor:
+        shift, scale = (time[:, :, None, None] + self.modulation.float()).unbind(-2)
+        out: Tensor = self.head(modulate(x, shift, scale, self.eps))
+        return out
+
+
+class WanTransformer(nn.Module):
+    """Predicts the flow velocity of a noisy latent video, with a timestep for each latent frame."""
+
+    def __init__(self, config: WanConfig) -> None:
+        super().__init__()
+        self.config = config
+        dim, patch = config.dim, (1, *config.patch_size)
+        self.patch_embedding = nn.Conv3d(config.in_channels, dim, patch, stride=patch)
+        self.time_embedding = nn.Sequential(
+            Float32Linear(config.freq_dim, dim), nn.SiLU(), Float32Linear(dim, dim)
+        )
+        self.time_projection = nn.Sequential(nn.SiLU(), Float32Linear(dim, 6 * dim))
+        self.text_embedding = nn.Sequential(Linear(config.text_dim, dim), nn.GELU("tanh"), Linear(dim, dim))
+        self.img_emb = None
+        if (width := config.image_dim) is not None:
+            layers = LayerNorm(width), Linear(width, width), nn.GELU(), Linear(width, dim), LayerNorm(dim)
+            self.img_emb = nn.Sequential(OrderedDict(proj=nn.Sequential(*layers)))
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.num_layers))
+        self.head = Head(config)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """The head starts at zero, and so does the predicted velocity."""
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Conv3d):
+                assert module.bias is not None
+                nn.init.xavier_uniform_(module.weight.flatten(1))
+                nn.init.zeros_(module.bias)
+            elif isinstance(module, nn.LayerNorm | nn.RMSNorm):
+                module.reset_parameters()
+            elif isinstance(module, Block | Head):
+                nn.init.normal_(module.modulation, std=self.config.dim**-0.5)
+        nn.init.zeros_(self.head.head.weight)
+
+    def forward(
+        self, latents: Tensor, timesteps: Tensor, text: Tensor, image: Tensor | None = None
+    ) -> Tensor:
+        """Return the float32 velocity, [B, out_channels, T, H, W].
+
+        latents: [B, in_channels, T, H, W].
+        timesteps: [B, T] or [B]; 0 is clean and 1000 is pure noise.
+        text: [B, tokens, text_dim]. Padding rows are attended to like any other, as in the published models.
+        image: [B, tokens, image_dim] CLIP features, if and only if the config has `image_dim`.
+        """
+        config = self.config
+        batch, _, frames, height, width = latents.shape
+        rows, columns = config.patch_size
+        if height % rows or width % columns:
+            raise ValueError(f"latents of {height}x{width} do not split into patches of {rows}x{columns}")
+        if timesteps.shape not in ((batch,), (batch, 1), (batch, frames)):
+            raise ValueError(
+                f"timesteps must be [{batch}] or [{batch}, {frames}], not {list(timesteps.shape)}"
+            )
+        if (image is None) != (self.img_emb is None):
+            raise ValueError("give image features if and only if the model's config has image_dim")
+
+        # The convolution's stride is its kernel, so it is a linear layer on patches, which is faster.
+        weight = self.patch_embedding.weight.flatten(1)
+        patches = rearrange(latents, "b c t (h p) (w q) -> b t (h w) (c p q)", p=rows, q=columns)
+        x = F.linear(patches.to(weight.dtype), weight, self.patch_embedding.bias).float()
+
+        time = self.time_embedding(sinusoid(timesteps.reshape(batch, -1), config.freq_dim))
+        modulation = self.time_projection(time).view(batch, -1, 1, 6, config.dim)
+        rotary = rotary_table((frames, height // rows, width // columns), config.head_dim, latents.device)
+        text = self.text_embedding(text)
+        image = None if self.img_emb is None else self.img_emb(image)
+        for block in self.blocks:
+            x = block(x, modulation, rotary, text, image)
+        pattern = "b t (h w) (p q c) -> b c t (h p) (w q)"
+        velocity: Tensor = rearrange(self.head(x, time), pattern, h=height // rows, p=rows, q=columns)
+        # FSDP hooks the backward pass onto the output, and in-place edits of a view would drop the hook.
+        return velocity.clone() if velocity._is_view() else velocity

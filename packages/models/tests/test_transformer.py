@@ -1,0 +1,99 @@
+import pytest
+import torch
+from diffusers import WanTransformer3DModel
+
+from kinoloom.models import WanConfig, WanTransformer
+from kinoloom.models.wan.layouts import diffusers_name
+
+SMALL = {"ffn_dim": 80, "num_layers": 2, "text_dim": 24, "out_channels": 6}
+
+
+def randomized(config):
+    """Every weight is perturbed: the zero head of a fresh model would hide any error."""
+    torch.manual_seed(0)
+    model = WanTransformer(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    return model
+
+
+def reference_for(config):
+    return WanTransformer3DModel(
+        num_attention_heads=config.num_heads,
+        attention_head_dim=config.head_dim,
+        in_channels=config.in_channels,
+        out_channels=config.out_channels,
+        text_dim=config.text_dim,
+        ffn_dim=config.ffn_dim,
+        num_layers=config.num_layers,
+        image_dim=config.image_dim,
+        added_kv_proj_dim=config.image_dim and config.dim,
+    )
+
+
+@pytest.mark.parametrize("per_frame", [False, True])
+@pytest.mark.parametrize(
+    "config",
+    [
+        WanConfig(dim=96, num_heads=3, in_channels=6, **SMALL),
+        WanConfig(dim=256, num_heads=2, in_channels=10, image_dim=20, **SMALL),
+    ],
+    ids=["text", "clip"],
+)
+def test_output_and_gradients_equal_diffusers(config, per_frame):
+    ours, theirs = randomized(config), reference_for(config)
+    theirs.load_state_dict({diffusers_name(name): value for name, value in ours.state_dict().items()})
+    latents, text = torch.randn(2, config.in_channels, 3, 4, 10), torch.randn(2, 512, config.text_dim)
+    text[:, 9:] = 0
+    image = config.image_dim and torch.randn(2, 257, config.image_dim)
+    timesteps = torch.tensor([[0.0, 999.0, 412.5], [3.0, 70.0, 997.0]] if per_frame else [999.0, 31.5])
+
+    got = ours(latents, timesteps, text, image)
+    per_token = timesteps.repeat_interleave(2 * 5, dim=1) if per_frame else timesteps
+    expected = theirs(latents, per_token, text, image).sample
+    assert expected.abs().max() > 1
+    torch.testing.assert_close(got, expected, atol=1e-4, rtol=0)
+
+    got.square().mean().backward()
+    expected.square().mean().backward()
+    for name, parameter in ours.named_parameters():
+        reference = theirs.get_parameter(diffusers_name(name))
+        torch.testing.assert_close(parameter.grad, reference.grad, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("config", "count"),
+    [
+        (WanConfig(), 1_418_996_800),
+        (WanConfig(dim=5120, ffn_dim=13824, num_heads=40, num_layers=40), 14_288_491_584),
+        (WanConfig(5120, 13824, 40, 40, in_channels=36, image_dim=1280), 16_394_878_784),
+    ],
+)
+def test_published_sizes_have_the_shapes_of_diffusers(config, count):
+    with torch.device("meta"):
+        ours, theirs = WanTransformer(config), reference_for(config)
+    assert sum(parameter.numel() for parameter in ours.parameters()) == count
+    shapes = {diffusers_name(name): value.shape for name, value in ours.state_dict().items()}
+    assert shapes == {name: value.shape for name, value in theirs.state_dict().items()}
+
+
+def test_bfloat16_weights_still_tell_neighbouring_timesteps_apart():
+    model = randomized(WanConfig(dim=64, num_heads=2, in_channels=6, **SMALL))
+    latents, text = torch.randn(1, 6, 2, 4, 4), torch.randn(1, 5, 24)
+    exact = model(latents, torch.tensor([999.0]), text)
+    model.bfloat16()
+    first, second = (model(latents, torch.tensor([t]), text) for t in (999.0, 1000.0))
+    assert first.dtype == torch.float32
+    assert (first - exact).abs().mean() < 0.02 < (second - exact).abs().mean()
+
+
+def test_wrong_shapes_are_named():
+    with pytest.raises(ValueError, match="num_heads = 5"):
+        WanConfig(dim=64, num_heads=5)
+    model = WanTransformer(WanConfig(dim=32, num_heads=2, in_channels=6, **SMALL))
+    text = torch.zeros(1, 2, 24)
+    with pytest.raises(ValueError, match="5x4"):
+        model(torch.zeros(1, 6, 2, 5, 4), torch.zeros(1), text)
+    with pytest.raises(ValueError, match=r"\[1, 2\]"):
+        model(torch.zeros(1, 6, 2, 4, 4), torch.zeros(1, 3), text)
