@@ -1,0 +1,23 @@
+"""Robot episodes, whatever format they came in: read, write and sample them."""
+
+from .clips import Clip, Clips
+from .encoding import write_video
+from .episode import Dataset, Episode
+from .errors import DatasetError
+from .formats import open_dataset
+from .formats.lerobot.writer import LeRobotWriter
+from .frame_cache import FrameCache
+from .splitting import split_episodes
+
+__all__ = [
+    "Clip",
+    "Clips",
+    "Dataset",
+    "DatasetError",
+    "Episode",
+    "FrameCache",
+    "LeRobotWriter",
+    "open_dataset",
+    "split_episodes",
+    "write_video",
+]

@@ -17,7 +17,7 @@ class VideoCodec(Protocol):
         """(frames, height, width) of video for each latent pixel."""
 
     def encode(self, video: Tensor) -> Tensor:
-        """[B, 3, 1 + k * stride[0], H, W] in [-1, 1] to latents of about unit variance, [B, C, 1 + k, h, w]."""
+        """[B, 3, 1 + k * stride[0], H, W] in [-1, 1] to [B, C, 1 + k, h, w], of about unit variance."""
 
     def decode(self, latents: Tensor) -> Tensor:
         """The inverse of `encode`, clamped to [-1, 1]."""

@@ -53,10 +53,11 @@ class Attention(nn.Module):
 
     def split(self, x: Tensor) -> Tensor:
         """[B, ..., D] to [B, tokens, heads, head_dim]."""
-        return x.flatten(1, -2).unflatten(-1, (-1, self.head_dim))
+        return x.reshape(len(x), -1, x.shape[-1] // self.head_dim, self.head_dim)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v))).transpose(1, 2)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
 
 
 class SelfAttention(Attention):

@@ -1,0 +1,64 @@
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from ..episode import Dataset
+from ..errors import DatasetError
+from ..formats import open_dataset
+from ..terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="PATH", help="the dataset")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    summary = _summarize(open_dataset(arguments.path))
+    print(json.dumps(summary, indent=2) if arguments.json else printable(_as_text(summary)))
+    return 0
+
+
+def _summarize(dataset: Dataset) -> dict[str, Any]:
+    """Totals come from the metadata; sizes, shapes and the task from the first episode's files."""
+    notes = list(dataset.notes)
+    sizes, columns, task = {}, {}, None
+    for episode in dataset[:1]:
+        for name in episode.columns:
+            values = episode.column(name)
+            columns[name] = {"dtype": str(values.dtype), "shape": list(values.shape[1:])}
+        task = episode.task
+        for camera in episode.cameras:
+            try:
+                sizes[camera] = dict(zip(("height", "width"), episode.frame_size(camera), strict=True))
+            except DatasetError as error:
+                notes.append(str(error))
+    return {
+        "path": str(dataset.path),
+        "format": dataset.format,
+        "version": dataset.version,
+        "robot": dataset.robot,
+        "episodes": len(dataset),
+        "frames": int(dataset.lengths.sum()),
+        "fps": dataset.fps,
+        "first_task": task,
+        "cameras": list(dataset.cameras),
+        "camera_sizes": sizes,
+        "columns": columns,
+        "notes": notes,
+    }
+
+
+def _as_text(summary: dict[str, Any]) -> str:
+    rows = [("format", f"{summary['format']} {summary['version'] or ''}")]
+    for key in ("robot", "episodes", "frames", "fps", "first_task"):
+        if summary[key] is not None:
+            rows.append((key.replace("_", " "), summary[key]))
+    for camera in summary["cameras"]:
+        size = summary["camera_sizes"].get(camera)
+        rows.append(("camera", f"{camera}  {size['width']}x{size['height']}" if size else camera))
+    for name, column in summary["columns"].items():
+        rows.append(("column", f"{name}  {column['dtype']}{column['shape'] or ''}"))
+    rows += [("note", note) for note in summary["notes"]]
+    return "\n".join([summary["path"], *(f"  {label:<11}{value}" for label, value in rows)])

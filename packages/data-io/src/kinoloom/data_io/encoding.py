@@ -1,0 +1,74 @@
+"""Writes H.264 in MP4, which every browser, editor and loader opens."""
+
+import os
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .files import replacing
+
+_BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
+
+
+class VideoEncoder:
+    """Appends runs of frames to one file; each run starts with a keyframe."""
+
+    def __init__(
+        self, path: Path, height: int, width: int, fps: float, *, crf: int = 18, keyframe_every: int = 30
+    ) -> None:
+        import av
+
+        self.frames = 0
+        self.bytes = 0
+        # 4:2:0 cannot hold an odd size, and cutting a row off would change the data.
+        self.pixel_format = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
+        options = {
+            "crf": str(crf),
+            "g": str(keyframe_every),
+            "bf": "0",
+            "preset": "veryfast",
+            "forced-idr": "1",
+        }
+        rate = Fraction(fps).limit_denominator(10_000)
+        self._stream = self._container.add_stream("libx264", rate=rate, options=options)
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, self.pixel_format
+        context = self._stream.codec_context
+        context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
+        if height * width < 256 * 256:
+            context.thread_count = 1  # Handing small pictures to threads costs more than encoding them.
+        self._converter = av.video.reformatter.VideoReformatter()
+
+    def append(self, frames: NDArray[np.uint8]) -> None:
+        """[N, H, W, 3] uint8 RGB."""
+        import av
+
+        matrix = av.video.reformatter.Colorspace.ITU601
+        for number, pixels in enumerate(frames):
+            rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame = self._converter.reformat(rgb, format=self.pixel_format, dst_colorspace=matrix, threads=1)
+            frame.pts = self.frames
+            if number == 0:
+                frame.pict_type = av.video.frame.PictureType.I
+            packets = self._stream.encode(frame)
+            self.bytes += sum(packet.size for packet in packets)
+            self._container.mux(packets)
+            self.frames += 1
+
+    def close(self) -> None:
+        try:
+            self._container.mux(self._stream.encode(None))
+        finally:
+            self._container.close()
+
+
+def write_video(path: str | os.PathLike[str], frames: NDArray[np.uint8], fps: float) -> None:
+    """Write [N, H, W, 3] uint8 RGB frames as an MP4 file."""
+    if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
+        raise ValueError(f"frames must be uint8 [N, H, W, 3], not {frames.dtype} {list(frames.shape)}")
+    with replacing(Path(path)) as partial:
+        encoder = VideoEncoder(partial, frames.shape[1], frames.shape[2], fps)
+        encoder.append(frames)
+        encoder.close()

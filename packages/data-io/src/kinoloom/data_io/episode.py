@@ -1,0 +1,166 @@
+"""What every storage format yields: a `Dataset` of `Episode`s."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .errors import DatasetError
+
+Size = tuple[int, int]
+"""(height, width) in pixels."""
+
+Crop = tuple[int, int, int, int]
+"""(top, left, height, width) in source pixels."""
+
+
+class Dataset(Sequence["Episode"]):
+    """A sequence of episodes, each opened when it is asked for. Datasets pickle."""
+
+    path: Path
+    format: str
+    version: str | None = None
+    """The version of the storage format, where it has one."""
+    robot: str | None = None
+    fps: float | None = None
+    cameras: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """The numeric columns."""
+    action_columns: tuple[str, ...] = ()
+    """The columns that, side by side, make `Episode.actions`."""
+    state_columns: tuple[str, ...] = ()
+    """The columns that, side by side, make `Episode.state`."""
+    notes: tuple[str, ...] = ()
+    """Oddities of the files that the reader works around."""
+    lengths: NDArray[np.int64]
+    """The number of frames of each episode."""
+
+    @abstractmethod
+    def _episode(self, index: int) -> "Episode": ...
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @overload
+    def __getitem__(self, index: int) -> "Episode": ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list["Episode"]: ...
+
+    def __getitem__(self, index: int | slice) -> "Episode | list[Episode]":
+        if isinstance(index, slice):
+            return [self._episode(i) for i in range(len(self))[index]]
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self.path} has {len(self)} episodes, so there is no episode {index}")
+        return self._episode(index % len(self))
+
+    def read_columns(
+        self, indices: Sequence[int], names: Sequence[str]
+    ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
+        """Yield (index, {name: [T, ...] array}) for each episode, without touching any picture."""
+        for index in indices:
+            episode = self[index]
+            yield index, {name: episode.column(name) for name in names}
+
+    def __repr__(self) -> str:
+        return f"<{self.format} dataset of {len(self)} episodes at {self.path}>"
+
+
+class Episode(ABC):
+    """One recording: an instruction, and for each of its steps numbers and a picture per camera."""
+
+    def __init__(self, dataset: Dataset, index: int) -> None:
+        self.dataset = dataset
+        self.index = index
+
+    def __len__(self) -> int:
+        return int(self.dataset.lengths[self.index])
+
+    @property
+    @abstractmethod
+    def task(self) -> str:
+        """The instruction, or "" where there is none."""
+
+    @property
+    def fps(self) -> float | None:
+        return self.dataset.fps
+
+    @property
+    def cameras(self) -> list[str]:
+        return list(self.dataset.cameras)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.dataset.columns)
+
+    def column(self, name: str) -> NDArray[Any]:
+        """One numeric column, [T, ...], in the dtype of the files."""
+        self._require("column", name, self.columns)
+        return self._column(name)
+
+    @property
+    def actions(self) -> NDArray[Any] | None:
+        """[T, D], or None where the dataset has no actions."""
+        return self._side_by_side(self.dataset.action_columns)
+
+    @property
+    def state(self) -> NDArray[Any] | None:
+        """[T, D], or None where the dataset has no state."""
+        return self._side_by_side(self.dataset.state_columns)
+
+    def frames(
+        self, camera: str, indices: ArrayLike, size: Size | None = None, *, crop: Crop | None = None
+    ) -> NDArray[np.uint8]:
+        """The pictures of the given steps, [N, H, W, 3] uint8 RGB, cropped and then resized.
+
+        Steps may come in any order, repeat, and count from the end.
+        """
+        self._require("camera", camera, self.cameras)
+        steps = np.asarray(indices)
+        if steps.ndim != 1 or (steps.size and steps.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a sequence of integers, not {indices!r}")
+        steps, length = steps.astype(np.int64), len(self)
+        outside = steps[(steps < -length) | (steps >= length)]
+        if outside.size:
+            raise IndexError(f"{self} has {length} frames, so there is no frame {outside[0]}")
+        return self._frames(camera, np.where(steps < 0, steps + length, steps), size, crop)
+
+    def frame_size(self, camera: str) -> Size:
+        """(height, width) of a camera. Raises if its file is missing, cut off or too short."""
+        self._require("camera", camera, self.cameras)
+        return self._frame_size(camera)
+
+    def fingerprint(self, camera: str) -> str | None:
+        """Text that changes whenever this camera's pictures may have. None rules out caching them."""
+        return None
+
+    @abstractmethod
+    def _column(self, name: str) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _frames(
+        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
+    ) -> NDArray[np.uint8]: ...
+
+    def _frame_size(self, camera: str) -> Size:
+        _, height, width, _ = self.frames(camera, [0]).shape
+        return height, width
+
+    def _side_by_side(self, names: Sequence[str]) -> NDArray[Any] | None:
+        if not names:
+            return None
+        parts = [self.column(name) for name in names]
+        return np.concatenate([p.reshape(len(p), int(np.prod(p.shape[1:]))) for p in parts], axis=1)
+
+    def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
+        if name not in known:
+            choice = f"use one of: {', '.join(known)}" if known else f"it has no {kind}s"
+            raise DatasetError(f"{self.dataset.path} has no {kind} {name!r}; {choice}")
+
+    def __repr__(self) -> str:
+        return f"episode {self.index} of {self.dataset.path}"

@@ -1,0 +1,57 @@
+"""Finds the reader for a path. A format is a module with `detect(path)` and `read(path)`."""
+
+import importlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from ..episode import Dataset
+from ..errors import DatasetError
+
+FORMATS = {
+    "lerobot": "kinoloom.data_io.formats.lerobot",
+}
+
+
+class Format(Protocol):
+    LOOKS_LIKE: str
+    """How a person would recognize such a dataset, for the message that none was found."""
+
+    def detect(self, path: Path) -> bool: ...
+
+    def read(self, path: Path) -> Dataset: ...
+
+
+def open_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """Open a dataset of any known format. Only its metadata is read until an episode is used."""
+    root = Path(path).expanduser()
+    try:
+        if not root.exists():
+            raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
+        for candidate in _formats():
+            if candidate.detect(root):
+                return candidate.read(root.resolve())
+        raise DatasetError(f"{root} is not a dataset; {_advice(root)}")
+    except OSError as error:
+        raise DatasetError(
+            f"{error.filename or root} cannot be read ({error.strerror or error}); check its permissions"
+        ) from error
+
+
+def _formats() -> Iterator[Format]:
+    for module in FORMATS.values():
+        yield importlib.import_module(module)
+    from importlib.metadata import entry_points  # Slow to import and to scan, so it comes last.
+
+    for entry in entry_points(group="kinoloom.formats"):
+        yield entry.load()
+
+
+def _advice(root: Path) -> str:
+    formats = list(_formats())
+    nearby = [*list(root.absolute().parents)[:4], *(sorted(root.iterdir())[:100] if root.is_dir() else [])]
+    for other in nearby:
+        if os.access(other, os.R_OK | os.X_OK) and any(each.detect(other) for each in formats):
+            return f"did you mean {other}?"
+    return "expected " + ", or ".join(each.LOOKS_LIKE for each in formats)

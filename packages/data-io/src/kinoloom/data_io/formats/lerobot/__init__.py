@@ -1,0 +1,17 @@
+"""LeRobot datasets, v2.0 to v3.0, read and written without the `lerobot` package."""
+
+from pathlib import Path
+
+from ...episode import Dataset
+
+LOOKS_LIKE = "a LeRobot folder with meta/info.json"
+
+
+def detect(path: Path) -> bool:
+    return (path / "meta" / "info.json").is_file()
+
+
+def read(path: Path) -> Dataset:
+    from .reader import LeRobotDataset
+
+    return LeRobotDataset(path)

@@ -1,0 +1,132 @@
+"""`meta/info.json`: the version, the features, and where the files lie."""
+
+import json
+import math
+import os
+import re
+import string
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...errors import DatasetError
+
+RESTORE = "download or export the dataset again"
+
+_FIELDS = ("episode_chunk", "episode_index", "chunk_index", "file_index", "video_key")
+_NUMERIC = re.compile(r"bool|u?int(8|16|32|64)?|float(16|32|64)?|double")
+
+
+@dataclass(frozen=True)
+class Template:
+    """A path pattern such as `data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet`."""
+
+    root: Path
+    pattern: str
+
+    def __post_init__(self) -> None:
+        try:
+            for _, field, spec, _ in string.Formatter().parse(self.pattern):
+                if field is not None and (
+                    field not in _FIELDS or not re.fullmatch(r"\d{0,2}[ds]?", spec or "")
+                ):
+                    raise ValueError(f"{{{field}{':' + spec if spec else ''}}} is not understood")
+            self.pattern.format(**dict.fromkeys(_FIELDS[:-1], 0), video_key="camera")
+        except (ValueError, TypeError) as error:
+            raise DatasetError(
+                f"{self.root / 'meta/info.json'}: bad path template {self.pattern!r} ({error}); "
+                f"use only the fields {', '.join(_FIELDS)}"
+            ) from None
+
+    def expand(self, **fields: int | str) -> str:
+        return f"{self.root}/{self._inside(self.pattern.format(**fields))}"
+
+    def existing(self) -> list[Path]:
+        """Every file that the pattern could name."""
+        return sorted(self.root.glob(self._inside(re.sub(r"(\{[^}]*\})+", "*", self.pattern))))
+
+    def _inside(self, relative: str) -> str:
+        # Judged on the text alone, so that symbolic links, as in the Hub's cache, still work.
+        relative = os.path.normpath(relative.replace("\\", "/"))
+        if relative.startswith(("/", "../")) or relative == ".." or "\0" in relative:
+            raise DatasetError(
+                f"{self.root / 'meta/info.json'} names {relative!r}, which is outside the dataset; "
+                "move or link the file into the dataset's folder and correct the path"
+            )
+        return relative
+
+
+@dataclass(frozen=True)
+class Info:
+    version: str
+    fps: float
+    robot: str | None
+    chunks_size: int
+    dtypes: dict[str, str]
+    """The declared dtype of each feature."""
+    data: Template
+    video: Template | None
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether one file holds many episodes, as it does from v3.0 on."""
+        return self.version.startswith("v3")
+
+    @property
+    def videos(self) -> list[str]:
+        return [name for name, dtype in self.dtypes.items() if dtype == "video"]
+
+    @property
+    def numeric(self) -> list[str]:
+        return [name for name, dtype in self.dtypes.items() if _NUMERIC.fullmatch(dtype)]
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        raw = path.read_bytes()
+        return raw.decode(json.detect_encoding(raw))
+    except FileNotFoundError:
+        raise DatasetError(f"{path} is missing; {RESTORE}") from None
+    except UnicodeDecodeError as error:
+        raise DatasetError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def read_info(root: Path) -> Info:
+    path = root / "meta" / "info.json"
+    try:
+        raw = json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise DatasetError(f"{path} is not valid JSON ({error}); correct it, or {RESTORE}") from None
+
+    def field(key: str, kind: Any, default: Any = None) -> Any:
+        value = raw.get(key) if isinstance(raw, dict) else None
+        value = default if value is None else value
+        if not isinstance(value, kind) or isinstance(value, bool):
+            fault = "is missing" if value is None else f"cannot be {value!r}"
+            raise DatasetError(f'{path}: "{key}" {fault}; correct it, or {RESTORE}')
+        return value
+
+    version = "v" + str(field("codebase_version", str | float)).strip().lower().removeprefix("v")
+    if not re.fullmatch(r"v[23](\.\d+)*", version):
+        raise DatasetError(
+            f"{path}: LeRobot {version} is not supported; convert the dataset to v2.0, v2.1 or v3.0"
+        )
+    fps, chunks_size = field("fps", int | float), field("chunks_size", int | float, 1000)
+    for key, value in (("fps", fps), ("chunks_size", chunks_size)):
+        if not (math.isfinite(value) and value > 0):
+            raise DatasetError(f'{path}: "{key}" is {value}; set it to a positive number')
+    dtypes = {}
+    for name, feature in field("features", dict).items():
+        if not isinstance(feature, dict) or not isinstance(feature.get("dtype"), str):
+            raise DatasetError(f'{path}: feature {name!r} has no "dtype"; correct it, or {RESTORE}')
+        dtypes[name] = feature["dtype"].strip().lower()
+    return Info(
+        version=version,
+        fps=float(fps),
+        robot=str(raw["robot_type"]) if raw.get("robot_type") else None,
+        chunks_size=math.ceil(chunks_size),
+        dtypes=dtypes,
+        data=Template(root, field("data_path", str)),
+        video=Template(root, field("video_path", str)) if "video" in dtypes.values() else None,
+    )

@@ -1,0 +1,195 @@
+"""Joins the metadata, the tables and the videos of a LeRobot dataset into episodes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fastdecode
+
+from ...episode import Crop, Dataset, Episode, Size
+from ...errors import DatasetError
+from ...files import stamp
+from .info import RESTORE, read_info
+from .listing import read_listing, read_tasks
+from .tables import Place, Tables, parquet_file
+
+_PROBED_EPISODES = 64
+"""How many episodes are tried, evenly spread, before a camera or a table counts as absent."""
+
+
+class LeRobotDataset(Dataset):
+    format = "lerobot"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._info = read_info(path)
+        self._listing = read_listing(path, self._info)
+        self._tables = Tables(self._info.data, self._info.shares_files)
+        self.version, self.robot, self.fps = self._info.version, self._info.robot, self._info.fps
+        self.lengths = self._listing.numbers["length"]
+        probes = np.unique(
+            np.linspace(0, len(self) - 1, min(len(self), _PROBED_EPISODES), dtype=int)
+        ).tolist()
+        self.cameras = self._find_cameras(probes)
+        self.columns = self._find_columns(probes)
+        self.action_columns = _parts(self.columns, "action", "actions")
+        self.state_columns = _parts(self.columns, "observation.state", "state", "observation.states")
+
+    def _episode(self, index: int) -> Episode:
+        return LeRobotEpisode(self, index)
+
+    def read_columns(
+        self, indices: Sequence[int], names: Sequence[str]
+    ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
+        return zip(indices, self._tables.read_many([self._place(i) for i in indices], names), strict=True)
+
+    def _find_cameras(self, probes: list[int]) -> tuple[str, ...]:
+        declared = self._info.videos
+        found = [c for c in declared if any(Path(self._video_path(i, c)).exists() for i in probes)]
+        self.notes += tuple(
+            f"camera {c} is declared but has no video files" for c in declared if c not in found
+        )
+        # With no video downloaded at all the names stay, so that asking for a frame names the missing file.
+        return tuple(found or declared)
+
+    def _find_columns(self, probes: list[int]) -> tuple[str, ...]:
+        declared = self._info.numeric
+        for index in probes:
+            with suppress(DatasetError), parquet_file(self._place(index).path) as file:
+                stored = file.schema_arrow.names
+                self.notes += tuple(
+                    f"column {c} is declared but not stored" for c in declared if c not in stored
+                )
+                return tuple(name for name in declared if name in stored)
+        return tuple(declared)
+
+    def _fields(self, index: int, prefix: str) -> dict[str, int]:
+        numbers = self._listing.numbers
+        episode = int(numbers["episode_index"][index])
+        chunk = episode // self._info.chunks_size
+        defaults = (0, 0) if self._info.shares_files else (chunk, episode)
+        fields = {"episode_index": episode, "episode_chunk": chunk}
+        for name, default in zip(("chunk_index", "file_index"), defaults, strict=True):
+            column = numbers.get(f"{prefix}/{name}")
+            fields[name] = default if column is None else int(column[index])
+        return fields
+
+    def _place(self, index: int) -> Place:
+        fields = self._fields(index, "data")
+        return Place(self._info.data.expand(**fields), fields["episode_index"], int(self.lengths[index]))
+
+    def _video_path(self, index: int, camera: str) -> str:
+        assert self._info.video is not None
+        return self._info.video.expand(**self._fields(index, f"videos/{camera}"), video_key=camera)
+
+    def _span_s(self, index: int, camera: str) -> tuple[float, float]:
+        """Where an episode starts and ends in its video file."""
+        numbers = self._listing.numbers
+        duration = int(self.lengths[index]) / self._info.fps
+        if (starts := numbers.get(f"videos/{camera}/from_timestamp")) is not None:
+            ends = numbers.get(f"videos/{camera}/to_timestamp")
+            return float(starts[index]), float(starts[index] + duration if ends is None else ends[index])
+        assert self._info.video is not None
+        if not self._info.shares_files or "{episode_index" in self._info.video.pattern:
+            return 0.0, np.inf
+        earlier = np.arange(len(self)) < index
+        for name in ("chunk_index", "file_index"):
+            if (column := numbers.get(f"videos/{camera}/{name}")) is not None:
+                earlier &= column == column[index]
+        start = int(self.lengths[earlier].sum()) / self._info.fps
+        return start, start + duration
+
+    @cached_property
+    def _tasks(self) -> dict[int, str]:
+        return read_tasks(self.path)
+
+
+class LeRobotEpisode(Episode):
+    dataset: LeRobotDataset
+
+    @property
+    def task(self) -> str:
+        """The instruction of the first step. Where an episode lists several, their order means nothing."""
+        listed = self.dataset._listing.tasks_of(self.index)
+        if len(listed) != 1 and "task_index" in self.dataset.columns and len(self):
+            first = self.dataset._tasks.get(int(self._column("task_index").flat[0]))
+            if first is not None:
+                return first
+        return listed[0] if listed else ""
+
+    def fingerprint(self, camera: str) -> str | None:
+        dataset = self.dataset
+        try:
+            files = stamp(dataset._video_path(self.index, camera)), stamp(dataset._place(self.index).path)
+        except OSError:
+            return None
+        return f"{files}{dataset._span_s(self.index, camera)}{len(self)}:{dataset.fps}:{self.index}"
+
+    def _column(self, name: str) -> NDArray[Any]:
+        return self.dataset._tables.read(self.dataset._place(self.index), name)
+
+    def _frames(
+        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
+    ) -> NDArray[np.uint8]:
+        with self._video(camera) as video:
+            return video.frames(self._frame_numbers(video, camera, steps), size, crop=crop)
+
+    def _frame_size(self, camera: str) -> Size:
+        with self._video(camera) as video:
+            self._frame_numbers(video, camera, np.arange(len(self)))
+            return video.height, video.width
+
+    @contextmanager
+    def _video(self, camera: str) -> Iterator[fastdecode.VideoReader]:
+        path = self.dataset._video_path(self.index, camera)
+        try:
+            yield fastdecode.VideoReader(path)
+        except FileNotFoundError:
+            raise DatasetError(f"{path}, the video of episode {self.index}, is missing; {RESTORE}") from None
+        except OSError as error:
+            raise DatasetError(f"{path} cannot be read ({error.strerror or error}); {RESTORE}") from None
+        except fastdecode.DecodeError as error:
+            raise DatasetError(f"episode {self.index}: {error}") from error
+
+    def _frame_numbers(
+        self, video: fastdecode.VideoReader, camera: str, steps: NDArray[np.int64]
+    ) -> NDArray[np.int64]:
+        """A frame per row where the counts agree, whatever the clocks say; otherwise the nearest in time."""
+        start_s, end_s = self.dataset._span_s(self.index, camera)
+        shown_s, half_frame_s = video.timestamps, 0.5 / video.fps
+        first, stop = shown_s.searchsorted((start_s - half_frame_s, end_s - half_frame_s)).tolist()
+        if stop - first == len(self):
+            return steps + int(first)
+        if "timestamp" in self.dataset.columns:
+            wanted_s = start_s + self._column("timestamp").reshape(-1)[steps].astype(np.float64)
+        else:
+            wanted_s = start_s + steps / self.dataset._info.fps
+        numbers = ((shown_s[1:] + shown_s[:-1]) / 2).searchsorted(wanted_s)
+        off = (
+            ~(np.abs(shown_s[numbers] - wanted_s) <= half_frame_s + 1e-4)
+            | (numbers < first)
+            | (numbers >= stop)
+        )
+        if off.any():
+            raise DatasetError(
+                f"{self.dataset._video_path(self.index, camera)} has no frame at {wanted_s[off][0]:.3f} s "
+                f"for step {steps[off][0]} of episode {self.index}: it holds {stop - first} frames for "
+                f"{len(self)} rows, so the video is cut short or the metadata is wrong; {RESTORE}"
+            )
+        return numbers.astype(np.int64)
+
+
+def _parts(columns: Sequence[str], *stems: str) -> tuple[str, ...]:
+    """The first column named by a stem, or else all of `<stem>.<part>`."""
+    for stem in stems:
+        if stem in columns:
+            return (stem,)
+    for stem in stems:
+        if parts := tuple(name for name in columns if name.startswith(f"{stem}.")):
+            return parts
+    return ()

@@ -1,0 +1,40 @@
+import os
+
+import numpy as np
+
+from ..errors import DatasetError
+from ..formats.lerobot.writer import LeRobotWriter
+from ..terminal import progress
+from .render import render
+from .simulator import FPS, Tabletop
+
+ROBOT = "kinoloom_tabletop"
+"""The `Dataset.robot` of generated datasets."""
+
+VERSION = 1
+"""Rises when the same seed would give other episodes."""
+
+
+def generate(
+    path: str | os.PathLike[str], episodes: int, *, size: int = 64, seed: int = 0, show_progress: bool = False
+) -> None:
+    """Write the expert's episodes as a LeRobot v3.0 dataset. Each depends on its number and the seed."""
+    if episodes < 1:
+        raise DatasetError(f"cannot generate {episodes} episodes; ask for at least 1")
+    if not 16 <= size <= 1024:
+        raise DatasetError(f"cannot draw the tabletop at size {size}; use 16 to 1024 pixels")
+    if seed < 0:
+        raise DatasetError(f"the seed is {seed}; use 0 or more")
+    names = dict.fromkeys(("observation.state", "action"), ("x", "y", "grip"))
+    with (
+        LeRobotWriter(path, FPS, robot=ROBOT, names=names) as writer,
+        progress("generating episodes", episodes, show=show_progress) as advance,
+    ):
+        for number in range(episodes):
+            scene = Tabletop.random(np.random.default_rng([seed, number]))
+            states, actions = scene.demonstrate()
+            columns = {"observation.state": states.astype(np.float32), "action": actions.astype(np.float32)}
+            writer.add_episode(
+                scene.instruction, columns, {"observation.images.top": render(scene.blocks, states, size)}
+            )
+            advance(number + 1, "")

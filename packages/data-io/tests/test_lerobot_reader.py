@@ -1,0 +1,178 @@
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from kinoloom.data_io import DatasetError, open_dataset
+
+LISTING = "meta/episodes/chunk-000/file-000.parquet"
+V2_VIDEO = "videos/chunk-000/top/episode_000000.mp4"
+V2_TABLE = "data/chunk-000/episode_000000.parquet"
+
+
+def edit_info(root, **changes):
+    path = root / "meta/info.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_table(path, drop=(), **columns):
+    table = pq.read_table(path)
+    kept = {name: table[name] for name in table.column_names if not name.endswith(tuple(drop))}
+    pq.write_table(pa.table(kept | columns), path, row_group_size=5)
+
+
+@pytest.fixture
+def check(numbered):
+    def reads_right(root):
+        dataset = pickle.loads(pickle.dumps(open_dataset(root)))
+        assert [len(episode) for episode in dataset] == [12, 3, 20]
+        for number, episode in enumerate(dataset):
+            expected = (50 * number + np.arange(len(episode))).tolist()
+            assert episode.task == f"task {number}"
+            assert episode.actions.tolist() == [[n, -n] for n in expected]
+            assert numbered.read(episode.frames("top", range(len(episode)))) == expected
+
+    return reads_right
+
+
+@pytest.mark.parametrize("layout", ["v2", "v3"])
+def test_reads_and_indexes(layout, request, check, numbered):
+    root = request.getfixturevalue(layout)
+    check(root)
+    episode = open_dataset(str(root))[-1]
+    assert (episode.state, episode.cameras, episode.fps) == (None, ["top"], 10)
+    assert numbered.read(episode.frames("top", [-1, 3, 3, 0], size=(16, 32))) == [119, 103, 103, 100]
+    assert episode.frames("top", []).shape == (0, 32, 64, 3)
+    episode.column("action")[:] = 0
+    assert episode.actions[0, 0] == 100
+    with pytest.raises(IndexError, match="no frame 20"):
+        episode.frames("top", [20])
+    with pytest.raises(DatasetError, match=r"no camera 'side'.*top"):
+        episode.frames("side", [0])
+    with pytest.raises(DatasetError, match="no column 'force'"):
+        episode.column("force")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_metadata_saved_on_windows(v2, check, encoding):
+    for path in (v2 / "meta").iterdir():
+        path.write_bytes((path.read_text().replace("\n", "\r\n") + "\r\n\r\n").encode(encoding))
+    check(v2)
+
+
+def test_linked_files_as_in_the_hub_cache(v3, tmp_path, check):
+    for number, path in enumerate([path for path in v3.rglob("*") if path.is_file()]):
+        path.symlink_to(path.rename(tmp_path / f"blob{number}"))
+    check(v3)
+
+
+def test_wrong_file_and_row_indices_are_not_trusted(v3, check):
+    edit_table(v3 / LISTING, **{"data/file_index": [0, 7, 0], "dataset_from_index": [9, 0, 2]})
+    edit_table(v3 / "data/chunk-000/file-000.parquet")
+    check(v3)
+
+
+def test_listing_without_file_or_time_columns(v3, check):
+    edit_table(v3 / LISTING, drop=["/chunk_index", "/file_index", "_timestamp", "tasks"])
+    check(v3)
+
+
+def test_v2_with_the_field_names_of_v3_and_a_stray_file(v2, check):
+    edit_info(v2, data_path="data/chunk-{chunk_index:03d}/episode_{episode_index:06d}.parquet")
+    shutil.copy(v2 / V2_TABLE, v2 / "data/chunk-000/episode_000099.parquet")
+    check(v2)
+
+
+def test_the_first_step_decides_among_several_tasks(v2, check):
+    path = v2 / "meta/episodes.jsonl"
+    path.write_text(path.read_text().replace('["task', '["valid", "task'))
+    check(v2)
+
+
+def test_late_timestamps_do_not_shift_frames(v2, check):
+    edit_table(v2 / V2_TABLE, timestamp=np.arange(1, 13) / 10)
+    check(v2)
+
+
+def test_video_at_another_rate_is_matched_by_time(v2, numbered):
+    numbered.encode(v2 / V2_VIDEO, range(36), 30)
+    assert numbered.read(open_dataset(v2)[0].frames("top", [0, 1, 11])) == [0, 3, 33]
+
+
+def test_action_parts_are_joined(v2):
+    features = {
+        "action.arm": {"dtype": "float32"},
+        "action.grip": {"dtype": "int64"},
+        "ghost": {"dtype": "int8"},
+    }
+    edit_info(v2, features=features)
+    edit_table(v2 / V2_TABLE, **{"action.arm": [[0.5, 2.0]] * 12, "action.grip": [1] * 12})
+    episode = open_dataset(v2)[0]
+    assert episode.columns == ["action.arm", "action.grip"]
+    assert episode.actions.tolist() == [[0.5, 2, 1]] * 12
+
+
+def test_numbers_are_readable_without_the_videos(v2):
+    shutil.rmtree(v2 / "videos")
+    episode = open_dataset(v2)[0]
+    assert episode.actions.shape == (12, 2)
+    with pytest.raises(DatasetError, match=r"episode_000000\.mp4.*missing"):
+        episode.frames("top", [0])
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-60])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda root: cut(root / V2_VIDEO), r"episode_000000\.mp4"),
+        (lambda root: cut(root / V2_TABLE), r"episode_000000\.parquet is cut off"),
+        (lambda root: (root / V2_TABLE).unlink(), r"episode_000000\.parquet"),
+        (lambda root: cut(root / "meta/info.json"), r"info\.json is not valid JSON"),
+        (lambda root: cut(root / "meta/episodes.jsonl"), r"episodes\.jsonl: line 2"),
+        (lambda root: (root / "meta/episodes.jsonl").unlink(), r"episodes\.jsonl is missing"),
+        (
+            lambda root: (root / "meta/episodes.jsonl").write_text('{"episode_index": 0}'),
+            '"length" is missing',
+        ),
+        (lambda root: edit_info(root, fps=0), '"fps" is 0'),
+        (lambda root: edit_info(root, codebase_version="v1.6"), "v1.6 is not supported"),
+        (lambda root: edit_info(root, data_path="../{episode_index}.parquet"), "outside the dataset"),
+        (lambda root: edit_info(root, data_path="{episode_index.__class__}"), "bad path template"),
+        (lambda root: edit_table(root / V2_TABLE, action=[[1.0]] * 11 + [[1.0, 2.0]]), "different lengths"),
+        (lambda root: edit_table(root / V2_TABLE, action=[[1.0]] * 11 + [None]), "empty values"),
+        (lambda root: pq.write_table(pa.table({"action": [1.0]}), root / V2_TABLE), "has 1 rows.*says 12"),
+    ],
+)
+def test_damage_is_named(v2, damage, message):
+    damage(v2)
+    with pytest.raises(DatasetError, match=message):
+        episode = open_dataset(v2)[0]
+        episode.frame_size("top")
+        episode.column("action")
+
+
+def test_missing_frames_are_never_replaced_by_neighbours(v2, v3, numbered):
+    numbered.encode(v2 / V2_VIDEO, range(11), 10)
+    with pytest.raises(DatasetError, match=r"step 11 of episode 0.*11 frames for 12 rows"):
+        open_dataset(v2)[0].frame_size("top")
+    edit_table(v3 / LISTING, **{"videos/top/from_timestamp": [0, 1.2, 400.0]})
+    with pytest.raises(DatasetError, match=r"no frame at 400\.000 s"):
+        open_dataset(v3)[2].frames("top", [0])
+
+
+def test_paths_that_are_no_dataset(v3, tmp_path):
+    with pytest.raises(DatasetError, match="nowhere does not exist"):
+        open_dataset(tmp_path / "nowhere")
+    for near in (tmp_path, v3 / "meta/info.json"):
+        with pytest.raises(DatasetError, match=r"did you mean .*v3"):
+            open_dataset(near)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(DatasetError, match=r"empty is not a dataset.*meta/info\.json"):
+        open_dataset(tmp_path / "empty")
