@@ -56,10 +56,10 @@ def assert_moments_match(stats, data):
     assert (np.abs(stats.mean - mean) <= 1e-9 * np.abs(mean) + 1e-13 * std).all()
 
 
-def merge_in_any_tree(draw, data):
+def merge_in_any_tree(draw, data, **options):
     cuts = sorted(draw(st.lists(st.integers(0, len(data)), max_size=8)))
     batches = draw(st.permutations(np.split(data, cuts)))
-    pool = [RunningStats() for _ in range(draw(st.integers(1, 5)))]
+    pool = [RunningStats(**options) for _ in range(draw(st.integers(1, 5)))]
     for batch in batches:
         draw(st.sampled_from(pool)).update(batch)
     while len(pool) > 1:
@@ -90,6 +90,14 @@ def test_long_streams_equal_numpy_in_any_split_order_and_tree(long_stream, choic
     running = merge_in_any_tree(choices.draw, data)
     assert_moments_match(running.statistics(), data)
     assert rank_error(data[:, 0], running.quantile(LEVELS)[:, 0]) <= 2e-4
+
+
+@given(choices=st.data())
+def test_moments_alone_equal_numpy_in_any_split_order_and_tree(long_stream, choices):
+    data = long_stream[: choices.draw(st.integers(1, 6000))]
+    stats = merge_in_any_tree(choices.draw, data, quantiles=()).statistics()
+    assert_moments_match(stats, data)
+    assert stats.q01 is None
 
 
 def test_std_survives_a_large_offset_by_exact_arithmetic():

@@ -32,6 +32,8 @@ class Moments:
     def of(cls, columns: NDArray[Any]) -> Moments:
         """Moments of a (D, N) block with N > 0."""
         width, count = columns.shape
+        if columns.strides[1] != columns.itemsize:
+            columns = np.ascontiguousarray(columns)
         pivot, residual, squares = np.empty((3, width))
         group = max(1, _CACHED_VALUES // count)
         for start in range(0, width, group):

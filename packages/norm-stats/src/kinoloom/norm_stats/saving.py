@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -46,7 +45,7 @@ def save(path: str | os.PathLike[str], stats_by_key: StatsByKey, layout: str = "
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder; name the file to write, such as norm_stats.json")
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = file.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("w", encoding="utf-8") as stream:
             stream.write(text)

@@ -13,6 +13,8 @@ from kinoloom.norm_stats.sketch import Run, Sketch
 EXACT_ROWS = 32_768
 # Rows are transposed a slice at a time, so that each slice is read from memory once.
 _TRANSPOSED_VALUES = 1 << 15
+# With no sketch to fill, the buffer has only to gather enough rows to repay the cost of a call.
+_UNSKETCHED_ROWS = 1024
 
 
 class Stream:
@@ -25,24 +27,28 @@ class Stream:
         self._filled = 0
         self._moments: Moments | None = None
         self._sketch = Sketch() if sketched else None
+        self._capacity = EXACT_ROWS if sketched else _UNSKETCHED_ROWS
 
     def add(self, rows: NDArray[Any]) -> None:
         """Count (N, D) finite rows of float32 or float64."""
+        self.count += len(rows)
+        if self._sketch is None and len(rows) > self._capacity:
+            self._absorb(Moments.of(rows.T))
+            return
         if rows.itemsize > self._buffer.itemsize:
             self._reallocate(self._buffer.shape[1], rows.dtype)
         most = max(64, _TRANSPOSED_VALUES // rows.shape[1])
         start = 0
         while start < len(rows):
-            if self._filled == EXACT_ROWS:
+            if self._filled == self._capacity:
                 self._flush()
-            part = rows[start : start + min(most, EXACT_ROWS - self._filled)]
+            part = rows[start : start + min(most, self._capacity - self._filled)]
             end = self._filled + len(part)
             if end > self._buffer.shape[1]:
-                self._reallocate(min(2 * end, EXACT_ROWS), self._buffer.dtype)
+                self._reallocate(min(2 * end, self._capacity), self._buffer.dtype)
             self._buffer[:, self._filled : end] = part.T
             self._filled = end
             start += len(part)
-        self.count += len(rows)
 
     def merge(self, other: Stream) -> None:
         if other._moments is not None:
@@ -53,7 +59,9 @@ class Stream:
         self.add(other._pending.T)
 
     def moments(self) -> Moments:
-        pending = Moments.of(self._pending)  # A flush waits for one more row, so some are always pending.
+        if self._moments is not None and not self._filled:
+            return self._moments
+        pending = Moments.of(self._pending)
         return pending if self._moments is None else self._moments + pending
 
     def runs(self) -> list[Run]:
