@@ -1,10 +1,11 @@
 """The rows of an episode in the parquet files under `data/`."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,15 @@ from .info import RESTORE, Template
 CACHE_BYTES = 256 << 20
 """How much of the decoded row groups a dataset keeps, in each process."""
 
+_SCANNED_ROWS = 1 << 14
+
+Columns = dict[str, NDArray[Any]]
+
 
 @contextmanager
-def parquet_file(path: str | Path) -> Iterator[pq.ParquetFile]:
+def parquet_file(path: str | Path, **options: Any) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, **options) as file:
             yield file
     except FileNotFoundError:
         raise DatasetError(f"{path} is missing; {RESTORE}") from None
@@ -49,9 +54,16 @@ class _Layout:
     """The row ranges of each episode."""
 
 
+@lru_cache(maxsize=4)
+def _footer(path: str, version: str) -> pq.FileMetaData:
+    """LeRobot writes a row group per episode, which makes a footer slower to parse than many episodes."""
+    with parquet_file(path) as file:
+        return file.metadata
+
+
 @lru_cache(maxsize=256)
 def _layout(path: str, version: str, shared: bool) -> _Layout:
-    with parquet_file(path) as file:
+    with parquet_file(path, metadata=_footer(path, version)) as file:
         counts = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         runs: dict[int, list[tuple[int, int]]] = {}
         if shared and sum(counts):
@@ -88,9 +100,51 @@ class Tables:
             return np.empty(0)
         return to_array(pa.chunked_array(chunks), f"{path}: column {name!r} of episode {place.episode_id}")
 
-    def read_many(self, places: Sequence[Place], names: Sequence[str]) -> Iterator[dict[str, NDArray[Any]]]:
+    def read_many(self, places: Sequence[Place], names: Sequence[str]) -> Iterator[Columns]:
+        """Streams each file once, past the cache. What is irregular is left to `read`, to explain."""
+        for path, group in groupby(places, self._home_finder()):
+            run, done = list(group), 0
+            with suppress(DatasetError):
+                for columns in self._scan(path, run, names):
+                    done += 1
+                    yield columns
+            for place in run[done:]:
+                yield {name: self.read(place, name) for name in names}
+
+    def _home_finder(self) -> Callable[[Place], str]:
+        """A function from an episode to the file that has its rows, which looks at each file only once."""
+
+        @cache
+        def episodes_in(path: str) -> Container[int]:
+            return self._open(path)[1].runs if Path(path).exists() else ()
+
+        def home(place: Place) -> str:
+            as_listed = not self._shared or place.episode_id in episodes_in(place.path)
+            return place.path if as_listed else self._search(place)
+
+        return home
+
+    def _scan(self, path: str, places: list[Place], names: Sequence[str]) -> Iterator[Columns]:
+        if not self._shared:
+            with parquet_file(path) as file:
+                table = file.read(names, use_threads=False)
+            if len(table) == places[0].length > 0 and set(names) <= set(table.column_names):
+                yield {name: to_array(table[name], path) for name in names}
+            return
+        version, layout = self._open(path)
+        spans: list[tuple[int, int]] = []
         for place in places:
-            yield {name: self.read(place, name) for name in names}
+            start, stop = layout.runs[place.episode_id][0]
+            is_whole = len(layout.runs[place.episode_id]) == 1 and stop - start == place.length
+            if not is_whole or (spans and start < spans[-1][1]):
+                break
+            spans.append((start, stop))
+        if spans and names:
+            # Without a buffer, Arrow would read each column of a row group whole, however large it is.
+            with parquet_file(
+                path, metadata=_footer(path, version), buffer_size=1 << 20, pre_buffer=False
+            ) as file:
+                yield from _stream(file, path, layout.group_starts, spans, names)
 
     def _locate(self, place: Place) -> tuple[str, str, _Layout, list[tuple[int, int]]]:
         path = place.path
@@ -125,13 +179,53 @@ class Tables:
         key = (version, group, name)
         column = self._groups.pop(key, None)
         if column is None:
-            with parquet_file(path) as file:
+            with parquet_file(path, metadata=_footer(path, version)) as file:
                 column = _read(file, path, group, name)
             self._bytes += column.nbytes
             while self._groups and self._bytes > CACHE_BYTES:
                 self._bytes -= self._groups.popitem(last=False)[1].nbytes
         self._groups[key] = column
         return column
+
+
+def _stream(
+    file: pq.ParquetFile,
+    path: str,
+    group_starts: NDArray[np.int64],
+    spans: list[tuple[int, int]],
+    names: Sequence[str],
+) -> Iterator[Columns]:
+    """The rows of ascending spans, decoding only the row groups that they touch, a batch at a time."""
+    starts, stops = np.array(spans).T
+    firsts, ends = group_starts.searchsorted(starts, "right") - 1, group_starts.searchsorted(stops)
+    groups = sorted(
+        {group for pair in zip(firsts.tolist(), ends.tolist(), strict=True) for group in range(*pair)}
+    )
+    passed_over = np.diff(group_starts)
+    passed_over[groups] = 0
+    shifts = passed_over.cumsum()[firsts]
+    batches = file.iter_batches(_SCANNED_ROWS, groups, names, use_threads=False)
+    held: Columns = {}
+    first = end = 0
+    for start, stop in zip((starts - shifts).tolist(), (stops - shifts).tolist(), strict=True):
+        pieces = []
+        while start < stop:
+            if start >= end:
+                batch = next(batches, None)
+                if batch is None or not set(names) <= set(batch.schema.names):
+                    return
+                first, end = end, end + len(batch)
+                if start >= end:
+                    continue
+                held = {name: to_array(pa.chunked_array([batch[name]]), path) for name in names}
+            pieces.append({name: values[start - first : stop - first] for name, values in held.items()})
+            start = min(stop, end)
+        if len(pieces) == 1:
+            yield pieces[0]
+        elif len({tuple(values.shape[1:] for values in piece.values()) for piece in pieces}) == 1:
+            yield {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
+        else:
+            return
 
 
 def _read(file: pq.ParquetFile, path: str, group: int | None, name: str) -> pa.ChunkedArray:
@@ -145,12 +239,12 @@ def _read(file: pq.ParquetFile, path: str, group: int | None, name: str) -> pa.C
 
 def to_array(column: pa.ChunkedArray, where: str) -> NDArray[Any]:
     """Nested lists of equal lengths become the trailing axes of a new array."""
-    values = pa.concat_arrays(column.chunks)
+    values = column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
     shape = [len(values)]
     while True:
         if isinstance(values, pa.ExtensionArray):
             values = values.storage
-        if values.null_count:
+        if values.null_count and not pa.types.is_floating(values.type):  # pandas writes NaN as null.
             raise DatasetError(f"{where} has empty values; fill them in, or {RESTORE}")
         if isinstance(values, pa.FixedSizeListArray):
             width, first = values.type.list_size, values.offset * values.type.list_size
