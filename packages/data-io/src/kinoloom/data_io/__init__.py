@@ -8,6 +8,7 @@ from .formats import open_dataset
 from .formats.lerobot.writer import LeRobotWriter
 from .frame_cache import FrameCache
 from .splitting import split_episodes
+from .stats import compute_statistics
 
 __all__ = [
     "Clip",
@@ -17,6 +18,7 @@ __all__ = [
     "Episode",
     "FrameCache",
     "LeRobotWriter",
+    "compute_statistics",
     "open_dataset",
     "split_episodes",
     "write_video",

@@ -1,0 +1,178 @@
+"""The passes over a dataset. Each is a picklable function of one shard, and a small merge.
+
+The first pass takes the moments and a sample. Later ones, usually one, settle the quantiles.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kinoloom.norm_stats import NormStats, RunningStats
+
+from ..episode import Dataset
+from ..errors import DatasetError
+from .blocks import Block, read_blocks
+from .plan import Lane, Plan, Recipe, split
+from .runner import Runner
+from .selection import Bracket, Selection, Tally, thin
+
+SHARD_ROWS = (1 << 18, 1 << 20)
+"""The least and the most. Long shards waste less on the row groups that they share with a neighbour."""
+SAMPLE_VALUES = 1 << 22
+"""The size of the first pass's sample, over all lanes. A dataset that fits needs no other pass."""
+GATHERED_VALUES = 1 << 24
+"""How many values a later pass may gather, over all brackets."""
+LEAST_SAMPLE = 2000
+"""Per lane or bracket, whatever the totals above: with fewer, a pass would hardly narrow anything."""
+
+_MOST_PASSES = 30
+_PLOTTED_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Measured:
+    stats: NormStats
+    per_step: bool
+    skipped: int
+    """Frames left out for NaN or infinity."""
+    distribution: Block
+    """(D, M) values spread evenly over the ranks of each dimension, for drawing."""
+
+
+@dataclass
+class _Survey:
+    moments: dict[Lane, RunningStats] = field(
+        default_factory=lambda: defaultdict(partial(RunningStats, quantiles=()))
+    )
+    samples: dict[Lane, list[Block]] = field(default_factory=lambda: defaultdict(list))
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def merge(self, other: "_Survey") -> None:
+        for lane, moments in other.moments.items():
+            self.moments[lane].merge(moments)
+            self.samples[lane].append(np.concatenate(other.samples[lane], axis=1))
+        self.skipped += other.skipped
+
+
+def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Measured]:
+    if not all(0 <= level <= 1 for level in levels):
+        raise DatasetError(f"quantile levels must lie between 0 and 1, not {list(levels)}")
+    if not plan.lanes:
+        return {}
+    recipe, dataset = plan.recipe, runner.dataset
+    # Chunks multiply the work per frame, so their shards are shorter.
+    work = dataset.lengths[plan.episodes] * (min(recipe.chunks.steps, 16) if recipe.chunks else 1)
+    shards = split(plan.episodes, work, int(np.clip(work.sum() // 4, *SHARD_ROWS)))
+
+    sample_rows = max(LEAST_SAMPLE, SAMPLE_VALUES // sum(recipe.width(name) for name, _ in plan.lanes))
+    rates = {lane: sample_rows / rows for lane, rows in plan.lanes.items()}
+    survey = _Survey()
+    runner.map("pass 1", partial(_survey, recipe, rates), shards, survey.merge)
+
+    moments, selections, distributions = {}, {}, defaultdict(list)
+    for lane in plan.lanes:
+        moments[lane] = stats = _moments(dataset, lane, survey.moments[lane])
+        assert stats.count is not None and stats.min is not None and stats.max is not None
+        sample = np.concatenate(survey.samples.pop(lane), axis=1)
+        sample.sort(axis=1)
+        selections[lane] = Selection(levels, stats.count, sample, stats.min, stats.max)
+        stride = 1 + sample.shape[1] // _PLOTTED_ROWS
+        distributions[lane[0]].append(sample[:, stride // 2 :: stride].copy())
+    _settle(selections, recipe, shards, runner)
+
+    measured = {}
+    for name in recipe.columns:
+        lanes = [lane for lane in plan.lanes if lane[0] == name]
+        per_step = lanes[0][1] is not None
+        shape = (len(lanes), *recipe.shapes[name]) if per_step else recipe.shapes[name]
+        stats = _stack([moments[lane] for lane in lanes], [selections[lane] for lane in lanes], shape, plan)
+        measured[name] = Measured(stats, per_step, survey.skipped[name], np.hstack(distributions[name]))
+    return measured
+
+
+def _survey(recipe: Recipe, rates: dict[Lane, float], dataset: Dataset, shard: list[int]) -> _Survey:
+    survey, rng = _Survey(), np.random.default_rng([1, shard[0]])
+    for lane, block in read_blocks(dataset, recipe, shard, survey.skipped):
+        with np.errstate(over="ignore", invalid="ignore"):  # Reported once, by `_moments`.
+            survey.moments[lane].update(block.T)
+        survey.samples[lane].append(thin(block, rates[lane], rng))
+    return survey
+
+
+def _moments(dataset: Dataset, lane: Lane, running: RunningStats) -> NormStats:
+    where = f"{dataset.path}: column {lane[0]!r}" + ("" if lane[1] is None else f" at step {lane[1]}")
+    if not running.count:
+        raise DatasetError(f"{where} has NaN or infinity in every row; repair it or choose other columns")
+    with np.errstate(over="ignore", invalid="ignore"):
+        stats = running.statistics()
+    if (overflowed := np.flatnonzero(~np.isfinite(stats.std))).size:
+        raise DatasetError(
+            f"{where} has values too large to square in dimension {overflowed[0]}; repair them"
+        )
+    return stats
+
+
+def _settle(
+    selections: dict[Lane, Selection], recipe: Recipe, shards: list[list[int]], runner: Runner
+) -> None:
+    for number in range(2, _MOST_PASSES):
+        brackets = {lane: selection.brackets for lane, selection in selections.items() if selection.brackets}
+        if not brackets:
+            return
+        rate = GATHERED_VALUES / sum(bracket.expected for some in brackets.values() for bracket in some)
+        totals = {lane: [Tally() for _ in some] for lane, some in brackets.items()}
+        runner.map(
+            f"pass {number}", partial(_tally, recipe, brackets, rate, number), shards, partial(_add, totals)
+        )
+        for lane in brackets:
+            selections[lane].advance(totals.pop(lane))
+    raise DatasetError(
+        f"{runner.dataset.path} keeps changing while it is read; try again once it is complete"
+    )
+
+
+def _tally(
+    recipe: Recipe,
+    brackets: dict[Lane, list[Bracket]],
+    rate: float,
+    number: int,
+    dataset: Dataset,
+    shard: list[int],
+) -> dict[Lane, list[Tally]]:
+    rng = np.random.default_rng([number, shard[0]])
+    tallies = {lane: [Tally() for _ in some] for lane, some in brackets.items()}
+    for lane, block in read_blocks(dataset, recipe, shard, Counter()):
+        for bracket, tally in zip(brackets.get(lane, ()), tallies.get(lane, ()), strict=True):
+            tally.add(block[bracket.dimension], bracket, max(rate, LEAST_SAMPLE / bracket.expected), rng)
+    return tallies
+
+
+def _add(totals: dict[Lane, list[Tally]], tallies: dict[Lane, list[Tally]]) -> None:
+    for lane, some in tallies.items():
+        for total, tally in zip(totals[lane], some, strict=True):
+            total.merge(tally)
+
+
+def _stack(
+    moments: list[NormStats], selections: list[Selection], shape: tuple[int, ...], plan: Plan
+) -> NormStats:
+    """The lanes of one column as one set of statistics."""
+
+    def stack(arrays: list[Any]) -> NDArray[np.float64]:
+        return np.reshape(arrays, shape)
+
+    quantiles = [selection.quantiles() for selection in selections]
+    return NormStats(
+        count=max(lane.count or 0 for lane in moments),
+        mean=stack([lane.mean for lane in moments]),
+        std=stack([lane.std for lane in moments]),
+        min=stack([lane.min for lane in moments]),
+        max=stack([lane.max for lane in moments]),
+        quantiles={level: stack([lane[level] for lane in quantiles]) for level in quantiles[0]},
+        episodes=len(plan.episodes),
+    )

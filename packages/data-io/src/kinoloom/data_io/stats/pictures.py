@@ -1,0 +1,75 @@
+"""Statistics per colour channel. A histogram of the 256 levels holds all there is to know, and merges."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kinoloom.norm_stats import NormStats
+
+from ..episode import Dataset
+from .passes import Measured
+from .plan import split
+from .runner import Runner
+
+_SHARD_FRAMES = 100
+_DECODED_FRAMES = 16
+_SHADES = np.arange(256) / 255
+
+
+def measure_pictures(
+    episodes: NDArray[np.int64], frames_per_episode: int | None, levels: Sequence[float], runner: Runner
+) -> dict[str, Measured]:
+    """For each camera, (3, 1, 1) statistics on a scale of 0 to 1, whose count is in frames."""
+    cameras, lengths = runner.dataset.cameras, runner.dataset.lengths[episodes]
+    frames = lengths if frames_per_episode is None else np.minimum(lengths, frames_per_episode)
+    histograms = np.zeros((len(cameras), 3, 256), np.int64)
+
+    def merge(part: NDArray[np.int64]) -> None:
+        histograms[:] += part
+
+    runner.map("pictures", partial(_count, frames_per_episode), split(episodes, frames, _SHARD_FRAMES), merge)
+    return {
+        camera: _summarize(histogram, levels, int(frames.sum()), len(episodes))
+        for camera, histogram in zip(cameras, histograms, strict=True)
+    }
+
+
+def _count(frames_per_episode: int | None, dataset: Dataset, shard: list[int]) -> NDArray[np.int64]:
+    histograms = np.zeros((len(dataset.cameras), 3, 256), np.int64)
+    for index in shard:
+        episode = dataset[index]
+        count = min(len(episode), frames_per_episode or len(episode))
+        steps = (2 * np.arange(count) + 1) * len(episode) // (2 * count)
+        for camera, histogram in zip(dataset.cameras, histograms, strict=True):
+            for start in range(0, count, _DECODED_FRAMES):
+                for frame in episode.frames(camera, steps[start : start + _DECODED_FRAMES]):
+                    histogram += [np.bincount(channel, minlength=256) for channel in frame.reshape(-1, 3).T]
+    return histograms
+
+
+def _summarize(histogram: NDArray[np.int64], levels: Sequence[float], frames: int, episodes: int) -> Measured:
+    pixels = int(histogram[0].sum())
+
+    def quantiles(at: Sequence[float] | NDArray[np.float64]) -> NDArray[np.float64]:
+        position = np.multiply(at, pixels - 1)
+        low, high = (
+            _SHADES[np.stack([through.searchsorted(rank, "right") for through in histogram.cumsum(axis=1)])]
+            for rank in (np.floor(position), np.ceil(position))
+        )
+        return np.asarray(low + (high - low) * (position % 1))
+
+    mean = histogram @ _SHADES / pixels
+    variance = (histogram * (_SHADES - mean[:, None]) ** 2).sum(axis=1) / pixels
+    least, greatest, *wanted = quantiles([0, 1, *levels]).T.reshape(-1, 3, 1, 1)
+    stats = NormStats(
+        count=frames,
+        mean=mean.reshape(3, 1, 1),
+        std=np.sqrt(variance).reshape(3, 1, 1),
+        min=least,
+        max=greatest,
+        quantiles=dict(zip(levels, wanted, strict=True)),
+        episodes=episodes,
+    )
+    return Measured(stats, per_step=False, skipped=0, distribution=quantiles(np.linspace(0, 1, 10_001)))

@@ -1,0 +1,163 @@
+"""What is to be counted, checked against the dataset before the work starts."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..episode import Dataset
+from ..errors import DatasetError
+
+DEFAULT_CHUNK_STEPS = 50
+EPISODE_ENDS = ("cut", "pad", "drop")
+
+Lane = tuple[str, int | None]
+"""One stream of rows with statistics of its own: a column, and a chunk step where steps are kept apart."""
+
+
+@dataclass(frozen=True)
+class Chunks:
+    steps: int
+    relative: tuple[int, ...]
+    per_step: bool
+    episode_end: str
+
+    @classmethod
+    def from_options(
+        cls, steps: int | None, relative: Iterable[int], per_step: bool, episode_end: str
+    ) -> Chunks | None:
+        """None where no option asks for chunks."""
+        dimensions = tuple(sorted(set(map(operator.index, relative))))
+        if episode_end not in EPISODE_ENDS:
+            raise DatasetError(f"episode_end cannot be {episode_end!r}; use one of {', '.join(EPISODE_ENDS)}")
+        if steps is not None and steps < 1:
+            raise DatasetError(f"a chunk needs at least 1 step, not {steps}")
+        if steps is None and not (dimensions or per_step or episode_end != "cut"):
+            return None
+        return cls(steps or DEFAULT_CHUNK_STEPS, dimensions, per_step, episode_end)
+
+    def rows_at(self, step: int, lengths: NDArray[np.int64]) -> int:
+        """How many chunks count this step."""
+        lost = {"cut": step, "pad": 0, "drop": self.steps - 1}[self.episode_end]
+        return int(np.maximum(lengths - lost, 0).sum())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How frames become rows. It is small, and travels with every shard."""
+
+    columns: tuple[str, ...]
+    shapes: dict[str, tuple[int, ...]]
+    """The shape of one frame, for every column to be read; relative actions need more than `columns`."""
+    chunks: Chunks | None
+    chunked: tuple[str, ...]
+    skip_nonfinite: bool
+
+    def width(self, name: str) -> int:
+        return math.prod(self.shapes[name])
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    episodes: NDArray[np.int64]
+    lanes: dict[Lane, int]
+    """The rows of each lane, before any is skipped."""
+
+
+def make_plan(
+    dataset: Dataset,
+    columns: Sequence[str] | None,
+    episodes: Iterable[int] | None,
+    chunks: Chunks | None,
+    skip_nonfinite: bool,
+) -> Plan:
+    names = _choose_columns(dataset, columns)
+    if not names:
+        return Plan(Recipe((), {}, None, (), skip_nonfinite), np.empty(0, np.int64), {})
+    chosen = choose_episodes(dataset, episodes)
+    helpers = (*dataset.action_columns, *dataset.state_columns) if chunks and chunks.relative else ()
+    [(_, first)] = dataset.read_columns([int(chosen[0])], list(dict.fromkeys((*names, *helpers))))
+    shapes = {name: values.shape[1:] or (1,) for name, values in first.items()}
+    names = tuple(name for name in names if 0 not in shapes[name])
+    chunked = tuple(name for name in names if chunks and name in dataset.action_columns)
+    recipe = Recipe(names, shapes, chunks, chunked, skip_nonfinite)
+
+    lengths = dataset.lengths[chosen]
+    if chunks:
+        _check_chunks(dataset, recipe, chunks, int(lengths.max()))
+    lanes: dict[Lane, int] = {}
+    for name in names:
+        if chunks and name in chunked:
+            rows = [chunks.rows_at(step, lengths) for step in range(chunks.steps)]
+            lanes |= (
+                {(name, i): n for i, n in enumerate(rows)} if chunks.per_step else {(name, None): sum(rows)}
+            )
+        else:
+            lanes[name, None] = int(lengths.sum())
+    return Plan(recipe, chosen, lanes)
+
+
+def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray[np.int64]:
+    """The chosen episodes that have frames, in the order of the files."""
+    if episodes is None:
+        chosen = np.arange(len(dataset))
+    else:
+        chosen = np.array(sorted(set(map(operator.index, episodes))), dtype=np.int64)
+    if (outside := chosen[(chosen < 0) | (chosen >= len(dataset))]).size:
+        raise DatasetError(f"{dataset.path} has no episode {outside[0]}; choose from 0 to {len(dataset) - 1}")
+    chosen = chosen[dataset.lengths[chosen] > 0]
+    if not chosen.size:
+        raise DatasetError(f"{dataset.path}: there are no frames to count; choose episodes that have some")
+    return chosen
+
+
+def split(episodes: NDArray[np.int64], sizes: NDArray[np.int64], target: int) -> list[list[int]]:
+    """Runs of neighbouring episodes, equal in size and at most about `target` each."""
+    before = np.cumsum(sizes) - sizes
+    total = int(sizes.sum())
+    owner = before * math.ceil(total / target) // total
+    return [part.tolist() for part in np.split(episodes, np.flatnonzero(np.diff(owner)) + 1)]
+
+
+def default_columns(dataset: Dataset) -> tuple[str, ...]:
+    return (*dataset.state_columns, *dataset.action_columns)
+
+
+def _choose_columns(dataset: Dataset, columns: Sequence[str] | None) -> tuple[str, ...]:
+    if columns is None:
+        columns = default_columns(dataset)
+    names = (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
+    for name in names:
+        if name not in dataset.columns:
+            known = f"use any of: {', '.join(dataset.columns)}" if dataset.columns else "it has none"
+            raise DatasetError(f"{dataset.path} has no numeric column {name!r}; {known}")
+    return names
+
+
+def _check_chunks(dataset: Dataset, recipe: Recipe, chunks: Chunks, longest: int) -> None:
+    if not recipe.chunked:
+        actions = ", ".join(dataset.action_columns)
+        remedy = f"add {actions} to the columns" if actions else "it has none, so leave out the chunk options"
+        raise DatasetError(f"{dataset.path}: chunks are made of actions; {remedy}")
+    leaves_a_lane_empty = chunks.episode_end == "drop" or (chunks.per_step and chunks.episode_end == "cut")
+    if chunks.steps > longest and leaves_a_lane_empty:
+        raise DatasetError(
+            f"{dataset.path}: no episode is as long as a chunk of {chunks.steps} steps; "
+            f"use chunks of at most {longest}, or pad them"
+        )
+    if chunks.relative:
+        action, state = (
+            sum(map(recipe.width, part)) for part in (dataset.action_columns, dataset.state_columns)
+        )
+        for dimension in chunks.relative:
+            if not 0 <= dimension < min(action, state):
+                raise DatasetError(
+                    f"{dataset.path}: dimension {dimension} cannot be relative, since the actions have "
+                    f"{action} dimensions and the state has {state}; choose dimensions that both have"
+                )
