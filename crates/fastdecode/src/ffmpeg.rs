@@ -17,7 +17,7 @@ const INPUT_PADDING: usize = 64;
 const END_OF_STREAM: c_int = -i32::from_le_bytes(*b"EOF ");
 const NEEDS_INPUT: c_int = if cfg!(target_os = "linux") { -11 } else { -35 };
 const FLAG_CORRUPT: c_int = 1;
-const SWS_BILINEAR: c_int = 2;
+const SWS_BILINEAR: i64 = 2;
 /// Bytes that libswscale's vector code may touch after the last pixel it is asked for.
 pub const RGB_SLACK: usize = 192;
 
@@ -63,7 +63,7 @@ struct AVFrame {
     color_range: c_int,
     _primaries_and_transfer: [c_int; 2],
     colorspace: c_int,
-    _chroma_location: c_int,
+    chroma_location: c_int,
     _timestamp_and_metadata: [i64; 2],
     decode_error_flags: c_int,
 }
@@ -114,14 +114,16 @@ functions! {
     avcodec_receive_frame(*mut c_void, *mut AVFrame) -> c_int;
     avcodec_flush_buffers(*mut c_void);
     avcodec_free_context(*mut *mut c_void);
-    sws_getContext(c_int, c_int, c_int, c_int, c_int, c_int, c_int, *mut c_void, *mut c_void, *const f64) -> *mut c_void;
-    sws_getCoefficients(c_int) -> *const c_int;
-    sws_setColorspaceDetails(*mut c_void, *const c_int, c_int, *const c_int, c_int, c_int, c_int, c_int) -> c_int;
-    sws_scale(*mut c_void, *const *const u8, *const c_int, c_int, c_int, *const *mut u8, *const c_int) -> c_int;
+    sws_alloc_context() -> *mut c_void;
+    sws_scale_frame(*mut c_void, *mut AVFrame, *const AVFrame) -> c_int;
     sws_freeContext(*mut c_void);
 }
 
 static API: OnceLock<Api> = OnceLock::new();
+
+fn api() -> &'static Api {
+    API.get().expect("FFmpeg is loaded before a video is read")
+}
 
 pub fn is_loaded() -> bool {
     API.get().is_some()
@@ -161,7 +163,7 @@ unsafe impl Send for Decoder {}
 
 impl Decoder {
     pub fn open(name: &CStr, extradata: &[u8], options: &[(&CStr, i64)]) -> Result<Self, Rejected> {
-        let api = API.get().expect("FFmpeg is loaded before a video is read");
+        let api = api();
         let size = c_int::try_from(extradata.len()).map_err(|_| Rejected)?;
         let padded = [extradata, &[0; INPUT_PADDING]].concat();
         // SAFETY: every allocation is checked before use, and `Drop` accepts null. The parameters
@@ -261,7 +263,6 @@ pub struct Format {
     /// Matrix coefficients, numbered as in ITU-T H.273.
     pub matrix: i32,
     pub full_range: bool,
-    pixels: c_int,
 }
 
 #[derive(Clone, Copy)]
@@ -276,6 +277,10 @@ impl<'a> Picture<'a> {
         self.1.flags & FLAG_CORRUPT != 0 || self.1.decode_error_flags != 0
     }
 
+    pub fn is_intra(self) -> bool {
+        self.1.picture_type == 1
+    }
+
     pub fn is_b_frame(self) -> bool {
         self.1.picture_type == 3
     }
@@ -286,7 +291,6 @@ impl<'a> Picture<'a> {
             height: self.1.height as usize,
             matrix: self.1.colorspace,
             full_range: self.1.color_range == 2,
-            pixels: self.1.format,
         }
     }
 
@@ -319,69 +323,73 @@ impl<'a> Picture<'a> {
     }
 }
 
-/// libswscale's conversion of one `Format` to RGB of the same size.
+/// libswscale's conversion to RGB of the same size.
 pub struct RgbConverter {
     api: &'static Api,
-    context: NonNull<c_void>,
-    pub format: Format,
+    context: *mut c_void,
+    /// Descriptions of the input and the output. They own no pixels.
+    frames: [*mut AVFrame; 2],
+    rgb24: c_int,
 }
 
-// SAFETY: the context is owned, and FFmpeg ties it to no thread.
+// SAFETY: the pointers are owned, and FFmpeg ties a context to no thread.
 unsafe impl Send for RgbConverter {}
 
 impl RgbConverter {
-    pub fn new(Picture(api, frame): Picture) -> Result<Self, Rejected> {
-        let (width, height, format) = (frame.width, frame.height, Picture(api, frame).format());
-        let none = ptr::null_mut();
-        // SAFETY: FFmpeg checks the sizes and formats, filters are optional, and the table of
-        // coefficients is static.
+    pub fn new() -> Result<Self, Rejected> {
+        let api = api();
+        // SAFETY: every allocation is checked before use, and `Drop` accepts null.
         unsafe {
-            let rgb = (api.av_get_pix_fmt)(c"rgb24".as_ptr());
-            let context = (api.sws_getContext)(
-                width,
-                height,
-                frame.format,
-                width,
-                height,
-                rgb,
-                SWS_BILINEAR,
-                none,
-                none,
-                ptr::null(),
-            );
-            let context = NonNull::new(context).ok_or(Rejected)?;
-            let (table, range) = ((api.sws_getCoefficients)(format.matrix), format.full_range.into());
-            (api.sws_setColorspaceDetails)(context.as_ptr(), table, range, table, 1, 0, 1 << 16, 1 << 16);
-            Ok(Self { api, context, format })
+            let converter = Self {
+                api,
+                context: (api.sws_alloc_context)(),
+                frames: [(api.av_frame_alloc)(), (api.av_frame_alloc)()],
+                rgb24: (api.av_get_pix_fmt)(c"rgb24".as_ptr()),
+            };
+            if converter.context.is_null() || converter.frames.contains(&ptr::null_mut()) {
+                return Err(Rejected);
+            }
+            check((api.av_opt_set_int)(converter.context, c"sws_flags".as_ptr(), SWS_BILINEAR, 0))?;
+            Ok(converter)
         }
     }
 
-    /// Writes rows `stride` bytes apart. `rgb` must end with `RGB_SLACK` bytes to spare.
+    /// Whether `rgb` is the size of the picture and needs no slack. For these, the usual pictures,
+    /// libswscale has a routine that writes whole rows in steps that divide their length.
+    pub fn fills_exactly(picture: Picture, rgb: &[u8]) -> bool {
+        let Format { width, height, .. } = picture.format();
+        matches!(picture.pixel_format(), "yuv420p" | "yuvj420p")
+            && (width % 32, height % 4, rgb.len()) == (0, 0, height * width * 3)
+    }
+
+    /// Writes rows `stride` bytes apart. Unless it `fills_exactly`, `rgb` must end with `RGB_SLACK`
+    /// bytes to spare.
     pub fn convert(&mut self, picture: Picture, rgb: &mut [u8], stride: usize) -> Result<(), Rejected> {
-        let Format { width, height, .. } = self.format;
-        assert!(picture.format() == self.format && stride >= 3 * width);
-        assert!(rgb.len() >= height * stride + RGB_SLACK);
-        let planes = [rgb.as_mut_ptr(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut()];
-        let strides = [c_int::try_from(stride).map_err(|_| Rejected)?, 0, 0, 0];
-        let AVFrame { data, linesize, height, .. } = picture.1;
-        // SAFETY: the assertions show that the context was made for this picture and that it fits.
-        check(unsafe {
-            (self.api.sws_scale)(
-                self.context.as_ptr(),
-                data.as_ptr(),
-                linesize.as_ptr(),
-                0,
-                *height,
-                planes.as_ptr(),
-                strides.as_ptr(),
-            )
-        })
+        let Format { width, height, .. } = picture.format();
+        let slack = if Self::fills_exactly(picture, rgb) { 0 } else { RGB_SLACK };
+        assert!(stride >= 3 * width && rgb.len() >= height * stride + slack);
+        // SAFETY: both frames are live, distinct and ours alone.
+        let ([from, to], source) = (self.frames.map(|frame| unsafe { &mut *frame }), picture.1);
+        // Primaries and transfer stay unspecified, so that no tone or gamut is mapped.
+        for frame in [&mut *from, &mut *to] {
+            (frame.width, frame.height, frame.flags) = (source.width, source.height, source.flags);
+        }
+        (from.data, from.linesize, from.format) = (source.data, source.linesize, source.format);
+        (from.color_range, from.chroma_location) = (source.color_range, source.chroma_location);
+        from.colorspace = if matches!(source.colorspace, 0 | 3) { 2 } else { source.colorspace };
+        (to.data[0], to.format) = (rgb.as_mut_ptr(), self.rgb24);
+        to.linesize[0] = c_int::try_from(stride).map_err(|_| Rejected)?;
+        // SAFETY: `from` describes the borrowed picture, and the assertion shows that `to` fits.
+        check(unsafe { (self.api.sws_scale_frame)(self.context, to, from) })
     }
 }
 
 impl Drop for RgbConverter {
     fn drop(&mut self) {
-        // SAFETY: the context is owned and is not used again.
-        unsafe { (self.api.sws_freeContext)(self.context.as_ptr()) }
+        // SAFETY: each pointer is owned or null, and is not used again.
+        unsafe {
+            self.frames.iter_mut().for_each(|frame| (self.api.av_frame_free)(frame));
+            (self.api.sws_freeContext)(self.context);
+        }
     }
 }

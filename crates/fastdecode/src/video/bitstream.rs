@@ -12,16 +12,17 @@ pub struct Role {
     pub reconfigures: bool,
 }
 
-/// The role of a sample. What cannot be told gives `false`, which is always the safe answer.
-pub fn role(coding: &Coding, sample: &[u8]) -> Role {
+/// The role of a sample, or `None` if it plainly holds no picture, which a decoder may pass over
+/// in silence. What cannot be told gives `false`, which is always the safe answer.
+pub fn role(coding: &Coding, sample: &[u8]) -> Option<Role> {
     match (coding.codec, coding.extradata.as_slice()) {
         (Codec::H264, [1, _, _, _, lengths, ..]) => combine(sample, *lengths, h264_unit),
         (Codec::Hevc, setup @ [1, ..]) if setup.len() > 21 => {
             let layers = setup[21] >> 3 & 7;
             combine(sample, setup[21], |unit| hevc_unit(unit, layers))
         }
-        (Codec::H264 | Codec::Hevc, _) => Role { reconfigures: true, ..Role::default() },
-        _ => Role::default(),
+        (Codec::H264 | Codec::Hevc, _) => Some(Role { reconfigures: true, ..Role::default() }),
+        _ => Some(Role::default()),
     }
 }
 
@@ -37,7 +38,7 @@ enum Unit {
 }
 
 /// Walks the length-prefixed NAL units of ISO/IEC 14496-15.
-fn combine(mut sample: &[u8], lengths: u8, classify: impl Fn([u8; 2]) -> Unit) -> Role {
+fn combine(mut sample: &[u8], lengths: u8, classify: impl Fn([u8; 2]) -> Unit) -> Option<Role> {
     let mut role = Role::default();
     let (mut has_slice, mut needed) = (false, false);
     while let Some(length) = sample.split_off(..usize::from(lengths & 3) + 1) {
@@ -53,11 +54,11 @@ fn combine(mut sample: &[u8], lengths: u8, classify: impl Fn([u8; 2]) -> Unit) -
                 Unit::Other => needed = true,
             },
             Some(_) => needed = true,
-            None => return role,
+            None => return has_slice.then_some(role),
         }
     }
-    role.disposable = has_slice && !needed;
-    role
+    role.disposable = !needed;
+    has_slice.then_some(role)
 }
 
 /// ITU-T H.264, table 7-1.

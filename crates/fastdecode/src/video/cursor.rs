@@ -21,6 +21,10 @@ impl From<Rejected> for Error {
     }
 }
 
+fn no_picture() -> Error {
+    corrupt("the decoder gives no picture for this frame or for one that it depends on")
+}
+
 /// An unbroken stretch of decoding from one keyframe.
 struct Run {
     video: u64,
@@ -131,6 +135,12 @@ impl Cursor {
 
     fn seek(&mut self, index: &Index, start: usize) {
         self.decoder.flush();
+        // The HEVC decoder keeps pictures that were ready for output through a flush.
+        for _ in 0..2 * MAX_REORDER {
+            if matches!(self.decoder.receive(), Ok(false)) {
+                break;
+            }
+        }
         self.run = Some(Run {
             video: index.id,
             start,
@@ -153,25 +163,23 @@ impl Cursor {
 
     fn advance_run(&mut self, run: &mut Run, index: &Index, source: &Source, wanted: &[usize]) -> Result<()> {
         let target = wanted[0];
-        let mut overtaken = 0;
         while run.current != Some(target) {
             run.current = None;
             if self.decoder.receive()? {
                 let sample = identify(run, index, self.decoder.picture())?;
                 run.current = Some(sample);
                 run.first_out.get_or_insert(sample);
-                overtaken += usize::from(index.display_key(sample) > index.display_key(target));
+                if index.display_key(sample) > index.display_key(target) {
+                    return Err(no_picture());
+                }
             } else if run.ended {
-                overtaken = usize::MAX;
+                return Err(no_picture());
             } else if run.next > target && ends_stretch(index, run.next) {
                 // Sending the next keyframe only to push the target out would cost far more.
                 run.ended = true;
                 self.decoder.send(&[], 0)?;
             } else {
                 self.send_next(run, index, source, wanted)?;
-            }
-            if overtaken > MAX_REORDER {
-                return Err(corrupt("the decoder gives no picture for this frame"));
             }
         }
         Ok(())
@@ -182,7 +190,9 @@ impl Cursor {
         run.next += 1;
         let Sample { offset, size, .. } = index.track.samples[sample];
         source.read(offset, size as usize, &mut self.packet)?;
-        let role = bitstream::role(&self.coding, &self.packet);
+        let role = bitstream::role(&self.coding, &self.packet).ok_or_else(|| {
+            corrupt("the data of this frame, or of one that it depends on, holds no picture")
+        })?;
         if role.reconfigures {
             self.bound_to = Some(index.id);
         }
@@ -235,8 +245,17 @@ fn identify(run: &mut Run, index: &Index, picture: Picture) -> Result<usize> {
         return Err(Rejected.into());
     }
     run.counting |= index.reorder_depth == 0 && picture.is_b_frame();
-    let labelled = run.pending.iter().position(|&sample| sample as i64 == picture.label());
-    let place = if run.counting && !run.pending.is_empty() { Some(0) } else { labelled };
-    let place = place.ok_or_else(|| corrupt("the decoder gives more pictures than the index lists"))?;
-    Ok(run.pending.remove(place))
+    let sample = run.pending.iter().find(|&&sample| run.counting || sample as i64 == picture.label());
+    let sample = *sample.ok_or_else(|| corrupt("its timestamps disagree with the order of its pictures"))?;
+    // Given a false keyframe, some decoders predict from grey. H.264's waits until it has recovered.
+    let is_first = run.first_out.is_none() && run.starts_open;
+    if is_first && !picture.is_intra() && index.track.coding.codec != Codec::H264 {
+        return Err(Rejected.into());
+    }
+    let before = run.pending.len();
+    run.pending.retain(|&other| index.display_key(other) > index.display_key(sample));
+    if run.first_out.is_some() && run.pending.len() + 1 < before {
+        return Err(no_picture());
+    }
+    Ok(sample)
 }

@@ -60,7 +60,8 @@ impl Index {
         }
         let (Sample { offset, size, .. }, mut key) = (self.track.samples[0], Vec::new());
         source.read(offset, size as usize, &mut key)?;
-        Ok(if bitstream::role(&self.track.coding, &key).closes_gop { 0 } else { leading })
+        let is_closed = bitstream::role(&self.track.coding, &key).is_some_and(|role| role.closes_gop);
+        Ok(if is_closed { 0 } else { leading })
     }
 
     fn shown_spans(&self, first_rank: usize) -> Result<Vec<Span>> {
@@ -140,25 +141,21 @@ impl Index {
         (0.5 / self.track.ticks_per_second).min(5e-4) + 1e-9
     }
 
-    /// The mean rate, or the whole or NTSC rate that explains it up to the rounding of timestamps.
+    /// The mean rate, or the round rate that explains it up to the rounding of timestamps.
     pub fn fps(&self) -> f64 {
+        let stated = self.track.ticks_per_second / self.track.last_duration;
         let (steps, span) = match self.len() - 1 {
             last if self.seconds(last) > 0.0 => (last as f64, self.seconds(last)),
-            _ if self.track.last_duration > 0.0 => {
-                (1.0, self.track.last_duration / self.track.ticks_per_second)
-            }
+            _ if stated.is_finite() => (1.0, stated.recip()),
             _ => return 0.0,
         };
         let mean = steps / span;
-        [mean.round(), (mean * 1.001).round() * 1000.0 / 1001.0]
-            .into_iter()
-            .filter(|rate| (steps / rate - span).abs() <= 2.0 * self.rounding())
-            .min_by(|a, b| {
-                // A whole rate wins unless the other one fits exactly.
-                let misfit = |rate: &f64| (steps / rate - span).abs() > 1e-9;
-                misfit(a).cmp(&misfit(b))
-            })
-            .unwrap_or(mean)
+        let rates = [stated, mean].map(|rate| {
+            let round = [(rate * 100.0).round() / 100.0, (rate * 1.001).round() * 1000.0 / 1001.0];
+            round.into_iter().find(|round| (round / rate - 1.0).abs() < 2e-7)
+        });
+        let fits = |rate: &f64| (steps / rate - span).abs() <= 2.0 * self.rounding();
+        rates.into_iter().flatten().chain([mean.round()]).find(fits).unwrap_or(mean)
     }
 
     /// When the last frame leaves the screen, in seconds.

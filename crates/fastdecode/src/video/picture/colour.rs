@@ -8,8 +8,8 @@ pub struct Colour {
     /// 1 for grey, else 3.
     pub planes: usize,
     pub bit_depth: u32,
-    /// For each of R, G and B: the weights of the planes, on the scale of 8 bits, and an offset.
-    pub matrix: [[f32; 4]; 3],
+    /// For each of R, G and B: the weights of the planes in 3.13 fixed point, and an offset in 12.4.
+    pub matrix: [[i16; 4]; 3],
 }
 
 impl Colour {
@@ -28,6 +28,7 @@ impl Colour {
         // White in full range is 2^n - 1, which is 255.75 on the scale of 8 bits when n is 10.
         let full = 255.0 / (256.0 - 0.5f64.powi(bit_depth as i32 - 8));
         let rows = match family {
+            // FFmpeg reads and writes grey in full range, whatever its tag.
             "gray" => [[full, 0.0, 0.0, 0.0]; 3],
             "gbr" | "gbra" => [[0.0, 0.0, full, 0.0], [full, 0.0, 0.0, 0.0], [0.0, full, 0.0, 0.0]],
             _ if !family.starts_with("yuv") => return Err(unknown()),
@@ -35,8 +36,15 @@ impl Colour {
             _ => from_yuv(matrix, 16.0, 255.0 / 219.0, 255.0 / 224.0)?,
         };
         let planes = if family == "gray" { 1 } else { 3 };
-        Ok(Self { planes, bit_depth, matrix: rows.map(|row| row.map(|value| value as f32)) })
+        Ok(Self { planes, bit_depth, matrix: rows.map(fixed_point) })
     }
+}
+
+fn fixed_point([a, b, c, offset]: [f64; 4]) -> [i16; 4] {
+    // Half a level rounds the result; each product has lost half a unit by being rounded down.
+    let products = [a, b, c].iter().filter(|&&weight| weight != 0.0).count() as f64;
+    [a * 8192.0, b * 8192.0, c * 8192.0, offset * 16.0 + 7.5 + products / 2.0]
+        .map(|value| value.round() as i16)
 }
 
 fn from_yuv(matrix: i32, black: f64, luma_gain: f64, chroma_gain: f64) -> Result<[[f64; 4]; 3]> {

@@ -1,18 +1,13 @@
 //! The weights of an antialiased bilinear resize along one axis.
 
-/// Weights add up to `1 << WEIGHT_BITS`.
-pub const WEIGHT_BITS: u32 = 14;
-
-/// For each output pixel, a run of input samples and their weights.
+/// For each output pixel, a run of input samples and their weights, which add up to `u16::MAX`.
 pub struct Filter {
     /// The first input sample that is used, and how many are.
     pub origin: usize,
     pub extent: usize,
-    /// Where each run starts, counted from `origin`.
-    pub starts: Vec<u32>,
-    /// `taps` weights for each run, padded with zeros.
-    pub weights: Vec<i16>,
-    pub taps: usize,
+    /// For each run: its first sample, counted from `origin`, and its length.
+    runs: Vec<(u32, u32)>,
+    weights: Vec<u16>,
 }
 
 impl Filter {
@@ -26,36 +21,38 @@ impl Filter {
         let radius = scale.max(1.0);
         let origin = start >> subsampling;
         let sample = |pixel: usize| ((start + pixel) >> subsampling) - origin;
-        let centre = |output: usize| (output as f64 + 0.5) * scale;
-        let pixels = |output| {
-            let first = (centre(output) - radius + 0.5).max(0.0) as usize;
-            first..((centre(output) + radius + 0.5) as usize).min(length)
-        };
-        let widest = (0..outputs).map(pixels).map(|run| sample(run.end - 1) - sample(run.start) + 1).max();
-        let taps = widest.unwrap_or(1).next_multiple_of(4);
+        let (mut runs, mut weights) = (Vec::with_capacity(outputs), Vec::new());
+        for output in 0..outputs {
+            let centre = (output as f64 + 0.5) * scale;
+            let pixels =
+                (centre - radius + 0.5).max(0.0) as usize..((centre + radius + 0.5) as usize).min(length);
+            let (first, taken) = (sample(pixels.start), weights.len());
+            let taps = sample(pixels.end - 1) - first + 1;
+            runs.push((first as u32, taps as u32));
+            weights.resize(taken + taps, 0);
 
-        let (mut starts, mut weights) = (Vec::with_capacity(outputs), vec![0; outputs * taps]);
-        for (output, weights) in weights.chunks_exact_mut(taps).enumerate() {
-            let first = sample(pixels(output).start);
-            let triangle = |pixel: usize| (radius - (pixel as f64 + 0.5 - centre(output)).abs()).max(0.0);
-            let unit = f64::from(1 << WEIGHT_BITS) / pixels(output).map(triangle).sum::<f64>();
+            let triangle = |pixel: usize| (radius - (pixel as f64 + 0.5 - centre).abs()).max(0.0);
+            let unit = f64::from(u16::MAX) / pixels.clone().map(triangle).sum::<f64>();
             // Rounding the running sum keeps the total exact, so that flat areas keep their value.
             let (mut sum, mut given) = (0.0, 0);
-            for pixel in pixels(output) {
+            for pixel in pixels {
                 sum += triangle(pixel) * unit;
-                let due = (sum + 0.5) as i16;
-                weights[sample(pixel) - first] += due - given;
+                let due = (sum + 0.5) as u16;
+                weights[taken + sample(pixel) - first] += due - given;
                 given = due;
             }
-            starts.push(first as u32);
         }
-        Self { origin, extent: sample(length - 1) + 1, starts, weights, taps }
+        Self { origin, extent: sample(length - 1) + 1, runs, weights }
     }
 
-    /// The first input sample of an output pixel, and its weights without the padding.
-    pub fn run(&self, output: usize) -> (usize, &[i16]) {
-        let weights = &self.weights[output * self.taps..][..self.taps];
-        let used = weights.iter().rposition(|&weight| weight != 0).map_or(0, |last| last + 1);
-        (self.origin + self.starts[output] as usize, &weights[..used])
+    /// For each output pixel: its first input sample, counted from `origin`, and the weights.
+    #[inline(always)]
+    pub fn runs(&self) -> impl Iterator<Item = (usize, &[u16])> {
+        let mut rest = self.weights.as_slice();
+        self.runs.iter().map(move |&(first, taps)| {
+            let weights;
+            (weights, rest) = rest.split_at(taps as usize);
+            (first as usize, weights)
+        })
     }
 }

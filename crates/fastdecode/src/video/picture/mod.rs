@@ -3,8 +3,11 @@
 //! At the stored size libswscale converts, so that the bytes are those of every other FFmpeg-based
 //! reader. Resizing is ours, and happens before the conversion.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod colour;
 mod filter;
+mod lanes;
 mod resize;
 mod view;
 
@@ -46,8 +49,14 @@ impl Renderer {
             resizer.run(&planes, &mut self.scratch);
             (0, 3 * view.width)
         } else {
-            let converter = self.converter.take().filter(|converter| converter.format == format);
-            let converter = self.converter.insert(converter.map_or_else(|| RgbConverter::new(picture), Ok)?);
+            let converter = self.converter.take().map_or_else(RgbConverter::new, Ok)?;
+            let converter = self.converter.insert(converter);
+            if orientation == Orientation::default()
+                && view.crop.width == format.width
+                && RgbConverter::fills_exactly(picture, rgb)
+            {
+                return Ok(converter.convert(picture, rgb, 3 * format.width)?);
+            }
             let stride = 3 * format.width.next_multiple_of(16);
             self.scratch.resize(format.height * stride + RGB_SLACK, 0);
             converter.convert(picture, &mut self.scratch, stride)?;

@@ -7,7 +7,7 @@ mod tracks;
 
 use self::ebml::Children;
 use super::bytes::{Bytes, big_endian};
-use super::{Sample, Track, no_video_track, push_sample, read_header};
+use super::{Sample, Track, push_sample, read_header};
 use crate::error::Result;
 use crate::video::source::Source;
 use crate::video::{corrupt, cut_off, unsupported};
@@ -119,7 +119,7 @@ pub fn read_track(source: &Source) -> Result<Track> {
         }
         offset += size;
     }
-    let video = video.ok_or_else(no_video_track)?;
+    let video = video.ok_or_else(|| cut_off("it ends before its list of tracks"))?;
     Ok(Track {
         coding: video.coding,
         orientation: video.orientation,
