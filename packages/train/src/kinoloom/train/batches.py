@@ -1,0 +1,100 @@
+"""Which samples each rank takes, for training and for evaluation."""
+
+import math
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from .config import Config
+from .errors import EXPECTED, TrainError, as_train_error
+from .recipes.base import Batch
+from .world import World
+
+T = TypeVar("T")
+
+
+def share(positions: range, part: int, parts: int) -> range:
+    """One of `parts` consecutive pieces, whose lengths differ by at most one."""
+    return positions[len(positions) * part // parts : len(positions) * (part + 1) // parts]
+
+
+class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
+    """This rank's batches, one for each pass of each step."""
+
+    def __init__(
+        self, samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
+    ) -> None:
+        self._samples, self._train = samples, config.train
+        self._rank, self._ranks = world.rank, world.size
+        self._position, self._steps = position, steps
+
+    def __len__(self) -> int:
+        return self._steps * self._train.accumulation
+
+    def __getitem__(self, index: int) -> tuple[list[int], Batch] | TrainError:
+        step, number = divmod(index, self._train.accumulation)
+        start = self._position + step * self._train.batch_size
+        mine = share(range(start, start + self._train.batch_size), self._rank, self._ranks)
+        positions = list(share(mine, number, self._train.accumulation))
+        try:
+            return positions, default_collate([self._samples[position] for position in positions])
+        except EXPECTED as error:
+            return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
+
+
+def training_batches(
+    samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
+) -> Iterator[tuple[list[int], Batch]]:
+    """Yield the stream positions and the batch of each pass, on the device."""
+    loader: DataLoader[Any] = DataLoader(
+        _Passes(samples, config, world, position, steps),
+        batch_size=None,
+        collate_fn=_unchanged,
+        num_workers=config.data.workers,
+        pin_memory=world.device.type == "cuda",
+        worker_init_fn=_leave_interrupts_to_the_rank,
+    )
+    for item in loader:
+        with world.together():
+            if isinstance(item, TrainError):
+                raise item
+        yield item[0], _to_device(item[1], world)
+
+
+class RankSpread:
+    """The `Spread` that recipes evaluate with. Its batches are as large as those of a training pass."""
+
+    def __init__(self, config: Config, world: World) -> None:
+        self._world = world
+        self._batch_size = math.ceil(config.train.batch_size / world.size / config.train.accumulation)
+
+    def __call__(
+        self, count: int, load: Callable[[int], Batch], compute: Callable[[Batch], Sequence[T]]
+    ) -> list[T]:
+        world = self._world
+        rounds = math.ceil(count / world.size / self._batch_size)
+        results: list[T] = []
+        for number in range(rounds):
+            items = share(share(range(count), world.rank, world.size), number, rounds)
+            with world.together():
+                # A rank with nothing left still runs the model, since the others need its shards.
+                batch = default_collate([load(item) for item in items or [0]])
+            results += compute(_to_device(batch, world))[: len(items)]
+        return [result for part in world.gather(results) for result in part]
+
+
+def _to_device(batch: Batch, world: World) -> Batch:
+    return {
+        k: v.to(world.device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in batch.items()
+    }
+
+
+def _unchanged(item: T) -> T:
+    return item
+
+
+def _leave_interrupts_to_the_rank(worker: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

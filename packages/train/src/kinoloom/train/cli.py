@@ -1,0 +1,140 @@
+"""The `train` command. It imports torch only once the config and the paths are known to be good."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+from numpy.typing import NDArray
+
+from kinoloom.data_io import open_dataset
+from kinoloom.data_io.terminal import say
+
+from . import launch
+from .config import Config, load_config
+from .errors import EXPECTED, UsageError, as_train_error
+from .run_folder import RunFolder
+
+_COMMANDS = {
+    "eval": "Evaluate a run's newest checkpoint, and write its eval.json, samples and report again.",
+    "sample": "Make a video from an image and an instruction, with a run's newest checkpoint.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    command = words[0] if words and words[0] in _COMMANDS else None
+    arguments = _parser(command).parse_args(words[1:] if command else words)
+    launch.follow_launcher()
+    try:
+        config = _config(arguments)
+        if command == "sample":
+            _sample(config, arguments)
+        else:
+            _run_in_ranks(config, words, arguments.nproc, training=command is None)
+    except EXPECTED as cause:
+        error = as_train_error(cause)
+        if not launch.hand_to_launcher(error):
+            say(
+                f"train (rank {os.environ['RANK']}): {error}"
+                if launch.inside_torchrun()
+                else f"train: {error}"
+            )
+        return error.status
+    except KeyboardInterrupt:
+        say("train: interrupted" + ("" if command else "; run the command again to resume"))
+        return 130
+    return 0
+
+
+def _parser(command: str | None) -> argparse.ArgumentParser:
+    if command is None:
+        others = "".join(f"\n  train {name:<8}{summary}" for name, summary in _COMMANDS.items())
+        parser = argparse.ArgumentParser(
+            prog="train",
+            description="Train a model, or resume the run in run.dir.",
+            epilog=f"other commands:{others}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        parser.add_argument("--config", type=Path, required=True, metavar="FILE", help="a TOML config")
+        parser.set_defaults(run_dir=None)
+    else:
+        parser = argparse.ArgumentParser(prog=f"train {command}", description=_COMMANDS[command])
+        source = parser.add_mutually_exclusive_group(required=True)
+        source.add_argument("--run-dir", type=Path, metavar="DIR", help="the run folder")
+        source.add_argument(
+            "--config", type=Path, metavar="FILE", help="or the config that it was trained with"
+        )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting; repeatable"
+    )
+    if command == "sample":
+        parser.add_argument("--image", type=Path, required=True, metavar="FILE", help="the first frame")
+        parser.add_argument("--instruction", required=True, metavar="TEXT", help="what should happen")
+        parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the MP4 file to write")
+        parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
+    else:
+        parser.add_argument(
+            "--nproc", type=_positive, metavar="N", help="ranks to start (default: one per GPU, or one)"
+        )
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _config(arguments: argparse.Namespace) -> Config:
+    if arguments.run_dir is None:
+        return load_config(arguments.config, arguments.set)
+    if not (arguments.run_dir / "config.toml").is_file():
+        raise UsageError(
+            f"{arguments.run_dir} is not a run folder, as it has no config.toml; give the run.dir of a run"
+        )
+    here = "run." + tomli_w.dumps({"dir": str(arguments.run_dir)})  # The folder may have been moved.
+    return load_config(arguments.run_dir / "config.toml", [here, *arguments.set])
+
+
+def _run_in_ranks(config: Config, words: list[str], nproc: int | None, *, training: bool) -> None:
+    if not launch.inside_torchrun():  # Ranks check these together, since their machines may differ.
+        if config.data.path is not None:
+            open_dataset(config.data.path)
+        if not training:
+            RunFolder(config.run.dir).trained(config)
+    ranks = launch.count_ranks(nproc)
+    launch.check_ranks(config, ranks, training=training)
+    if ranks > 1 and not launch.inside_torchrun():
+        launch.launch(words, ranks)
+    else:
+        from . import jobs
+
+        (jobs.train if training else jobs.evaluate)(config)
+
+
+def _sample(config: Config, arguments: argparse.Namespace) -> None:
+    if arguments.out.suffix.lower() != ".mp4":
+        raise UsageError(f"--out {arguments.out}: the video is an MP4 file; end its name with .mp4")
+    RunFolder(config.run.dir).trained(config)
+    image = _read_image(arguments.image)
+    from . import jobs
+
+    jobs.sample(config, image, arguments.instruction, arguments.seed, arguments.out)
+
+
+def _read_image(path: Path) -> NDArray[np.uint8]:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path, formats=("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")) as image:
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):  # Pillow would clip these to white rather than scale them.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"{path} cannot be read as an image ({cause}); give a PNG or JPEG file") from None

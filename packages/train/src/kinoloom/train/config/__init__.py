@@ -1,0 +1,6 @@
+"""Typed settings. Nothing here imports torch, so a mistake is reported at once."""
+
+from .loading import load_config
+from .schema import Config, Section
+
+__all__ = ["Config", "Section", "load_config"]

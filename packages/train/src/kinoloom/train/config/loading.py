@@ -1,0 +1,125 @@
+"""From a TOML file, those that it extends and `--set` overrides, to a checked `Config`."""
+
+import difflib
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from ..errors import UsageError
+from ..recipes import config_class
+from .schema import Config, flatten
+
+
+@dataclass(frozen=True)
+class _Setting:
+    value: Any
+    origin: str
+    base: Path
+    """The folder that a relative path starts from."""
+
+
+def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
+    """Read a config and apply `key=value` overrides. Every path in the result is absolute."""
+    path = Path(path)
+    settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, ())
+    for override in overrides:
+        settings |= _parse_override(override)
+    recipe = settings.get("recipe", _Setting(None, str(path), path))
+    schema = config_class(recipe.value, recipe.origin)
+    kinds = dict(_leaves(schema))
+    if unknown := [
+        _unknown(key, setting, list(kinds)) for key, setting in settings.items() if key not in kinds
+    ]:
+        raise UsageError("\n".join(unknown))
+
+    tree: dict[str, Any] = {}
+    for key, setting in settings.items():
+        value = setting.value
+        if Path in (kinds[key], *get_args(kinds[key])) and isinstance(value, str) and value.strip():
+            value = os.path.realpath(setting.base / os.path.expanduser(value))  # noqa: PTH111 - never raises
+        if value is not None:
+            *tables, name = key.split(".")
+            table = tree
+            for each in tables:
+                table = table.setdefault(each, {})
+            table[name] = value
+    try:
+        return schema.model_validate(tree)
+    except ValidationError as error:
+        raise UsageError("\n".join(_invalid(each, settings, path) for each in error.errors())) from None
+
+
+def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
+    named_by = f" (extended by {chain[-1]})" if chain else ""
+    if any(path.resolve() == other.resolve() for other in chain):
+        raise UsageError(f"{path}{named_by} extends itself; remove one `extends`")
+    try:
+        raw = path.read_bytes()
+        tree = tomllib.loads(raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise UsageError(f"{path}{named_by} cannot be read ({error.strerror}); give a TOML file") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; give a TOML file saved as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
+    bases = tree.pop("extends", [])
+    settings: dict[str, _Setting] = {}
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, str):
+            raise UsageError(f"{path}: extends is {base!r}; give the path of a config, or a list of them")
+        settings |= _read(path.parent / os.path.expanduser(base), (*chain, path))  # noqa: PTH111
+    return settings | {key: _Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
+
+
+def _parse_override(override: str) -> dict[str, _Setting]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals or not key:
+        raise UsageError(f"--set {override}: write it as key=value, such as train.steps=100")
+    # A bare word stays text, for the schema to convert: a folder called 2026 is not a number.
+    value: Any = None if text.lower() == "none" else text
+    if text.startswith(("[", "{", '"', "'")):
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            raise UsageError(
+                f"--set {override}: the value is not valid TOML; write a list as [1, 2]"
+            ) from None
+    return {name: _Setting(each, "--set", Path.cwd()) for name, each in flatten({key: value}).items()}
+
+
+def _leaves(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _leaves(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field.annotation
+
+
+def _unknown(key: str, setting: _Setting, known: list[str]) -> str:
+    if inside := [each for each in known if each.startswith(f"{key}.")]:
+        return f"{setting.origin}: {key} is a section; set one of its keys, such as {inside[0]}"
+
+    def likeness(other: str) -> float:
+        pairs = (key.lower(), other), (key.lower().rpartition(".")[2], other.rpartition(".")[2])
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    return f"{setting.origin}: unknown key {key}; did you mean {max([*known, 'extends'], key=likeness)}?"
+
+
+def _invalid(error: Any, settings: dict[str, _Setting], path: Path) -> str:
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    reason = (
+        error["msg"]
+        .removeprefix("Value error, ")
+        .replace("Input should be a valid tuple", "should be a list")
+    )
+    reason = reason.removeprefix("Input ")
+    if key in settings:
+        return f"{settings[key].origin}: {key} = {settings[key].value!r}: {reason}"
+    return f"{path}: {key}: {reason}" if key else f"{path}: {reason}"

@@ -1,0 +1,165 @@
+"""The settings that every recipe shares."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_origin
+
+import tomli_w
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
+
+if TYPE_CHECKING:
+    from ..recipes.base import Recipe
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and kind is not bool:
+            raise ValueError(f"cannot be {str(value).lower()}")
+        if isinstance(value, str) and not value.strip():
+            raise ValueError("cannot be empty")
+        return value.strip().lower() if isinstance(value, str) and get_origin(kind) is Literal else value
+
+
+class Run(Section):
+    dir: Path
+    """The run folder; by default `runs/<name of the config>` in the working directory."""
+    seed: NonNegativeInt = 0
+    """Decides the first weights, the order of the data and all noise."""
+
+
+class Tabletop(Section):
+    episodes: PositiveInt = 1200
+    size: int = Field(default=64, ge=16, le=1024)
+    """The side of the pictures."""
+    seed: NonNegativeInt = 0
+
+
+class Data(Section):
+    path: Path | None = None
+    """The dataset. Without one, tabletop episodes are generated into `cache.dir`, once."""
+    camera: str | None = None
+    """By default, the first."""
+    frames: PositiveInt = 9
+    """Frames in a clip."""
+    fps: PositiveFloat | None = None
+    """The rate of a clip; by default that of the dataset."""
+    size: tuple[PositiveInt, PositiveInt] = (64, 64)
+    """[height, width]. Pictures are cropped about their centre to this shape, then resized."""
+    held_out: float = Field(default=0.1, ge=0, lt=1)
+    """The share of episodes kept for evaluation."""
+    workers: NonNegativeInt = 0
+    """Loader processes for each rank; with 0 the rank decodes between steps."""
+    tabletop: Tabletop = Tabletop()
+
+
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kinoloom"
+
+
+class Cache(Section):
+    dir: Path = Field(default_factory=_user_cache)
+    """Holds what can be made again; by default `kinoloom` in the user's cache folder. Use a local disk."""
+    frames_gb: NonNegativeFloat = 0
+    """Room for decoded frames, on each machine; 0 decodes them every time."""
+
+
+class Train(Section):
+    steps: PositiveInt = 1000
+    batch_size: PositiveInt = 32
+    """Samples in a step, over all ranks."""
+    accumulation: PositiveInt = 1
+    """Each rank splits its part of a batch into this many passes, to save memory."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of matrix products; "auto" is bfloat16 on a GPU. Weights and gradients stay float32."""
+
+
+class Optim(Section):
+    lr: PositiveFloat = 1e-4
+    """The peak learning rate of AdamW."""
+    betas: tuple[float, float] = (0.9, 0.95)
+    weight_decay: NonNegativeFloat = 0.0
+    warmup_steps: NonNegativeInt = 0
+    """The rate rises linearly over these first steps."""
+    cooldown: float = Field(default=0.0, ge=0, le=1)
+    """The rate falls linearly towards 0 over this last share of the steps."""
+    clip_norm: NonNegativeFloat = 1.0
+    """The largest norm of the whole gradient; 0 for no limit."""
+
+    @field_validator("betas")
+    @classmethod
+    def _below_one(cls, betas: tuple[float, float]) -> tuple[float, float]:
+        if not all(0 <= beta < 1 for beta in betas):
+            raise ValueError("both must be at least 0 and below 1")
+        return betas
+
+
+class Checkpoint(Section):
+    every: NonNegativeInt = 500
+    """Steps between checkpoints; 0 for only the one after the last step."""
+    keep: NonNegativeInt = 0
+    """How many of the newest to keep; 0 for all."""
+
+
+class Parallel(Section):
+    strategy: Literal["fsdp", "ddp"] = "fsdp"
+    """With several ranks, "fsdp" shards the weights and optimizer among them and "ddp" copies them."""
+    replicate: PositiveInt = 1
+    """Under FSDP, the number of whole copies, each sharded over its part of the ranks."""
+
+
+class Eval(Section):
+    every: NonNegativeInt = 100
+    """Steps between held-out losses, besides those after the first and last step; 0 for only those."""
+    clips: PositiveInt = 120
+    """The most held-out clips to use."""
+    videos: NonNegativeInt = 8
+    """How many of them to save and show."""
+
+
+class Config(Section):
+    """A recipe extends this class with sections of its own, and says how to build itself."""
+
+    model_keys: ClassVar[tuple[str, ...]] = ("recipe",)
+    """The keys and sections that a checkpoint's weights depend on."""
+
+    recipe: str
+    run: Run
+    data: Data = Data()
+    cache: Cache = Field(default_factory=Cache)
+    train: Train = Train()
+    optim: Optim = Optim()
+    checkpoint: Checkpoint = Checkpoint()
+    parallel: Parallel = Parallel()
+    eval: Eval = Eval()
+
+    def build(self) -> "Recipe":
+        raise NotImplementedError
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(self.model_dump(mode="json"))
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as one table of dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

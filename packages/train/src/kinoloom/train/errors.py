@@ -1,0 +1,25 @@
+from kinoloom.data_io import DatasetError
+from kinoloom.data_io.terminal import describe_os_error
+
+
+class TrainError(Exception):
+    """A failure while working, which the command reports in one message."""
+
+    status = 1
+
+
+class UsageError(TrainError):
+    """Bad usage, config or input."""
+
+    status = 2
+
+
+EXPECTED = (TrainError, DatasetError, OSError)
+"""The errors that are no bug of ours, and get no traceback."""
+
+
+def as_train_error(error: Exception) -> TrainError:
+    if isinstance(error, TrainError):
+        return error
+    message, status = describe_os_error(error) if isinstance(error, OSError) else (str(error), 2)
+    return UsageError(message) if status == UsageError.status else TrainError(message)

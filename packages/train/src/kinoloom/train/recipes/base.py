@@ -1,0 +1,103 @@
+"""What the trainer asks of a recipe: a model, a loss on a batch, and an evaluation."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from ..errors import UsageError
+
+Batch = dict[str, Any]
+Assets = dict[str, bytes]
+"""Small files by name, such as a fitted codec, that travel with every checkpoint."""
+
+T = TypeVar("T")
+
+
+class Spread(Protocol):
+    def __call__(
+        self, count: int, load: Callable[[int], Batch], compute: Callable[[Batch], Sequence[T]]
+    ) -> list[T]:
+        """Load items 0 to `count` - 1, batch them, and return what `compute` gives for each, in order.
+
+        The work is shared among the ranks. `compute` must call the model equally often for any batch.
+        """
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A sampled video and the true one, each [N, H, W, 3] uint8."""
+
+    title: str
+    note: str
+    sampled: NDArray[np.uint8]
+    true: NDArray[np.uint8]
+    fps: float
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    figures: dict[str, Figure] = field(default_factory=dict)
+    comparisons: list[Comparison] = field(default_factory=list)
+
+
+class Recipe(ABC):
+    """Its methods are called in the order that they stand here."""
+
+    @abstractmethod
+    def open_data(self, part: slice) -> None:
+        """Open the data, and check that `part` of its episodes can be read. Other ranks check the rest."""
+
+    def prepare(self) -> Assets:
+        """Fit what must be fitted before training. Called once for a new run, on one rank."""
+        return {}
+
+    @abstractmethod
+    def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
+        """A model with fresh weights, on the CPU. Frozen encoders stay outside it, and go to `device`."""
+
+    def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
+        """The repeated parts of the model, which are sharded one by one."""
+        return ()
+
+    @abstractmethod
+    def samples(self) -> Dataset[Batch]:
+        """The training samples, by position in an endless stream."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+        """The loss of each sample, [B]. All that is random comes from that sample's generator."""
+
+    @abstractmethod
+    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
+        """The same measurement at every call, or None where nothing is held out."""
+
+    @abstractmethod
+    def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation: ...
+
+    def imagine(
+        self, model: nn.Module, image: NDArray[np.uint8], instruction: str, seed: int
+    ) -> tuple[NDArray[np.uint8], float]:
+        """A video that starts from an [H, W, 3] image, and its frame rate. Needs no open data."""
+        raise UsageError("this run's recipe does not make videos; use `train eval` to see what it learned")
+
+
+def generators_for(*key: object, positions: Iterable[int]) -> list[torch.Generator]:
+    """A CPU generator for each position, whose numbers depend on the key and the position alone."""
+    digests = (
+        hashlib.blake2b(f"{key}:{position}".encode(), digest_size=8).digest() for position in positions
+    )
+    return [torch.Generator().manual_seed(int.from_bytes(digest, "little")) for digest in digests]

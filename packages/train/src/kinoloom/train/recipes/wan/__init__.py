@@ -1,0 +1,1 @@
+"""Image and instruction to video, with a Wan transformer."""

@@ -1,0 +1,86 @@
+"""Writes what a run has to show: `eval.json`, `samples/` and a `report.html` that needs no other file."""
+
+import base64
+import io
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from kinoloom.data_io import write_video
+from kinoloom.data_io.files import write_text
+
+from ..config import Config
+from ..recipes.base import Comparison, Evaluation
+from ..run_folder import RunFolder
+from .charts import chart
+
+_SHOWN_HEIGHT = 192
+"""Smaller pictures are enlarged before encoding, so that 4:2:0 colour does not smear them."""
+
+_STRIP_FRAMES = 9
+
+
+def write_results(config: Config, evaluation: Evaluation, step: int, parameters: int) -> None:
+    folder = config.run.dir
+    figures = {name: f.value if math.isfinite(f.value) else None for name, f in evaluation.figures.items()}
+    write_text(folder / "eval.json", json.dumps({"step": step, **figures}, indent=2) + "\n")
+
+    paths = [
+        folder / "samples" / f"held-out-{number:02d}.mp4" for number in range(len(evaluation.comparisons))
+    ]
+    samples = [_write_sample(path, each) for path, each in zip(paths, evaluation.comparisons, strict=True)]
+    for stale in set(folder.glob("samples/held-out-*.mp4")) - set(paths):
+        stale.unlink()
+
+    rows = RunFolder(folder).metrics()
+    charts = [
+        chart("Loss", rows, {"loss": "training", "held_out_loss": "held out"}, log=True),
+        chart("Learning rate", rows, {"lr": ""}),
+        chart("Gradient norm", rows, {"grad_norm": ""}, log=True),
+        chart("Share of a step spent waiting for data", rows, {"data_wait": ""}),
+    ]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True
+    )
+    page = templates.get_template("page.html").render(
+        config=config,
+        step=step,
+        parameters=parameters,
+        minutes=sum(row.get("step_s", 0) for row in rows) / 60,
+        figures=evaluation.figures,
+        charts=[each for each in charts if each],
+        samples=samples,
+    )
+    write_text(folder / "report.html", page)
+
+
+def _write_sample(path: Path, comparison: Comparison) -> dict[str, Any]:
+    """The video has the sample on the left and the truth on the right, so the two cannot drift apart."""
+    sampled, true = comparison.sampled, comparison.true
+    zoom = math.ceil(_SHOWN_HEIGHT / true.shape[1])
+    pair = np.concatenate([sampled, true], axis=2).repeat(zoom, axis=1).repeat(zoom, axis=2)
+    write_video(path, pair, comparison.fps)
+    picks = np.linspace(0, len(true) - 1, min(len(true), _STRIP_FRAMES)).round().astype(int)
+    shrink = max(true.shape[1] // _SHOWN_HEIGHT, 1)
+    return {
+        "title": comparison.title,
+        "note": comparison.note,
+        "video": _data_url("video/mp4", path.read_bytes()),
+        "strips": [_png(np.concatenate(video[picks], axis=1), shrink) for video in (sampled, true)],
+    }
+
+
+def _png(pixels: NDArray[np.uint8], shrink: int) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).reduce(shrink).save(buffer, "PNG")
+    return _data_url("image/png", buffer.getvalue())
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

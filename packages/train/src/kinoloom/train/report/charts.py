@@ -1,0 +1,68 @@
+"""Lays out curves for the page's SVG template."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+LEFT, RIGHT, TOP, BOTTOM = 56, 464, 10, 190
+_MOST_POINTS = 300
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    lines: list[tuple[str, list[tuple[float, float]]]]
+    """A label and its points, in the coordinates of the picture."""
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    box: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
+
+
+def chart(
+    title: str, rows: list[dict[str, Any]], labels: dict[str, str], *, log: bool = False
+) -> Chart | None:
+    """Draw the metrics named by `labels` against the step. Long curves are averaged in even groups."""
+    series = {}
+    for key, label in labels.items():
+        points = np.array([(row["step"], row[key]) for row in rows if key in row], float).reshape(-1, 2)
+        points = points[np.isfinite(points[:, 1]) & ((points[:, 1] > 0) | (not log))]
+        if len(points):
+            series[label] = np.stack(
+                [g.mean(0) for g in np.array_split(points, min(len(points), _MOST_POINTS))]
+            )
+    if not series:
+        return None
+    values = np.concatenate([points[:, 1] for points in series.values()])
+    low, high = (values.min() / 1.1, values.max() * 1.1) if log else (0.0, values.max() * 1.05 or 1.0)
+    last = max(row["step"] for row in rows)
+    x, y = _scale(0, last, LEFT, RIGHT, float), _scale(low, high, BOTTOM, TOP, math.log if log else float)
+    y_ticks = _log_ticks(low, high) if log and high > 5 * low else _even_ticks(low, high)
+    return Chart(
+        title,
+        [(label, [(x(step), y(value)) for step, value in points]) for label, points in series.items()],
+        [(x(tick), f"{tick:,.0f}") for tick in _even_ticks(0, last) if tick == round(tick)],
+        [(y(tick), f"{tick:.3g}") for tick in y_ticks],
+    )
+
+
+def _scale(
+    low: float, high: float, start: int, end: int, bend: Callable[[float], float]
+) -> Callable[[float], float]:
+    return lambda value: round(
+        start + (end - start) * (bend(value) - bend(low)) / (bend(high) - bend(low)), 1
+    )
+
+
+def _even_ticks(low: float, high: float) -> list[float]:
+    power = 10.0 ** math.floor(math.log10((high - low) / 6))
+    gap = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 6.001)
+    return [n * gap for n in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+    ticks = [f * 10.0**p for p in powers for f in ((1, 2, 5) if len(powers) <= 3 else (1,))]
+    return [tick for tick in ticks if low <= tick <= high]

@@ -1,0 +1,165 @@
+"""The files of a run, apart from the tensors inside its checkpoints."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kinoloom.data_io.files import locked, remove, write_text
+
+from .config import Config, load_config
+from .errors import UsageError
+
+CHECKPOINT_VERSION = 1
+
+_LOCK_WAIT_S = 3.0
+"""Long enough for the ranks of a launcher that was just killed to notice."""
+
+_STREAM_KEYS = ("run.seed", "data")
+_FREE_KEYS = ("data.workers",)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A complete checkpoint."""
+
+    path: Path
+    step: int
+    position: int
+    """How many samples of the stream were used."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Saved":
+        try:
+            state = json.loads((path / "checkpoint.json").read_bytes())
+            if state["version"] > CHECKPOINT_VERSION:
+                raise UsageError(
+                    f"{path} has format version {state['version']}; upgrade kinoloom-train to read it"
+                )
+            return cls(path, int(state["step"]), int(state["position"]))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damaged(path, f"checkpoint.json: {error}") from None
+
+    def write(self, config: Config, assets: dict[str, bytes]) -> None:
+        state = {"version": CHECKPOINT_VERSION, "step": self.step, "position": self.position}
+        files = {f"assets/{name}": content for name, content in assets.items()}
+        files |= {"config.toml": config.to_toml().encode(), "checkpoint.json": json.dumps(state).encode()}
+        (self.path / "assets").mkdir()
+        for name, content in files.items():
+            with (self.path / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+
+    def assets(self) -> dict[str, bytes]:
+        return {path.name: path.read_bytes() for path in (self.path / "assets").iterdir()}
+
+    def require_same(self, config: Config, *, resuming: bool) -> None:
+        """Refuse settings that the weights, or for resuming the stream of samples, do not fit."""
+        then, now = load_config(self.path / "config.toml").flat(), config.flat()
+        fixed = (*config.model_keys, *(_STREAM_KEYS if resuming else ()))
+        changes = [
+            f"{key} was {_show(then.get(key))} and is now {_show(value)}"
+            for key, value in now.items()
+            if then.get(key) != value
+            and key not in _FREE_KEYS
+            and any(key == each or key.startswith(f"{each}.") for each in fixed)
+        ]
+        if changes:
+            remedy = "choose another run.dir for a new run" if resuming else "use that run's config.toml"
+            raise UsageError(
+                f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
+                f"restore them, or {remedy}"
+            )
+
+
+def damaged(path: Path, cause: str) -> UsageError:
+    return UsageError(
+        f"the checkpoint {path} is damaged ({cause}); restore it, or delete it to use the one before"
+    )
+
+
+def _show(value: object) -> str:
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / "checkpoints"
+        self._metrics = path / "metrics.jsonl"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out, and clear away what a killed one was writing."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"run.dir = {self.path} is a file; choose a folder")
+        if not self.checkpoints.is_dir():
+            for name in ("config.toml", "metrics.jsonl", "eval.json", "report.html", "samples"):
+                if (self.path / name).exists() and not (self.path / ".lock").exists():
+                    raise UsageError(
+                        f"{self.path} is no run folder, and a run would replace its {name}; "
+                        "choose another run.dir"
+                    )
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.path / ".lock", wait_s=_LOCK_WAIT_S))
+            except TimeoutError:
+                raise UsageError(
+                    f"another run is using {self.path}; stop it, or choose another run.dir"
+                ) from None
+            self.checkpoints.mkdir(exist_ok=True)
+            for leftover in (*self.checkpoints.glob(".step-*"), *self.path.glob(".*.partial-*")):
+                remove(leftover)
+            yield
+
+    def saved(self) -> list[Path]:
+        """The complete checkpoints, oldest first."""
+        found = [path for path in self.checkpoints.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
+
+    def latest(self) -> Saved | None:
+        return Saved.read(found[-1]) if (found := self.saved()) else None
+
+    def trained(self, config: Config) -> Saved:
+        """The newest checkpoint, for commands that need one."""
+        if (latest := self.latest()) is None:
+            raise UsageError(f"{self.path} holds no checkpoint; train first, or name the folder of a run")
+        latest.require_same(config, resuming=False)
+        return latest
+
+    def keep_newest(self, count: int) -> None:
+        for path in self.saved()[:-count] if count else ():
+            remove(
+                path.rename(path.with_name(f".{path.name}.old"))
+            )  # Never half a checkpoint under its name.
+
+    def start(self, config: Config, step: int) -> None:
+        """Record the config, and forget the metrics of the steps that will be taken again."""
+        kept = [row for row in self.metrics() if row["step"] <= step]
+        write_text(self._metrics, "".join(json.dumps(row) + "\n" for row in kept))
+        write_text(self.path / "config.toml", config.to_toml())
+
+    def log(self, row: dict[str, float], *, sync: bool) -> None:
+        try:
+            with self._metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(row) + "\n")
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except OSError as error:
+            error.filename = str(self._metrics)
+            raise
+
+    def metrics(self) -> list[dict[str, Any]]:
+        rows = []
+        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
+            try:
+                rows.append(json.loads(line))
+            except ValueError:
+                continue  # A kill can cut the last line short.
+        return [row for row in rows if isinstance(row, dict) and "step" in row]
