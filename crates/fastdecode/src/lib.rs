@@ -1,8 +1,11 @@
 //! Bytes to arrays. The logic knows nothing of Python; `python` holds the bindings.
 
+pub mod blosc;
+mod cpu;
 pub mod error;
 #[allow(unsafe_code)]
 pub mod ffmpeg;
+pub mod images;
 pub mod parallel;
 pub mod video;
 

@@ -13,17 +13,26 @@ pub fn try_map<J: Send, T: Send>(
     threads: Option<NonZeroUsize>,
     work: impl Fn(J) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
+    try_map_with(jobs, threads, |(): &mut (), job| work(job))
+}
+
+/// Like `try_map`, with a state for each thread that lasts from job to job.
+pub fn try_map_with<S: Default, J: Send, T: Send>(
+    jobs: Vec<J>,
+    threads: Option<NonZeroUsize>,
+    work: impl Fn(&mut S, J) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let threads =
         threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get).min(jobs.len());
     let queue = Mutex::new(jobs.into_iter().enumerate());
     let queue = || queue.lock().unwrap_or_else(PoisonError::into_inner);
     let worker = || {
-        let mut done = Vec::new();
+        let (mut state, mut done) = (S::default(), Vec::new());
         loop {
             let Some((place, job)) = queue().next() else {
                 return done;
             };
-            let result = work(job);
+            let result = work(&mut state, job);
             if result.is_err() {
                 queue().by_ref().for_each(drop);
             }

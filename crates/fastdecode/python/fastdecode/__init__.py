@@ -1,5 +1,19 @@
 """Bytes to arrays, in Rust."""
 
-from fastdecode._native import DecodeError, VideoReader, decode_clips
+from fastdecode._native import (
+    DecodeError,
+    VideoReader,
+    blosc_compress,
+    blosc_decompress,
+    decode_clips,
+    decode_images,
+)
 
-__all__ = ["DecodeError", "VideoReader", "decode_clips"]
+__all__ = [
+    "DecodeError",
+    "VideoReader",
+    "blosc_compress",
+    "blosc_decompress",
+    "decode_clips",
+    "decode_images",
+]

@@ -1,10 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Any, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Buffer
 
+_Buffer: TypeAlias = Buffer | NDArray[Any]
 _Source: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview
 _Indices: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 _Crop: TypeAlias = tuple[int, int, int, int]
@@ -42,3 +44,20 @@ def decode_clips(
     crops: Sequence[_Crop | None] | None = None,
     threads: int | None = None,
 ) -> list[NDArray[np.uint8]]: ...
+def decode_images(
+    buffers: Iterable[_Buffer] | NDArray[Any],
+    size: tuple[int, int] | None = None,
+    *,
+    rgb: bool = False,
+    threads: int | None = None,
+) -> NDArray[Any]: ...
+def blosc_decompress(buffer: _Buffer, *, threads: int | None = None) -> memoryview: ...
+def blosc_compress(
+    buffer: _Buffer,
+    typesize: int = 8,
+    *,
+    codec: Literal["blosclz", "lz4", "lz4hc", "zlib", "zstd"] = "blosclz",
+    level: int = 9,
+    shuffle: Literal["byte", "bit", "none"] = "byte",
+    threads: int | None = None,
+) -> bytes: ...

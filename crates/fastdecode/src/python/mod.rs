@@ -1,6 +1,9 @@
 //! The `fastdecode._native` module: one file of bindings per subject, and what they share.
 
 mod av_wheel;
+mod blosc;
+mod buffers;
+mod images;
 mod video;
 
 use std::io::ErrorKind;
@@ -52,5 +55,7 @@ fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) ->
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("DecodeError", module.py().get_type::<DecodeError>())?;
     video::register(module)?;
+    images::register(module)?;
+    blosc::register(module)?;
     Ok(())
 }

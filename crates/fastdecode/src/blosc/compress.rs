@@ -1,0 +1,100 @@
+//! Writes a frame.
+
+use std::num::{NonZeroU8, NonZeroUsize};
+
+use super::codec::{Codec, Compressor};
+use super::header::{HEADER_BYTES, Header};
+use super::shuffle::{self, Shuffle};
+use super::{MAX_BYTES, threads_for};
+use crate::error::{Error, Result};
+use crate::parallel;
+
+/// Long enough for the codecs' windows, and short enough for a block to stay in cache between the two steps.
+const BLOCK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub typesize: NonZeroU8,
+    pub codec: Codec,
+    /// 0 stores the data as it is; 1 to 9 compress ever harder.
+    pub level: u8,
+    pub shuffle: Shuffle,
+}
+
+#[derive(Default)]
+struct Worker {
+    compressor: Compressor,
+    filtered: Vec<u8>,
+    scratch: Vec<u8>,
+    streams: Vec<u8>,
+}
+
+/// The frame is the same for any number of threads, and at most 16 bytes longer than `data`.
+pub fn compress(data: &[u8], settings: Settings, threads: Option<NonZeroUsize>) -> Result<Vec<u8>> {
+    if data.len() > MAX_BYTES {
+        return Err(Error::Argument(format!(
+            "a blosc frame holds at most {MAX_BYTES} bytes, not {}. Compress the data in parts",
+            data.len()
+        )));
+    }
+    let Settings { codec, level, shuffle, .. } = settings;
+    let typesize = usize::from(settings.typesize.get());
+    // The bit shuffle skips a block unless its items come in eights.
+    let whole_groups = data.len().min(BLOCK_BYTES) / (8 * typesize) * (8 * typesize);
+    let mut header = Header {
+        codec,
+        shuffle,
+        stored: false,
+        split: codec != Codec::Zstd && shuffle != Shuffle::None,
+        typesize,
+        data_bytes: data.len(),
+        block_bytes: if whole_groups > 0 { whole_groups } else { data.len().max(1) },
+        frame_bytes: 0,
+    };
+
+    if level > 0 {
+        let jobs = data.chunks(header.block_bytes).collect();
+        let blocks = parallel::try_map_with(jobs, threads_for(data.len(), threads), |worker, block| {
+            Ok(compress_block(&header, level, block, worker))
+        })?;
+        header.frame_bytes = HEADER_BYTES + blocks.iter().map(|block| 4 + block.len()).sum::<usize>();
+        if header.frame_bytes < HEADER_BYTES + data.len() {
+            return Ok(assemble(&header, &blocks));
+        }
+    }
+    (header.stored, header.frame_bytes) = (true, HEADER_BYTES + data.len());
+    Ok([&header.to_bytes(), data].concat())
+}
+
+fn compress_block(header: &Header, level: u8, block: &[u8], worker: &mut Worker) -> Vec<u8> {
+    let filtered = match header.shuffle.for_block(block.len(), header.typesize) {
+        Shuffle::None => block,
+        shuffle => {
+            worker.filtered.resize(block.len(), 0);
+            shuffle::apply(shuffle, header.typesize, block, &mut worker.filtered, &mut worker.scratch);
+            &worker.filtered
+        }
+    };
+    let out = &mut worker.streams;
+    out.clear();
+    for part in filtered.chunks(block.len() / header.streams_in_block(block.len())) {
+        let start = out.len();
+        out.extend_from_slice(&[0; 4]);
+        worker.compressor.compress(header.codec, level, part, out);
+        let length = (out.len() - start - 4) as u32;
+        out[start..][..4].copy_from_slice(&length.to_le_bytes());
+    }
+    out.clone()
+}
+
+fn assemble(header: &Header, blocks: &[Vec<u8>]) -> Vec<u8> {
+    let mut frame = Vec::with_capacity(header.frame_bytes);
+    frame.extend_from_slice(&header.to_bytes());
+    let mut offset = HEADER_BYTES + 4 * blocks.len();
+    for block in blocks {
+        frame.extend_from_slice(&(offset as u32).to_le_bytes());
+        offset += block.len();
+    }
+    blocks.iter().for_each(|block| frame.extend_from_slice(block));
+    frame
+}
