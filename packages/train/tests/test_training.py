@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from kinoloom import norm_stats
 from kinoloom.data_io import LeRobotWriter, open_dataset
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
@@ -130,6 +131,42 @@ def test_the_tabletop_is_generated_once(project, capsys):
     for expected in (True, False):
         assert main(words) == 0
         assert ("generating" in capsys.readouterr().err) == expected
+
+
+def test_every_checkpoint_holds_the_statistics_of_the_dataset(finished, dataset):
+    actions = np.concatenate([episode.actions for episode in open_dataset(dataset)]).astype(np.float64)
+    files = list(finished.run.glob("checkpoints/*/assets/norm_stats.json"))
+    assert len(files) == 4
+    for path in files:
+        stats = norm_stats.load(path)
+        assert set(stats) == {"action", "observation.state"} and stats["action"].count == len(actions)
+        np.testing.assert_allclose(stats["action"].q99, np.quantile(actions, 0.99, axis=0), rtol=1e-12)
+        np.testing.assert_allclose(stats["action"].std, actions.std(0), rtol=1e-9)
+
+
+def test_statistics_are_computed_again_only_for_changed_data(project, tmp_path, capsys, refused):
+    def rewrite(value):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        with LeRobotWriter(tmp_path / "data", 10) as writer:
+            writer.add_episode("", {"action": np.full(5, value)}, {"top": np.zeros((5, 16, 16, 3), np.uint8)})
+
+    def words(run, *more):
+        return project.words(
+            f"data.path={tmp_path / 'data'}", f"run.dir={tmp_path / run}", "train.steps=1", *more
+        )
+
+    def mean_and_whether_computed(run):
+        assert main(words(run)) == 0
+        stats = norm_stats.load(tmp_path / run / "checkpoints/step-00000001/assets/norm_stats.json")
+        return stats["action"].mean.item(), "computing the statistics" in capsys.readouterr().err
+
+    rewrite(1.0)
+    assert [mean_and_whether_computed(run) for run in "ab"] == [(1, True), (1, False)]
+    rewrite(2.0)
+    assert mean_and_whether_computed("c") == (2, True)
+    rewrite(np.nan)
+    assert "episode 0" in refused(words("d"))
+    assert main(words("d", "data.statistics=false")) == 0
 
 
 def test_a_changed_run_is_refused_and_left_alone(finished, copy, refused):

@@ -9,6 +9,7 @@ from kinoloom.data_io.files import locked, remove
 from kinoloom.data_io.frame_cache import MIN_BYTES
 
 from .config import Config
+from .statistics import statistics_file
 
 _UNKNOWN_FPS = 10.0
 """The rate that videos are played at when a dataset does not say its own."""
@@ -38,7 +39,7 @@ class ClipData:
     """The clips of a run. No episode gives both training and held-out clips."""
 
     def __init__(self, config: Config, part: slice) -> None:
-        data = config.data
+        self._config, data = config, config.data
         self.dataset = open_configured(config)
         self.fps = data.fps or self.dataset.fps or _UNKNOWN_FPS
         cache = None
@@ -58,7 +59,8 @@ class ClipData:
                 episode.frame_size(self.training.camera)
 
     def assets(self) -> dict[str, bytes]:
-        return {}
+        wanted = self._config.data.statistics and (self.dataset.action_columns or self.dataset.state_columns)
+        return {"norm_stats.json": statistics_file(self.dataset, self._config.cache.dir)} if wanted else {}
 
     @property
     def held_out_count(self) -> int:

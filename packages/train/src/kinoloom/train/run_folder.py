@@ -20,7 +20,7 @@ _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
 
 _STREAM_KEYS = ("run.seed", "data")
-_FREE_KEYS = ("data.workers",)
+_FREE_KEYS = ("data.workers", "data.statistics")
 
 
 @dataclass(frozen=True)

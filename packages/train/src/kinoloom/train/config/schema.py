@@ -44,9 +44,11 @@ class Run(Section):
 
 class Tabletop(Section):
     episodes: PositiveInt = 1200
+    """How many to generate."""
     size: int = Field(default=64, ge=16, le=1024)
     """The side of the pictures."""
     seed: NonNegativeInt = 0
+    """Chooses the scenes."""
 
 
 class Data(Section):
@@ -64,6 +66,8 @@ class Data(Section):
     """The share of episodes kept for evaluation."""
     workers: NonNegativeInt = 0
     """Loader processes for each rank; with 0 the rank decodes between steps."""
+    statistics: bool = True
+    """Store the statistics of the state and actions with each checkpoint."""
     tabletop: Tabletop = Tabletop()
 
 
@@ -80,6 +84,7 @@ class Cache(Section):
 
 class Train(Section):
     steps: PositiveInt = 1000
+    """Optimizer steps in the whole run."""
     batch_size: PositiveInt = 32
     """Samples in a step, over all ranks."""
     accumulation: PositiveInt = 1
@@ -92,7 +97,9 @@ class Optim(Section):
     lr: PositiveFloat = 1e-4
     """The peak learning rate of AdamW."""
     betas: tuple[float, float] = (0.9, 0.95)
+    """The decay of its two moments."""
     weight_decay: NonNegativeFloat = 0.0
+    """Applied to every parameter."""
     warmup_steps: NonNegativeInt = 0
     """The rate rises linearly over these first steps."""
     cooldown: float = Field(default=0.0, ge=0, le=1)

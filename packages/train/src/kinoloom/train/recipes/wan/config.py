@@ -10,13 +10,18 @@ if TYPE_CHECKING:
 
 class Model(Section):
     dim: PositiveInt = 128
+    """The width of the transformer."""
     ffn_dim: PositiveInt = 256
+    """The width inside its feed-forward layers."""
     num_heads: PositiveInt = 4
+    """Attention heads."""
     num_layers: PositiveInt = 4
+    """Blocks."""
 
 
 class Codec(Section):
     channels: PositiveInt = 16
+    """Principal components kept for each patch."""
     stride: tuple[PositiveInt, PositiveInt, PositiveInt] = (4, 8, 8)
     """[frames, height, width] of video for each latent pixel."""
     clips: PositiveInt = 256
@@ -25,6 +30,7 @@ class Codec(Section):
 
 class Text(Section):
     width: PositiveInt = 64
+    """The size of a word's embedding."""
     length: PositiveInt = 16
     """Tokens for an instruction: its words and one to end it. Further words are cut off."""
     dropout: float = Field(default=0.0, ge=0, le=1)
@@ -42,11 +48,15 @@ class Flow(Section):
 
 class Sampling(Section):
     solver: Literal["unipc", "euler"] = "unipc"
+    """Second-order "unipc", or "euler"."""
     steps: PositiveInt = 10
+    """Steps from noise to video."""
     shift: PositiveFloat = 3.0
+    """Above 1, more of the steps are at high noise levels."""
     text_guidance: NonNegativeFloat = 0.0
     """The usual guidance scale, minus 1."""
     history_guidance: NonNegativeFloat = 0.0
+    """The same for the given frames."""
 
 
 class WanI2VConfig(Config):

@@ -1,0 +1,51 @@
+"""The statistics of a dataset's state and actions, computed once and shared by all runs on it."""
+
+import hashlib
+import os
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from kinoloom import norm_stats
+from kinoloom.data_io import Dataset, DatasetError, compute_statistics
+from kinoloom.data_io.files import stamp
+from kinoloom.data_io.terminal import say
+
+_LAYOUT = "lerobot"
+"""It keeps the count, the range and the quantiles, under the dataset's own column names."""
+
+_PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
+
+
+def statistics_file(dataset: Dataset, cache_dir: Path) -> bytes:
+    """The content of a file that `norm_stats.load` reads."""
+    path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir)}.json"
+    with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
+        norm_stats.load(path)
+        return path.read_bytes()
+    say(f"computing the statistics of {dataset.path}")
+    try:
+        stats = compute_statistics(dataset, quantiles=norm_stats.LAYOUTS[_LAYOUT])
+    except DatasetError as error:
+        raise DatasetError(f"{error} (to train without statistics, set data.statistics = false)") from error
+    norm_stats.save(path, stats, _LAYOUT)
+    return path.read_bytes()
+
+
+def _fingerprint(root: Path, cache_dir: Path) -> str:
+    """Changes with any file of the dataset that could hold numbers, and with the code that reads them."""
+    stamps = [version("kinoloom-data-io"), version("kinoloom-norm-stats"), str(root)]
+    if root.is_file():
+        stamps.append(stamp(root))
+    seen = {os.path.realpath(cache_dir)}
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in sorted(names):
+            if not name.lower().endswith(_PICTURES):
+                with suppress(FileNotFoundError):  # A dangling link.
+                    stamps.append(stamp(f"{folder}/{name}"))
+    return hashlib.blake2b("\n".join(stamps).encode(errors="surrogateescape"), digest_size=16).hexdigest()
