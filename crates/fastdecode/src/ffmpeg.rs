@@ -17,6 +17,7 @@ const INPUT_PADDING: usize = 64;
 const END_OF_STREAM: c_int = -i32::from_le_bytes(*b"EOF ");
 const NEEDS_INPUT: c_int = if cfg!(target_os = "linux") { -11 } else { -35 };
 const FLAG_CORRUPT: c_int = 1;
+const FLAG_INTERLACED: c_int = 1 << 3;
 const SWS_BILINEAR: i64 = 2;
 /// Bytes that libswscale's vector code may touch after the last pixel it is asked for.
 pub const RGB_SLACK: usize = 192;
@@ -277,6 +278,10 @@ impl<'a> Picture<'a> {
         self.1.flags & FLAG_CORRUPT != 0 || self.1.decode_error_flags != 0
     }
 
+    pub fn is_interlaced(self) -> bool {
+        self.1.flags & FLAG_INTERLACED != 0
+    }
+
     pub fn is_intra(self) -> bool {
         self.1.picture_type == 1
     }
@@ -354,20 +359,11 @@ impl RgbConverter {
         }
     }
 
-    /// Whether `rgb` is the size of the picture and needs no slack. For these, the usual pictures,
-    /// libswscale has a routine that writes whole rows in steps that divide their length.
-    pub fn fills_exactly(picture: Picture, rgb: &[u8]) -> bool {
-        let Format { width, height, .. } = picture.format();
-        matches!(picture.pixel_format(), "yuv420p" | "yuvj420p")
-            && (width % 32, height % 4, rgb.len()) == (0, 0, height * width * 3)
-    }
-
-    /// Writes rows `stride` bytes apart. Unless it `fills_exactly`, `rgb` must end with `RGB_SLACK`
-    /// bytes to spare.
+    /// Writes rows `stride` bytes apart. `rgb` must end with `RGB_SLACK` bytes to spare.
     pub fn convert(&mut self, picture: Picture, rgb: &mut [u8], stride: usize) -> Result<(), Rejected> {
         let Format { width, height, .. } = picture.format();
-        let slack = if Self::fills_exactly(picture, rgb) { 0 } else { RGB_SLACK };
-        assert!(stride >= 3 * width && rgb.len() >= height * stride + slack);
+
+        assert!(stride >= 3 * width && rgb.len() >= height * stride + RGB_SLACK);
         // SAFETY: both frames are live, distinct and ours alone.
         let ([from, to], source) = (self.frames.map(|frame| unsafe { &mut *frame }), picture.1);
         // Primaries and transfer stay unspecified, so that no tone or gamut is mapped.

@@ -53,7 +53,7 @@ class Videos:
         codec: str = "libx264",
         *,
         ticks: Sequence[int] = range(40),
-        pictures: Iterable[np.ndarray] | None = None,
+        pictures: Iterable[np.ndarray | av.VideoFrame] | None = None,
         size: tuple[int, int] = (64, 96),
         rate: Fraction = Fraction(30),
         pixels: str = "yuv420p",
@@ -74,16 +74,19 @@ class Videos:
         with av.open(path, "w", container_options=muxer or {}) as container:
             sound = container.add_stream("aac", rate=8000, layout="mono") if audio else None
             stream = container.add_stream(codec, rate, settings | (options or {}))
-            (stream.height, stream.width), stream.pix_fmt, stream.thread_count = size, pixels, 1
+            encoder = stream.codec_context
+            (encoder.height, encoder.width), encoder.pix_fmt, encoder.thread_count = size, pixels, 1
             if matrix:
-                stream.colorspace, stream.color_range = MATRICES[matrix], 2 if full_range else 1
+                encoder.colorspace, encoder.color_range = MATRICES[matrix], 2 if full_range else 1
             if rotation:
                 stream.set_display_rotation(**rotation)
             pictures = pictures or (self.picture(number, *size) for number in range(len(ticks)))
             for tick, picture in zip(ticks, pictures, strict=True):
-                frame = av.VideoFrame.from_ndarray(picture, format="rgb24").reformat(
-                    format=pixels, dst_colorspace=matrix, dst_color_range="JPEG" if full_range else "MPEG"
-                )
+                frame = picture
+                if isinstance(picture, np.ndarray):
+                    frame = av.VideoFrame.from_ndarray(picture, format="rgb24").reformat(
+                        format=pixels, dst_colorspace=matrix, dst_color_range="JPEG" if full_range else "MPEG"
+                    )
                 frame.pts, frame.time_base = tick, 1 / rate
                 if sound:
                     silence = av.AudioFrame.from_ndarray(np.zeros((1, 267), np.float32), "fltp", "mono")

@@ -1,5 +1,6 @@
 """Colour against the picture that was encoded, and crop and resize against Pillow."""
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -51,6 +52,24 @@ def test_colours_come_back(videos, codec, name, pixels, matrix, full_range):
         muxer={"movflags": "write_colr"} if name.endswith("mp4") else None,
     )
     assert_shows(path, PATCHES)
+    assert np.array_equal(fastdecode.VideoReader(path).frames([0]), videos.reference(path)[0])
+
+
+@pytest.mark.parametrize("matrix", [None, "ITU601", "ITU709"])
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize("siting", [0, 1, 2])
+def test_any_yuv_value_converts_as_in_pyav(videos, matrix, full_range, siting):
+    planes = np.random.default_rng(0).integers(0, 256, (249, 202), np.uint8)
+    frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
+    path = videos.write(
+        ticks=[0],
+        pictures=[frame],
+        size=(166, 202),
+        matrix=matrix,
+        full_range=full_range,
+        options={"qp": "0"},
+        params=f"chromaloc={siting}",
+    )
     assert np.array_equal(fastdecode.VideoReader(path).frames([0]), videos.reference(path)[0])
 
 

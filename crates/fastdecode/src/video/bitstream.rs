@@ -84,3 +84,32 @@ fn hevc_unit([first, second]: [u8; 2], layers: u8) -> Unit {
         _ => Unit::Other,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn role_of(codec: Codec, layers: u8, units: &[[u8; 2]]) -> Option<Role> {
+        let mut extradata = vec![0; 23];
+        (extradata[0], extradata[4], extradata[21]) = (1, 3, layers << 3 | 3);
+        let sample: Vec<u8> = units.iter().flat_map(|&[a, b]| [0, 0, 0, 3, a, b, 0x80]).collect();
+        role(&Coding { codec, extradata, width: 16, height: 16, matrix: None, full_range: None }, &sample)
+    }
+
+    #[test]
+    fn an_h264_frame_is_disposable_only_if_every_unit_is() {
+        let (sei, unreferenced, referenced, pps) = ([0x06, 0], [0x01, 0], [0x41, 0], [0x68, 0]);
+        let disposable = |units: &[_]| role_of(Codec::H264, 0, units).map(|role| role.disposable);
+        assert_eq!(disposable(&[sei, unreferenced, unreferenced]), Some(true));
+        assert_eq!(disposable(&[unreferenced, referenced]), Some(false));
+        assert_eq!(disposable(&[pps, unreferenced]), Some(false));
+        assert_eq!(disposable(&[sei]), None);
+    }
+
+    #[test]
+    fn an_hevc_frame_is_disposable_only_in_the_top_layer() {
+        let disposable = |layers, unit| role_of(Codec::Hevc, layers, &[unit]).unwrap().disposable;
+        assert!(disposable(1, [0, 1]) && disposable(2, [0, 2]));
+        assert!(!disposable(2, [0, 1]) && !disposable(0, [0, 1]) && !disposable(1, [2, 1]));
+    }
+}

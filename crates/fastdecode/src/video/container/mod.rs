@@ -1,8 +1,8 @@
 //! Finds the video track of a file and lists its samples, without reading them.
 
 mod bytes;
-pub mod matroska;
-pub mod mp4;
+mod matroska;
+mod mp4;
 
 use super::source::Source;
 use super::{corrupt, cut_off, over_limit, unsupported};
@@ -102,7 +102,7 @@ pub fn read_track(source: &Source) -> Result<Track> {
     }
     let mut start = Vec::new();
     source.read(0, 8, &mut start)?;
-    match start.split_at(4) {
+    let mut track = match start.split_at(4) {
         (b"\x1a\x45\xdf\xa3", _) => matroska::read_track(source),
         (_, b"ftyp" | b"styp" | b"moov" | b"mdat" | b"free" | b"skip" | b"wide") => mp4::read_track(source),
         (b"vers", b"ion ") => {
@@ -113,30 +113,34 @@ pub fn read_track(source: &Source) -> Result<Track> {
              convert it, as with `ffmpeg -i IN OUT.mp4`"
                 .into(),
         )),
-    }
+    }?;
+    check_samples(&mut track.samples, source)?;
+    Ok(track)
 }
 
 fn no_video_track() -> Error {
     Error::Decode("the file has no video track. Check that it is the right file".into())
 }
 
-/// Adds a sample after checking it against the file and the limits. An empty one holds no frame.
-#[inline]
-fn push_sample(samples: &mut Vec<Sample>, sample: Sample, source: &Source) -> Result<()> {
-    let Sample { offset, size, time, .. } = sample;
-    let (size, count) = (u64::from(size), samples.len() as u64 + 1);
-    if offset.saturating_add(size) > source.size() || size > MAX_BYTES || count > MAX_FRAMES {
-        source.require(&format!("frame {}", samples.len()), offset, size)?;
-        over_limit("bytes in a frame", size, MAX_BYTES)?;
-        over_limit("frames", count, MAX_FRAMES)?;
+/// Checks the samples against the file and the limits, and drops empty ones, which hold no frame.
+fn check_samples(samples: &mut Vec<Sample>, source: &Source) -> Result<()> {
+    let file_size = source.size();
+    let is_usual = |&Sample { offset, size, time, .. }: &Sample| {
+        (1..=MAX_BYTES).contains(&size.into())
+            && offset.saturating_add(size.into()) <= file_size
+            && (-MAX_TICKS..MAX_TICKS).contains(&time)
+    };
+    if samples.iter().all(is_usual) {
+        return Ok(());
     }
-    if !(-MAX_TICKS..MAX_TICKS).contains(&time) {
-        return Err(corrupt("a timestamp is absurd"));
-    }
-    if size > 0 {
-        samples.push(sample);
-    }
-    Ok(())
+    samples.retain(|sample| sample.size > 0);
+    let Some(number) = samples.iter().position(|sample| !is_usual(sample)) else {
+        return Ok(());
+    };
+    let Sample { offset, size, .. } = samples[number];
+    source.require(&format!("frame {number}"), offset, size.into())?;
+    over_limit("bytes in a frame", size.into(), MAX_BYTES)?;
+    Err(corrupt(format_args!("the timestamp of frame {number} is absurd")))
 }
 
 /// Reads a piece of a header whole.

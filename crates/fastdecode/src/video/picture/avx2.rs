@@ -5,65 +5,89 @@ use std::arch::x86_64::*;
 use bytemuck::{Zeroable, cast};
 use fearless_simd::{Avx2, kernel};
 
-use super::lanes::{Instructions, LANES, Lanes, Tile};
+use super::lanes::{Instructions, LANES, Lanes, Matrix, Tile, Weight};
 
 impl Instructions for Avx2 {
     #[inline(always)]
-    fn widen(self, bytes: &[u8; LANES]) -> Lanes {
-        cast(widen(self, cast(*bytes)))
+    fn add_products(self, sums: Lanes, values: Lanes, weight: Weight) -> Lanes {
+        cast(add_products(self, cast(sums), cast(values), cast(weight)))
     }
 
     #[inline(always)]
-    fn add_products(self, sums: Lanes, values: Lanes, weight: u16) -> Lanes {
-        cast(add_products(self, cast(sums), cast(values), weight))
+    fn shift_left(self, values: Lanes, bits: u32) -> Lanes {
+        cast(shift_left(self, cast(values), bits))
     }
 
     #[inline(always)]
-    fn transpose(self, from: &Tile, to: &mut Tile) {
-        transpose(self, from, to);
+    fn add(self, a: Lanes, b: Lanes) -> Lanes {
+        cast(add(self, cast(a), cast(b)))
     }
 
     #[inline(always)]
-    fn to_rgb(self, [a, b, c]: [&Lanes; 3], matrix: &[[i16; 4]; 3]) -> [u8; 3 * LANES] {
+    fn subtract_256th(self, a: Lanes, b: Lanes) -> Lanes {
+        cast(subtract_256th(self, cast(a), cast(b)))
+    }
+
+    #[inline(always)]
+    fn transpose(self, tile: &Tile, mut put: impl FnMut(usize, Lanes)) {
+        for half in 0..2 {
+            for (x, column) in eight_columns(self, tile, half).into_iter().enumerate() {
+                put(8 * half + x, cast(column));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn to_rgb(self, [a, b, c]: [&Lanes; 3], matrix: &Matrix) -> [u8; 3 * LANES] {
         cast(to_rgb(self, [cast(*a), cast(*b), cast(*c)], matrix))
     }
 }
 
 kernel!(
     #[inline(always)]
-    fn widen(_avx2: Avx2, bytes: __m128i) -> __m256i {
-        _mm256_slli_epi16::<8>(_mm256_cvtepu8_epi16(bytes))
+    fn add_products(_avx2: Avx2, sums: __m256i, values: __m256i, weight: i32) -> __m256i {
+        _mm256_add_epi16(sums, _mm256_mulhi_epu16(values, _mm256_set1_epi32(weight)))
     }
 );
 
 kernel!(
     #[inline(always)]
-    fn add_products(_avx2: Avx2, sums: __m256i, values: __m256i, weight: u16) -> __m256i {
-        _mm256_adds_epu16(sums, _mm256_mulhi_epu16(values, _mm256_set1_epi16(weight as i16)))
+    fn shift_left(_avx2: Avx2, values: __m256i, bits: u32) -> __m256i {
+        _mm256_sll_epi16(values, _mm_cvtsi32_si128(bits as i32))
     }
 );
 
 kernel!(
     #[inline(always)]
-    fn transpose(_avx2: Avx2, from: &Tile, to: &mut Tile) {
-        // Each half of a register transposes its own 8x8 block, in three rounds of interleaving.
-        for half in 0..2 {
-            let mut rows = <[__m256i; 8]>::zeroed();
-            for (y, row) in rows.iter_mut().enumerate() {
-                let (upper, lower) = (from[y].as_chunks::<8>().0, from[y + 8].as_chunks::<8>().0);
-                *row = _mm256_set_m128i(cast(lower[half]), cast(upper[half]));
-            }
-            for _ in 0..3 {
-                let before = rows;
-                for y in 0..4 {
-                    rows[2 * y] = _mm256_unpacklo_epi16(before[y], before[y + 4]);
-                    rows[2 * y + 1] = _mm256_unpackhi_epi16(before[y], before[y + 4]);
-                }
-            }
-            for (x, column) in rows.into_iter().enumerate() {
-                to[8 * half + x] = cast(column);
+    fn add(_avx2: Avx2, a: __m256i, b: __m256i) -> __m256i {
+        _mm256_adds_epu16(a, b)
+    }
+);
+
+kernel!(
+    #[inline(always)]
+    fn subtract_256th(_avx2: Avx2, a: __m256i, b: __m256i) -> __m256i {
+        _mm256_subs_epu16(a, _mm256_srli_epi16::<8>(b))
+    }
+);
+
+kernel!(
+    /// Each half of a register transposes its own 8x8 block, in three rounds of interleaving.
+    #[inline(always)]
+    fn eight_columns(_avx2: Avx2, tile: &Tile, half: usize) -> [__m256i; 8] {
+        let mut rows = <[__m256i; 8]>::zeroed();
+        for (y, row) in rows.iter_mut().enumerate() {
+            let (upper, lower) = (tile[y].as_chunks::<8>().0, tile[y + 8].as_chunks::<8>().0);
+            *row = _mm256_set_m128i(cast(lower[half]), cast(upper[half]));
+        }
+        for _ in 0..3 {
+            let before = rows;
+            for y in 0..4 {
+                rows[2 * y] = _mm256_unpacklo_epi16(before[y], before[y + 4]);
+                rows[2 * y + 1] = _mm256_unpackhi_epi16(before[y], before[y + 4]);
             }
         }
+        rows
     }
 );
 
@@ -80,12 +104,12 @@ const INTERLEAVE: [[[i8; 16]; 3]; 3] = {
 
 kernel!(
     #[inline(always)]
-    fn to_rgb(_avx2: Avx2, planes: [__m256i; 3], matrix: &[[i16; 4]; 3]) -> [__m128i; 3] {
+    fn to_rgb(_avx2: Avx2, planes: [__m256i; 3], matrix: &Matrix) -> [__m128i; 3] {
         let mut rgb = <[__m128i; 3]>::zeroed();
         for (channel, row) in matrix.iter().enumerate() {
-            let mut sum = _mm256_set1_epi16(row[3]);
+            let mut sum = cast(row[3]);
             for (plane, &weight) in planes.iter().zip(row) {
-                let product = _mm256_mulhi_epi16(_mm256_srli_epi16::<1>(*plane), _mm256_set1_epi16(weight));
+                let product = _mm256_mulhi_epi16(_mm256_srli_epi16::<1>(*plane), cast(weight));
                 sum = _mm256_add_epi16(sum, product);
             }
             let [left, right] = cast(_mm256_srai_epi16::<4>(sum));

@@ -1,13 +1,17 @@
 //! The weights of an antialiased bilinear resize along one axis.
 
+use super::lanes::Weight;
+
 /// For each output pixel, a run of input samples and their weights, which add up to `u16::MAX`.
 pub struct Filter {
     /// The first input sample that is used, and how many are.
     pub origin: usize,
     pub extent: usize,
     /// For each run: its first sample, counted from `origin`, and its length.
-    runs: Vec<(u32, u32)>,
-    weights: Vec<u16>,
+    pub runs: Vec<(u32, u32)>,
+    /// The length of the longest run. The weights of each are padded to it with zeros.
+    pub taps: usize,
+    pub weights: Vec<Weight>,
 }
 
 impl Filter {
@@ -21,38 +25,37 @@ impl Filter {
         let radius = scale.max(1.0);
         let origin = start >> subsampling;
         let sample = |pixel: usize| ((start + pixel) >> subsampling) - origin;
-        let (mut runs, mut weights) = (Vec::with_capacity(outputs), Vec::new());
-        for output in 0..outputs {
-            let centre = (output as f64 + 0.5) * scale;
-            let pixels =
-                (centre - radius + 0.5).max(0.0) as usize..((centre + radius + 0.5) as usize).min(length);
-            let (first, taken) = (sample(pixels.start), weights.len());
-            let taps = sample(pixels.end - 1) - first + 1;
-            runs.push((first as u32, taps as u32));
-            weights.resize(taken + taps, 0);
+        let centre = |output: usize| (output as f64 + 0.5) * scale;
+        let pixels = |output| {
+            let first = (centre(output) - radius + 0.5).max(0.0) as usize;
+            first..((centre(output) + radius + 0.5) as usize).min(length)
+        };
+        let runs: Vec<_> = (0..outputs)
+            .map(|output| (sample(pixels(output).start) as u32, sample(pixels(output).end - 1) as u32))
+            .map(|(first, last)| (first, last - first + 1))
+            .collect();
+        let taps = runs.iter().map(|run| run.1 as usize).max().unwrap_or(1);
 
-            let triangle = |pixel: usize| (radius - (pixel as f64 + 0.5 - centre).abs()).max(0.0);
-            let unit = f64::from(u16::MAX) / pixels.clone().map(triangle).sum::<f64>();
+        let mut weights = vec![[0; 2]; outputs * taps];
+        for (output, weights) in weights.chunks_exact_mut(taps).enumerate() {
+            let triangle = |pixel: usize| (radius - (pixel as f64 + 0.5 - centre(output)).abs()).max(0.0);
+            let unit = f64::from(u16::MAX) / pixels(output).map(triangle).sum::<f64>();
             // Rounding the running sum keeps the total exact, so that flat areas keep their value.
             let (mut sum, mut given) = (0.0, 0);
-            for pixel in pixels {
+            for pixel in pixels(output) {
                 sum += triangle(pixel) * unit;
                 let due = (sum + 0.5) as u16;
-                weights[taken + sample(pixel) - first] += due - given;
-                given = due;
+                let weight = &mut weights[sample(pixel) - runs[output].0 as usize];
+                (*weight, given) = ([weight[0] + (due - given); 2], due);
             }
         }
-        Self { origin, extent: sample(length - 1) + 1, runs, weights }
+        Self { origin, extent: sample(length - 1) + 1, runs, taps, weights }
     }
 
-    /// For each output pixel: its first input sample, counted from `origin`, and the weights.
+    /// An output pixel's first input sample and its weights, without the padding.
     #[inline(always)]
-    pub fn runs(&self) -> impl Iterator<Item = (usize, &[u16])> {
-        let mut rest = self.weights.as_slice();
-        self.runs.iter().map(move |&(first, taps)| {
-            let weights;
-            (weights, rest) = rest.split_at(taps as usize);
-            (first as usize, weights)
-        })
+    pub fn run(&self, output: usize) -> Option<(usize, &[Weight])> {
+        let &(first, length) = self.runs.get(output)?;
+        Some((self.origin + first as usize, &self.weights[output * self.taps..][..length as usize]))
     }
 }

@@ -7,20 +7,14 @@
 //! Everything is inlined into one function per instruction set, and one is chosen at run time.
 
 use std::array;
+use std::hint::black_box;
 
+use super::Plane;
 use super::colour::Colour;
 use super::filter::Filter;
-use super::lanes::{Instructions, LANES, Lanes, Portable, Tile};
+use super::lanes::{Instructions, LANES, Lanes, Matrix, Portable, Tile};
+use super::passes::{STEP, filter_across, filter_down};
 use super::view::View;
-
-/// The vertical filter works on this many tiles at once, with its sums in registers.
-const GROUP: usize = 4;
-
-#[derive(Clone, Copy)]
-pub struct Plane<'a> {
-    pub bytes: &'a [u8],
-    pub stride: usize,
-}
 
 /// All that a `Resizer` is prepared for.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,8 +29,10 @@ pub struct Resizer {
     pub task: Task,
     /// Across and down; for the first plane, and for the other two.
     filters: [(Filter, Filter); 2],
-    /// A band after the vertical filter, transposed: one entry per input column.
-    columns: Vec<Tile>,
+    /// A band after the vertical filter: the even and the odd columns of each step.
+    steps: Vec<[Tile; 2]>,
+    /// The same, transposed: one entry per input column.
+    columns: Vec<Lanes>,
     /// Each plane's band after both filters, in tiles from left to right.
     bands: [Vec<Tile>; 3],
 }
@@ -54,9 +50,10 @@ impl Resizer {
         let filters = [(0, 0), task.subsampling].map(|(x, y)| {
             (Filter::new(crop.left, crop.width, width, x), Filter::new(crop.top, crop.height, height, y))
         });
-        let tiles = |count| vec![Tile::default(); count];
-        let columns = tiles(crop.width.div_ceil(LANES).next_multiple_of(GROUP));
-        Self { task, filters, columns, bands: array::from_fn(|_| tiles(width.div_ceil(LANES))) }
+        let steps = vec![Default::default(); crop.width.div_ceil(STEP)];
+        let columns = vec![Lanes::default(); steps.len() * STEP + filters[0].0.taps];
+        let bands = array::from_fn(|_| vec![Tile::default(); width.div_ceil(LANES)]);
+        Self { task, filters, steps, columns, bands }
     }
 
     pub fn run(&mut self, planes: &[Plane], rgb: &mut [u8]) {
@@ -70,99 +67,42 @@ impl Resizer {
     #[inline(always)]
     fn run_with(&mut self, cpu: impl Instructions, planes: &[Plane], rgb: &mut [u8]) {
         let (Colour { bit_depth, matrix, .. }, width) = (self.task.colour, self.task.view.width);
-        let mut rows = [0, 1, 1].map(|kind| self.filters[kind].1.runs());
-        let mut tiles = [Tile::default(); GROUP];
-        for rgb in rgb.chunks_mut(LANES * 3 * width) {
+        let matrix = matrix.map(|row| row.map(|entry| [entry; LANES]));
+        let spare = &mut Tile::default();
+        for (band, rgb) in rgb.chunks_mut(LANES * 3 * width).enumerate() {
             for (number, &Plane { bytes, stride }) in planes.iter().enumerate() {
                 let (across, down) = &self.filters[number.min(1)];
-                let runs: [_; LANES] = array::from_fn(|_| rows[number].next().unwrap_or_default());
-                let groups = self.columns.as_chunks_mut::<GROUP>().0.iter_mut();
-                for (left, columns) in (0..across.extent).step_by(GROUP * LANES).zip(groups) {
-                    let corner =
-                        down.origin * stride + (across.origin + left) * bit_depth.div_ceil(8) as usize;
-                    for (y, &(top, weights)) in runs.iter().enumerate() {
-                        let plane = Plane { bytes: &bytes[corner + top * stride..], stride };
-                        for (tile, sums) in tiles.iter_mut().zip(filter_down(cpu, plane, bit_depth, weights))
-                        {
-                            tile[y] = sums;
-                        }
-                    }
-                    for (tile, columns) in tiles.iter().zip(columns) {
-                        cpu.transpose(tile, columns);
+                let steps = &mut self.steps[..across.extent.div_ceil(STEP)];
+                for y in 0..LANES {
+                    if let Some((top, weights)) = down.run(band * LANES + y) {
+                        let corner = top * stride + across.origin * bit_depth.div_ceil(8) as usize;
+                        filter_down(
+                            cpu,
+                            Plane { bytes: &bytes[corner..], stride },
+                            bit_depth,
+                            weights,
+                            steps,
+                            y,
+                        );
                     }
                 }
-                filter_across(
-                    cpu,
-                    self.columns.as_flattened(),
-                    across,
-                    &mut tiles[0],
-                    &mut self.bands[number],
-                );
+                for (tiles, columns) in steps.iter().zip(self.columns.as_chunks_mut::<STEP>().0) {
+                    for (parity, tile) in tiles.iter().enumerate() {
+                        cpu.transpose(tile, |x, column| columns[2 * x + parity] = column);
+                    }
+                }
+                let (columns, band) = (&self.columns, &mut self.bands[number]);
+                // With the usual lengths as constants, the innermost loop is unrolled.
+                match across.taps {
+                    2 => filter_across(cpu, columns, across, 2, spare, band),
+                    3 => filter_across(cpu, columns, across, 3, spare, band),
+                    4 => filter_across(cpu, columns, across, 4, spare, band),
+                    6 => filter_across(cpu, columns, across, 6, spare, band),
+                    taps => filter_across(cpu, columns, across, taps, spare, band),
+                }
             }
             write_rgb(cpu, &self.bands, &matrix, width, rgb);
         }
-    }
-}
-
-/// Sums start here because each product is rounded down, by half a unit on average.
-#[inline(always)]
-fn bias(weights: &[u16]) -> Lanes {
-    [(weights.len() / 2) as u16 + 1; LANES]
-}
-
-/// The first `N` bytes. Those past the end of the plane are zero; no filter uses them.
-#[inline(always)]
-fn fetch<'a, const N: usize>(bytes: &'a [u8], spare: &'a mut Option<[u8; N]>) -> &'a [u8; N] {
-    #[cold]
-    fn pad<const N: usize>(bytes: &[u8]) -> [u8; N] {
-        array::from_fn(|x| bytes.get(x).copied().unwrap_or(0))
-    }
-    bytes.first_chunk().unwrap_or_else(|| spare.insert(pad(bytes)))
-}
-
-/// The weighted sum of the first rows of `plane`, for its first columns.
-#[inline(always)]
-fn filter_down(cpu: impl Instructions, plane: Plane, bit_depth: u32, weights: &[u16]) -> [Lanes; GROUP] {
-    let mut sums = [bias(weights); GROUP];
-    if bit_depth == 8 {
-        for (y, &weight) in weights.iter().enumerate() {
-            let spare = &mut None;
-            let row = fetch::<{ GROUP * LANES }>(&plane.bytes[y * plane.stride..], spare);
-            for (sums, bytes) in sums.iter_mut().zip(row.as_chunks().0) {
-                *sums = cpu.add_products(*sums, cpu.widen(bytes), weight);
-            }
-        }
-    } else {
-        for (y, &weight) in weights.iter().enumerate() {
-            let spare = &mut None;
-            let row = fetch::<{ 2 * GROUP * LANES }>(&plane.bytes[y * plane.stride..], spare);
-            for (sums, words) in sums.iter_mut().zip(row.as_chunks().0.as_chunks::<LANES>().0) {
-                let values = array::from_fn(|x| u16::from_le_bytes(words[x]) << (16 - bit_depth));
-                *sums = cpu.add_products(*sums, values, weight);
-            }
-        }
-    }
-    sums
-}
-
-#[inline(always)]
-fn filter_across(
-    cpu: impl Instructions,
-    columns: &[Lanes],
-    filter: &Filter,
-    spare: &mut Tile,
-    band: &mut [Tile],
-) {
-    let mut runs = filter.runs();
-    for tile in band {
-        for (output, (left, weights)) in spare.iter_mut().zip(&mut runs) {
-            let mut sums = bias(weights);
-            for (column, &weight) in columns[left..][..weights.len()].iter().zip(weights) {
-                sums = cpu.add_products(sums, *column, weight);
-            }
-            *output = sums;
-        }
-        cpu.transpose(spare, tile);
     }
 }
 
@@ -170,14 +110,15 @@ fn filter_across(
 fn write_rgb(
     cpu: impl Instructions,
     [first, second, third]: &[Vec<Tile>; 3],
-    matrix: &[[i16; 4]; 3],
+    matrix: &Matrix,
     width: usize,
     rgb: &mut [u8],
 ) {
     for (y, row) in (0..LANES).zip(rgb.chunks_exact_mut(3 * width)) {
         let (whole, rest) = row.as_chunks_mut();
         for (((pixels, a), b), c) in whole.iter_mut().zip(first).zip(second).zip(third) {
-            *pixels = cpu.to_rgb([&a[y], &b[y], &c[y]], matrix);
+            // Opaque for the reason given in `add_rows`.
+            *pixels = cpu.to_rgb([&a[y], &b[y], &c[y]], black_box(matrix));
         }
         if !rest.is_empty() {
             let last = whole.len();

@@ -73,27 +73,17 @@ impl View {
     }
 }
 
-/// Copies `height` rows of `width` RGB pixels, `stride` bytes apart, turning them as they go.
-pub fn copy_oriented(
-    stored: &[u8],
-    stride: usize,
-    height: usize,
-    width: usize,
-    orientation: Orientation,
-    shown: &mut [u8],
-) {
+/// Copies `height` rows of `width` RGB pixels, turning them as they go.
+pub fn copy_oriented(stored: &[u8], height: usize, width: usize, orientation: Orientation, shown: &mut [u8]) {
     let shown = shown.as_chunks_mut::<3>().0;
-    for y in 0..height {
-        let source = if orientation.mirror_y { height - 1 - y } else { y };
-        let row = stored[source * stride..][..3 * width].as_chunks::<3>().0;
+    for (y, row) in stored.as_chunks::<3>().0.chunks_exact(width).enumerate() {
+        let y = if orientation.mirror_y { height - 1 - y } else { y };
         let (first, step) = if orientation.transpose { (y, height) } else { (y * width, 1) };
         let line = shown[first..].iter_mut().step_by(step);
         if orientation.mirror_x {
             line.zip(row.iter().rev()).for_each(|(to, from)| *to = *from);
-        } else if orientation.transpose {
-            line.zip(row).for_each(|(to, from)| *to = *from);
         } else {
-            shown[first..][..width].copy_from_slice(row);
+            line.zip(row).for_each(|(to, from)| *to = *from);
         }
     }
 }

@@ -7,10 +7,10 @@ mod tracks;
 
 use self::ebml::Children;
 use super::bytes::{Bytes, big_endian};
-use super::{Sample, Track, push_sample, read_header};
+use super::{MAX_FRAMES, Sample, Track, read_header};
 use crate::error::Result;
 use crate::video::source::Source;
-use crate::video::{corrupt, cut_off, unsupported};
+use crate::video::{corrupt, cut_off, over_limit, unsupported};
 
 const SEGMENT: u64 = 0x1853_8067;
 const INFO: u64 = 0x1549_a966;
@@ -112,7 +112,8 @@ pub fn read_track(source: &Source) -> Result<Track> {
                         size: u32::try_from(size - header).unwrap_or(u32::MAX),
                         is_key: if id == BLOCK { group_is_key } else { flags & KEYFRAME != 0 },
                     };
-                    push_sample(&mut samples, sample, source)?;
+                    samples.push(sample);
+                    over_limit("frames", samples.len() as u64, MAX_FRAMES)?;
                 }
             }
             _ => {}

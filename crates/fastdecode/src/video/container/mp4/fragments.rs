@@ -4,7 +4,7 @@ use super::boxes::{Children, time_width};
 use super::tables::Timeline;
 use crate::error::Result;
 use crate::video::container::bytes::Bytes;
-use crate::video::container::{MAX_FRAMES, Sample, push_sample};
+use crate::video::container::{MAX_FRAMES, Sample};
 use crate::video::over_limit;
 use crate::video::source::Source;
 
@@ -90,10 +90,11 @@ fn read_run(
     let mut offset = optional(&mut run, flags, 0x1)?
         .map_or(previous_end, |shift| base.saturating_add_signed((shift as i32).into()));
     let mut first_flags = optional(&mut run, flags, 0x4)?;
-    match &mut timeline {
+    match &timeline {
         Some(timeline) => {
-            timeline.listed += count;
-            over_limit("frames", timeline.listed, MAX_FRAMES.min(source.size()))?;
+            let total = timeline.samples.len() as u64 + count;
+            over_limit("frames", total, MAX_FRAMES)?;
+            source.require("its frames", 0, total)?;
         }
         None if flags & 0x200 == 0 => return Ok(offset.saturating_add(count * u64::from(defaults.size))),
         None => {}
@@ -105,8 +106,8 @@ fn read_run(
         let shift = optional(&mut run, flags, 0x800)?.unwrap_or(0);
         if let Some(timeline) = &mut timeline {
             let is_key = sample_flags.unwrap_or(defaults.flags) & NOT_KEY == 0;
-            let time = timeline.advance(duration, shift);
-            push_sample(&mut timeline.samples, Sample { offset, time, size, is_key }, source)?;
+            let time = timeline.advance(duration).saturating_add((shift as i32).into());
+            timeline.samples.push(Sample { offset, time, size, is_key });
         }
         offset = offset.saturating_add(size.into());
     }
