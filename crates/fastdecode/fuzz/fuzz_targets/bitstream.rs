@@ -1,0 +1,18 @@
+//! Any codec set-up and any sample give a role that makes sense, or none.
+
+#![no_main]
+
+use fastdecode::video::bitstream::role;
+use fastdecode::video::container::{Codec, Coding};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [length, rest @ ..] = input else { return };
+    let Some((setup, sample)) = rest.split_at_checked(usize::from(length % 32)) else { return };
+    for codec in [Codec::H264, Codec::Hevc] {
+        let extradata = setup.to_vec();
+        let coding = Coding { codec, extradata, width: 16, height: 16, matrix: None, full_range: None };
+        if let Some(role) = role(&coding, sample) {
+            assert!(!role.disposable || !(role.closes_gop || role.reconfigures));
+        }
+    }
+});
