@@ -34,16 +34,16 @@ class Moments:
         width, count = columns.shape
         if columns.strides[1] != columns.itemsize:
             columns = np.ascontiguousarray(columns)
-        pivot, residual, squares = np.empty((3, width))
+        pivot, residual, squares, low, high = np.empty((5, width))
         group = max(1, _CACHED_VALUES // count)
         for start in range(0, width, group):
             part = slice(start, start + group)
+            low[part], high[part] = columns[part].min(axis=1), columns[part].max(axis=1)
             centred = columns[part].astype(np.float64)
             pivot[part] = centred.sum(axis=1) / count
             centred -= pivot[part, None]
             residual[part] = centred.sum(axis=1) / count
             squares[part] = np.einsum("dn,dn->d", centred, centred) / count
-        low, high = columns.min(axis=1).astype(np.float64), columns.max(axis=1).astype(np.float64)
         constant = low == high
         variance = np.maximum(squares - residual**2, 0)
         pivot[constant], residual[constant], variance[constant] = low[constant], 0, 0

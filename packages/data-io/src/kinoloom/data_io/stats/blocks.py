@@ -18,7 +18,8 @@ Block = NDArray[Any]
 Flags = NDArray[np.bool_] | None
 """Which frames to keep; None keeps all."""
 
-_BLOCK_VALUES = 1 << 21
+# Larger blocks fall out of the processor's cache, and smaller ones cost more calls.
+_BLOCK_VALUES = 1 << 19
 
 
 def read_blocks(
