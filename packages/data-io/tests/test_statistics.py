@@ -54,10 +54,11 @@ def assert_equals_numpy(stats, rows):
         np.testing.assert_array_equal(values, np.quantile(rows, level, axis=0))
 
 
-def shrink(patch, margin=5.0):
+def shrink(patch, margin=5.0, tails=False):
     """Limits so low that small data takes many shards, blocks and passes."""
     patch.setattr(passes, "SHARD_ROWS", (3000, 3000))
     patch.setattr(passes, "SAMPLE_VALUES", 1)
+    patch.setattr(passes, "TAIL_VALUES", 1 << 30 if tails else 0)
     patch.setattr(passes, "GATHERED_VALUES", 1)
     patch.setattr(passes, "LEAST_SAMPLE", 300)
     patch.setattr(blocks, "_BLOCK_VALUES", 10_000)
@@ -83,29 +84,34 @@ def hard_columns(rng, n):
     )
 
 
-@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(
     frames=st.integers(1, 12_000),
     cuts=st.lists(st.floats(0, 1), max_size=12),
     dtypes=st.lists(st.sampled_from(["f4", "f8"]), min_size=13, max_size=13),
     margin=st.sampled_from([0.3, 5.0]),  # The first makes most brackets miss.
+    levels=st.lists(st.sampled_from(LEVELS) | st.floats(0, 1), max_size=3),
+    tails=st.booleans(),
 )
-def test_quantiles_are_exact_however_little_memory_there_is(frames, cuts, dtypes, margin):
+def test_quantiles_are_exact_however_little_memory_there_is(frames, cuts, dtypes, margin, levels, tails):
     parts = np.split(
         hard_columns(np.random.default_rng(frames), frames), sorted(int(c * frames) for c in cuts)
     )
     parts = [part.astype(dtype) for part, dtype in zip(parts, dtypes, strict=False)]
     with pytest.MonkeyPatch.context() as patch:
-        shrink(patch, margin)
-        stats = compute_statistics(Arrays([{"action": part} for part in parts]), quantiles=LEVELS)
+        shrink(patch, margin, tails)
+        stats = compute_statistics(
+            Arrays([{"action": part} for part in parts]), quantiles=[0.01, 0.99, *levels]
+        )
     assert_equals_numpy(stats["action"], np.concatenate(parts))
 
 
-def test_data_larger_than_the_sample_takes_two_passes():
-    rows = hard_columns(np.random.default_rng(0), 600_000)
+@pytest.mark.parametrize(("levels", "count"), [((0.01, 0.99), 1), ((0.01, 0.5, 0.6, 0.99), 2)])
+def test_large_data_takes_one_pass_for_tails_and_two_otherwise(levels, count):
+    rows = hard_columns(np.random.default_rng(0), 1_000_000).astype(np.float32)
     dataset = Arrays([{"action": part} for part in np.split(rows, 100)])
-    assert_equals_numpy(compute_statistics(dataset, quantiles=LEVELS, workers=1)["action"], rows)
-    assert dataset.reads == 1 + 2 * 100
+    assert_equals_numpy(compute_statistics(dataset, quantiles=levels, workers=1)["action"], rows)
+    assert dataset.reads == 1 + count * 100
 
 
 def chunk_rows(episodes, steps, relative, episode_end):
@@ -124,8 +130,9 @@ def chunk_rows(episodes, steps, relative, episode_end):
 
 @pytest.mark.parametrize("episode_end", ["cut", "pad", "drop"])
 @pytest.mark.parametrize("relative", [[], [0, 2]])
-def test_chunks_equal_a_plain_loop(monkeypatch, episode_end, relative):
-    shrink(monkeypatch)
+@pytest.mark.parametrize("tails", [False, True])
+def test_chunks_equal_a_plain_loop(monkeypatch, episode_end, relative, tails):
+    shrink(monkeypatch, tails=tails)
     episodes = robot((300, 4, 0, 1, 170, 6))
     episodes[0]["action"][7, 1] = episodes[4]["state"][3, 2] = episodes[4]["state"][9, 1] = np.nan
     expected = chunk_rows(episodes, 6, relative, episode_end)
@@ -229,7 +236,9 @@ def stored(tmp_path):
     return tmp_path / "robot", episodes
 
 
-def test_threads_and_processes_give_the_result_of_one_thread(stored, monkeypatch):
+@pytest.mark.parametrize("tail_values", [0, 1 << 20])
+def test_threads_and_processes_give_the_result_of_one_thread(stored, monkeypatch, tail_values):
+    monkeypatch.setattr(passes, "TAIL_VALUES", tail_values)
     monkeypatch.setattr(passes, "SHARD_ROWS", (3000, 3000))
     monkeypatch.setattr(passes, "SAMPLE_VALUES", 1)
     dataset = open_dataset(stored[0])

@@ -1,7 +1,7 @@
 """Exact statistics of a dataset's numeric columns.
 
-`plan` decides what is counted, `blocks` reads it, `selection` finds quantiles, and `passes` maps those over
-shards of episodes and merges the results. The other modules serve `episodes stats`.
+`plan` decides what is counted, `blocks` reads it, `tails` and `selection` find quantiles, and `passes` maps
+those over shards of episodes and merges the results. The other modules serve `episodes stats`.
 """
 
 from __future__ import annotations

@@ -1,11 +1,12 @@
 """The passes over a dataset. Each is a picklable function of one shard, and a small merge.
 
-The first pass takes the moments and a sample. Later ones, usually one, settle the quantiles.
+The first pass takes the moments, a sample and, if they fit, the tails. Otherwise later passes, usually one,
+settle the quantiles.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,9 +21,12 @@ from .blocks import Block, read_blocks
 from .plan import Lane, Plan, Recipe, split
 from .runner import Runner
 from .selection import Bracket, Selection, Tally, thin
+from .tails import Tails
 
 SHARD_ROWS = (1 << 18, 1 << 20)
 """The least and the most. Long shards waste less on the row groups that they share with a neighbour."""
+TAIL_VALUES = 1 << 23
+"""If the ends of the data that hold the quantiles fit in this many values, one pass keeps them."""
 SAMPLE_VALUES = 1 << 22
 """The size of the first pass's sample, over all lanes. A dataset that fits needs no other pass."""
 GATHERED_VALUES = 1 << 24
@@ -46,6 +50,7 @@ class Measured:
 
 @dataclass
 class _Survey:
+    tails: dict[Lane, Tails]
     moments: dict[Lane, RunningStats] = field(
         default_factory=lambda: defaultdict(partial(RunningStats, quantiles=()))
     )
@@ -56,6 +61,8 @@ class _Survey:
         for lane, moments in other.moments.items():
             self.moments[lane].merge(moments)
             self.samples[lane].append(np.concatenate(other.samples[lane], axis=1))
+        for lane, tails in other.tails.items():
+            self.tails[lane].merge(tails)
         self.skipped += other.skipped
 
 
@@ -69,38 +76,64 @@ def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Me
     work = dataset.lengths[plan.episodes] * (min(recipe.chunks.steps, 16) if recipe.chunks else 1)
     shards = split(plan.episodes, work, int(np.clip(work.sum() // 4, *SHARD_ROWS)))
 
-    sample_rows = max(LEAST_SAMPLE, SAMPLE_VALUES // sum(recipe.width(name) for name, _ in plan.lanes))
-    rates = {lane: sample_rows / rows for lane, rows in plan.lanes.items()}
-    survey = _Survey()
-    runner.map("pass 1", partial(_survey, recipe, rates), shards, survey.merge)
-
+    survey = _first_pass(plan, levels, shards, runner)
     moments, selections, distributions = {}, {}, defaultdict(list)
     for lane in plan.lanes:
         moments[lane] = stats = _moments(dataset, lane, survey.moments[lane])
         assert stats.count is not None and stats.min is not None and stats.max is not None
         sample = np.concatenate(survey.samples.pop(lane), axis=1)
         sample.sort(axis=1)
-        selections[lane] = Selection(levels, stats.count, sample, stats.min, stats.max)
+        if not survey.tails:
+            selections[lane] = Selection(levels, stats.count, sample, stats.min, stats.max)
         stride = 1 + sample.shape[1] // _PLOTTED_ROWS
         distributions[lane[0]].append(sample[:, stride // 2 :: stride].copy())
     _settle(selections, recipe, shards, runner)
+    for lane, source in (survey.tails or selections).items():
+        moments[lane] = replace(moments[lane], quantiles=source.quantiles(survey.moments[lane].count))
 
     measured = {}
     for name in recipe.columns:
         lanes = [lane for lane in plan.lanes if lane[0] == name]
         per_step = lanes[0][1] is not None
         shape = (len(lanes), *recipe.shapes[name]) if per_step else recipe.shapes[name]
-        stats = _stack([moments[lane] for lane in lanes], [selections[lane] for lane in lanes], shape, plan)
+        stats = _stack([moments[lane] for lane in lanes], shape, plan)
         measured[name] = Measured(stats, per_step, survey.skipped[name], np.hstack(distributions[name]))
     return measured
 
 
-def _survey(recipe: Recipe, rates: dict[Lane, float], dataset: Dataset, shard: list[int]) -> _Survey:
-    survey, rng = _Survey(), np.random.default_rng([1, shard[0]])
+def _first_pass(plan: Plan, levels: Sequence[float], shards: list[list[int]], runner: Runner) -> _Survey:
+    recipe = plan.recipe
+    tails = {lane: Tails(levels, rows, recipe.width(lane[0])) for lane, rows in plan.lanes.items()}
+    sampled = SAMPLE_VALUES
+    if sum(each.values_kept for each in tails.values()) <= TAIL_VALUES:
+        sampled //= 8  # It is only drawn.
+    else:
+        tails = {}
+    sample_rows = max(LEAST_SAMPLE, sampled // sum(recipe.width(name) for name, _ in plan.lanes))
+    rates = {lane: sample_rows / rows for lane, rows in plan.lanes.items()}
+    survey = _Survey(tails)
+    # Shards start from what has been ruled out so far. If a process gets an older copy, it is only slower.
+    starts = {lane: merged.branch() for lane, merged in tails.items()}
+
+    def merge(part: _Survey) -> None:
+        survey.merge(part)
+        starts.update({lane: merged.branch() for lane, merged in tails.items()})
+
+    runner.map("pass 1", partial(_survey, recipe, rates, starts), shards, merge)
+    return survey
+
+
+def _survey(
+    recipe: Recipe, rates: dict[Lane, float], tails: dict[Lane, Tails], dataset: Dataset, shard: list[int]
+) -> _Survey:
+    survey = _Survey({lane: start.branch() for lane, start in tails.items()})
+    rng = np.random.default_rng([1, shard[0]])
     for lane, block in read_blocks(dataset, recipe, shard, survey.skipped):
         with np.errstate(over="ignore", invalid="ignore"):  # Reported once, by `_moments`.
             survey.moments[lane].update(block.T)
         survey.samples[lane].append(thin(block, rates[lane], rng))
+        if tails:
+            survey.tails[lane].add(block)
     return survey
 
 
@@ -158,15 +191,13 @@ def _add(totals: dict[Lane, list[Tally]], tallies: dict[Lane, list[Tally]]) -> N
             total.merge(tally)
 
 
-def _stack(
-    moments: list[NormStats], selections: list[Selection], shape: tuple[int, ...], plan: Plan
-) -> NormStats:
+def _stack(moments: list[NormStats], shape: tuple[int, ...], plan: Plan) -> NormStats:
     """The lanes of one column as one set of statistics."""
 
     def stack(arrays: list[Any]) -> NDArray[np.float64]:
         return np.reshape(arrays, shape)
 
-    quantiles = [selection.quantiles() for selection in selections]
+    quantiles = [lane.quantiles for lane in moments]
     return NormStats(
         count=max(lane.count or 0 for lane in moments),
         mean=stack([lane.mean for lane in moments]),

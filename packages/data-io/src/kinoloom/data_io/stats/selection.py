@@ -9,7 +9,7 @@ Chance decides only how many passes there are, never the result.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,11 +82,11 @@ class Selection:
     ) -> None:
         """`sample` is (D, M), drawn evenly from the `count` rows and sorted along M."""
         self._count, self._low, self._high = count, low, high
-        self._positions = {level: (count - 1) * level for level in levels}
+        self._levels = levels
         self._found: dict[tuple[int, int], float] = {}
         self.brackets: list[Bracket] = []
         for dimension, values in enumerate(sample):
-            for ranks in dict.fromkeys(map(_neighbours, self._positions.values())):
+            for ranks in dict.fromkeys(_neighbours(level, count) for level in levels):
                 self._narrow(dimension, ranks, low[dimension], high[dimension], 0, count, values)
 
     def advance(self, tallies: Sequence[Tally]) -> None:
@@ -98,13 +98,11 @@ class Selection:
                     sample = np.sort(np.concatenate(known)) if known else np.empty(0)
                     self._narrow(bracket.dimension, ranks, low, high, first, size, sample)
 
-    def quantiles(self) -> dict[float, NDArray[np.float64]]:
-        result = {}
-        for level, position in self._positions.items():
-            ranks = _neighbours(position)
-            pairs = [[self._found[dimension, rank] for rank in ranks] for dimension in range(len(self._low))]
-            result[level] = np.quantile(pairs, position - ranks[0], axis=1)
-        return result
+    def quantiles(self, count: int) -> dict[float, NDArray[np.float64]]:
+        def at_rank(rank: int) -> list[float]:
+            return [self._found[dimension, rank] for dimension in range(len(self._low))]
+
+        return {level: interpolate(level, count, at_rank) for level in self._levels}
 
     def _zones(self, bracket: Bracket, tally: Tally) -> Iterator[tuple[float, float, int, int, list[Any]]]:
         """The five ranges that a bracket divides the values into: ends, first rank, size and known values."""
@@ -153,8 +151,14 @@ def thin(values: NDArray[Any], rate: float, rng: np.random.Generator) -> NDArray
     return values.take(rng.choice(size, rng.binomial(size, rate), replace=False, shuffle=False), axis=-1)
 
 
-def _neighbours(position: float) -> tuple[int, int]:
-    return math.floor(position), math.ceil(position)
+def interpolate(level: float, count: int, at_rank: Callable[[int], list[float]]) -> NDArray[np.float64]:
+    """What `numpy.quantile` gives, bit for bit, from the values of each dimension at two ranks."""
+    ranks = _neighbours(level, count)
+    return np.asarray(np.quantile([at_rank(rank) for rank in ranks], (count - 1) * level - ranks[0], axis=0))
+
+
+def _neighbours(level: float, count: int) -> tuple[int, int]:
+    return math.floor((count - 1) * level), math.ceil((count - 1) * level)
 
 
 def _fits_float32(value: float) -> bool:
