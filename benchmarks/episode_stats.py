@@ -163,11 +163,13 @@ def scale(arguments: argparse.Namespace, options: list[str], scratch: Path) -> N
 
 
 def lerobot(arguments: argparse.Namespace, options: list[str], scratch: Path) -> None:
-    root = arguments.dataset or dataset_at(
-        arguments.keep or scratch, arguments.frames[-1], arguments.row_groups
+    # LeRobot first copies the whole dataset into its cache, so it gets the smallest; only its loop is timed.
+    small, root = (
+        arguments.dataset or dataset_at(arguments.keep or scratch, size, arguments.row_groups)
+        for size in (min(arguments.frames), max(arguments.frames))
     )
     frames = json.loads((root / "meta/info.json").read_text())["total_frames"]
-    command = [arguments.python, "-c", LEROBOT_LOOPS, str(root), str(os.cpu_count())]
+    command = [arguments.python, "-c", LEROBOT_LOOPS, str(small), str(os.cpu_count())]
     rates = json.loads(output_of(command, HF_HUB_OFFLINE="1", HF_HOME=str(scratch)).splitlines()[-1])
     ours = frames / min(run_ours(root, options, scratch)[0] for _ in range(arguments.repeats))
     for workers, rate in rates.items():
