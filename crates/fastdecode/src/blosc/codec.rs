@@ -1,7 +1,5 @@
 //! The codecs inside a frame.
 
-use std::cell::RefCell;
-
 use lz4::block::CompressionMode;
 
 use super::blosclz;
@@ -49,22 +47,26 @@ impl Codec {
     }
 }
 
-thread_local! {
-    /// Making one takes half as long as decompressing a small chunk.
-    static ZSTD: RefCell<zstd_safe::DCtx<'static>> = RefCell::default();
+/// Keeps its working memory from stream to stream.
+#[derive(Default)]
+pub struct Decompressor {
+    zlib: Option<libdeflater::Decompressor>,
+    zstd: Option<zstd_safe::DCtx<'static>>,
 }
 
-/// `None` unless the stream is sound and fills `out` exactly.
-pub fn decompress(codec: Codec, stream: &[u8], out: &mut [u8]) -> Option<()> {
-    let written = match codec {
-        Codec::BloscLz => blosclz::decompress(stream, out),
-        Codec::Lz4 | Codec::Lz4Hc => {
-            lz4::block::decompress_to_buffer(stream, Some(out.len() as i32), out).ok()
-        }
-        Codec::Zlib => libdeflater::Decompressor::new().zlib_decompress(stream, out).ok(),
-        Codec::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.decompress(out, stream).ok()),
-    };
-    (written? == out.len()).then_some(())
+impl Decompressor {
+    /// `None` unless the stream is sound and fills `out` exactly.
+    pub fn decompress(&mut self, codec: Codec, stream: &[u8], out: &mut [u8]) -> Option<()> {
+        let written = match codec {
+            Codec::BloscLz => blosclz::decompress(stream, out),
+            Codec::Lz4 | Codec::Lz4Hc => {
+                lz4::block::decompress_to_buffer(stream, Some(out.len() as i32), out).ok()
+            }
+            Codec::Zlib => self.zlib.get_or_insert_default().zlib_decompress(stream, out).ok(),
+            Codec::Zstd => self.zstd.get_or_insert_default().decompress(out, stream).ok(),
+        };
+        (written? == out.len()).then_some(())
+    }
 }
 
 /// Keeps its working memory from stream to stream, which must all have the same level.

@@ -1,8 +1,10 @@
 //! Reads a frame.
 
+use std::cell::Cell;
 use std::num::NonZeroUsize;
+use std::sync::{Mutex, PoisonError};
 
-use super::codec;
+use super::codec::Decompressor;
 use super::header::{HEADER_BYTES, Header};
 use super::shuffle::{self, Shuffle};
 use super::{Fault, threads_for};
@@ -18,9 +20,19 @@ pub struct Frame<'a> {
 
 #[derive(Default)]
 struct Worker {
+    decompressor: Decompressor,
     filtered: Vec<u8>,
     scratch: Vec<u8>,
 }
+
+thread_local! {
+    /// New buffers and codec state can cost a third of a call, so the calling thread keeps those of all its
+    /// workers. Unlike a global pool, this has no lock that a fork could leave held.
+    static SPARE_WORKERS: Cell<Vec<Worker>> = const { Cell::new(Vec::new()) };
+}
+const MAX_SPARE_WORKERS: usize = 8;
+/// The longest block that the C library chooses by itself.
+const MAX_SPARE_BYTES: usize = 1 << 20;
 
 impl<'a> Frame<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self> {
@@ -49,9 +61,18 @@ impl<'a> Frame<'a> {
         }
         let threads = threads_for(out.len(), threads);
         let jobs = out.chunks_mut(self.header.block_bytes).enumerate().collect();
-        parallel::try_map_with(jobs, threads, |worker, (index, out)| {
-            Ok(self.decompress_block(index, out, worker).ok_or(Fault::Block(index))?)
+        let workers = Mutex::new(SPARE_WORKERS.take());
+        let idle = || workers.lock().unwrap_or_else(PoisonError::into_inner);
+        parallel::try_map(jobs, threads, |(index, out)| {
+            let mut worker = idle().pop().unwrap_or_default();
+            self.decompress_block(index, out, &mut worker).ok_or(Fault::Block(index))?;
+            idle().push(worker);
+            Ok(())
         })?;
+        let mut spare = std::mem::take(&mut *idle());
+        spare.retain(|worker| worker.filtered.len() <= MAX_SPARE_BYTES);
+        spare.truncate(MAX_SPARE_WORKERS);
+        SPARE_WORKERS.set(spare);
         Ok(())
     }
 
@@ -66,7 +87,7 @@ impl<'a> Frame<'a> {
                 if stream.len() == share {
                     part.copy_from_slice(stream);
                 } else {
-                    codec::decompress(codec, stream, part)?;
+                    worker.decompressor.decompress(codec, stream, part)?;
                 }
             }
             return Some(());
@@ -79,7 +100,7 @@ impl<'a> Frame<'a> {
         }
         for (part, room) in parts.iter_mut().zip(worker.filtered.chunks_exact_mut(share)) {
             if part.len() != share {
-                codec::decompress(codec, part, room)?;
+                worker.decompressor.decompress(codec, part, room)?;
                 *part = room;
             }
         }

@@ -115,22 +115,37 @@ impl Resizer {
     }
 }
 
-/// Takes the rows two at a time, which halves the traffic to `sums`.
+/// Up to five rows are summed in registers, which is all that a picture shrunk by 2.5 needs.
 #[inline(always)]
 fn sum_rows<T: Pod + Into<f32>>(rows: &[T], weights: &[f32], sums: &mut [f32]) {
-    let stride = sums.len();
-    sums.fill(0.0);
-    for (rows, weights) in rows.chunks(2 * stride).zip(weights.chunks(2)) {
-        if let &[upper, lower] = weights
-            && lower != 0.0
-        {
-            for ((sum, &a), &b) in sums.iter_mut().zip(rows).zip(&rows[stride..]) {
-                *sum += upper * a.into() + lower * b.into();
-            }
-        } else if weights[0] != 0.0 {
-            for (sum, &sample) in sums.iter_mut().zip(rows) {
-                *sum += weights[0] * sample.into();
-            }
+    let used = weights.iter().rposition(|&weight| weight != 0.0).map_or(1, |last| last + 1);
+    match used {
+        1 => sum_first_rows::<T, 1>(rows, weights, sums),
+        2 => sum_first_rows::<T, 2>(rows, weights, sums),
+        3 => sum_first_rows::<T, 3>(rows, weights, sums),
+        4 => sum_first_rows::<T, 4>(rows, weights, sums),
+        _ => sum_first_rows::<T, 5>(rows, weights, sums),
+    }
+    for (row, &weight) in rows.chunks_exact(sums.len()).zip(&weights[..used]).skip(5) {
+        for (sum, &sample) in sums.iter_mut().zip(row) {
+            *sum += weight * sample.into();
         }
+    }
+}
+
+#[inline(always)]
+fn sum_first_rows<T: Pod + Into<f32>, const N: usize>(samples: &[T], weights: &[f32], sums: &mut [f32]) {
+    let stride = sums.len();
+    let mut rows = [(&samples[..stride], weights[0]); N];
+    for (y, row) in rows.iter_mut().enumerate() {
+        *row = (&samples[y * stride..][..stride], weights[y]);
+    }
+    for x in 0..stride {
+        // The compiler drops an addition to the negative zero, and must keep one to the positive.
+        let mut sum = -0.0;
+        for (row, weight) in rows {
+            sum += weight * row[x].into();
+        }
+        sums[x] = sum;
     }
 }
