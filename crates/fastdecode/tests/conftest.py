@@ -45,7 +45,9 @@ class Videos:
         with av.open(path) as container:
             frames = list(container.decode(video=0))
         times = np.array([frame.time for frame in frames])
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in frames]), times - times[0]
+        convert = av.video.reformatter.VideoReformatter().reformat
+        rgb = [convert(frame, format="rgb24", threads=1).to_ndarray() for frame in frames]
+        return np.stack(rgb), times - times[0]
 
     def write(
         self,

@@ -3,6 +3,7 @@
 import struct
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -148,6 +149,18 @@ def test_a_stream_cut_at_an_open_gop_starts_at_its_keyframe(videos, codec):
     second_key = [place for place, packet in enumerate(packets) if packet.is_keyframe][1]
     assert packets[second_key + 1].pts < packets[second_key].pts
     assert_exact(videos, videos.remux(whole, packets[second_key:], "cut.mkv"), range(12, 40))
+
+
+@pytest.mark.parametrize(("codec", "header"), [("libx264", b"\x06"), ("libx265", b"\x4e\x01")])
+def test_a_malformed_sei_message_harms_no_frame(videos, codec, header):
+    clean = videos.write(codec=codec)
+    sei = header + b"\x05\x40too short\x80"  # User data that claims 64 bytes.
+    packets = []
+    for old in videos.packets(clean):
+        packets.append(new := av.Packet(struct.pack(">I", len(sei)) + sei + bytes(old)))
+        new.pts, new.dts, new.duration = old.pts, old.dts, old.duration
+        new.time_base, new.is_keyframe = old.time_base, old.is_keyframe
+    assert_exact(videos, videos.remux(clean, packets, "sei.mp4"), range(40), videos.reference(clean))
 
 
 @pytest.mark.parametrize("name", ["video.mp4", "video.mkv"])

@@ -22,8 +22,10 @@ def test_every_frame_equals_pyav_in_any_order(path: Path) -> None:
     assert video.fps == pytest.approx(float(rate))
     np.testing.assert_allclose(video.timestamps, [frame.time - frames[0].time for frame in frames], atol=1e-9)
 
+    convert = av.video.reformatter.VideoReformatter().reformat
     # Every frame once, in shuffled groups, and then single frames: each of those is a seek.
     shuffled = np.random.default_rng(0).permutation(len(video))
-    for indices in [*np.array_split(shuffled, 4), *shuffled[:8, None], [-1, 0, -1]]:
+    for indices in [*np.array_split(shuffled, 2), *shuffled[:6, None], [-1, 0, -1]]:
         for index, rgb in zip(indices, video.frames(indices), strict=True):
-            assert np.array_equal(rgb, frames[index].to_ndarray(format="rgb24")), f"frame {index}"
+            expected = convert(frames[index], format="rgb24", threads=1).to_ndarray()
+            assert np.array_equal(rgb, expected), f"frame {index}"

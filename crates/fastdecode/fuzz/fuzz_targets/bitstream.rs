@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use fastdecode::video::bitstream::role;
+use fastdecode::video::bitstream::{role, without_notes};
 use fastdecode::video::container::{Codec, Coding};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -11,6 +11,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for codec in [Codec::H264, Codec::Hevc] {
         let extradata = setup.to_vec();
         let coding = Coding { codec, extradata, width: 16, height: 16, matrix: None, full_range: None };
+        if let Some(bare) = without_notes(&coding, sample) {
+            assert_eq!(role(&coding, &bare), role(&coding, sample));
+        }
         if let Some(role) = role(&coding, sample) {
             assert!(!role.disposable || !(role.closes_gop || role.reconfigures));
         }

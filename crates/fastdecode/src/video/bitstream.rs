@@ -1,5 +1,7 @@
 //! What the unit headers of a sample say about its part in decoding.
 
+use std::{iter, mem};
+
 use super::container::{Codec, Coding};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,15 +17,32 @@ pub struct Role {
 /// The role of a sample, or `None` if it plainly holds no picture, which a decoder may pass over
 /// in silence. What cannot be told gives `false`, which is always the safe answer.
 pub fn role(coding: &Coding, sample: &[u8]) -> Option<Role> {
-    match (coding.codec, coding.extradata.as_slice()) {
-        (Codec::H264, [1, _, _, _, lengths, ..]) => combine(sample, *lengths, h264_unit),
-        (Codec::Hevc, setup @ [1, ..]) if setup.len() > 21 => {
-            let layers = setup[21] >> 3 & 7;
-            combine(sample, setup[21], |unit| hevc_unit(unit, layers))
+    let Some(units) = units(coding, sample) else {
+        let reconfigures = matches!(coding.codec, Codec::H264 | Codec::Hevc);
+        return Some(Role { reconfigures, ..Role::default() });
+    };
+    let mut role = Role { disposable: true, ..Role::default() };
+    let mut has_slice = false;
+    for (unit, _) in units {
+        match unit {
+            Unit::Slice { disposable, idr } => {
+                has_slice = true;
+                role.disposable &= disposable;
+                role.closes_gop |= idr;
+            }
+            Unit::ParameterSet => (role.reconfigures, role.disposable) = (true, false),
+            Unit::Note => {}
+            Unit::Other => role.disposable = false,
         }
-        (Codec::H264 | Codec::Hevc, _) => Some(Role { reconfigures: true, ..Role::default() }),
-        _ => Some(Role::default()),
     }
+    has_slice.then_some(role)
+}
+
+/// The sample without its SEI messages and other notes, if it has any.
+pub fn without_notes(coding: &Coding, sample: &[u8]) -> Option<Vec<u8>> {
+    let kept = units(coding, sample)?.filter(|(unit, _)| !matches!(unit, Unit::Note));
+    let kept = kept.map(|(_, bytes)| bytes).collect::<Vec<_>>().concat();
+    (1..sample.len()).contains(&kept.len()).then_some(kept)
 }
 
 enum Unit {
@@ -32,33 +51,32 @@ enum Unit {
         idr: bool,
     },
     ParameterSet,
-    /// Has no effect on other frames.
+    /// Has no effect on any pixel.
     Note,
     Other,
 }
 
-/// Walks the length-prefixed NAL units of ISO/IEC 14496-15.
-fn combine(mut sample: &[u8], lengths: u8, classify: impl Fn([u8; 2]) -> Unit) -> Option<Role> {
-    let mut role = Role::default();
-    let (mut has_slice, mut needed) = (false, false);
-    while let Some(length) = sample.split_off(..usize::from(lengths & 3) + 1) {
-        let length = length.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
-        match sample.split_off(..length) {
-            Some(&[first, second, ..]) => match classify([first, second]) {
-                Unit::Slice { disposable, idr } => {
-                    (has_slice, needed) = (true, needed || !disposable);
-                    role.closes_gop |= idr;
-                }
-                Unit::ParameterSet => (role.reconfigures, needed) = (true, true),
-                Unit::Note => {}
-                Unit::Other => needed = true,
-            },
-            Some(_) => needed = true,
-            None => return has_slice.then_some(role),
-        }
-    }
-    role.disposable = !needed;
-    has_slice.then_some(role)
+/// The length-prefixed NAL units of ISO/IEC 14496-15, each with its bytes, if the track has such.
+/// Whatever does not parse comes last, as one `Other`.
+fn units<'a>(coding: &Coding, mut sample: &'a [u8]) -> Option<impl Iterator<Item = (Unit, &'a [u8])>> {
+    let (lengths, hevc_layers) = match (coding.codec, coding.extradata.as_slice()) {
+        (Codec::H264, &[1, _, _, _, lengths, ..]) => (lengths, None),
+        (Codec::Hevc, setup @ [1, ..]) if setup.len() > 21 => (setup[21], Some(setup[21] >> 3 & 7)),
+        _ => return None,
+    };
+    let prefix = usize::from(lengths & 3) + 1;
+    Some(iter::from_fn(move || {
+        let length = sample.iter().take(prefix).fold(0, |length, &byte| length << 8 | usize::from(byte));
+        let Some(bytes) = sample.split_off(..prefix + length) else {
+            return (!sample.is_empty()).then(|| (Unit::Other, mem::take(&mut sample)));
+        };
+        let unit = match (bytes[prefix..].first_chunk(), hevc_layers) {
+            (Some(&header), None) => h264_unit(header),
+            (Some(&header), Some(layers)) => hevc_unit(header, layers),
+            (None, _) => Unit::Other,
+        };
+        Some((unit, bytes))
+    }))
 }
 
 /// ITU-T H.264, table 7-1.

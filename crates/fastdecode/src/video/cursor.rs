@@ -215,7 +215,11 @@ impl Cursor {
             self.decoder.set(c"err_detect", if lenient { 0 } else { STRICT })?;
         }
         run.pending.push(sample);
-        self.decoder.send(&self.packet, sample as i64)?;
+        if self.decoder.send(&self.packet, sample as i64).is_err() {
+            // A strict decoder also rejects a malformed SEI message, which harms no picture.
+            let bare = bitstream::without_notes(&self.coding, &self.packet).ok_or(Rejected)?;
+            self.decoder.send(&bare, sample as i64)?;
+        }
 
         // Counting is exact only from a point before which nothing is shown late.
         let open_nal_start =
