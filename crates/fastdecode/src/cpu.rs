@@ -1,4 +1,4 @@
-//! Vector instructions, chosen at run time, for the image and blosc code. `pulp` keeps their use safe.
+//! Vector instructions, chosen at run time. `pulp` keeps their use safe.
 
 /// Runs `work` compiled for AVX2 and BMI where the processor has them. Mark the closure, and what it calls,
 /// `#[inline(always)]`: code that is not inlined keeps the baseline instructions.

@@ -37,13 +37,6 @@ pub struct Resizer {
     bands: [Vec<Tile>; 3],
 }
 
-#[cfg(target_arch = "x86_64")]
-fearless_simd::kernel!(
-    fn run_avx2(avx2: Avx2, resizer: &mut Resizer, planes: &[Plane<'_>], rgb: &mut [u8]) {
-        resizer.run_with(avx2, planes, rgb);
-    }
-);
-
 impl Resizer {
     pub fn new(task: Task) -> Self {
         let View { crop, height, width } = task.view;
@@ -58,8 +51,13 @@ impl Resizer {
 
     pub fn run(&mut self, planes: &[Plane], rgb: &mut [u8]) {
         #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
-            return run_avx2(avx2, self, planes, rgb);
+        if crate::cpu::with_avx2(
+            #[inline(always)]
+            |cpu| self.run_with(cpu, planes, rgb),
+        )
+        .is_some()
+        {
+            return;
         }
         self.run_with(Portable, planes, rgb);
     }
