@@ -6,8 +6,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-_TO_PATCHES = "b c (t f) (h p) (w q) -> b t h w (c f p q)"
-_FROM_PATCHES = "b t h w (c f p q) -> b c (t f) (h p) (w q)"
+_TO_PATCHES = "b c (t f) (h p) (w q) -> b t h w (f p q c)"
+_FROM_PATCHES = "b t h w (f p q c) -> b c (t f) (h p) (w q)"
 
 
 class _Components(nn.Module):
@@ -37,8 +37,16 @@ class _Components(nn.Module):
         # One scale for all channels, so that an error in the latents weighs as it does in the picture.
         self.scale.fill_(variances.mean().clamp(min=1e-4).sqrt())
 
-    def encode(self, video: Tensor) -> Tensor:
-        return ((self.patches(video) - self.mean) @ (self.basis / self.scale)).movedim(-1, 1)
+    def encode(self, patches: Tensor, reference: Tensor | None = None) -> Tensor:
+        """`reference` is one frame's patches, to take from every frame.
+
+        It and the mean are projected by themselves, which spares two passes over the whole video.
+        """
+        basis = self.basis / self.scale
+        latents = patches @ basis - self.mean @ basis
+        if reference is not None:
+            latents = latents - reference @ basis.view(self.axes["f"], -1, len(self.scale)).sum(0)
+        return latents.movedim(-1, 1)
 
     def decode(self, latents: Tensor) -> Tensor:
         patches = latents.movedim(1, -1) @ (self.basis * self.scale).T + self.mean
@@ -89,8 +97,9 @@ class PCACodec(nn.Module):
     def encode(self, video: Tensor) -> Tensor:
         self._check(video)
         with torch.autocast(video.device.type, enabled=False):
-            first = video[:, :, :1].float()
-            return torch.cat([self.first.encode(first), self.motion.encode(video[:, :, 1:] - first)], dim=2)
+            first = self.first.patches(video[:, :, :1].float())
+            later = self.motion.patches(video[:, :, 1:].float())
+            return torch.cat([self.first.encode(first), self.motion.encode(later, first)], dim=2)
 
     def decode(self, latents: Tensor) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .config import WanConfig
+from .cpu_norm import CpuRMSNorm
 from .positions import rotate
 
 
@@ -35,6 +36,9 @@ class LayerNorm(nn.LayerNorm):
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
+        if x.device.type == "cpu" and not torch.compiler.is_compiling():
+            normed: Tensor = CpuRMSNorm.apply(x.float(), self.weight.float(), self.eps)  # type: ignore[no-untyped-call]
+            return normed.to(x.dtype)
         return F.rms_norm(x.float(), self.normalized_shape, self.weight.float(), self.eps).to(x.dtype)
 
 
