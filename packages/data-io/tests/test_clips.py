@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +65,7 @@ def test_appending_episodes_hardly_changes_the_split():
 def test_workers_give_the_samples_of_one_process(v3, tmp_path, numbered, start):
     clips = Clips(open_dataset(v3), 3, size=(16, 32), cache=FrameCache(tmp_path / "cache", 1 << 20))
     plain = ClipStream(Clips(open_dataset(v3), 3, size=(16, 32)), seed=4, numbers=True)
+    assert len(list(islice(plain, 100))) == len(plain)
     expected = next(iter(DataLoader(plain, len(plain))))  # The parent has decoded before it forks.
     loader = DataLoader(
         ClipStream(clips, seed=4, numbers=True), 4, num_workers=2, multiprocessing_context=start

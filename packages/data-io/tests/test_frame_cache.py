@@ -33,7 +33,8 @@ def test_only_new_frames_are_decoded(tmp_path):
 
 def test_it_stays_within_its_size_and_keeps_the_newest(tmp_path):
     misses(FrameCache(tmp_path, 2 * MB), range(400))
-    cache = FrameCache(tmp_path, MB)
+    with pytest.warns(UserWarning, match="another size"):
+        cache = FrameCache(tmp_path, MB)
     misses(cache, range(600))
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= MB
     assert misses(cache, range(450, 600)) == []

@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import shutil
@@ -6,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
-from kinoloom.data_io import DatasetError, open_dataset
+from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, open_dataset
 
 LISTING = "meta/episodes/chunk-000/file-000.parquet"
 V2_VIDEO = "videos/chunk-000/top/episode_000000.mp4"
@@ -79,6 +81,52 @@ def test_wrong_file_and_row_indices_are_not_trusted(v3, check):
 def test_listing_without_file_or_time_columns(v3, check):
     edit_table(v3 / LISTING, drop=["/chunk_index", "/file_index", "_timestamp", "tasks"])
     check(v3)
+
+
+def test_unlisted_video_files_are_found_or_refused(tmp_path, numbered):
+    with LeRobotWriter(tmp_path / "set", 10, video_file_mb=1e-6) as writer:
+        for number in range(3):
+            writer.add_episode("", {}, {"top": numbered.draw(60 * number + np.arange(60))})
+    videos = sorted(tmp_path.glob("set/videos/top/*/*"))
+    assert len(videos) == 3
+    for dropped in (["/chunk_index", "/file_index"], ["_timestamp"]):
+        edit_table(tmp_path / "set" / LISTING, drop=dropped)
+        assert [numbered.read(e.frames("top", [1])) for e in open_dataset(tmp_path / "set")] == [
+            [1],
+            [61],
+            [121],
+        ]
+    videos[0].unlink()
+    with pytest.raises(DatasetError, match="does not say which video"):
+        open_dataset(tmp_path / "set")[1].frames("top", [0])
+
+
+def test_leftovers_of_a_broken_recording_do_no_harm(v3, check):
+    edit_table(v3 / LISTING, **{"data/file_index": [0, 7, 0], "videos/wrist/file_index": [None] * 3})
+    (v3 / "data/chunk-000/file-001.parquet").write_bytes(b"PAR1 and no footer")
+    check(v3)
+
+
+def test_a_clip_has_the_instruction_of_its_own_step(v2):
+    path = v2 / "meta/episodes.jsonl"
+    path.write_text(path.read_text().replace('["task 0"]', '["task 2", "task 0"]'))
+    edit_table(v2 / V2_TABLE, task_index=[0] * 6 + [2] * 6)
+    clips = Clips(open_dataset(v2), 2)
+    assert (clips[5].task, clips[6].task) == ("task 0", "task 2")
+
+
+def test_pictures_inside_the_table(v2, numbered):
+    def png(pixels):
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "PNG")
+        return {"bytes": buffer.getvalue(), "path": None}
+
+    pictures = numbered.draw(range(12))
+    edit_info(v2, features={"top": {"dtype": "image"}})
+    edit_table(v2 / V2_TABLE, top=[png(pixels) for pixels in pictures])
+    dataset = open_dataset(v2)
+    assert np.array_equal(dataset[0].frames("top", [11, 2]), pictures[[11, 2]])
+    assert np.array_equal(dataset[0].frames("top", [5], crop=(1, 40, 9, 20)), pictures[5:6, 1:10, 40:60])
+    assert numbered.read(Clips(dataset, 2, size=(8, 32))[6].frames) == [6, 7]
 
 
 def test_v2_with_the_field_names_of_v3_and_a_stray_file(v2, check):

@@ -18,6 +18,7 @@ class Clip:
     frames: NDArray[np.uint8]
     """[N, H, W, 3] RGB."""
     task: str
+    """The instruction at its first frame."""
     episode: int
     steps: NDArray[np.int64]
     """[N]: the step of the episode that each frame shows, which also indexes its state and actions."""
@@ -78,7 +79,7 @@ class Clips:
             frames = self._cache.frames(f"centre:{source}", steps, self.size, decode)
         else:
             frames = decode(steps)
-        return Clip(frames, episode.task, episode.index, steps)
+        return Clip(frames, episode.task_at(int(steps[0])), episode.index, steps)
 
     def at(self, position: int, seed: int = 0) -> Clip:
         """The clip at a position of an endless stream, which shows every clip once in each pass.

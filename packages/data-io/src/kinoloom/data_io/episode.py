@@ -86,6 +86,10 @@ class Episode(ABC):
     def task(self) -> str:
         """The instruction, or "" where there is none."""
 
+    def task_at(self, step: int) -> str:
+        """The instruction at one step, for episodes in which it changes."""
+        return self.task
+
     @property
     def fps(self) -> float | None:
         return self.dataset.fps

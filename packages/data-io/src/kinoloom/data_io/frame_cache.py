@@ -24,6 +24,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest, xxh3_128_intdigest
 
+from fastdecode import _native
+
 from .episode import Size
 
 FORMAT_VERSION = 1
@@ -43,8 +45,6 @@ class FrameCache:
     """
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int) -> None:
-        from importlib.metadata import version  # Slow to import, and most commands have no cache.
-
         if max_bytes < MIN_BYTES:
             raise ValueError(f"a frame cache needs at least {MIN_BYTES} bytes, not {max_bytes}")
         self._folder, self._max_bytes = Path(folder).expanduser().absolute(), int(max_bytes)
@@ -55,12 +55,17 @@ class FrameCache:
         path = self._folder / f"frames-v{FORMAT_VERSION}-{self._max_bytes}.cache"
         for other in self._folder.glob("frames-v*-*.cache"):
             if other != path:
+                warnings.warn(
+                    f"removing {other}, a frame cache of another size; give each size its own folder",
+                    stacklevel=2,
+                )
                 other.unlink(missing_ok=True)
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o666)
         weakref.finalize(self, os.close, self._file)
         self._locks: dict[int, threading.Lock] = {}
         self._writable = True
-        self._decoder = version("kinoloom-fastdecode")  # Another version may round colours differently.
+        # Another build of the decoder may round colours differently.
+        self._decoder = xxh3_128_intdigest(Path(_native.__file__).read_bytes())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameCache, (self._folder, self._max_bytes)

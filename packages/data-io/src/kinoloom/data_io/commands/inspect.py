@@ -1,5 +1,7 @@
 import argparse
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +22,29 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+@contextmanager
+def _noting(notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except DatasetError as error:
+        if str(error) not in notes:
+            notes.append(str(error))
+
+
 def _summarize(dataset: Dataset) -> dict[str, Any]:
     """Totals come from the metadata; sizes, shapes and the task from the first episode's files."""
     notes = list(dataset.notes)
     sizes, columns, task = {}, {}, None
     for episode in dataset[:1]:
+        with _noting(notes):
+            task = episode.task
         for name in episode.columns:
-            values = episode.column(name)
-            columns[name] = {"dtype": str(values.dtype), "shape": list(values.shape[1:])}
-        task = episode.task
+            with _noting(notes):
+                values = episode.column(name)
+                columns[name] = {"dtype": str(values.dtype), "shape": list(values.shape[1:])}
         for camera in episode.cameras:
-            try:
+            with _noting(notes):
                 sizes[camera] = dict(zip(("height", "width"), episode.frame_size(camera), strict=True))
-            except DatasetError as error:
-                notes.append(str(error))
     return {
         "path": str(dataset.path),
         "format": dataset.format,

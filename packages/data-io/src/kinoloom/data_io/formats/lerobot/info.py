@@ -41,9 +41,10 @@ class Template:
     def expand(self, **fields: int | str) -> str:
         return f"{self.root}/{self._inside(self.pattern.format(**fields))}"
 
-    def existing(self) -> list[Path]:
+    def existing(self, camera: str = "*") -> list[Path]:
         """Every file that the pattern could name."""
-        return sorted(self.root.glob(self._inside(re.sub(r"(\{[^}]*\})+", "*", self.pattern))))
+        pattern = self.pattern.replace("{video_key}", camera)
+        return sorted(self.root.glob(self._inside(re.sub(r"(\{[^}]*\})+", "*", pattern))))
 
     def _inside(self, relative: str) -> str:
         # Judged on the text alone, so that symbolic links, as in the Hub's cache, still work.
@@ -75,6 +76,10 @@ class Info:
     @property
     def videos(self) -> list[str]:
         return [name for name, dtype in self.dtypes.items() if dtype == "video"]
+
+    @property
+    def images(self) -> list[str]:
+        return [name for name, dtype in self.dtypes.items() if dtype == "image"]
 
     @property
     def numeric(self) -> list[str]:

@@ -35,6 +35,10 @@ def read_listing(root: Path, info: Info) -> Listing:
     source = root / "meta" / "episodes" if files else lines
     try:
         table = _from_parquet(files) if files else _from_lines(lines)
+        if not len(table):
+            raise DatasetError(f"{source} lists no episode; {RESTORE}")
+        unused = [n for n in table.column_names if "/" in n and table[n].null_count == len(table)]
+        table = table.drop_columns(unused)
         for name in ("episode_index", "length"):
             if name not in table.column_names:
                 raise DatasetError(f'{source} has no column "{name}"; {RESTORE}')

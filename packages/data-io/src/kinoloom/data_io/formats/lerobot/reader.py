@@ -16,6 +16,7 @@ from ...errors import DatasetError
 from ...files import stamp
 from .info import RESTORE, read_info
 from .listing import read_listing, read_tasks
+from .pictures import decode_pictures
 from .tables import Place, Tables, parquet_file
 
 _PROBED_EPISODES = 64
@@ -35,8 +36,14 @@ class LeRobotDataset(Dataset):
         probes = np.unique(
             np.linspace(0, len(self) - 1, min(len(self), _PROBED_EPISODES), dtype=int)
         ).tolist()
+        for camera in self._info.videos:
+            self._place_unlisted_videos(camera)
         self.cameras = self._find_cameras(probes)
         self.columns = self._find_columns(probes)
+        read = {*self._info.videos, *self._info.images, *self._info.numeric}
+        self.notes += tuple(
+            f"{n} is not read, as its dtype is {d!r}" for n, d in self._info.dtypes.items() if n not in read
+        )
         self.action_columns = _parts(self.columns, "action", "actions")
         self.state_columns = _parts(self.columns, "observation.state", "state", "observation.states")
 
@@ -48,6 +55,27 @@ class LeRobotDataset(Dataset):
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
         return zip(indices, self._tables.read_many([self._place(i) for i in indices], names), strict=True)
 
+    def _place_unlisted_videos(self, camera: str) -> None:
+        """Where episodes do not name their video, a new file begins wherever their clock falls back."""
+        numbers, prefix, template = self._listing.numbers, f"videos/{camera}", self._info.video
+        assert template is not None
+        if (
+            not self._info.shares_files
+            or f"{prefix}/file_index" in numbers
+            or "{file_index" not in template.pattern
+        ):
+            return
+        if (starts := numbers.get(f"{prefix}/from_timestamp")) is not None:
+            files = np.cumsum(np.diff(starts, prepend=-1) <= 0, dtype=np.int64)
+        elif (count := len(template.existing(camera))) == len(self):
+            files = np.arange(count)
+        elif count > 1:
+            files = np.full(len(self), -1)
+        else:
+            return
+        numbers[f"{prefix}/file_index"] = np.where(files < 0, -1, files % self._info.chunks_size)
+        numbers.setdefault(f"{prefix}/chunk_index", np.maximum(files, 0) // self._info.chunks_size)
+
     def _find_cameras(self, probes: list[int]) -> tuple[str, ...]:
         declared = self._info.videos
         found = [c for c in declared if any(Path(self._video_path(i, c)).exists() for i in probes)]
@@ -55,7 +83,8 @@ class LeRobotDataset(Dataset):
             f"camera {c} is declared but has no video files" for c in declared if c not in found
         )
         # With no video downloaded at all the names stay, so that asking for a frame names the missing file.
-        return tuple(found or declared)
+        kept = {*found, *self._info.images} or set(declared)
+        return tuple(name for name in self._info.dtypes if name in kept)
 
     def _find_columns(self, probes: list[int]) -> tuple[str, ...]:
         declared = self._info.numeric
@@ -114,17 +143,22 @@ class LeRobotEpisode(Episode):
 
     @property
     def task(self) -> str:
-        """The instruction of the first step. Where an episode lists several, their order means nothing."""
+        return self.task_at(0)
+
+    def task_at(self, step: int) -> str:
+        # Where an episode lists several tasks their order means nothing, so the row decides.
         listed = self.dataset._listing.tasks_of(self.index)
         if len(listed) != 1 and "task_index" in self.dataset.columns and len(self):
-            first = self.dataset._tasks.get(int(self._column("task_index").flat[0]))
-            if first is not None:
-                return first
+            text = self.dataset._tasks.get(int(self._column("task_index")[step].item()))
+            if text is not None:
+                return text
         return listed[0] if listed else ""
 
     def fingerprint(self, camera: str) -> str | None:
         dataset = self.dataset
         try:
+            if camera in dataset._info.images:
+                return f"{stamp(dataset._place(self.index).path)}:{camera}:{self.index}"
             files = stamp(dataset._video_path(self.index, camera)), stamp(dataset._place(self.index).path)
         except OSError:
             return None
@@ -136,16 +170,26 @@ class LeRobotEpisode(Episode):
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
+        if camera in self.dataset._info.images:
+            path, column = self.dataset._tables.read_arrow(self.dataset._place(self.index), camera)
+            return decode_pictures(column, steps, size, crop, f"{path}: {camera} of episode {self.index}")
         with self._video(camera) as video:
             return video.frames(self._frame_numbers(video, camera, steps), size, crop=crop)
 
     def _frame_size(self, camera: str) -> Size:
+        if camera in self.dataset._info.images:
+            return super()._frame_size(camera)
         with self._video(camera) as video:
             self._frame_numbers(video, camera, np.arange(len(self)))
             return video.height, video.width
 
     @contextmanager
     def _video(self, camera: str) -> Iterator[fastdecode.VideoReader]:
+        if self.dataset._fields(self.index, f"videos/{camera}")["file_index"] < 0:
+            raise DatasetError(
+                f"{self.dataset.path / 'meta'} does not say which video of {camera} holds each episode; "
+                f"{RESTORE}"
+            )
         path = self.dataset._video_path(self.index, camera)
         try:
             yield fastdecode.VideoReader(path)

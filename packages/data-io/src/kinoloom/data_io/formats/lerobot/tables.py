@@ -88,6 +88,13 @@ class Tables:
         return Tables, (self._template, self._shared)
 
     def read(self, place: Place, name: str) -> NDArray[Any]:
+        if not place.length:
+            return np.empty(0)
+        path, column = self.read_arrow(place, name)
+        return to_array(column, f"{path}: column {name!r} of episode {place.episode_id}")
+
+    def read_arrow(self, place: Place, name: str) -> tuple[str, pa.ChunkedArray]:
+        """The file that holds an episode, and one column of its rows as stored."""
         path, version, layout, runs = self._locate(place)
         starts, chunks = layout.group_starts, []
         for start, stop in runs:
@@ -96,9 +103,7 @@ class Tables:
                 chunks += (
                     self._group(path, version, group, name).slice(first - starts[group], last - first).chunks
                 )
-        if not chunks:
-            return np.empty(0)
-        return to_array(pa.chunked_array(chunks), f"{path}: column {name!r} of episode {place.episode_id}")
+        return path, pa.chunked_array(chunks, None if chunks else pa.null())
 
     def read_many(self, places: Sequence[Place], names: Sequence[str]) -> Iterator[Columns]:
         """Streams each file once, past the cache. What is irregular is left to `read`, to explain."""
@@ -168,8 +173,10 @@ class Tables:
 
     def _search(self, place: Place) -> str:
         if self._homes is None:
-            files = map(str, self._template.existing())
-            self._homes = {episode: path for path in files for episode in self._open(path)[1].runs}
+            self._homes = {}
+            for path in map(str, self._template.existing()):
+                with suppress(DatasetError):  # An interrupted recording leaves a file with no footer.
+                    self._homes |= dict.fromkeys(self._open(path)[1].runs, path)
         if place.episode_id not in self._homes:
             fault = "has no rows" if Path(place.path).exists() else "is missing, and no other file has rows"
             raise DatasetError(f"{place.path} {fault} for episode {place.episode_id}; {RESTORE}")
