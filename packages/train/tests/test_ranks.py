@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from torch.distributed.checkpoint import FileSystemReader
 
 from kinoloom.train.cli import main
 
@@ -46,7 +47,8 @@ def test_fsdp_survives_a_kill_and_equals_one_process(finished, project):
     assert_same_run(project, finished)
 
     shutil.rmtree(project.run / "checkpoints/step-00000020")
-    assert len(list(project.run.glob("checkpoints/step-00000018/tensors/*.distcp"))) == 2
+    index = FileSystemReader(project.run / "checkpoints/step-00000018/tensors").read_metadata()
+    assert len(index.state_dict_metadata["model.blocks.0.ffn.0.weight"].chunks) == 2
     assert main(words) == 0
     assert_same_run(project, finished)
 

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from kinoloom import norm_stats
-from kinoloom.data_io import LeRobotWriter, open_dataset
+from kinoloom.data_io import LeRobotWriter, open_dataset, tabletop
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
 
@@ -176,8 +176,24 @@ def test_a_changed_run_is_refused_and_left_alone(finished, copy, refused):
     assert load_config(copy.run / "config.toml").model.dim == 24
 
 
+def test_a_dataset_may_move_but_not_change(copy, dataset, tmp_path, refused):
+    tabletop.generate(tmp_path / "other", 8, size=32, seed=1)
+    assert "does not hold the episodes" in refused(copy.words(f"data.path={tmp_path / 'other'}"))
+    assert "use at most 0.25" in refused(["eval", *copy.words("data.held_out=0.9")])
+    assert (
+        main(copy.words(f"data.path={shutil.copytree(dataset, tmp_path / 'moved')}", "train.steps=21")) == 0
+    )
+    assert list(copy.curve()) == list(range(1, 22))
+
+
+def test_a_finished_run_keeps_its_record(copy, capsys):
+    assert main(copy.words("optim.lr=0.5")) == 0
+    assert "has finished" in capsys.readouterr().err
+    assert load_config(copy.run / "config.toml").optim.lr == 0.01
+
+
 def test_another_folders_files_are_not_replaced(project, refused):
-    project.run.mkdir()
+    (project.run / "checkpoints").mkdir(parents=True)
     (project.run / "config.toml").write_text("mine")
     assert "would replace its config.toml" in refused(project.words())
     assert "holds no checkpoint" in refused(["eval", *project.words()])
@@ -188,9 +204,10 @@ def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(project, refused):
     assert np.isfinite(list(project.curve().values())).all() and not list(project.run.glob("checkpoints/*"))
 
 
-def test_a_cut_checkpoint_is_named(copy, refused):
-    (shard,) = copy.run.glob("checkpoints/step-00000020/tensors/*.distcp")
-    shard.write_bytes(shard.read_bytes()[:5000])
+@pytest.mark.parametrize("part", ["tensors/*.distcp", "assets/codec.safetensors", "checkpoint.json"])
+def test_a_cut_checkpoint_is_named(copy, refused, part):
+    (path,) = copy.run.glob(f"checkpoints/step-00000020/{part}")
+    path.write_bytes(path.read_bytes()[:50])
     assert "step-00000020 is damaged" in refused(copy.words())
 
 

@@ -25,7 +25,7 @@ from kinoloom.data_io.files import remove
 from .config import Config
 from .errors import TrainError
 from .recipes.base import Assets
-from .run_folder import RunFolder, Saved, damaged
+from .run_folder import RunFolder, Saved, damaged, digests_of
 from .world import World
 
 
@@ -61,7 +61,7 @@ def save(
         ) from None
 
     def finish() -> None:
-        Saved(partial, step, position).write(config, assets)
+        Saved(partial, step, position, digests_of(assets)).write(config, assets)
         partial.rename(final)
         folder.keep_newest(config.checkpoint.keep)
 

@@ -1,14 +1,18 @@
 """From the `data` and `cache` settings to training and held-out clips."""
 
+import hashlib
+import json
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kinoloom.data_io import Clips, Dataset, FrameCache, open_dataset, split_episodes, tabletop
+from kinoloom.data_io import Clips, Dataset, DatasetError, FrameCache, open_dataset, split_episodes, tabletop
 from kinoloom.data_io.files import locked, remove
 from kinoloom.data_io.frame_cache import MIN_BYTES
 
 from .config import Config
+from .errors import UsageError
 from .statistics import statistics_file
 
 _UNKNOWN_FPS = 10.0
@@ -58,9 +62,33 @@ class ClipData:
             if len(episode):
                 episode.frame_size(self.training.camera)
 
+    def _record(self) -> dict[str, Any]:
+        """The digest knows a dataset again after a move, by its lengths and a few episodes' contents."""
+        digest = hashlib.blake2b(self.dataset.lengths.tobytes(), digest_size=16)
+        for episode in self.dataset[:: max(len(self.dataset) // 8, 1)]:
+            digest.update(f"{episode.fps}:{episode.task}".encode(errors="replace"))
+            with suppress(DatasetError):  # Clips of video can be had without the numbers.
+                digest.update(b"" if (actions := episode.actions) is None else actions.tobytes())
+        return {"digest": digest.hexdigest(), "held_out": self._config.data.held_out}
+
+    def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
+        then, now = json.loads(assets["data.json"]), self._record()
+        if resuming and then["digest"] != now["digest"]:
+            raise UsageError(
+                f"{self.dataset.path} does not hold the episodes that the run in {self._config.run.dir} "
+                "began with; restore data.path, or choose another run.dir for a new run"
+            )
+        if then["digest"] == now["digest"] and now["held_out"] > then["held_out"]:
+            raise UsageError(
+                f"data.held_out = {now['held_out']} would evaluate on episodes that the run was trained on; "
+                f"use at most {then['held_out']}"
+            )
+
     def assets(self) -> dict[str, bytes]:
-        wanted = self._config.data.statistics and (self.dataset.action_columns or self.dataset.state_columns)
-        return {"norm_stats.json": statistics_file(self.dataset, self._config.cache.dir)} if wanted else {}
+        assets = {"data.json": json.dumps(self._record()).encode()}
+        if self._config.data.statistics and (self.dataset.action_columns or self.dataset.state_columns):
+            assets["norm_stats.json"] = statistics_file(self.dataset, self._config.cache.dir)
+        return assets
 
     @property
     def held_out_count(self) -> int:

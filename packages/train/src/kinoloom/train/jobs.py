@@ -12,7 +12,6 @@ from kinoloom.data_io.terminal import say
 from . import checkpoint
 from .config import Config
 from .parallel import evaluating
-from .recipes.base import Recipe
 from .report import write_results
 from .run_folder import RunFolder, Saved
 from .trainer import Trainer
@@ -31,19 +30,15 @@ def train(config: Config) -> None:
             return saved
 
         saved = world.on_main(claim)
-        recipe = _with_data(config, world)
-        trainer = Trainer(config, recipe, world.on_main(saved.assets if saved else recipe.prepare), world)
-        if world.is_main:
-            ranks = f"{world.size} ranks with {config.parallel.strategy}" if world.size > 1 else "1 process"
-            start = f", resuming after step {saved.step}" if saved else ""
-            say(f"{config.recipe}: {trainer.parameters:,} parameters, {ranks} on {world.device.type}{start}")
+        trainer = _trainer(config, world, saved, resuming=True)
+        world.on_main(lambda: _announce(trainer, saved))
         _report(trainer, trainer.fit(saved))
 
 
 def evaluate(config: Config) -> None:
     with join_world() as world:
         saved = world.on_main(lambda: RunFolder(config.run.dir).trained(config))
-        trainer = Trainer(config, _with_data(config, world), world.on_main(saved.assets), world)
+        trainer = _trainer(config, world, saved, resuming=False)
         checkpoint.load(saved, trainer.model, None, world)
         _report(trainer, saved.step)
 
@@ -58,11 +53,29 @@ def sample(config: Config, image: NDArray[np.uint8], instruction: str, seed: int
     say(f"wrote {out}")
 
 
-def _with_data(config: Config, world: World) -> Recipe:
+def _trainer(config: Config, world: World, saved: Saved | None, *, resuming: bool) -> Trainer:
+    assets = world.on_main(saved.assets) if saved else None
     with world.together():
         recipe = config.build()
         recipe.open_data(slice(world.rank, None, world.size))
-    return recipe
+        if assets is not None:
+            recipe.check_data(assets, resuming=resuming)
+    return Trainer(config, recipe, world.on_main(recipe.prepare) if assets is None else assets, world)
+
+
+def _announce(trainer: Trainer, saved: Saved | None) -> None:
+    config, world = trainer.config, trainer.world
+    if saved and saved.step >= config.train.steps:
+        say(
+            f"{config.run.dir} has finished, at step {saved.step}; "
+            "to train more, raise train.steps or choose another run.dir"
+        )
+        return
+    ranks = f"{world.size} ranks with {config.parallel.strategy}" if world.size > 1 else "1 process"
+    start = f", resuming after step {saved.step}" if saved else ""
+    say(f"{config.recipe}: {trainer.parameters:,} parameters, {ranks} on {world.device.type}{start}")
+    for change in saved.changes(config).values() if saved else ():
+        say(f"  {change}")
 
 
 def _report(trainer: Trainer, step: int) -> None:

@@ -1,5 +1,6 @@
 """The files of a run, apart from the tensors inside its checkpoints."""
 
+import hashlib
 import json
 import os
 import re
@@ -20,7 +21,8 @@ _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
 
 _STREAM_KEYS = ("run.seed", "data")
-_FREE_KEYS = ("data.workers", "data.statistics")
+_FREE_KEYS = ("data.path", "data.workers", "data.statistics")
+"""The recipe checks a dataset by its contents, so it may move."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Saved:
     step: int
     position: int
     """How many samples of the stream were used."""
+    digests: dict[str, str]
+    """The SHA-256 of each asset."""
 
     @classmethod
     def read(cls, path: Path) -> "Saved":
@@ -40,12 +44,17 @@ class Saved:
                 raise UsageError(
                     f"{path} has format version {state['version']}; upgrade kinoloom-train to read it"
                 )
-            return cls(path, int(state["step"]), int(state["position"]))
+            return cls(path, int(state["step"]), int(state["position"]), dict(state["assets"]))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged(path, f"checkpoint.json: {error}") from None
 
     def write(self, config: Config, assets: dict[str, bytes]) -> None:
-        state = {"version": CHECKPOINT_VERSION, "step": self.step, "position": self.position}
+        state = {
+            "version": CHECKPOINT_VERSION,
+            "step": self.step,
+            "position": self.position,
+            "assets": self.digests,
+        }
         files = {f"assets/{name}": content for name, content in assets.items()}
         files |= {"config.toml": config.to_toml().encode(), "checkpoint.json": json.dumps(state).encode()}
         (self.path / "assets").mkdir()
@@ -56,18 +65,29 @@ class Saved:
                 os.fsync(file.fileno())
 
     def assets(self) -> dict[str, bytes]:
-        return {path.name: path.read_bytes() for path in (self.path / "assets").iterdir()}
+        found = {
+            path.name: path.read_bytes() for path in self.path.glob("assets/*") if path.name in self.digests
+        }
+        for name, _ in self.digests.items() - digests_of(found).items():
+            raise damaged(self.path, f"assets/{name} is missing or changed")
+        return found
+
+    def changes(self, config: Config) -> dict[str, str]:
+        """A description of each setting that differs from the checkpoint's."""
+        then = load_config(self.path / "config.toml").flat()
+        return {
+            key: f"{key} was {_show(then.get(key))} and is now {_show(value)}"
+            for key, value in config.flat().items()
+            if then.get(key) != value
+        }
 
     def require_same(self, config: Config, *, resuming: bool) -> None:
         """Refuse settings that the weights, or for resuming the stream of samples, do not fit."""
-        then, now = load_config(self.path / "config.toml").flat(), config.flat()
         fixed = (*config.model_keys, *(_STREAM_KEYS if resuming else ()))
         changes = [
-            f"{key} was {_show(then.get(key))} and is now {_show(value)}"
-            for key, value in now.items()
-            if then.get(key) != value
-            and key not in _FREE_KEYS
-            and any(key == each or key.startswith(f"{each}.") for each in fixed)
+            change
+            for key, change in self.changes(config).items()
+            if key not in _FREE_KEYS and any(key == each or key.startswith(f"{each}.") for each in fixed)
         ]
         if changes:
             remedy = "choose another run.dir for a new run" if resuming else "use that run's config.toml"
@@ -75,6 +95,10 @@ class Saved:
                 f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
                 f"restore them, or {remedy}"
             )
+
+
+def digests_of(assets: dict[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(content).hexdigest() for name, content in assets.items()}
 
 
 def damaged(path: Path, cause: str) -> UsageError:
@@ -98,7 +122,7 @@ class RunFolder:
         """Keep other runs out, and clear away what a killed one was writing."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"run.dir = {self.path} is a file; choose a folder")
-        if not self.checkpoints.is_dir():
+        if not self.saved():
             for name in ("config.toml", "metrics.jsonl", "eval.json", "report.html", "samples"):
                 if (self.path / name).exists() and not (self.path / ".lock").exists():
                     raise UsageError(

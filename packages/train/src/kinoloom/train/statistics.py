@@ -3,13 +3,15 @@
 import hashlib
 import os
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
 from kinoloom.data_io.files import stamp
 from kinoloom.data_io.terminal import say
+
+_VERSION = 1
+"""Rises when the same files would give other statistics."""
 
 _LAYOUT = "lerobot"
 """It keeps the count, the range and the quantiles, under the dataset's own column names."""
@@ -33,8 +35,8 @@ def statistics_file(dataset: Dataset, cache_dir: Path) -> bytes:
 
 
 def _fingerprint(root: Path, cache_dir: Path) -> str:
-    """Changes with any file of the dataset that could hold numbers, and with the code that reads them."""
-    stamps = [version("kinoloom-data-io"), version("kinoloom-norm-stats"), str(root)]
+    """Changes with any file of the dataset that could hold numbers."""
+    stamps = [str(_VERSION), str(root)]
     if root.is_file():
         stamps.append(stamp(root))
     seen = {os.path.realpath(cache_dir)}

@@ -36,12 +36,14 @@ class Trainer:
         if saved is not None:
             checkpoint.load(saved, self.model, optimizer, world)
             done, position = saved.step, saved.position
+        if done >= last:
+            return done
         world.on_main(lambda: folder.start(config, done))
 
         def due(step: int, every: int) -> bool:
             return step == last or (every > 0 and step % every == 0)
 
-        batches = training_batches(self.recipe.samples(), config, world, position, max(last - done, 0))
+        batches = training_batches(self.recipe.samples(), config, world, position, last - done)
         held_out = ""
         with progress("training", last, start=done, show=world.is_main) as advance:
             for step in range(done + 1, last + 1):
@@ -60,7 +62,7 @@ class Trainer:
                         self.model, optimizer, self.assets, config, world, step=step, position=position
                     )
                 advance(step, f"loss {row['loss']:.4f}{held_out}, data wait {row['data_wait']:.0%}")
-        return max(done, last)
+        return last
 
     def evaluate(self) -> Evaluation:
         with evaluating(self.model, self.config, self.world.device):

@@ -42,7 +42,12 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     for key, setting in settings.items():
         value = setting.value
         if Path in (kinds[key], *get_args(kinds[key])) and isinstance(value, str) and value.strip():
-            value = os.path.realpath(setting.base / os.path.expanduser(value))  # noqa: PTH111 - never raises
+            try:
+                value = os.path.realpath(setting.base / os.path.expanduser(value))  # noqa: PTH111
+            except ValueError as error:
+                raise UsageError(
+                    f"{setting.origin}: {key} = {value!r} cannot be a path here ({error})"
+                ) from None
         if value is not None:
             *tables, name = key.split(".")
             table = tree

@@ -38,7 +38,7 @@ class Section(BaseModel):
 class Run(Section):
     dir: Path
     """The run folder; by default `runs/<name of the config>` in the working directory."""
-    seed: NonNegativeInt = 0
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the first weights, the order of the data and all noise."""
 
 

@@ -61,6 +61,9 @@ class Recipe(ABC):
     def open_data(self, part: slice) -> None:
         """Open the data, and check that `part` of its episodes can be read. Other ranks check the rest."""
 
+    def check_data(self, assets: Assets, *, resuming: bool) -> None:  # noqa: B027 - optional
+        """Refuse data that does not fit the assets of the checkpoint being resumed or evaluated."""
+
     def prepare(self) -> Assets:
         """Fit what must be fitted before training. Called once for a new run, on one rank."""
         return {}

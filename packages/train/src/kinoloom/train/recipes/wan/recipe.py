@@ -30,6 +30,7 @@ from .config import WanI2VConfig
 from .scoring import Scored, score, summarize
 
 _HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_ENCODED_AT_ONCE = 1 << 19
 
 
 class WanI2V(Recipe):
@@ -45,6 +46,9 @@ class WanI2V(Recipe):
 
     def open_data(self, part: slice) -> None:
         self.data = ClipData(self.config, part)
+
+    def check_data(self, assets: Assets, *, resuming: bool) -> None:
+        self.data.check_against(assets, resuming=resuming)
 
     def prepare(self) -> Assets:
         clips, settings = self.data.training, self.config.codec
@@ -72,14 +76,14 @@ class WanI2V(Recipe):
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         dropped = [bool(torch.rand((), generator=each) < self.config.text.dropout) for each in generators]
         text = self._embed(["" if drop else task for task, drop in zip(batch["task"], dropped, strict=True)])
-        latents = self.codec.encode(_to_video(batch["frames"]))
+        latents = self._encode(batch["frames"])
         sigmas = self.flow.sigmas(latents.shape[2], generators)
         return flow_loss(model, latents, text, sigmas, draw_noise(latents.shape[1:], generators))
 
     def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
         def losses(batch: Batch) -> list[float]:
             numbers = batch["number"].tolist()
-            latents = self.codec.encode(_to_video(batch["frames"]))
+            latents = self._encode(batch["frames"])
             levels = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in numbers])
             sigmas = levels[:, None] * (torch.arange(latents.shape[2]) >= self.flow.history)
             noise = draw_noise(latents.shape[1:], generators_for("held out", positions=numbers))
@@ -105,7 +109,7 @@ class WanI2V(Recipe):
             shuffled = (
                 self._continue(model, frames[:, :given], batch["other_task"], numbers) if judged else None
             )
-            coded = _to_frames(self.codec.decode(self.codec.encode(_to_video(frames))))
+            coded = _to_frames(self.codec.decode(self._encode(frames)))
             return [
                 score(
                     tasks[i],
@@ -134,13 +138,18 @@ class WanI2V(Recipe):
         history = first.to(self.device).expand(1, self.config.given_frames, -1, -1, -1)
         return self._continue(model, history, [instruction], [seed])[0], self.fps
 
+    def _encode(self, frames: Tensor) -> Tensor:
+        """A few clips at a time: as floats, a whole batch of video is large, and slow to allocate."""
+        count = max(_ENCODED_AT_ONCE // frames[0].numel(), 1)
+        return torch.cat([self.codec.encode(_to_video(some)) for some in frames.split(count)])
+
     def _embed(self, prompts: Sequence[str]) -> Tensor:
         return self.text.encode(prompts).to(self.device)
 
     def _continue(
         self, model: nn.Module, frames: Tensor, prompts: Sequence[str], seeds: Sequence[int]
     ) -> NDArray[np.uint8]:
-        history = self.codec.encode(_to_video(frames))
+        history = self._encode(frames)
         _, channels, _, height, width = history.shape
         length = 1 + (self.config.data.frames - 1) // self.codec.stride[0]
         noise = draw_noise((channels, length, height, width), generators_for("sample", positions=seeds))
