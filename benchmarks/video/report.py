@@ -26,7 +26,9 @@ def table(rows: list[Row]) -> str:
 
 def chart(rows: list[Row]) -> str:
     """For each row, our time and the floor as shares of the best peer's time."""
-    left, span, pitch = 190, 400, 17
+    left, width, pitch = 190, 420, 17
+    times = [(max(row["ms"]["fastdecode"], row["floor_ms"]), best_peer(row)) for row in rows]
+    span = width / max([1, *(longest / peer for longest, peer in times)])
     parts, y, work = [], 40, None
 
     def text(x: float, y: float, words: str, extra: str = "") -> None:
@@ -49,8 +51,8 @@ def chart(rows: list[Row]) -> str:
         bar(left, y, span, "#d5dae1")
         bar(left, y, span * share, "#2b6cb0")
         bar(left + span * row["floor_ms"] / best_peer(row) - 1, y, 3, "#e8890c")
-        text(left + span * max(share, 1) + 8, y + 10, f"{1 / share:.2f}&#215;")
+        text(left + width + 8, y + 10, f"{1 / share:.2f}&#215;")
         y += pitch
-    size = f'width="{left + span + 70}" height="{y + 8}"'
+    size = f'width="{left + width + 60}" height="{y + 8}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
