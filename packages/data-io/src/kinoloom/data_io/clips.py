@@ -1,9 +1,12 @@
 """Clips of a fixed length, rate and size, and the endless order in which training meets them."""
 
+from __future__ import annotations  # Evaluating them in `__getitem__` would slow every sample.
+
 import hashlib
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,15 +104,19 @@ def centre_crop(source: Size, shape: Size) -> Crop:
     return (source[0] - height) // 2, (source[1] - width) // 2, height, width
 
 
+@lru_cache(maxsize=8)
+def _round_keys(key: str) -> list[int]:
+    digest = hashlib.blake2b(key.encode(), digest_size=48).digest()
+    return [int.from_bytes(digest[i : i + 8], "little") for i in range(0, 48, 8)]
+
+
 def _permute(index: int, count: int, key: str) -> int:
     """A keyed shuffle of range(count) that needs no table: a Feistel network, repeated until in range."""
     half = max((count - 1).bit_length() + 1, 4) // 2
     mask = (1 << half) - 1
-    digest = hashlib.blake2b(key.encode(), digest_size=48).digest()
-    round_keys = [int.from_bytes(digest[i : i + 8], "little") for i in range(0, 48, 8)]
     while True:
         left, right = index >> half, index & mask
-        for round_key in round_keys:
+        for round_key in _round_keys(key):
             mixed = (right ^ round_key) * 0xBF58476D1CE4E5B9 % 2**64
             mixed = (mixed ^ mixed >> 31) * 0x94D049BB133111EB % 2**64
             left, right = right, left ^ mixed >> (64 - half)

@@ -6,6 +6,7 @@ import os
 import re
 import string
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Template:
                 f"use only the fields {', '.join(_FIELDS)}"
             ) from None
 
+    @lru_cache(maxsize=4096)  # noqa: B019 - a template is two short paths, and every sample asks again
     def expand(self, **fields: int | str) -> str:
         return f"{self.root}/{self._inside(self.pattern.format(**fields))}"
 
