@@ -2,8 +2,10 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, overload
 
 import numpy as np
@@ -16,6 +18,14 @@ Size = tuple[int, int]
 
 Crop = tuple[int, int, int, int]
 """(top, left, height, width) in source pixels."""
+
+
+@dataclass(frozen=True)
+class VideoSpan:
+    """Consecutive frames of a video file, one for each step of an episode."""
+
+    path: Path
+    first_frame: int
 
 
 class Dataset(Sequence["Episode"]):
@@ -38,6 +48,10 @@ class Dataset(Sequence["Episode"]):
     """Oddities of the files that the reader works around."""
     lengths: NDArray[np.int64]
     """The number of frames of each episode."""
+    recordings: NDArray[np.int64] | None = None
+    """Where several episodes are cut from one recording, the number of each episode's recording."""
+    splits: Mapping[str, NDArray[np.int64]] = MappingProxyType({})
+    """The episodes of each part that the files name, such as "train" and "val"."""
 
     @abstractmethod
     def _episode(self, index: int) -> "Episode": ...
@@ -67,6 +81,10 @@ class Dataset(Sequence["Episode"]):
             episode = self[index]
             yield index, {name: episode.column(name) for name in names}
 
+    def problems(self) -> Iterator[str]:
+        """Where the metadata disagrees with the data, as a whole: each with its file, cause and remedy."""
+        return iter(())
+
     def __repr__(self) -> str:
         return f"<{self.format} dataset of {len(self)} episodes at {self.path}>"
 
@@ -82,6 +100,11 @@ class Episode(ABC):
         return int(self.dataset.lengths[self.index])
 
     @property
+    def name(self) -> str | None:
+        """What the files call it, such as "demo_7", where that is more than its index."""
+        return None
+
+    @property
     @abstractmethod
     def task(self) -> str:
         """The instruction, or "" where there is none."""
@@ -93,6 +116,21 @@ class Episode(ABC):
     @property
     def fps(self) -> float | None:
         return self.dataset.fps
+
+    @property
+    def timestamps_s(self) -> NDArray[np.float64] | None:
+        """[T]: when each step was recorded, where the files say."""
+        return None
+
+    @property
+    def keyframes(self) -> list[int] | None:
+        """The steps that a keyframe policy predicts, in formats that have the notion."""
+        return None
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        """The cameras that `depth` takes."""
+        return []
 
     @property
     def cameras(self) -> list[str]:
@@ -125,14 +163,12 @@ class Episode(ABC):
         Steps may come in any order, repeat, and count from the end.
         """
         self._require("camera", camera, self.cameras)
-        steps = np.asarray(indices)
-        if steps.ndim != 1 or (steps.size and steps.dtype.kind not in "iu"):
-            raise TypeError(f"indices must be a sequence of integers, not {indices!r}")
-        steps, length = steps.astype(np.int64), len(self)
-        outside = steps[(steps < -length) | (steps >= length)]
-        if outside.size:
-            raise IndexError(f"{self} has {length} frames, so there is no frame {outside[0]}")
-        return self._frames(camera, np.where(steps < 0, steps + length, steps), size, crop)
+        return self._frames(camera, self._steps(indices), size, crop)
+
+    def depth(self, camera: str, indices: ArrayLike) -> NDArray[np.float32]:
+        """The depth of the given steps, [N, H, W] in metres."""
+        self._require("depth camera", camera, self.depth_cameras)
+        return self._depth(camera, self._steps(indices))
 
     def frame_size(self, camera: str) -> Size:
         """(height, width) of a camera. Raises if its file is missing, cut off or too short."""
@@ -143,6 +179,14 @@ class Episode(ABC):
         """Text that changes whenever this camera's pictures may have. None rules out caching them."""
         return None
 
+    def video(self, camera: str) -> VideoSpan | None:
+        """Where this camera's pictures lie, if they are the frames of a video file just as they stand."""
+        return None
+
+    def problems(self) -> Iterator[str]:
+        """Faults that only the format can see, since reading works around them or never meets them."""
+        return iter(())
+
     @abstractmethod
     def _column(self, name: str) -> NDArray[Any]: ...
 
@@ -150,6 +194,19 @@ class Episode(ABC):
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]: ...
+
+    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+        raise NotImplementedError
+
+    def _steps(self, indices: ArrayLike) -> NDArray[np.int64]:
+        steps = np.asarray(indices)
+        if steps.ndim != 1 or (steps.size and steps.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a sequence of integers, not {indices!r}")
+        steps, length = steps.astype(np.int64), len(self)
+        outside = steps[(steps < -length) | (steps >= length)]
+        if outside.size:
+            raise IndexError(f"{self} has {length} frames, so there is no frame {outside[0]}")
+        return np.where(steps < 0, steps + length, steps)
 
     def _frame_size(self, camera: str) -> Size:
         _, height, width, _ = self.frames(camera, [0]).shape
@@ -167,4 +224,5 @@ class Episode(ABC):
             raise DatasetError(f"{self.dataset.path} has no {kind} {name!r}; {choice}")
 
     def __repr__(self) -> str:
-        return f"episode {self.index} of {self.dataset.path}"
+        name = f" ({self.name})" if self.name else ""
+        return f"episode {self.index}{name} of {self.dataset.path}"

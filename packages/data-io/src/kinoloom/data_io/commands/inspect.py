@@ -2,22 +2,21 @@ import argparse
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..formats import open_dataset
 from ..terminal import printable
+from .arguments import add_dataset, dataset_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="the dataset")
+    add_dataset(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    summary = _summarize(open_dataset(arguments.path))
+    summary = _summarize(dataset_of(arguments))
     print(json.dumps(summary, indent=2) if arguments.json else printable(_as_text(summary)))
     return 0
 

@@ -10,7 +10,6 @@ from kinoloom.norm_stats import LAYOUTS, NormStats, load, save
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..files import replacing
-from ..formats import open_dataset
 from ..stats import naming, plot, report
 from ..stats.compare import comparison
 from ..stats.passes import Measured, measure
@@ -25,13 +24,14 @@ from ..stats.plan import (
 )
 from ..stats.runner import Runner
 from ..terminal import printable, say
+from .arguments import add_dataset, dataset_of
 
 _DEFAULT_IMAGE_FRAMES = 100
 _MOST_DIMENSIONS = 1 << 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="the dataset")
+    add_dataset(parser)
     parser.add_argument("--workers", type=int, metavar="N", help="threads (default: one per core, up to 8)")
 
     add = parser.add_argument_group("what to count").add_argument
@@ -109,7 +109,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    dataset = open_dataset(arguments.path)
+    dataset = dataset_of(arguments)
     _check_outputs(arguments)
     stored = _load(arguments.compare) if arguments.compare else {}
     columns = _columns(arguments, dataset, stored)

@@ -1,6 +1,7 @@
 """Finds the reader for a path. A format is a module with `detect(path)` and `read(path)`."""
 
 import importlib
+import inspect
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,18 +21,23 @@ class Format(Protocol):
 
     def detect(self, path: Path) -> bool: ...
 
-    def read(self, path: Path) -> Dataset: ...
+    def read(self, path: Path) -> Dataset:
+        """A format whose metadata names files also takes `allow_outside`, and hands it to `files.inside`."""
 
 
-def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Open a dataset of any known format. Only its metadata is read until an episode is used."""
+def open_dataset(path: str | os.PathLike[str], *, allow_outside: bool = False) -> Dataset:
+    """Open a dataset of any known format. Only its metadata is read until an episode is used.
+
+    A path in the metadata that leads out of the dataset's folder is refused unless `allow_outside` is set.
+    """
     root = Path(path).expanduser()
     try:
         if not root.exists():
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
         for candidate in _formats():
             if candidate.detect(root):
-                return candidate.read(root.resolve())
+                takes_it = allow_outside and "allow_outside" in inspect.signature(candidate.read).parameters
+                return candidate.read(root.resolve(), **({"allow_outside": True} if takes_it else {}))
         raise DatasetError(f"{root} is not a dataset; {_advice(root)}")
     except OSError as error:
         raise DatasetError(

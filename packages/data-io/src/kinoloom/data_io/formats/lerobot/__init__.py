@@ -11,7 +11,7 @@ def detect(path: Path) -> bool:
     return (path / "meta" / "info.json").is_file()
 
 
-def read(path: Path) -> Dataset:
+def read(path: Path, *, allow_outside: bool = False) -> Dataset:
     from .reader import LeRobotDataset
 
-    return LeRobotDataset(path)
+    return LeRobotDataset(path, allow_outside)

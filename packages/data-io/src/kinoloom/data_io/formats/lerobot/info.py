@@ -1,8 +1,6 @@
 """`meta/info.json`: the version, the features, and where the files lie."""
 
-import json
 import math
-import os
 import re
 import string
 from dataclasses import dataclass
@@ -11,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import DatasetError
-
-RESTORE = "download or export the dataset again"
+from ...files import RESTORE, inside, read_json
 
 _FIELDS = ("episode_chunk", "episode_index", "chunk_index", "file_index", "video_key")
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)?|float(16|32|64)?|double")
@@ -24,6 +21,7 @@ class Template:
 
     root: Path
     pattern: str
+    allow_outside: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -41,22 +39,16 @@ class Template:
 
     @lru_cache(maxsize=4096)  # noqa: B019 - a template is two short paths, and every sample asks again
     def expand(self, **fields: int | str) -> str:
-        return f"{self.root}/{self._inside(self.pattern.format(**fields))}"
+        return str(self.root / self._inside(self.pattern.format(**fields)))
 
     def existing(self, camera: str = "*") -> list[Path]:
         """Every file that the pattern could name."""
         pattern = self.pattern.replace("{video_key}", camera)
-        return sorted(self.root.glob(self._inside(re.sub(r"(\{[^}]*\})+", "*", pattern))))
+        pattern = self._inside(re.sub(r"(\{[^}]*\})+", "*", pattern))
+        return sorted((Path("/") if pattern.startswith("/") else self.root).glob(pattern.lstrip("/")))
 
     def _inside(self, relative: str) -> str:
-        # Judged on the text alone, so that symbolic links, as in the Hub's cache, still work.
-        relative = os.path.normpath(relative.replace("\\", "/"))
-        if relative.startswith(("/", "../")) or relative == ".." or "\0" in relative:
-            raise DatasetError(
-                f"{self.root / 'meta/info.json'} names {relative!r}, which is outside the dataset; "
-                "move or link the file into the dataset's folder and correct the path"
-            )
-        return relative
+        return inside(relative, self.root / "meta/info.json", allow_outside=self.allow_outside)
 
 
 @dataclass(frozen=True)
@@ -88,23 +80,9 @@ class Info:
         return [name for name, dtype in self.dtypes.items() if _NUMERIC.fullmatch(dtype)]
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    try:
-        raw = path.read_bytes()
-        return raw.decode(json.detect_encoding(raw))
-    except FileNotFoundError:
-        raise DatasetError(f"{path} is missing; {RESTORE}") from None
-    except UnicodeDecodeError as error:
-        raise DatasetError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-
-
-def read_info(root: Path) -> Info:
+def read_info(root: Path, *, allow_outside: bool = False) -> Info:
     path = root / "meta" / "info.json"
-    try:
-        raw = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise DatasetError(f"{path} is not valid JSON ({error}); correct it, or {RESTORE}") from None
+    raw = read_json(path)
 
     def field(key: str, kind: Any, default: Any = None) -> Any:
         value = raw.get(key) if isinstance(raw, dict) else None
@@ -134,6 +112,6 @@ def read_info(root: Path) -> Info:
         robot=str(raw["robot_type"]) if raw.get("robot_type") else None,
         chunks_size=math.ceil(chunks_size),
         dtypes=dtypes,
-        data=Template(root, field("data_path", str)),
-        video=Template(root, field("video_path", str)) if "video" in dtypes.values() else None,
+        data=Template(root, field("data_path", str), allow_outside),
+        video=Template(root, field("video_path", str), allow_outside) if "video" in dtypes.values() else None,
     )

@@ -10,7 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from .info import RESTORE, Info, read_text
+from ...files import RESTORE, read_text
+from .info import Info
 from .tables import parquet_file
 
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 import fastdecode
 
-from ...episode import Crop, Dataset, Episode, Size
+from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
-from ...files import stamp
-from .info import RESTORE, read_info
+from ...files import RESTORE, stamp
+from .info import read_info
 from .listing import read_listing, read_tasks
 from .pictures import decode_pictures
 from .tables import Place, Tables, parquet_file
@@ -26,9 +26,9 @@ _PROBED_EPISODES = 64
 class LeRobotDataset(Dataset):
     format = "lerobot"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, allow_outside: bool = False) -> None:
         self.path = path
-        self._info = read_info(path)
+        self._info = read_info(path, allow_outside=allow_outside)
         self._listing = read_listing(path, self._info)
         self._tables = Tables(self._info.data, self._info.shares_files)
         self.version, self.robot, self.fps = self._info.version, self._info.robot, self._info.fps
@@ -153,6 +153,19 @@ class LeRobotEpisode(Episode):
             if text is not None:
                 return text
         return listed[0] if listed else ""
+
+    @property
+    def timestamps_s(self) -> NDArray[np.float64] | None:
+        stored = "timestamp" in self.dataset.columns
+        return self._column("timestamp").reshape(-1).astype(np.float64) if stored else None
+
+    def video(self, camera: str) -> VideoSpan | None:
+        if camera not in self.dataset._info.videos or not len(self):
+            return None
+        with self._video(camera) as video:
+            numbers = self._frame_numbers(video, camera, np.arange(len(self)))
+        path = Path(self.dataset._video_path(self.index, camera))
+        return VideoSpan(path, int(numbers[0])) if (np.diff(numbers) == 1).all() else None
 
     def fingerprint(self, camera: str) -> str | None:
         dataset = self.dataset

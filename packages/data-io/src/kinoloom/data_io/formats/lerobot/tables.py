@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...files import stamp
-from .info import RESTORE, Template
+from ...files import RESTORE, stamp
+from .info import Template
 
 CACHE_BYTES = 256 << 20
 """How much of the decoded row groups a dataset keeps, in each process."""

@@ -1,0 +1,20 @@
+"""Arguments that several subcommands take."""
+
+import argparse
+from pathlib import Path
+
+from ..episode import Dataset
+from ..formats import open_dataset
+
+
+def add_dataset(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, metavar="PATH", help="the dataset")
+    parser.add_argument(
+        "--allow-outside",
+        action="store_true",
+        help="follow paths in its metadata out of its folder",
+    )
+
+
+def dataset_of(arguments: argparse.Namespace) -> Dataset:
+    return open_dataset(arguments.path, allow_outside=arguments.allow_outside)

@@ -1,0 +1,46 @@
+"""What is slow to learn about a dataset, kept in the user's cache, since datasets are often read-only."""
+
+import hashlib
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .files import replacing, user_cache
+
+FORMAT_VERSION = 1
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def cached_index(kind: str, source: Path, stamps: Iterable[str], build: Callable[[], Arrays]) -> Arrays:
+    """The arrays that `build` gives for `source`, built again only when the `stamps` of its files change.
+
+    `kind` names the reader and the version of its arrays, as in "rlds-1". Where the cache cannot be
+    written, the index is built every time.
+    """
+    path = user_cache() / "indexes" / f"{kind}-{_digest([str(source)])}.v{FORMAT_VERSION}.npz"
+    seal = _digest(stamps)
+    with (
+        suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+        path.open("rb") as file,
+        np.load(file, allow_pickle=False) as stored,
+    ):
+        if stored["_seal"] == seal:
+            return {name: stored[name] for name in stored.files if name != "_seal"}
+    arrays = build()
+    sealed: dict[str, Any] = arrays | {"_seal": np.array(seal)}
+    with suppress(OSError), replacing(path) as partial:
+        np.savez(partial, **sealed)
+    return arrays
+
+
+def _digest(texts: Iterable[str]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    for text in texts:
+        digest.update(text.encode(errors="surrogateescape") + b"\0")
+    return digest.hexdigest()
