@@ -10,6 +10,13 @@ import pytest
 from kinoloom.data_io import LeRobotWriter
 
 
+@pytest.fixture(autouse=True)
+def user_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("user-cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder / "kinoloom"
+
+
 @pytest.fixture
 def samples():
     folder = Path(__file__).parents[4] / "shared" / "samples"
