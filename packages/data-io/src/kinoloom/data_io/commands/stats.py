@@ -10,6 +10,7 @@ from kinoloom.norm_stats import LAYOUTS, NormStats, load, save
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..files import replacing
+from ..shards import Runner
 from ..stats import naming, plot, report
 from ..stats.compare import comparison
 from ..stats.passes import Measured, measure
@@ -22,9 +23,8 @@ from ..stats.plan import (
     default_columns,
     make_plan,
 )
-from ..stats.runner import Runner
 from ..terminal import printable, say
-from .arguments import add_dataset, dataset_of
+from .arguments import add_dataset, add_workers, dataset_of
 
 _DEFAULT_IMAGE_FRAMES = 100
 _MOST_DIMENSIONS = 1 << 16
@@ -32,7 +32,7 @@ _MOST_DIMENSIONS = 1 << 16
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset(parser)
-    parser.add_argument("--workers", type=int, metavar="N", help="threads (default: one per core, up to 8)")
+    add_workers(parser)
 
     add = parser.add_argument_group("what to count").add_argument
     add("--columns", nargs="+", action="extend", metavar="NAME", help="default: the state and the actions")

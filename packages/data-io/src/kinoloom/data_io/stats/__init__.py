@@ -55,9 +55,9 @@ def compute_statistics(
         DatasetError: A value is NaN or infinite, a file is damaged, or the arguments do not fit the dataset.
     """
     # Imported here so that commands which need no statistics start without them.
+    from ..shards import Runner
     from .passes import measure
     from .plan import Chunks, make_plan
-    from .runner import Runner
 
     chunks = Chunks.from_options(chunk_steps, relative, per_step, episode_end)
     plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite)

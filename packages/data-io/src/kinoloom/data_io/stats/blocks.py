@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from .plan import Chunks, Lane, Recipe, split
+from ..shards import split
+from .plan import Chunks, Lane, Recipe
 
 Block = NDArray[Any]
 Flags = NDArray[np.bool_] | None

@@ -17,9 +17,9 @@ from kinoloom.norm_stats import NormStats, RunningStats
 
 from ..episode import Dataset
 from ..errors import DatasetError
+from ..shards import Runner, split
 from .blocks import Block, read_blocks
-from .plan import Lane, Plan, Recipe, split
-from .runner import Runner
+from .plan import Lane, Plan, Recipe
 from .selection import Bracket, Selection, Tally, thin
 from .tails import Tails
 

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from kinoloom.norm_stats import NormStats
 
 from ..episode import Dataset
+from ..shards import Runner, split
 from .passes import Measured
-from .plan import split
-from .runner import Runner
 
 _SHARD_FRAMES = 100
 _DECODED_FRAMES = 16

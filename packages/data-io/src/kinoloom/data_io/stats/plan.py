@@ -117,14 +117,6 @@ def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray
     return chosen
 
 
-def split(episodes: NDArray[np.int64], sizes: NDArray[np.int64], target: int) -> list[list[int]]:
-    """Runs of neighbouring episodes, equal in size and at most about `target` each."""
-    before = np.cumsum(sizes) - sizes
-    total = int(sizes.sum())
-    owner = before * math.ceil(total / target) // total
-    return [part.tolist() for part in np.split(episodes, np.flatnonzero(np.diff(owner)) + 1)]
-
-
 def default_columns(dataset: Dataset) -> tuple[str, ...]:
     return (*dataset.state_columns, *dataset.action_columns)
 
