@@ -70,3 +70,67 @@ def test_noise_levels_follow_the_settings_and_not_the_batch():
     assert torch.equal(flow.sigmas(5, generators([7])), sigmas[7:8])
     with pytest.raises(ValueError, match="none of 2"):
         flow.sigmas(2, generators([0]))
+
+
+def test_a_noise_range_keeps_its_part_of_the_usual_levels():
+    usual = FlowMatching(shift=5, history=0).sigmas(1, generators(range(4000)))
+    for low, high in ((0, 0.875), (0.875, 1)):
+        sigmas = FlowMatching(shift=5, noise_range=(low, high)).sigmas(2, generators(range(1000)))
+        assert not sigmas[:, 0].any() and low < sigmas[:, 1].min() and sigmas.max() <= high + 1e-6
+        assert abs(sigmas[:, 1].mean() - usual[(usual > low) & (usual <= high)].mean()) < 0.02
+    with pytest.raises(ValueError, match="noise_range"):
+        FlowMatching(noise_range=(875, 1000))
+
+
+def test_diffusion_forcing():
+    draws = generators(range(2000))
+    sigmas = FlowMatching(1, noisy_history=0.5, goal=True, forcing="independent").sigmas(4, draws)
+    assert torch.equal(sigmas[:, 0] == 0, sigmas[:, 3] == 0) and sigmas[:, 1:3].all()
+    assert (sigmas[:, 0] == 0).float().mean() == pytest.approx(0.5, abs=0.04)
+    assert (sigmas[sigmas[:, 0] > 0].T.corrcoef() - torch.eye(4)).abs().max() < 0.1
+
+    flow = FlowMatching(forcing="rand_history")
+    lengths = (flow.sigmas(13, draws) == 0).sum(1)
+    assert (lengths.bincount() / 2000).tolist() == pytest.approx([0, 0.5, *[0.1] * 5], abs=0.03)
+    assert flow.sigmas(3, draws)[:, 2].all()
+    assert FlowMatching(goal=True, forcing="rand_history").sigmas(4, draws)[:, 2].all()
+
+
+@pytest.mark.parametrize("given", [[], [0, -1], [2]])
+def test_given_frames_and_conditions_reach_the_model(given):
+    clean, noise = draw_noise((3, 4, 2, 2), generators([1])), draw_noise((3, 4, 2, 2), generators([2]))
+    text = torch.zeros(1)
+
+    def oracle(latents, timesteps, text, image):
+        latents, side = latents.chunk(2, dim=1)
+        assert torch.equal(latents[:, :, given], clean[:, :, given]) and (timesteps == 0).sum() == len(given)
+        return (latents - side - image) / (timesteps / 1000).clamp(min=1e-6)[:, None, :, None, None]
+
+    conditions = {"side": clean - 2, "image": torch.tensor(2.0)}
+    sigmas = torch.full((1, 4), 0.5)
+    sigmas[:, given] = 0
+    assert flow_loss(oracle, clean, text, sigmas, noise, **conditions) < 1e-8
+    history = clean[:, :, given] if given else None
+    sampled = Sampler(steps=8).sample(oracle, noise, history, text, given=given, **conditions)
+    torch.testing.assert_close(sampled, clean, atol=0.02, rtol=0)
+    with pytest.raises(ValueError, match=r"not \[3, -1\]"):
+        Sampler().sample(oracle, noise, clean[:, :, :2], text, given=[3, -1])
+
+
+@pytest.mark.parametrize(("steps", "shift"), [(1, 3), (4, 5), (40, 3), (50, 1), (27, 12)])
+@pytest.mark.parametrize("solver", ["euler", "unipc"])
+def test_the_diffusers_schedule_gives_its_schedulers_result(solver, steps, shift):
+    if solver == "unipc":
+        scheduler = UniPCMultistepScheduler(
+            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=shift
+        )
+    else:
+        scheduler = FlowMatchEulerDiscreteScheduler(shift=shift)
+    scheduler.set_timesteps(steps)
+    sampler = Sampler(steps, shift, solver, schedule="diffusers")
+    assert sampler.timesteps() == pytest.approx(scheduler.timesteps.tolist(), abs=1e-3)
+    expected = noise = draw_noise((2, 3, 4, 4), generators([0]))
+    for timestep in scheduler.timesteps:
+        expected = scheduler.step(wavy(expected, timestep / 1000), timestep, expected).prev_sample
+    got = sampler.sample(lambda x, t, text: wavy(x, t[0, 0] / 1000), noise, None, torch.zeros(1))
+    torch.testing.assert_close(got, expected, atol=1e-5, rtol=0)

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from diffusers import WanTransformer3DModel
+from torch.utils.flop_counter import FlopCounterMode
 
 from kinoloom.models import WanConfig, WanTransformer
 from kinoloom.models.wan.layouts import diffusers_name
@@ -63,19 +64,33 @@ def test_output_and_gradients_equal_diffusers(config, per_frame):
 
 
 @pytest.mark.parametrize(
-    ("config", "count"),
+    ("preset", "count"),
     [
-        (WanConfig(), 1_418_996_800),
-        (WanConfig(dim=5120, ffn_dim=13824, num_heads=40, num_layers=40), 14_288_491_584),
-        (WanConfig(5120, 13824, 40, 40, in_channels=36, image_dim=1280), 16_394_878_784),
+        ("Wan2.1-T2V-1.3B", 1_418_996_800),
+        ("wan2.1-t2v-14b", 14_288_491_584),
+        ("wan2.1-i2v-14b", 16_394_878_784),
+        ("wan2.2-ti2v-5b", 4_999_787_712),
+        ("wan2.2-t2v-a14b", 14_288_491_584),
+        ("wan2.2-i2v-a14b", 14_288_901_184),
     ],
 )
-def test_published_sizes_have_the_shapes_of_diffusers(config, count):
+def test_presets_have_the_shapes_of_diffusers(preset, count):
+    config = WanConfig.preset(preset)
     with torch.device("meta"):
         ours, theirs = WanTransformer(config), reference_for(config)
+    assert config.head_dim == 128 and not list(ours.buffers())
     assert sum(parameter.numel() for parameter in ours.parameters()) == count
     shapes = {diffusers_name(name): value.shape for name, value in ours.state_dict().items()}
     assert shapes == {name: value.shape for name, value in theirs.state_dict().items()}
+
+
+@pytest.mark.parametrize("preset", ["wan2.2-ti2v-5b", "wan2.1-i2v-14b"])
+def test_flops_are_what_torch_counts_in_diffusers(preset):
+    config = WanConfig.preset(preset, num_layers=2)
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        latents, text = torch.empty(1, config.in_channels, 1, 60, 104), torch.empty(1, 512, 4096)
+        reference_for(config)(latents, torch.empty(1), text, config.image_dim and torch.empty(1, 257, 1280))
+    assert config.flops((1, 60, 104)) == counter.get_total_flops()
 
 
 def test_bfloat16_weights_still_tell_neighbouring_timesteps_apart():
@@ -91,6 +106,8 @@ def test_bfloat16_weights_still_tell_neighbouring_timesteps_apart():
 def test_wrong_shapes_are_named():
     with pytest.raises(ValueError, match="num_heads = 5"):
         WanConfig(dim=64, num_heads=5)
+    with pytest.raises(ValueError, match=r"wan2\.2-ti2v-5b"):
+        WanConfig.preset("5b")
     model = WanTransformer(WanConfig(dim=32, num_heads=2, in_channels=6, **SMALL))
     text = torch.zeros(1, 2, 24)
     with pytest.raises(ValueError, match="5x4"):

@@ -1,4 +1,4 @@
-"""Flow matching on latent videos whose first frames are given.
+"""Flow matching on latent videos of which some frames may be given.
 
 A latent frame at noise level sigma is (1 - sigma) * clean + sigma * noise, the model is told the timestep
 1000 * sigma, and it predicts the velocity noise - clean.
@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 TIMESTEPS = 1000
+FORCINGS = ("off", "independent", "rand_history")
+_LONGEST_EXTRA_HISTORY = 5
 
-Denoiser = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""(latents [B, C, T, H, W], timesteps [B, T], text [B, tokens, width]) to a velocity like the latents."""
+Denoiser = Callable[..., Tensor]
+"""(latents [B, C, T, H, W], timesteps [B, T], text [B, tokens, width], **conditions) to a velocity."""
 
 
 def shifted(levels: Tensor, shift: float) -> Tensor:
@@ -26,34 +28,81 @@ def draw_noise(shape: Sequence[int], generators: Sequence[torch.Generator]) -> T
     return torch.stack([torch.randn(tuple(shape), generator=generator) for generator in generators])
 
 
+def with_side(latents: Tensor, side: Tensor | None) -> Tensor:
+    return latents if side is None else torch.cat([latents, side.to(latents)], dim=1)
+
+
 @dataclass(frozen=True)
 class FlowMatching:
     """Draws the noise levels of training."""
 
     shift: float = 3.0
     history: int = 1
-    """How many latent frames are given."""
+    """How many latent frames are given at the start. With 0, the model makes the whole video."""
     noisy_history: float = 0.0
-    """The share of samples whose history gets a noise level of its own, which history guidance needs."""
+    """The share of samples whose given frames are noised too, which history guidance needs."""
+    goal: bool = False
+    """Whether the last latent frame is given too."""
+    forcing: str = "off"
+    """Diffusion forcing. With "off", the given frames share one level and the rest another. With
+    "independent", every frame has its own. "rand_history" is "off" with a history that is 1 to 5 frames
+    longer in half of the samples."""
+    noise_range: tuple[float, float] = (0.0, 1.0)
+    """The lowest and highest sigma of the frames to predict. Wan 2.2's two experts meet at 0.875 (text to
+    video) or 0.9 (image to video)."""
+
+    def __post_init__(self) -> None:
+        if self.forcing not in FORCINGS:
+            raise ValueError(f"there is no forcing {self.forcing!r}; use one of: {', '.join(FORCINGS)}")
+        if not 0 <= self.noise_range[0] < self.noise_range[1] <= 1:
+            raise ValueError(f"noise_range = {list(self.noise_range)} must rise, and lie within [0, 1]")
+
+    def given(self, frames: int) -> list[int]:
+        """The latent frames that are given in every sample."""
+        if not 0 <= self.history < frames - self.goal:
+            what = f"a history of {self.history}" + " with a goal" * self.goal
+            raise ValueError(f"{what} leaves none of {frames} latent frames to predict")
+        return [*range(self.history), *[frames - 1] * self.goal]
 
     def sigmas(self, frames: int, generators: Sequence[torch.Generator]) -> Tensor:
-        """[B, frames] on the CPU: one level for the history of each sample, and one for the rest."""
-        if not 0 <= self.history < frames:
-            raise ValueError(f"a history of {self.history} leaves none of {frames} latent frames to predict")
-        future, past, coin = torch.stack([torch.rand(3, generator=each) for each in generators]).T[..., None]
-        levels = torch.where(
-            torch.arange(frames) < self.history, past * (coin < self.noisy_history), 1 - future
-        )
+        """[B, frames] on the CPU; 0 for a clean frame."""
+
+        def draw(count: int) -> Tensor:
+            return torch.stack([torch.rand(count, generator=each) for each in generators])
+
+        given = torch.zeros(frames, dtype=torch.bool)
+        given[self.given(frames)] = True
+        future, past, coin = draw(3).T[..., None]
+        if self.forcing == "independent":
+            future = past = draw(frames)
+        elif self.forcing == "rand_history":
+            extra = (draw(1) * 2 * _LONGEST_EXTRA_HISTORY).long() - _LONGEST_EXTRA_HISTORY + 1
+            given = given | (torch.arange(frames) < (self.history + extra).clamp(max=frames - self.goal - 1))
+        # The shift is undone at the ends of the range, so that an expert sees its part of the usual levels.
+        low, high = shifted(torch.tensor(self.noise_range, dtype=torch.float64), 1 / self.shift).tolist()
+        levels = torch.where(given, past * (coin < self.noisy_history), high - (high - low) * future)
         return shifted(levels, self.shift)
 
 
-def flow_loss(model: Denoiser, latents: Tensor, text: Tensor, sigmas: Tensor, noise: Tensor) -> Tensor:
+def flow_loss(
+    model: Denoiser,
+    latents: Tensor,
+    text: Tensor,
+    sigmas: Tensor,
+    noise: Tensor,
+    *,
+    side: Tensor | None = None,
+    **conditions: Tensor | None,
+) -> Tensor:
     """The mean squared error of the velocity for each sample, [B], at noise levels `sigmas`, [B, T].
 
     Clean frames are left out: their noise never reaches the model, so it cannot be predicted.
+    `side`, [B, channels, T, H, W], follows the noisy channels in the model's input. `conditions`, such as
+    `image`, go to the model by name.
     """
     latents, sigmas, noise = latents.float(), sigmas.to(latents.device), noise.to(latents.device)
-    velocity = model(torch.lerp(latents, noise, sigmas[:, None, :, None, None]), TIMESTEPS * sigmas, text)
+    mixed = torch.lerp(latents, noise, sigmas[:, None, :, None, None])
+    velocity = model(with_side(mixed, side), TIMESTEPS * sigmas, text, **conditions)
     errors = (velocity.float() - (noise - latents)).square().mean((1, 3, 4))
     noisy = sigmas > 0
     return (errors * noisy).sum(1) / noisy.sum(1).clamp(min=1)

@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,41 @@ class WanConfig:
     @property
     def head_dim(self) -> int:
         return self.dim // self.num_heads
+
+    @staticmethod
+    def preset(name: str, **changes: Any) -> "WanConfig":
+        """The sizes of a published model, such as "wan2.1-t2v-1.3b", in any letter case."""
+        if name.lower() not in PRESETS:
+            raise ValueError(f"there is no preset {name!r}; use one of: {', '.join(PRESETS)}")
+        return replace(PRESETS[name.lower()], **changes)
+
+    def tokens(self, shape: tuple[int, int, int]) -> int:
+        """How many tokens latents of (frames, height, width) make."""
+        frames, height, width = shape
+        return frames * (height // self.patch_size[0]) * (width // self.patch_size[1])
+
+    def flops(self, shape: tuple[int, int, int], text_tokens: int = 512, image_tokens: int = 257) -> int:
+        """The matrix products of one forward pass over one clip of (frames, height, width) latents.
+
+        A multiply-add counts as two. A step of full training is three times this, recomputation aside.
+        """
+        dim, tokens, patch = self.dim, self.tokens(shape), self.patch_size[0] * self.patch_size[1]
+        context = text_tokens + (image_tokens if self.image_dim else 0)
+        block = tokens * (6 * dim + 2 * self.ffn_dim + 2 * tokens + 2 * context) + 2 * context * dim
+        ends = tokens * patch * (self.in_channels + self.out_channels)
+        embeddings = text_tokens * (self.text_dim + dim) + shape[0] * (self.freq_dim + 7 * dim)
+        image = image_tokens * self.image_dim * (self.image_dim + dim) if self.image_dim else 0
+        return 2 * (dim * (self.num_layers * block + ends + embeddings) + image)
+
+
+_14B = WanConfig(dim=5120, ffn_dim=13824, num_heads=40, num_layers=40)
+
+PRESETS = {
+    "wan2.1-t2v-1.3b": WanConfig(),
+    "wan2.1-t2v-14b": _14B,
+    "wan2.1-i2v-14b": replace(_14B, in_channels=36, image_dim=1280),
+    "wan2.2-ti2v-5b": WanConfig(dim=3072, ffn_dim=14336, num_heads=24, in_channels=48, out_channels=48),
+    # A14B is two models of this shape: one for high noise levels and one for low.
+    "wan2.2-t2v-a14b": _14B,
+    "wan2.2-i2v-a14b": replace(_14B, in_channels=36),
+}
