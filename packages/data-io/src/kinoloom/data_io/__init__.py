@@ -1,5 +1,6 @@
 """Robot episodes, whatever format they came in: read, write and sample them."""
 
+from . import catalogue
 from .clips import Clip, Clips
 from .encoding import write_video
 from .episode import Dataset, Episode
@@ -18,6 +19,7 @@ __all__ = [
     "Episode",
     "FrameCache",
     "LeRobotWriter",
+    "catalogue",
     "compute_statistics",
     "open_dataset",
     "split_episodes",

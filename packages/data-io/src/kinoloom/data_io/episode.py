@@ -11,6 +11,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .catalogue import Entry
 from .errors import DatasetError
 
 Size = tuple[int, int]
@@ -52,6 +53,8 @@ class Dataset(Sequence["Episode"]):
     """Where several episodes are cut from one recording, the number of each episode's recording."""
     splits: Mapping[str, NDArray[np.int64]] = MappingProxyType({})
     """The episodes of each part that the files name, such as "train" and "val"."""
+    entry: Entry | None = None
+    """Its entry in the catalogue, where it was opened by name or its files say which it is."""
 
     @abstractmethod
     def _episode(self, index: int) -> "Episode": ...

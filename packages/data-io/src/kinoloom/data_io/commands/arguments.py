@@ -9,6 +9,7 @@ from ..formats import open_dataset
 
 def add_dataset(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=Path, metavar="PATH", help="the dataset")
+    parser.add_argument("--name", help="its name in the catalogue, which `episodes download --list` shows")
     parser.add_argument(
         "--allow-outside",
         action="store_true",
@@ -23,4 +24,4 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
 
 
 def dataset_of(arguments: argparse.Namespace) -> Dataset:
-    return open_dataset(arguments.path, allow_outside=arguments.allow_outside)
+    return open_dataset(arguments.path, name=arguments.name, allow_outside=arguments.allow_outside)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from ..catalogue import lookup
+from ..catalogue.fitting import fit
 from ..episode import Dataset
 from ..errors import DatasetError
 
@@ -25,12 +27,23 @@ class Format(Protocol):
         """A format whose metadata names files also takes `allow_outside`, and hands it to `files.inside`."""
 
 
-def open_dataset(path: str | os.PathLike[str], *, allow_outside: bool = False) -> Dataset:
+def open_dataset(
+    path: str | os.PathLike[str], *, name: str | None = None, allow_outside: bool = False
+) -> Dataset:
     """Open a dataset of any known format. Only its metadata is read until an episode is used.
+
+    `name` is an entry of the catalogue, which adds the rate, the order of the cameras, and the columns that
+    make actions and state. A dataset whose files say which it is needs none.
 
     A path in the metadata that leads out of the dataset's folder is refused unless `allow_outside` is set.
     """
-    root = Path(path).expanduser()
+    entry = None if name is None else lookup(name)
+    dataset = _read(Path(path).expanduser(), allow_outside)
+    fit(dataset, entry)
+    return dataset
+
+
+def _read(root: Path, allow_outside: bool) -> Dataset:
     try:
         if not root.exists():
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
