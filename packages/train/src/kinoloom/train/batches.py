@@ -28,7 +28,7 @@ class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
         self, samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
     ) -> None:
         self._samples, self._train = samples, config.train
-        self._rank, self._ranks = world.rank, world.size
+        self._team, self._teams = world.team, world.teams
         self._position, self._steps = position, steps
 
     def __len__(self) -> int:
@@ -37,9 +37,11 @@ class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
     def __getitem__(self, index: int) -> tuple[list[int], Batch] | TrainError:
         step, number = divmod(index, self._train.accumulation)
         start = self._position + step * self._train.batch_size
-        mine = share(range(start, start + self._train.batch_size), self._rank, self._ranks)
+        mine = share(range(start, start + self._train.batch_size), self._team, self._teams)
         positions = list(share(mine, number, self._train.accumulation))
         try:
+            if at_once := getattr(self._samples, "__getitems__", None):
+                return positions, default_collate(at_once(positions))
             return positions, default_collate([self._samples[position] for position in positions])
         except EXPECTED as error:
             return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
@@ -69,21 +71,21 @@ class RankSpread:
 
     def __init__(self, config: Config, world: World) -> None:
         self._world = world
-        self._batch_size = math.ceil(config.train.batch_size / world.size / config.train.accumulation)
+        self._batch_size = math.ceil(config.train.batch_size / world.teams / config.train.accumulation)
 
     def __call__(
         self, count: int, load: Callable[[int], Batch], compute: Callable[[Batch], Sequence[T]]
     ) -> list[T]:
         world = self._world
-        rounds = math.ceil(count / world.size / self._batch_size)
+        rounds = math.ceil(count / world.teams / self._batch_size)
         results: list[T] = []
         for number in range(rounds):
-            items = share(share(range(count), world.rank, world.size), number, rounds)
+            items = share(share(range(count), world.team, world.teams), number, rounds)
             with world.together():
                 # A rank with nothing left still runs the model, since the others need its shards.
                 batch = default_collate([load(item) for item in items or [0]])
             results += compute(_to_device(batch, world))[: len(items)]
-        return [result for part in world.gather(results) for result in part]
+        return [result for part in world.gather(results)[:: world.context] for result in part]
 
 
 def _to_device(batch: Batch, world: World) -> Batch:

@@ -5,39 +5,37 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
-from torch.distributed.checkpoint.state_dict import (
-    get_model_state_dict,
-    get_optimizer_state_dict,
-    set_model_state_dict,
-    set_optimizer_state_dict,
-)
 
 from kinoloom.data_io.files import remove
 
 from .config import Config
+from .ema import Ema
 from .errors import TrainError
 from .recipes.base import Assets
 from .run_folder import RunFolder, Saved, damaged, digests_of
+from .weights import checkpointed, trained
 from .world import World
 
 
 def save(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
+    ema: Ema | None,
     assets: Assets,
     config: Config,
     world: World,
     *,
     step: int,
     position: int,
+    skipped: dict[str, int],
 ) -> None:
     """Write beside the final name and rename, so that a checkpoint is either whole or absent."""
     folder = RunFolder(config.run.dir)
@@ -45,8 +43,9 @@ def save(
     partial = final.with_name(f".{final.name}.partial")
     # Only tensors are stored. The optimizer's settings come from the config.
     state = {
-        "model": get_model_state_dict(model),
-        "optimizer": get_optimizer_state_dict(model, optimizer)["state"],
+        "model": checkpointed(model),
+        "optimizer": {name: optimizer.state.get(each, {}) for name, each in trained(model).items()},
+        "ema": ema.weights if ema else {},
     }
     try:
         with _quietly():
@@ -61,30 +60,59 @@ def save(
         ) from None
 
     def finish() -> None:
-        Saved(partial, step, position, digests_of(assets)).write(config, assets)
+        Saved(partial, step, position, digests_of(assets), skipped).write(config, assets)
         partial.rename(final)
         folder.keep_newest(config.checkpoint.keep)
 
     world.on_main(finish)
 
 
-def load(saved: Saved, model: nn.Module, optimizer: torch.optim.Optimizer | None, world: World) -> None:
-    state: dict[str, Any] = {"model": get_model_state_dict(model)}
-    if optimizer is not None:
-        moments = get_optimizer_state_dict(model, optimizer)
-        state["optimizer"] = moments["state"]
+def load_weights(saved: Saved, model: nn.Module, world: World, *, ema: bool) -> None:
+    """With `ema`, take the moving average where the checkpoint has one."""
     with world.together():
         reader = _TensorReader(saved.path)
+    _read(reader, {reader.key(name, ema=ema): each for name, each in checkpointed(model).items()}, world)
+
+
+def load_progress(
+    saved: Saved, model: nn.Module, optimizer: torch.optim.Optimizer, ema: Ema | None, world: World
+) -> None:
+    """An average that the checkpoint lacks starts from its weights."""
+    with world.together():
+        reader = _TensorReader(saved.path)
+    targets = {reader.key(name, ema=True): each for name, each in ema.weights.items()} if ema else {}
+    parameters = {f"optimizer.{name}": each for name, each in trained(model).items()}
+    for key, stored in reader.tensors.items():
+        owner, _, moment = key.rpartition(".")
+        if (parameter := parameters.get(owner)) is not None:  # One that never had a gradient has no state.
+            scalar = torch.zeros((), dtype=stored.properties.dtype, device=world.device)
+            targets[key] = torch.zeros_like(parameter) if stored.size else scalar
+            optimizer.state[parameter][moment] = targets[key]
+    _read(reader, targets, world)
+
+
+def read_weights(saved: Saved, *, ema: bool) -> Iterator[tuple[str, Tensor]]:
+    """Whole CPU tensors by state-dict name, one at a time, in one process. Frozen ones are not among them.
+
+    With `ema`, take the moving average where the checkpoint has one.
+    """
+    reader = _TensorReader(saved.path)
+    for key, stored in reader.tensors.items():
+        section, _, name = key.partition(".")
+        if section == "model":
+            tensor = torch.empty(stored.size, dtype=stored.properties.dtype)
+            _read(reader, {reader.key(name, ema=ema): tensor}, World(tensor.device))
+            yield name, tensor
+
+
+def _read(reader: "_TensorReader", targets: dict[str, Tensor], world: World) -> None:
     try:
         with _quietly():
             state_dict_loader.load(
-                state, storage_reader=reader, process_group=world.control, no_dist=world.size == 1
+                targets, storage_reader=reader, process_group=world.control, no_dist=world.size == 1
             )
     except CheckpointException as error:
-        raise damaged(saved.path, _cause(error)) from None
-    set_model_state_dict(model, state["model"])
-    if optimizer is not None:
-        set_optimizer_state_dict(model, optimizer, moments | {"state": state["optimizer"]})
+        raise damaged(reader.checkpoint, _cause(error)) from None
 
 
 @contextmanager
@@ -113,6 +141,11 @@ class _TensorReader(FileSystemReader):
                 raise ValueError("it holds more than tensors")
         except Exception as error:  # A broken pickle can raise nearly anything.
             raise damaged(checkpoint, f"tensors/.metadata: {error}") from None
+        self.checkpoint = checkpoint
+        self.tensors = cast(dict[str, TensorStorageMetadata], self._index.state_dict_metadata)
+
+    def key(self, name: str, *, ema: bool) -> str:
+        return f"ema.{name}" if ema and f"ema.{name}" in self.tensors else f"model.{name}"
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         return self._index

@@ -9,19 +9,18 @@ from numpy.typing import NDArray
 from kinoloom.data_io import write_video
 from kinoloom.data_io.terminal import say
 
-from . import checkpoint
 from .config import Config
 from .parallel import evaluating
 from .report import write_results
 from .run_folder import RunFolder, Saved
-from .trainer import Trainer
+from .trainer import Trainer, set_up_model
 from .world import World, join_world, local_device
 
 
 def train(config: Config) -> None:
     """Train, or resume the run in `run.dir`, and then evaluate it."""
     folder = RunFolder(config.run.dir)
-    with join_world() as world, ExitStack() as stack:
+    with join_world(config.parallel.context) as world, ExitStack() as stack:
 
         def claim() -> Saved | None:
             stack.enter_context(folder.claimed())
@@ -36,18 +35,16 @@ def train(config: Config) -> None:
 
 
 def evaluate(config: Config) -> None:
-    with join_world() as world:
+    with join_world(config.parallel.context) as world:
         saved = world.on_main(lambda: RunFolder(config.run.dir).trained(config))
         trainer = _trainer(config, world, saved, resuming=False)
-        checkpoint.load(saved, trainer.model, None, world)
         _report(trainer, saved.step)
 
 
 def sample(config: Config, image: NDArray[np.uint8], instruction: str, seed: int, out: Path) -> None:
     saved, world = RunFolder(config.run.dir).trained(config), World(local_device())
     recipe = config.build()
-    model = recipe.build_model(saved.assets(), world.device).to(world.device)
-    checkpoint.load(saved, model, None, world)
+    model = set_up_model(config, recipe, saved.assets(), world, saved, ema=True)
     with evaluating(model, config, world.device):
         write_video(out, *recipe.imagine(model, image, instruction, seed))
     say(f"wrote {out}")
@@ -60,7 +57,9 @@ def _trainer(config: Config, world: World, saved: Saved | None, *, resuming: boo
         recipe.open_data(slice(world.rank, None, world.size))
         if assets is not None:
             recipe.check_data(assets, resuming=resuming)
-    return Trainer(config, recipe, world.on_main(recipe.prepare) if assets is None else assets, world)
+    if assets is None:
+        assets = world.on_main(recipe.prepare)
+    return Trainer(config, recipe, assets, world, saved, training=resuming)
 
 
 def _announce(trainer: Trainer, saved: Saved | None) -> None:
@@ -83,7 +82,7 @@ def _report(trainer: Trainer, step: int) -> None:
     if world.is_main:
         say(f"evaluating step {step}")
     evaluation = trainer.evaluate()
-    world.on_main(lambda: write_results(config, evaluation, step, trainer.parameters))
+    world.on_main(lambda: write_results(config, evaluation, step, trainer.parameters, trainer.skipped))
     if world.is_main:
         for name, figure in evaluation.figures.items():
             print(f"{name:<22}{figure.value:.4g}")

@@ -37,13 +37,18 @@ def count_ranks(requested: int | None) -> int:
 
 def check_ranks(config: Config, ranks: int, *, training: bool) -> None:
     train, parallel = config.train, config.parallel
-    if training and train.batch_size < ranks * train.accumulation:
+    fits = ", ".join(str(n) for n in range(1, ranks + 1) if ranks % n == 0)
+    if ranks > 1 and ranks % parallel.context:
+        raise UsageError(
+            f"parallel.context = {parallel.context} does not divide {ranks} ranks; use one of: {fits}"
+        )
+    least = max(ranks // parallel.context, 1) * train.accumulation
+    if training and train.batch_size < least:
         raise UsageError(
             f"train.batch_size = {train.batch_size} is too small for {ranks} ranks with train.accumulation = "
-            f"{train.accumulation}; use at least {ranks * train.accumulation}"
+            f"{train.accumulation}; use at least {least}"
         )
-    if ranks > 1 and parallel.strategy == "fsdp" and ranks % parallel.replicate:
-        fits = ", ".join(str(n) for n in range(1, ranks + 1) if ranks % n == 0)
+    if ranks > 1 and parallel.strategy == "fsdp" and ranks % (parallel.replicate or 1):
         raise UsageError(
             f"parallel.replicate = {parallel.replicate} does not divide {ranks} ranks; use one of: {fits}"
         )

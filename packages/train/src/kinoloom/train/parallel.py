@@ -1,15 +1,20 @@
 """Spreads a plain single-device model over the ranks."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 import torch
-from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 from .config import Config
+from .recipes.base import Recipe
 from .world import World
 
 
@@ -26,21 +31,46 @@ def autocast(config: Config, device: torch.device) -> AbstractContextManager[obj
     )
 
 
-def distribute(model: nn.Module, blocks: Iterable[nn.Module], config: Config, world: World) -> nn.Module:
-    if world.size == 1:
-        return model.to(world.device)
-    if config.parallel.strategy == "ddp":
-        return DistributedDataParallel(model.to(world.device), gradient_as_bucket_view=True)
-    copies = config.parallel.replicate
+def local(tensor: Tensor) -> Tensor:
+    """This rank's shard, in the same memory."""
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -> None:
+    """Change the model in place, so that its parameters keep their names."""
+    if world.context > 1:
+        teams = _mesh(world, team=world.teams, context=world.context)
+        with world.together():
+            recipe.split_context(model, teams.get_group("context"))
+    blocks, share = list(recipe.blocks(model)), config.train.activation_checkpointing
+    for number, block in enumerate(blocks):
+        if math.floor((number + 1) * share + 0.5) > math.floor(number * share + 0.5):
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+        if config.train.compile:
+            block.forward = torch.compile(block.forward)
+    if world.size == 1 or config.parallel.strategy == "ddp":
+        return
+    copies = config.parallel.copies(world.nodes)
     shape = {"replicate": copies, "shard": world.size // copies} if copies > 1 else {"shard": world.size}
-    mesh = init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
-    # Inputs are left alone: bfloat16 would turn timestep 999 into 1000.
-    policy = MixedPrecisionPolicy(
-        _compute_dtype(config, world.device), torch.float32, cast_forward_inputs=False
-    )
+    mesh = _mesh(world, **shape)
+    halved = _compute_dtype(config, world.device) == torch.bfloat16
     for module in (*blocks, model):
+        # Inputs are left alone, as bfloat16 would turn timestep 999 into 1000, and so are the few weights
+        # outside the blocks, which embed it.
+        dtype = torch.bfloat16 if halved and (module is not model or not blocks) else None
+        policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
         fully_shard(module, mesh=mesh, mp_policy=policy)
+
+
+def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:
+    """What the loss is computed with, once the model has its weights."""
+    if world.size > 1 and config.parallel.strategy == "ddp":
+        return DistributedDataParallel(model, gradient_as_bucket_view=True)
     return model
+
+
+def _mesh(world: World, **shape: int) -> DeviceMesh:
+    return init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
 
 
 @contextmanager

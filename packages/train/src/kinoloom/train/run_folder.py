@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Saved:
     """How many samples of the stream were used."""
     digests: dict[str, str]
     """The SHA-256 of each asset."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """How many samples were replaced so far, by episode and cause."""
 
     @classmethod
     def read(cls, path: Path) -> "Saved":
@@ -44,7 +46,8 @@ class Saved:
                 raise UsageError(
                     f"{path} has format version {state['version']}; upgrade kinoloom-train to read it"
                 )
-            return cls(path, int(state["step"]), int(state["position"]), dict(state["assets"]))
+            skipped = {cause: int(count) for cause, count in dict(state.get("skipped", {})).items()}
+            return cls(path, int(state["step"]), int(state["position"]), dict(state["assets"]), skipped)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged(path, f"checkpoint.json: {error}") from None
 
@@ -54,6 +57,7 @@ class Saved:
             "step": self.step,
             "position": self.position,
             "assets": self.digests,
+            "skipped": self.skipped,
         }
         files = {f"assets/{name}": content for name, content in assets.items()}
         files |= {"config.toml": config.to_toml().encode(), "checkpoint.json": json.dumps(state).encode()}

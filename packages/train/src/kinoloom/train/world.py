@@ -25,6 +25,21 @@ class World:
     size: int = 1
     control: dist.ProcessGroup | None = None
     """A gloo group for Python values, which keeps them off the GPU's streams."""
+    nodes: int = 1
+    context: int = 1
+    """This many consecutive ranks form a team, which works on the same samples."""
+
+    @property
+    def team(self) -> int:
+        return self.rank // self.context
+
+    @property
+    def teams(self) -> int:
+        return self.size // self.context
+
+    @property
+    def leads_team(self) -> bool:
+        return self.rank % self.context == 0
 
     @property
     def is_main(self) -> bool:
@@ -82,7 +97,7 @@ def local_device() -> torch.device:
 
 
 @contextmanager
-def join_world() -> Iterator[World]:
+def join_world(context: int = 1) -> Iterator[World]:
     """Join the ranks that torchrun started, if it did."""
     device = local_device()
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -90,8 +105,10 @@ def join_world() -> Iterator[World]:
         return
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     control = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    size = dist.get_world_size()
+    nodes, uneven = divmod(size, int(os.environ.get("LOCAL_WORLD_SIZE", size)))
     try:
-        yield World(device, dist.get_rank(), dist.get_world_size(), control)
+        yield World(device, dist.get_rank(), size, control, 1 if uneven else nodes, context)
     except EXPECTED:
         dist.destroy_process_group()
         raise

@@ -91,6 +91,12 @@ class Train(Section):
     """Each rank splits its part of a batch into this many passes, to save memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of matrix products; "auto" is bfloat16 on a GPU. Weights and gradients stay float32."""
+    activation_checkpointing: float = Field(default=0.0, ge=0, le=1)
+    """The share of blocks whose activations are computed again in the backward pass, to save memory."""
+    compile: bool = False
+    """Run each block through `torch.compile`."""
+    max_minutes: PositiveFloat | None = None
+    """Save and stop before the command has run this long. Leave room for writing a checkpoint."""
 
 
 class Optim(Section):
@@ -115,18 +121,38 @@ class Optim(Section):
         return betas
 
 
+class Ema(Section):
+    decay: float = Field(default=0.0, ge=0, lt=1)
+    """Of a moving average of the weights, which evaluation, sampling and export then use; 0 for none."""
+
+
 class Checkpoint(Section):
     every: NonNegativeInt = 500
     """Steps between checkpoints; 0 for only the one after the last step."""
     keep: NonNegativeInt = 0
     """How many of the newest to keep; 0 for all."""
+    asynchronous: bool = True
+    """Train on while a checkpoint is written, from a copy in the machine's memory."""
 
 
 class Parallel(Section):
     strategy: Literal["fsdp", "ddp"] = "fsdp"
     """With several ranks, "fsdp" shards the weights and optimizer among them and "ddp" copies them."""
-    replicate: PositiveInt = 1
-    """Under FSDP, the number of whole copies, each sharded over its part of the ranks."""
+    replicate: PositiveInt | None = None
+    """Under FSDP, the number of whole copies, each sharded over its part of the ranks. By default, one for
+    each machine."""
+    context: PositiveInt = 1
+    """How many ranks share the tokens of each sample."""
+
+    def copies(self, nodes: int) -> int:
+        return self.replicate or nodes
+
+
+class Log(Section):
+    tensorboard: bool = False
+    """Write the metrics to `tensorboard/` in the run folder too."""
+    wandb: str | None = None
+    """Send them to this Weights & Biases project too."""
 
 
 class Eval(Section):
@@ -150,9 +176,11 @@ class Config(Section):
     cache: Cache = Field(default_factory=Cache)
     train: Train = Train()
     optim: Optim = Optim()
+    ema: Ema = Ema()
     checkpoint: Checkpoint = Checkpoint()
     parallel: Parallel = Parallel()
     eval: Eval = Eval()
+    log: Log = Log()
 
     def build(self) -> "Recipe":
         raise NotImplementedError

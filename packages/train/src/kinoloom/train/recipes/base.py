@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
 from torch.utils.data import Dataset
 
 from ..errors import UsageError
 
 Batch = dict[str, Any]
+"""A training batch may hold `skipped`: for each sample "", or the bad episode that it replaces, and why."""
+
 Assets = dict[str, bytes]
 """Small files by name, such as a fitted codec, that travel with every checkpoint."""
 
@@ -54,6 +57,15 @@ class Evaluation:
     comparisons: list[Comparison] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Work:
+    """What training on a batch takes."""
+
+    tokens: int
+    flops: float
+    """Of the forward and backward pass, without recomputation."""
+
+
 class Recipe(ABC):
     """Its methods are called in the order that they stand here."""
 
@@ -70,11 +82,30 @@ class Recipe(ABC):
 
     @abstractmethod
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
-        """A model with fresh weights, on the CPU. Frozen encoders stay outside it, and go to `device`."""
+        """A model on the CPU, or with any of its tensors on the meta device, for `initial_weights` to fill.
+
+        Frozen encoders stay outside it, and go to `device`. Parameters that require no gradient may have
+        any dtype, and are neither optimized, averaged nor checkpointed.
+        """
+
+    def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
+        """Make the model share the work on each sample among `group`, whose ranks get the same batches.
+
+        Their losses, and the average of their gradients, must be those of one process.
+        """
+        raise UsageError("this recipe cannot split a sample among ranks; set parallel.context = 1")
 
     def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
-        """The repeated parts of the model, which are sharded one by one."""
+        """The repeated parts of the model, which are sharded, recomputed and compiled one by one."""
         return ()
+
+    def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        """Whole tensors by state-dict name, one at a time and alike on every rank. They are cast to fit.
+
+        It is called on every rank if the model was built with tensors on the meta device, and with a
+        checkpoint only if some of those are frozen. `model` is sharded by then: take only shapes from it.
+        """
+        return iter(())
 
     @abstractmethod
     def samples(self) -> Dataset[Batch]:
@@ -83,6 +114,13 @@ class Recipe(ABC):
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         """The loss of each sample, [B]. All that is random comes from that sample's generator."""
+
+    def work(self, batch: Batch) -> Work | None:
+        """For the rates in the log. Called after `loss`, with the same batch."""
+        return None
+
+    def check_skipped(self, causes: Mapping[str, int]) -> None:  # noqa: B027 - optional
+        """Raise to stop the run. Called on every rank after a step that skipped, with the run's totals."""
 
     @abstractmethod
     def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,13 @@ _SHOWN_HEIGHT = 192
 _STRIP_FRAMES = 9
 
 
-def write_results(config: Config, evaluation: Evaluation, step: int, parameters: int) -> None:
+def write_results(
+    config: Config, evaluation: Evaluation, step: int, parameters: int, skipped: Counter[str]
+) -> None:
     folder = config.run.dir
     figures = {name: f.value if math.isfinite(f.value) else None for name, f in evaluation.figures.items()}
-    write_text(folder / "eval.json", json.dumps({"step": step, **figures}, indent=2) + "\n")
+    causes = {"skipped": dict(skipped.most_common())} if skipped else {}
+    write_text(folder / "eval.json", json.dumps({"step": step, **figures, **causes}, indent=2) + "\n")
 
     paths = [
         folder / "samples" / f"held-out-{number:02d}.mp4" for number in range(len(evaluation.comparisons))
@@ -56,6 +60,7 @@ def write_results(config: Config, evaluation: Evaluation, step: int, parameters:
         figures=evaluation.figures,
         charts=[each for each in charts if each],
         samples=samples,
+        skipped=skipped.most_common(),
     )
     write_text(folder / "report.html", page)
 
