@@ -5,6 +5,7 @@ mod cpu;
 pub mod error;
 #[allow(unsafe_code)]
 pub mod ffmpeg;
+pub mod geometry;
 pub mod images;
 pub mod parallel;
 pub mod video;

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fastdecode import DecodeError, decode_images
+from fastdecode import DecodeError, decode_images, resize_images
 
 
 def noise(*shape, dtype=np.uint8, seed=0):
@@ -64,6 +64,55 @@ def test_rgb_lets_channels_and_depths_mix():
         decode_images(files)
     with pytest.raises(DecodeError, match="image 1 is 16-bit grey, but image 0 is 8-bit grey"):
         decode_images([files[1], files[4]])
+
+
+@pytest.mark.parametrize("size", [None, (5, 7), (37, 53), (60, 90)])
+@pytest.mark.parametrize("crop", [(0, 0, 37, 53), (3, 8, 30, 41), (36, 52, 1, 1), (7, 0, 30, 7)])
+@pytest.mark.parametrize(("channels", "dtype"), [((), np.uint16), ((3,), np.uint8), ((4,), np.uint8)])
+def test_a_crop_equals_slicing_first_whether_encoded_or_raw(channels, dtype, crop, size):
+    pixels = noise(37, 53, *channels, dtype=dtype)
+    top, left, height, width = crop
+    file, part = encoded(pixels), pixels[top : top + height, left : left + width]
+    for rgb in [True, False]:
+        expected = decode_images([encoded(part)] * 2, size, rgb=rgb)
+        np.testing.assert_array_equal(
+            decode_images([file] * 2, size, crop=crop, rgb=rgb), expected, strict=True
+        )
+    raw = np.stack([np.atleast_3d(pixels)] * 2)
+    np.testing.assert_array_equal(resize_images(raw, size, crop=crop), expected, strict=True)
+
+
+def test_a_crop_lets_sizes_mix_and_names_the_image_that_it_leaves():
+    files = [encoded(noise(20, 30, 3), "JPEG"), encoded(noise(41, 9, 3))]
+    expected = [np.asarray(Image.open(io.BytesIO(file)))[2:12, 1:9] for file in files]
+    np.testing.assert_array_equal(decode_images(files, crop=(2, 1, 10, 8)), expected)
+    with pytest.raises(ValueError, match=r"^image 1: crop \(2, 1, 10, 9\) .* 41 high and 9 wide"):
+        decode_images(files, crop=(2, 1, 10, 9))
+
+
+def test_raw_images_may_have_any_strides():
+    pixels = noise(30, 3, 64, 48)
+    for view in [pixels.transpose(0, 2, 3, 1), np.broadcast_to(pixels[0, 0, ..., None], (2, 64, 48, 3))]:
+        expected = decode_images([encoded(image) for image in view], (9, 11))
+        np.testing.assert_array_equal(resize_images(view, (9, 11), threads=3), expected)
+    assert resize_images(np.zeros((0, 8, 8, 3), np.uint8), crop=(1, 1, 4, 5)).shape == (0, 4, 5, 3)
+
+
+@pytest.mark.parametrize(
+    ("images", "crop", "error", "message"),
+    [
+        (np.zeros((1, 4, 4, 3), np.float32), None, TypeError, r"not \(1, 4, 4, 3\) of float32"),
+        (noise(4, 4, 3), None, TypeError, r"not \(4, 4, 3\) of uint8"),
+        (noise(1, 3, 8, 8), None, ValueError, "1 to 4 channels"),
+        (noise(1, 0, 8, 3), None, ValueError, "at least one pixel"),
+        (noise(1, 1, 70000, 1), None, ValueError, "65535 a side"),
+        (noise(1, 4, 4, 3), (0, 0, 0, 4), ValueError, "inside the frame"),
+        (noise(1, 4, 4, 3), (-1, 0, 2, 2), ValueError, "must not be negative"),
+    ],
+)
+def test_bad_raw_images(images, crop, error, message):
+    with pytest.raises(error, match=message):
+        resize_images(images, (2, 2), crop=crop)
 
 
 def test_any_buffer_will_do():

@@ -7,6 +7,7 @@ from fastdecode._native import (
     blosc_decompress,
     decode_clips,
     decode_images,
+    resize_images,
 )
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "blosc_decompress",
     "decode_clips",
     "decode_images",
+    "resize_images",
 ]

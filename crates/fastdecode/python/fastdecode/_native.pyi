@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ _Buffer: TypeAlias = Buffer | NDArray[Any]
 _Source: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview
 _Indices: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 _Crop: TypeAlias = tuple[int, int, int, int]
+_Sample = TypeVar("_Sample", np.uint8, np.uint16)
 
 class DecodeError(ValueError): ...
 
@@ -48,9 +49,17 @@ def decode_images(
     buffers: Iterable[_Buffer] | NDArray[Any],
     size: tuple[int, int] | None = None,
     *,
+    crop: _Crop | None = None,
     rgb: bool = False,
     threads: int | None = None,
 ) -> NDArray[Any]: ...
+def resize_images(
+    images: NDArray[_Sample],
+    size: tuple[int, int] | None = None,
+    *,
+    crop: _Crop | None = None,
+    threads: int | None = None,
+) -> NDArray[_Sample]: ...
 def blosc_decompress(buffer: _Buffer, *, threads: int | None = None) -> memoryview: ...
 def blosc_compress(
     buffer: _Buffer,

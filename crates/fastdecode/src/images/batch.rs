@@ -2,11 +2,10 @@
 
 use std::num::NonZeroUsize;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-
-use super::resize::Resizer;
+use super::fit::{Fit, Fitter, room};
 use super::{Fault, Layout, MAX_PIXELS, MAX_SIDE, jpeg, png, within_limits};
 use crate::error::{Error, Result};
+use crate::geometry::Rect;
 use crate::parallel;
 
 /// Fewer pixels than this take less time to decode than a thread takes to start.
@@ -14,7 +13,8 @@ const PIXELS_WORTH_THREADS: usize = 1 << 16;
 
 /// Images whose headers are sound and agree.
 pub struct Batch<'a> {
-    images: Vec<Image<'a>>,
+    /// Each with the part of it that is wanted.
+    images: Vec<(Image<'a>, Rect)>,
     /// Of each image in the result.
     pub layout: Layout,
 }
@@ -28,6 +28,8 @@ struct Image<'a> {
 enum Format {
     Jpeg,
     Png,
+    /// The samples themselves.
+    Raw,
 }
 
 impl<'a> Image<'a> {
@@ -44,43 +46,55 @@ impl<'a> Image<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// With `size`, as (height, width), the images may differ in size; with `rgb`, in channels and depth.
-    pub fn open(files: &[&'a [u8]], size: Option<(i64, i64)>, rgb: bool) -> Result<Self> {
-        let size = size.map(checked_size).transpose()?;
+    /// With a crop or a size the images may differ in size; with `rgb`, in channels and depth.
+    pub fn open(files: &[&'a [u8]], fit: Fit) -> Result<Self> {
         let open = |(index, &file)| Image::open(file).map_err(|fault| fault.in_image(index));
         let images = files.iter().enumerate().map(open).collect::<Result<Vec<_>>>()?;
-
-        let converted = |layout: Layout| {
-            let (height, width) = size.unwrap_or((layout.height, layout.width));
-            let (channels, sample_bytes) = if rgb { (3, 1) } else { (layout.channels, layout.sample_bytes) };
-            Layout { height, width, channels, sample_bytes }
-        };
         let nothing = Layout { height: 0, width: 0, channels: 3, sample_bytes: 1 };
-        let layout = converted(images.first().map_or(nothing, |image| image.layout));
-        match images.iter().position(|image| converted(image.layout) != layout) {
-            Some(index) => Err(mismatch(index, converted(images[index].layout), layout)),
-            None => Ok(Self { images, layout }),
+        let first = images.first().map_or(nothing, |image| image.layout);
+        Self::new(images, first, fit)
+    }
+
+    /// Pictures of one `layout` that need no decoding. They follow each other in `samples`.
+    pub fn raw(samples: &'a [u8], layout: Layout, fit: Fit) -> Result<Self> {
+        let Layout { height, width, .. } = layout;
+        if !samples.is_empty() && !within_limits(height, width) {
+            return Err(Error::Argument(format!(
+                "the images are {height} high and {width} wide; the limits are {MAX_SIDE} a side and \
+                 {MAX_PIXELS} pixels"
+            )));
         }
+        let image = |file| Image { file, format: Format::Raw, layout };
+        Self::new(samples.chunks_exact(layout.bytes().max(1)).map(image).collect(), layout, fit)
+    }
+
+    fn new(images: Vec<Image<'a>>, first: Layout, fit: Fit) -> Result<Self> {
+        let layout = fit.result(first)?;
+        let check = |(index, image): (usize, Image<'a>)| {
+            let crop = Rect::within(image.layout.height, image.layout.width, fit.crop)
+                .map_err(|error| error.at(format_args!("image {index}")))?;
+            match fit.result(image.layout)? {
+                other if other != layout => Err(mismatch(index, other, layout)),
+                _ => Ok((image, crop)),
+            }
+        };
+        Ok(Self { images: images.into_iter().enumerate().map(check).collect::<Result<_>>()?, layout })
     }
 
     /// `out` holds `layout.bytes()` for each image, aligned for its samples.
     pub fn decode(&self, out: &mut [u8], threads: Option<NonZeroUsize>) -> Result<()> {
-        let pixels: usize = self.images.iter().map(|image| image.layout.height * image.layout.width).sum();
+        let pixels: usize =
+            self.images.iter().map(|(image, _)| image.layout.height * image.layout.width).sum();
         let threads = if pixels < PIXELS_WORTH_THREADS { Some(NonZeroUsize::MIN) } else { threads };
         let jobs = self.images.iter().zip(out.chunks_exact_mut(self.layout.bytes().max(1))).enumerate();
-        parallel::try_map_with(jobs.collect(), threads, |worker: &mut Worker, (index, (image, out))| {
-            worker.decode(image, self.layout, out).map_err(|fault| fault.in_image(index))
-        })?;
+        parallel::try_map_with(
+            jobs.collect(),
+            threads,
+            |worker: &mut Worker, (index, ((image, crop), out))| {
+                worker.decode(image, *crop, self.layout, out).map_err(|fault| fault.in_image(index))
+            },
+        )?;
         Ok(())
-    }
-}
-
-fn checked_size(size: (i64, i64)) -> Result<(usize, usize)> {
-    match (usize::try_from(size.0), usize::try_from(size.1)) {
-        (Ok(height), Ok(width)) if within_limits(height, width) => Ok((height, width)),
-        _ => Err(Error::Argument(format!(
-            "size {size:?} must be 1 to {MAX_SIDE} a side, and at most {MAX_PIXELS} pixels"
-        ))),
     }
 }
 
@@ -100,54 +114,32 @@ fn mismatch(index: usize, other: Layout, first: Layout) -> Error {
     ))
 }
 
-/// What one thread keeps from image to image. Its buffers are `u16` for the alignment.
+/// What one thread keeps from image to image.
 #[derive(Default)]
 struct Worker {
     jpeg: jpeg::Decoder,
-    resizer: Resizer,
     decoded: Vec<u16>,
-    resized: Vec<u16>,
+    fitter: Fitter,
 }
 
 impl Worker {
-    fn decode(&mut self, image: &Image, target: Layout, out: &mut [u8]) -> super::Result<()> {
-        let mut decode_into = |pixels: &mut [u8]| match image.format {
-            Format::Jpeg => self.jpeg.decode(image.file, pixels),
-            Format::Png => png::decode(image.file, pixels),
+    fn decode(&mut self, image: &Image, crop: Rect, target: Layout, out: &mut [u8]) -> super::Result<()> {
+        let Image { file, layout, .. } = *image;
+        let is_as_wanted = layout == target && (crop.height, crop.width) == (layout.height, layout.width);
+        let pixels = match image.format {
+            Format::Jpeg if is_as_wanted => return self.jpeg.decode(file, out),
+            Format::Png if is_as_wanted => return png::decode(file, out),
+            Format::Jpeg => {
+                let pixels = room(&mut self.decoded, layout);
+                self.jpeg.decode(file, pixels).map(|()| &*pixels)?
+            }
+            Format::Png => {
+                let pixels = room(&mut self.decoded, layout);
+                png::decode(file, pixels).map(|()| &*pixels)?
+            }
+            Format::Raw => file,
         };
-        if image.layout == target {
-            return decode_into(out);
-        }
-        let mut pixels = room(&mut self.decoded, image.layout);
-        decode_into(pixels)?;
-
-        let scaled = Layout { height: target.height, width: target.width, ..image.layout };
-        if scaled == target {
-            self.resizer.resize(pixels, image.layout, out, scaled);
-            return Ok(());
-        }
-        if scaled != image.layout {
-            let resized = room(&mut self.resized, scaled);
-            self.resizer.resize(pixels, image.layout, resized, scaled);
-            pixels = resized;
-        }
-        match scaled.sample_bytes {
-            1 => to_rgb(pixels, scaled.channels, out, |sample| sample),
-            _ => to_rgb(cast_slice(pixels), scaled.channels, out, |sample: u16| (sample >> 8) as u8),
-        }
+        self.fitter.fit(pixels, layout, crop, out, target);
         Ok(())
-    }
-}
-
-fn room(buffer: &mut Vec<u16>, layout: Layout) -> &mut [u8] {
-    buffer.resize(layout.bytes().div_ceil(2), 0);
-    &mut cast_slice_mut(buffer)[..layout.bytes()]
-}
-
-/// Repeats grey and drops alpha.
-fn to_rgb<T: Copy>(samples: &[T], channels: usize, out: &mut [u8], narrow: impl Fn(T) -> u8) {
-    let picks = if channels < 3 { [0, 0, 0] } else { [0, 1, 2] };
-    for (rgb, pixel) in out.as_chunks_mut().0.iter_mut().zip(samples.chunks_exact(channels)) {
-        *rgb = picks.map(|channel| narrow(pixel[channel]));
     }
 }

@@ -1,14 +1,16 @@
-//! JPEG and PNG to arrays.
+//! JPEG, PNG and raw pictures to arrays.
 //!
 //! `batch` reads all headers and settles the shape of the result; then, for each image, `jpeg` or `png`
-//! decodes and `resize` scales.
+//! decodes and `fit` crops, resizes and converts.
 
 mod batch;
+mod fit;
 mod jpeg;
 mod png;
 mod resize;
 
 pub use batch::Batch;
+pub use fit::Fit;
 
 use crate::error::Error;
 

@@ -1,4 +1,4 @@
-//! Bytes from Python and arrays for it, both usable without the GIL.
+//! Arguments from Python and arrays for it, all usable without the GIL.
 
 use std::fmt::Display;
 use std::num::NonZeroUsize;
@@ -13,6 +13,7 @@ use pyo3::types::{PyBytes, PyMemoryView};
 
 use super::detached;
 use crate::error::Result;
+use crate::geometry::Rect;
 
 /// Borrows `bytes`, and copies any other buffer, since another thread could change that one.
 pub fn extract_bytes(buffer: &Bound<'_, PyAny>, name: impl Display) -> PyResult<PyBackedBytes> {
@@ -50,4 +51,16 @@ pub fn extract_threads(threads: Option<i64>) -> PyResult<Option<NonZeroUsize>> {
         threads.ok_or_else(|| PyValueError::new_err(format!("threads must be at least 1, not {count}")))
     };
     threads.map(positive).transpose()
+}
+
+pub fn unsigned<const N: usize>(name: &str, values: [i64; N]) -> PyResult<[usize; N]> {
+    if values.iter().any(|&value| value < 0) {
+        return Err(PyValueError::new_err(format!("{name} {values:?} must not be negative")));
+    }
+    Ok(values.map(|value| value as usize))
+}
+
+pub fn extract_crop(crop: Option<[i64; 4]>) -> PyResult<Option<Rect>> {
+    let crop = crop.map(|crop| unsigned("crop", crop)).transpose()?;
+    Ok(crop.map(|[top, left, height, width]| Rect { top, left, height, width }))
 }

@@ -10,9 +10,10 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyMemoryView, PyType};
 
 use super::av_wheel::load_ffmpeg;
+use super::buffers::{extract_crop, extract_threads, unsigned};
 use super::detached;
 use crate::parallel;
-use crate::video::{Clip, Rect, Video};
+use crate::video::{Clip, Video};
 
 type Frames<'py> = Bound<'py, PyArray4<u8>>;
 
@@ -133,11 +134,7 @@ fn decode_clips<'py>(
             return Err(PyValueError::new_err(message));
         }
     }
-    let positive = |count: i64| {
-        let threads = usize::try_from(count).ok().and_then(NonZeroUsize::new);
-        threads.ok_or_else(|| PyValueError::new_err(format!("threads must be at least 1, not {count}")))
-    };
-    let (threads, size) = (threads.map(positive).transpose()?, extract_size(size)?);
+    let (threads, size) = (extract_threads(threads)?, extract_size(size)?);
     let requests = (sources.iter().zip(&indices).zip(crops))
         .map(|((source, indices), crop)| {
             Ok((Input::new(source)?, extract_indices(indices)?, extract_crop(crop)?))
@@ -218,18 +215,6 @@ fn extract_indices(indices: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
     items.map(|item| extract(item?)).collect()
 }
 
-fn unsigned<const N: usize>(name: &str, values: [i64; N]) -> PyResult<[usize; N]> {
-    if values.iter().any(|&value| value < 0) {
-        return Err(PyValueError::new_err(format!("{name} {values:?} must not be negative")));
-    }
-    Ok(values.map(|value| value as usize))
-}
-
 fn extract_size(size: Option<[i64; 2]>) -> PyResult<Option<(usize, usize)>> {
     size.map(|size| unsigned("size", size).map(Into::into)).transpose()
-}
-
-fn extract_crop(crop: Option<[i64; 4]>) -> PyResult<Option<Rect>> {
-    let crop = crop.map(|crop| unsigned("crop", crop)).transpose()?;
-    Ok(crop.map(|[top, left, height, width]| Rect { top, left, height, width }))
 }

@@ -15,7 +15,7 @@ pub mod source;
 
 use std::fmt::Display;
 
-pub use picture::{Rect, View};
+pub use picture::View;
 pub use reader::{Clip, Video};
 
 use crate::error::Error;

@@ -6,9 +6,10 @@ use std::{fmt, fs, io};
 
 use super::cache;
 use super::index::Index;
-use super::picture::{Rect, View};
+use super::picture::View;
 use super::source::{Source, Stamp};
 use crate::error::{Error, Result};
+use crate::geometry::Rect;
 
 #[derive(Clone)]
 enum Origin {

@@ -5,8 +5,8 @@ use std::array;
 pub const LANES: usize = 16;
 pub type Lanes = [u16; LANES];
 pub type Tile = [Lanes; LANES];
-/// A fraction of 65536, twice: filling a vector from 32 bits costs only a load.
 pub type Weight = [u16; 2];
+pub type Filter = crate::geometry::Filter<Weight>;
 
 /// A `Colour`'s matrix with each entry repeated across a vector.
 pub type Matrix = [[[i16; LANES]; 4]; 3];

@@ -6,7 +6,6 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod colour;
-mod filter;
 mod lanes;
 mod passes;
 mod resize;
@@ -16,8 +15,8 @@ mod yuv420;
 
 use self::colour::Colour;
 use self::resize::{Resizer, Task};
+pub use self::view::View;
 use self::view::copy_oriented;
-pub use self::view::{Rect, View};
 use super::container::{Orientation, Track};
 use crate::error::Result;
 use crate::ffmpeg::{Picture, RGB_SLACK, Rejected, RgbConverter};
@@ -80,6 +79,6 @@ impl Renderer {
 use self::yuv420::convert as convert_directly;
 
 #[cfg(not(target_arch = "x86_64"))]
-fn convert_directly(_: Picture, _: &[Plane], _: Colour, _: Rect, _: &mut [u8]) -> bool {
+fn convert_directly(_: Picture, _: &[Plane], _: Colour, _: crate::geometry::Rect, _: &mut [u8]) -> bool {
     false
 }

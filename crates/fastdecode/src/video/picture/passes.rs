@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use std::hint::black_box;
 
 use super::Plane;
-use super::filter::Filter;
-use super::lanes::{Instructions, LANES, Lanes, Tile, Weight};
+use super::lanes::{Filter, Instructions, LANES, Lanes, Tile, Weight};
 
 const _: () = assert!(cfg!(target_endian = "little"));
 

@@ -11,8 +11,7 @@ use std::hint::black_box;
 
 use super::Plane;
 use super::colour::Colour;
-use super::filter::Filter;
-use super::lanes::{Instructions, LANES, Lanes, Matrix, Portable, Tile};
+use super::lanes::{Filter, Instructions, LANES, Lanes, Matrix, Portable, Tile};
 use super::passes::{STEP, filter_across, filter_down};
 use super::view::View;
 
@@ -128,8 +127,8 @@ fn write_rgb(
 
 #[cfg(test)]
 mod tests {
-    use super::super::view::Rect;
     use super::*;
+    use crate::geometry::Rect;
 
     #[test]
     fn the_portable_code_gives_the_bytes_of_the_vector_code() {

@@ -1,15 +1,8 @@
 //! Geometry: which part of a picture is wanted, at what size and which way up.
 
 use crate::error::{Error, Result};
+use crate::geometry::Rect;
 use crate::video::container::{MAX_SIDE, Orientation};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rect {
-    pub top: usize,
-    pub left: usize,
-    pub height: usize,
-    pub width: usize,
-}
 
 /// A part of a picture, scaled to `height` by `width`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,18 +14,9 @@ pub struct View {
 
 impl View {
     pub fn new(picture: (usize, usize), crop: Option<Rect>, size: Option<(usize, usize)>) -> Result<Self> {
-        let crop = crop.unwrap_or(Rect { top: 0, left: 0, height: picture.0, width: picture.1 });
-        let Rect { top, left, height, width } = crop;
-        let fits = |start: usize, length: usize, whole| length > 0 && start.saturating_add(length) <= whole;
-        if !fits(top, height, picture.0) || !fits(left, width, picture.1) {
-            return Err(Error::Argument(format!(
-                "crop ({top}, {left}, {height}, {width}) must be (top, left, height, width) of a \
-                 rectangle inside the frame, which is {} high and {} wide",
-                picture.0, picture.1
-            )));
-        }
-        let (height, width) = size.unwrap_or((height, width));
-        if !fits(0, height, MAX_SIDE as usize) || !fits(0, width, MAX_SIDE as usize) {
+        let crop = Rect::within(picture.0, picture.1, crop)?;
+        let (height, width) = size.unwrap_or((crop.height, crop.width));
+        if ![height, width].iter().all(|side| (1..=MAX_SIDE as usize).contains(side)) {
             return Err(Error::Argument(format!(
                 "size ({height}, {width}) must be (height, width), each from 1 to {MAX_SIDE}"
             )));

@@ -11,8 +11,8 @@ use pulp::x86::V3;
 
 use super::Plane;
 use super::colour::Colour;
-use super::view::Rect;
 use crate::ffmpeg::{Format, Picture};
+use crate::geometry::Rect;
 
 const STEP: usize = 32;
 

@@ -1,9 +1,35 @@
 //! The weights of an antialiased bilinear resize along one axis.
 
-use super::lanes::Weight;
+/// The number type of a resize's arithmetic.
+pub trait Weight: Copy + Default {
+    /// What the weights of a run add up to.
+    const TOTAL: f64;
 
-/// For each output pixel, a run of input samples and their weights, which add up to `u16::MAX`.
-pub struct Filter {
+    /// Takes on the share by which the running sum of a run has grown.
+    fn grow(&mut self, before: f64, after: f64);
+}
+
+impl Weight for f32 {
+    const TOTAL: f64 = 1.0;
+
+    fn grow(&mut self, before: f64, after: f64) {
+        *self += (after - before) as f32;
+    }
+}
+
+/// A fraction of 65536, twice: filling a vector from 32 bits costs only a load.
+impl Weight for [u16; 2] {
+    const TOTAL: f64 = u16::MAX as f64;
+
+    /// Rounding the running sum keeps the total exact, so that flat areas keep their value.
+    fn grow(&mut self, before: f64, after: f64) {
+        *self = [self[0] + ((after + 0.5) as u16 - (before + 0.5) as u16); 2];
+    }
+}
+
+/// For each output pixel, a run of input samples and their weights.
+#[derive(Default)]
+pub struct Filter<W> {
     /// The first input sample that is used, and how many are.
     pub origin: usize,
     pub extent: usize,
@@ -11,10 +37,10 @@ pub struct Filter {
     pub runs: Vec<(u32, u32)>,
     /// The length of the longest run. The weights of each are padded to it with zeros.
     pub taps: usize,
-    pub weights: Vec<Weight>,
+    pub weights: Vec<W>,
 }
 
-impl Filter {
+impl<W: Weight> Filter<W> {
     /// Scales the pixels `start..start + length` to `outputs` pixels, with a triangle as wide as
     /// two input or two output pixels, whichever is more: Pillow's and PyTorch's "bilinear".
     ///
@@ -36,17 +62,15 @@ impl Filter {
             .collect();
         let taps = runs.iter().map(|run| run.1 as usize).max().unwrap_or(1);
 
-        let mut weights = vec![[0; 2]; outputs * taps];
+        let mut weights = vec![W::default(); outputs * taps];
         for (output, weights) in weights.chunks_exact_mut(taps).enumerate() {
             let triangle = |pixel: usize| (radius - (pixel as f64 + 0.5 - centre(output)).abs()).max(0.0);
-            let unit = f64::from(u16::MAX) / pixels(output).map(triangle).sum::<f64>();
-            // Rounding the running sum keeps the total exact, so that flat areas keep their value.
-            let (mut sum, mut given) = (0.0, 0);
+            let unit = W::TOTAL / pixels(output).map(triangle).sum::<f64>();
+            let mut sum = 0.0;
             for pixel in pixels(output) {
+                let before = sum;
                 sum += triangle(pixel) * unit;
-                let due = (sum + 0.5) as u16;
-                let weight = &mut weights[sample(pixel) - runs[output].0 as usize];
-                (*weight, given) = ([weight[0] + (due - given); 2], due);
+                weights[sample(pixel) - runs[output].0 as usize].grow(before, sum);
             }
         }
         Self { origin, extent: sample(length - 1) + 1, runs, taps, weights }
@@ -54,7 +78,7 @@ impl Filter {
 
     /// An output pixel's first input sample and its weights, without the padding.
     #[inline(always)]
-    pub fn run(&self, output: usize) -> Option<(usize, &[Weight])> {
+    pub fn run(&self, output: usize) -> Option<(usize, &[W])> {
         let &(first, length) = self.runs.get(output)?;
         Some((self.origin + first as usize, &self.weights[output * self.taps..][..length as usize]))
     }
