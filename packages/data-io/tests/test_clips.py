@@ -6,8 +6,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from kinoloom.data_io import Clips, FrameCache, LeRobotWriter, open_dataset, split_episodes
-from kinoloom.data_io.clips import _permute
 from kinoloom.data_io.pytorch import ClipStream
+from kinoloom.data_io.samples import permute
 
 
 def test_clips_are_resampled_and_stay_inside_their_episode(v3, numbered):
@@ -42,7 +42,7 @@ def test_each_pass_shows_every_clip_once_in_a_new_order(v3):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 16, 17, 5000])
 def test_the_shuffle_is_a_permutation_without_a_trend(count):
-    order = [_permute(i, count, "key") for i in range(count)]
+    order = [permute(i, count, "key") for i in range(count)]
     assert sorted(order) == list(range(count))
     if count > 1000:
         assert abs(np.corrcoef(order, range(count))[0, 1]) < 0.05

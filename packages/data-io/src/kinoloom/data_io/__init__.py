@@ -8,8 +8,11 @@ from .errors import DatasetError
 from .formats import open_dataset
 from .formats.lerobot.writer import LeRobotWriter
 from .frame_cache import FrameCache
-from .splitting import split_episodes
+from .mixture import Mixture
+from .splitting import split_dataset, split_episodes
 from .stats import compute_statistics
+from .views import RandomCrop
+from .windows import Window, Windows
 
 __all__ = [
     "Clip",
@@ -19,9 +22,14 @@ __all__ = [
     "Episode",
     "FrameCache",
     "LeRobotWriter",
+    "Mixture",
+    "RandomCrop",
+    "Window",
+    "Windows",
     "catalogue",
     "compute_statistics",
     "open_dataset",
+    "split_dataset",
     "split_episodes",
     "write_video",
 ]

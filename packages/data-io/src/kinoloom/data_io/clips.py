@@ -1,23 +1,27 @@
-"""Clips of a fixed length, rate and size, and the endless order in which training meets them."""
+"""Clips of a fixed length, rate and size, from episodes of any."""
 
-from __future__ import annotations  # Evaluating them in `__getitem__` would slow every sample.
+from __future__ import annotations  # Evaluating them for each sample would slow it.
 
-import hashlib
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from random import Random
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .episode import Crop, Dataset, Size
+from .episode import Dataset, Episode, Size
 from .errors import DatasetError
 from .frame_cache import FrameCache
+from .samples import EpisodeSamples, Sample, chosen_episodes, strides
+from .views import RandomCrop, View
+
+Long = Literal["every_start", "random_cut", "speedup"]
+Short = Literal["slowdown", "pad_last", "discard"]
 
 
 @dataclass(frozen=True)
-class Clip:
+class Clip(Sample):
     frames: NDArray[np.uint8]
     """[N, H, W, 3] RGB."""
     task: str
@@ -25,14 +29,21 @@ class Clip:
     episode: int
     steps: NDArray[np.int64]
     """[N]: the step of the episode that each frame shows, which also indexes its state and actions."""
+    padded: int = 0
+    """How many of the last frames lie past the episode's end, and repeat its last step."""
 
 
-class Clips:
-    """Every clip that fits into the chosen episodes, one for each step that it can start at.
+class Clips(EpisodeSamples[Clip]):
+    """Clips of `num_frames` frames that are `1 / fps` seconds apart (by default, consecutive steps).
 
-    Frames are `1 / fps` seconds apart (by default, consecutive steps). An episode shorter than a clip is
-    slowed down to fill one. With a `size`, pictures are cropped about their centre to its shape and then
-    resized. Only the frames of a clip are decoded, and only from `camera` (by default, the first).
+    An episode longer than that gives a clip for `"every_start"`, or one clip that is a `"random_cut"` of it,
+    or one that shows all of it, by `"speedup"`. A shorter one fills a clip by `"slowdown"`, or repeats its
+    last frame (`"pad_last"`), or is left out (`"discard"`), as are those outside `min_frames` to
+    `max_frames`. `source_fps` replaces the dataset's rate: a higher one plays a slow robot faster.
+
+    With a `size`, pictures are cropped to its shape, about their centre unless `crop` is given, and resized.
+    Only the frames of a clip are decoded, and only from `camera`: by default the first, and several are
+    tiled into one picture. With `skip_bad`, a clip that cannot be read is replaced by another, and says so.
     """
 
     def __init__(
@@ -42,84 +53,78 @@ class Clips:
         *,
         size: Size | None = None,
         fps: float | None = None,
-        camera: str | None = None,
+        camera: str | Sequence[str] | None = None,
         episodes: Sequence[int] | None = None,
         cache: FrameCache | None = None,
+        long: Long = "every_start",
+        short: Short = "slowdown",
+        crop: RandomCrop | None = None,
+        min_frames: int = 1,
+        max_frames: int | None = None,
+        source_fps: float | None = None,
+        skip_bad: bool = False,
     ) -> None:
-        if num_frames < 1 or (fps is not None and not fps > 0):
+        if num_frames < 1 or not all(rate is None or rate > 0 for rate in (fps, source_fps)):
             raise ValueError(f"num_frames and fps must be positive, not {num_frames} and {fps}")
-        if not dataset.cameras:
-            raise DatasetError(
-                f"{dataset.path} has no camera that can be read; clips need a dataset with video"
+        for rule, choices in ((long, get_args(Long)), (short, get_args(Short))):
+            if rule not in choices:
+                raise ValueError(f"there is no rule {rule!r}; use one of: {', '.join(choices)}")
+        self._view = View(dataset, camera, size, cache, crop)
+        self.size, self.cameras, self.camera = size, self._view.cameras, self._view.cameras[0]
+        self._ticks, self._long, self._short = np.arange(num_frames), long, short
+        self._strides = strides(dataset, fps, source_fps)
+
+        chosen = chosen_episodes(dataset, episodes)
+        lengths, spans = dataset.lengths[chosen], self._span(self._strides[chosen])
+        kept = (lengths >= min_frames) & (max_frames is None or lengths <= max_frames)
+        if short == "discard":
+            kept &= lengths >= spans
+        if lengths.any() and not lengths[kept].any():
+            least = max(min_frames, int(spans.min()) if short == "discard" else 1)
+            wanted = f"at least {least}" if max_frames is None else f"{least} to {max_frames}"
+            raise NoClips(
+                f"{dataset.path} has episodes of {lengths.min()} to {lengths.max()} frames, but clips are "
+                f"taken from those of {wanted}; change min_frames, max_frames or the rule for short ones"
             )
-        self.dataset, self.size, self._cache = dataset, size, cache
-        self.camera = dataset.cameras[0] if camera is None else camera
-        self.episodes = np.arange(len(dataset)) if episodes is None else np.asarray(episodes, np.int64)
-        stride = dataset.fps / fps if fps and dataset.fps else 1.0
-        self._offsets = np.rint(np.arange(num_frames) * stride).astype(np.int64)
-        lengths = dataset.lengths[self.episodes]
-        self._starts = np.cumsum([0, *np.where(lengths > 0, np.maximum(lengths - self._offsets[-1], 1), 0)])
-        if not len(self):
-            raise DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
+        counts = np.maximum(lengths - spans + 1, 1) if long == "every_start" else 1
+        super().__init__(dataset, chosen[kept], np.where(lengths > 0, counts, 0)[kept], skip_bad)
 
-    def __len__(self) -> int:
-        return int(self._starts[-1])
+    def describe(self, index: int) -> tuple[str | None, str]:
+        """Without decoding: text that changes whenever the pixels of `clips[index]` may, and its task.
 
-    def __getitem__(self, index: int) -> Clip:
-        index = range(len(self))[operator.index(index)]
-        slot = int(self._starts.searchsorted(index, "right")) - 1
-        episode = self.dataset[int(self.episodes[slot])]
-        if len(episode) > self._offsets[-1]:
-            steps = self._offsets + (index - self._starts[slot])
-        else:
-            steps = np.rint(np.linspace(0, len(episode) - 1, len(self._offsets))).astype(np.int64)
-
-        def decode(wanted: NDArray[np.int64]) -> NDArray[np.uint8]:
-            crop = self.size and centre_crop(episode.frame_size(self.camera), self.size)
-            return episode.frames(self.camera, wanted, self.size, crop=crop)
-
-        if self._cache is not None and self.size is not None and (source := episode.fingerprint(self.camera)):
-            frames = self._cache.frames(f"centre:{source}", steps, self.size, decode)
-        else:
-            frames = decode(steps)
-        return Clip(frames, episode.task_at(int(steps[0])), episode.index, steps)
-
-    def at(self, position: int, seed: int = 0) -> Clip:
-        """The clip at a position of an endless stream, which shows every clip once in each pass.
-
-        It depends on the seed and the position alone, so any rank or worker can take up any part.
+        The text is None where the format cannot tell.
         """
-        epoch, offset = divmod(position, len(self))
-        return self[_permute(offset, len(self), f"{seed}:{epoch}")]
+        episode, number = self._place(range(len(self))[index])
+        steps, _ = self._steps(episode, number, None)
+        source = self._view.fingerprint(episode)
+        return source and f"{source}{steps.tolist()}", episode.task_at(int(steps[0]))
 
-    def spread(self, count: int) -> list[int]:
-        """The indices of at most `count` clips, evenly spaced."""
-        return [int(i) for i in np.linspace(0, len(self) - 1, min(count, len(self))).round()]
+    def _read(self, episode: Episode, number: int, chance: str | None) -> Clip:
+        steps, padded = self._steps(episode, number, chance)
+        frames = self._view.frames(episode, steps, chance)
+        return Clip(frames, episode.task_at(int(steps[0])), episode.index, steps, padded)
+
+    def _span(self, stride: NDArray[np.float64]) -> NDArray[np.int64]:
+        """How many steps a clip covers: from its first frame to its last, or as long as it plays."""
+        if self._long == "every_start":
+            return (np.rint((len(self._ticks) - 1) * stride) + 1).astype(np.int64)
+        return np.maximum(np.rint(len(self._ticks) * stride), 1).astype(np.int64)
+
+    def _steps(self, episode: Episode, number: int, chance: str | None) -> tuple[NDArray[np.int64], int]:
+        length, stride, count = len(episode), self._strides[episode.index], len(self._ticks)
+        if self._long == "every_start":
+            steps = np.rint(self._ticks * stride).astype(np.int64) + number
+        else:
+            span = max(int(self._span(stride)), length if self._long == "speedup" else 0)
+            spare = max(length - span, 0)
+            start = spare // 2 if chance is None else int(Random(f"cut:{chance}").random() * (spare + 1))
+            steps = np.rint(start + np.linspace(0, span - 1, count)).astype(np.int64)
+        if steps[-1] < length:
+            return steps, 0
+        if self._short == "pad_last":
+            return np.minimum(steps, length - 1), int((steps >= length).sum())
+        return np.rint(np.linspace(0, length - 1, count)).astype(np.int64), 0
 
 
-def centre_crop(source: Size, shape: Size) -> Crop:
-    """The largest centred part of a picture that has the aspect of `shape`."""
-    scale = min(source[0] / shape[0], source[1] / shape[1])
-    height, width = max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
-    return (source[0] - height) // 2, (source[1] - width) // 2, height, width
-
-
-@lru_cache(maxsize=8)
-def _round_keys(key: str) -> list[int]:
-    digest = hashlib.blake2b(key.encode(), digest_size=48).digest()
-    return [int.from_bytes(digest[i : i + 8], "little") for i in range(0, 48, 8)]
-
-
-def _permute(index: int, count: int, key: str) -> int:
-    """A keyed shuffle of range(count) that needs no table: a Feistel network, repeated until in range."""
-    half = max((count - 1).bit_length() + 1, 4) // 2
-    mask = (1 << half) - 1
-    while True:
-        left, right = index >> half, index & mask
-        for round_key in _round_keys(key):
-            mixed = (right ^ round_key) * 0xBF58476D1CE4E5B9 % 2**64
-            mixed = (mixed ^ mixed >> 31) * 0x94D049BB133111EB % 2**64
-            left, right = right, left ^ mixed >> (64 - half)
-        index = left << half | right
-        if index < count:
-            return index
+class NoClips(DatasetError):
+    """The length filters left no episode."""

@@ -84,6 +84,10 @@ class Dataset(Sequence["Episode"]):
             episode = self[index]
             yield index, {name: episode.column(name) for name in names}
 
+    def rates(self) -> NDArray[np.float64]:
+        """The `fps` of each episode, NaN where there is none."""
+        return np.full(len(self), self.fps or np.nan)
+
     def problems(self) -> Iterator[str]:
         """Where the metadata disagrees with the data, as a whole: each with its file, cause and remedy."""
         return iter(())

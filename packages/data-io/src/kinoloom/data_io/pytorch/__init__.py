@@ -7,6 +7,6 @@ except ModuleNotFoundError as error:
         "kinoloom.data_io.pytorch needs PyTorch; install kinoloom-data-io with its `torch` extra"
     ) from error
 
-from .stream import ClipStream
+from .stream import ClipStream, WindowStream
 
-__all__ = ["ClipStream"]
+__all__ = ["ClipStream", "WindowStream"]

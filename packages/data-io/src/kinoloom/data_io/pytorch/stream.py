@@ -1,52 +1,71 @@
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Generic
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from ..clips import Clips
+from ..clips import Clip
+from ..rows import Rows
+from ..samples import S, Samples
+from ..windows import Window
 
-_KEPT_BYTES = 128 << 20
 
+class _Stream(Dataset[dict[str, Any]], Generic[S]):
+    def __init__(self, samples: Samples[S], seed: int) -> None:
+        self._samples, self._seed = samples, seed
 
-class ClipStream(Dataset[dict[str, Any]]):
-    """Shuffled clips for a `DataLoader`, indexed by position in the stream.
-
-    Its length is one pass, and later positions go on into further passes. A sample has `frames`
-    ([N, H, W, 3] uint8), `task` and `episode`; with `numbers`, also `state` and `actions` ([N, D]
-    float32) where the dataset has them.
-    """
-
-    def __init__(self, clips: Clips, seed: int = 0, *, numbers: bool = False) -> None:
-        self._clips, self._seed, self._numbers = clips, seed, numbers
-        self._kept: dict[int, dict[str, NDArray[np.float32]]] = {}
-        self._kept_bytes = 0
+    @abstractmethod
+    def _fields(self, sample: S, position: int) -> dict[str, Any]: ...
 
     def __len__(self) -> int:
-        return len(self._clips)
+        return len(self._samples)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, position: int) -> dict[str, Any]:
-        clip = self._clips.at(position, self._seed)
-        sample = {"frames": torch.from_numpy(clip.frames), "task": clip.task, "episode": clip.episode}
-        if self._numbers:
-            for name, values in self._numbers_of(clip.episode).items():
-                sample[name] = torch.from_numpy(values[clip.steps])
-        return sample
+        sample = self._samples.at(position, self._seed)
+        return self._fields(sample, position) | {"source": sample.source, "skipped": sample.skipped}
 
-    def _numbers_of(self, index: int) -> dict[str, NDArray[np.float32]]:
-        """Reading columns costs more than reading a cached frame, so they are kept while there is room."""
-        if (numbers := self._kept.get(index)) is None:
-            episode = self._clips.dataset[index]
-            columns = {"state": episode.state, "actions": episode.actions}
-            numbers = {
-                name: values.astype(np.float32) for name, values in columns.items() if values is not None
-            }
-            if self._kept_bytes < _KEPT_BYTES:
-                self._kept[index] = numbers
-                self._kept_bytes += sum(values.nbytes for values in numbers.values())
-        return numbers
+
+class ClipStream(_Stream[Clip]):
+    """Shuffled `Clips`, or a `Mixture` of them, for a `DataLoader`, indexed by position in the stream.
+
+    Its length is one pass, and later positions go on into further passes. A sample has `frames`
+    ([N, H, W, 3] uint8), `task`, `episode`, `source` and `skipped`; with `numbers`, also `state` and
+    `actions` ([N, D] float32) where the dataset has them.
+    """
+
+    def __init__(self, clips: Samples[Clip], seed: int = 0, *, numbers: bool = False) -> None:
+        super().__init__(clips, seed)
+        self._numbers: dict[str, Rows] | None = {} if numbers else None
+
+    def _fields(self, sample: Clip, position: int) -> dict[str, Any]:
+        fields = {"frames": torch.from_numpy(sample.frames), "task": sample.task, "episode": sample.episode}
+        if self._numbers is not None:
+            if (numbers := self._numbers.get(sample.source)) is None:
+                member, _ = self._samples.locate(self._samples.index_at(position, self._seed))
+                numbers = self._numbers[sample.source] = Rows(member.dataset, finite=False)
+            for name, rows in numbers.of(sample.episode).items():
+                fields[name] = torch.from_numpy(rows[sample.steps])
+        return fields
+
+
+class WindowStream(_Stream[Window]):
+    """The same for `Windows`. A sample has `frames` (by camera), `state` and `actions` where there are any,
+    `padded` (by those three names), `task`, `episode`, `step`, `source` and `skipped`.
+    """
+
+    def __init__(self, windows: Samples[Window], seed: int = 0) -> None:
+        super().__init__(windows, seed)
+
+    def _fields(self, sample: Window, position: int) -> dict[str, Any]:
+        rows = {"state": sample.state, "actions": sample.actions}
+        return {
+            "frames": {camera: torch.from_numpy(each) for camera, each in sample.frames.items()},
+            "padded": {name: torch.from_numpy(each) for name, each in sample.padded.items()},
+            "task": sample.task,
+            "episode": sample.episode,
+            "step": sample.step,
+        } | {name: torch.from_numpy(each) for name, each in rows.items() if each is not None}

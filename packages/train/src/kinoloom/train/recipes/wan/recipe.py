@@ -9,8 +9,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from kinoloom.data_io import tabletop
-from kinoloom.data_io.clips import centre_crop
 from kinoloom.data_io.pytorch import ClipStream
+from kinoloom.data_io.views import centre_crop
 from kinoloom.models import (
     FlowMatching,
     HashedTextEncoder,

@@ -1,0 +1,93 @@
+"""One stream from the samples of several datasets."""
+
+import math
+import operator
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+from itertools import accumulate
+
+from .samples import EpisodeSamples, S, Samples
+
+
+class Mixture(Samples[S]):
+    """`Clips` or `Windows` of several datasets, by name. Each sample says its `source`.
+
+    A member's share of the stream is in proportion to its weight, or with `relative`, to its weight times
+    its number of samples. Members take turns rather than being drawn, so every batch has nearly the asked
+    shares, and each member goes through all of its samples before it repeats one. As a sequence, a mixture
+    is its members one after another.
+    """
+
+    def __init__(
+        self,
+        members: Mapping[str, EpisodeSamples[S]],
+        weights: Mapping[str, float] | None = None,
+        *,
+        relative: bool = False,
+    ) -> None:
+        weights = dict.fromkeys(members, 1.0) if weights is None else weights
+        if weights.keys() != members.keys():
+            raise ValueError(f"the weights name {sorted(weights)}, but the members are {sorted(members)}")
+        if not all(0 <= weight < math.inf for weight in weights.values()) or not any(weights.values()):
+            raise ValueError(f"weights must be at least 0, and one above it, not {dict(weights)}")
+        self.members = {name: members[name] for name in sorted(members) if weights[name]}
+        masses = [
+            Fraction(str(weights[name])) * (len(member) if relative else 1)
+            for name, member in self.members.items()
+        ]
+        self.shares = {name: float(m / sum(masses)) for name, m in zip(self.members, masses, strict=True)}
+        self._turns = [(mass / sum(masses[k:])).as_integer_ratio() for k, mass in enumerate(masses)]
+        self._names = list(self.members)
+        self._starts = [0, *accumulate(map(len, self.members.values()))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: int) -> S:
+        name, index = self._holder(index)
+        return replace(self.members[name][index], source=name)
+
+    def at(self, position: int, seed: int = 0) -> S:
+        number, position = self._turn(position)
+        name = self._names[number]
+        return replace(self.members[name].at(position, seed + number), source=name)
+
+    def index_at(self, position: int, seed: int = 0) -> int:
+        number, position = self._turn(position)
+        return self._starts[number] + self.members[self._names[number]].index_at(position, seed + number)
+
+    def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
+        name, index = self._holder(index)
+        return self.members[name], index
+
+    def spread(self, count: int) -> list[int]:
+        """The indices of at most `count` samples in the members' shares, evenly spaced within each."""
+        indices = []
+        for start, member, (mine, whole) in zip(
+            self._starts, self.members.values(), self._turns, strict=False
+        ):
+            taken = _taken(count, mine, whole)
+            indices += [start + index for index in member.spread(taken)]
+            count -= taken
+        return indices
+
+    def _holder(self, index: int) -> tuple[str, int]:
+        index = range(len(self))[operator.index(index)]
+        number = bisect_right(self._starts, index) - 1
+        return self._names[number], index - self._starts[number]
+
+    def _turn(self, position: int) -> tuple[int, int]:
+        """Whose turn it is, and how many it has had. Each takes its part of what those before it left."""
+        for number, (mine, whole) in enumerate(self._turns):
+            taken = _taken(position, mine, whole)
+            if _taken(position + 1, mine, whole) > taken:
+                return number, taken
+            position -= taken
+        raise AssertionError("the last member takes all that is left")
+
+
+def _taken(count: int, mine: int, whole: int) -> int:
+    """`count * mine / whole`, rounded to the nearest."""
+    return (2 * count * mine + whole) // (2 * whole)

@@ -1,0 +1,153 @@
+"""Numbered samples, and the endless order in which training meets them."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .episode import Dataset, Episode
+from .errors import DatasetError
+
+_REPLACEMENTS = 200
+"""How many others are tried for a sample that cannot be read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    source: str = ""
+    """The member of a mixture that it came from."""
+    skipped: str = ""
+    """Where it stands in for a sample that could not be read: that one's episode, and the cause."""
+
+
+S = TypeVar("S", bound=Sample)
+
+
+class Samples(ABC, Generic[S]):
+    """`samples[index]` is always the same. `samples.at(position, seed)` adds random cuts and crops."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, index: int) -> S: ...
+
+    @abstractmethod
+    def at(self, position: int, seed: int = 0) -> S:
+        """The sample at a position of an endless stream.
+
+        It depends on the seed and the position alone, so any rank or worker can take up any part.
+        """
+
+    @abstractmethod
+    def index_at(self, position: int, seed: int = 0) -> int:
+        """Which sample stands at a position of the stream."""
+
+    @abstractmethod
+    def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
+        """The samples of one dataset that hold this one, and its index among them."""
+
+    def spread(self, count: int) -> list[int]:
+        """The indices of at most `count` samples, evenly spaced."""
+        return [int(i) for i in np.linspace(0, len(self) - 1, min(count, len(self))).round()]
+
+
+class EpisodeSamples(Samples[S]):
+    """Samples of one dataset, `counts[i]` of them from `episodes[i]`. Each pass shows every one once."""
+
+    def __init__(
+        self, dataset: Dataset, episodes: NDArray[np.int64], counts: NDArray[np.int64], skip_bad: bool
+    ) -> None:
+        self.dataset, self.episodes, self._skip_bad = dataset, episodes, skip_bad
+        self._starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+        self._count = int(self._starts[-1])
+        if not self._count:
+            raise DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
+
+    @abstractmethod
+    def _read(self, episode: Episode, number: int, chance: str | None) -> S:
+        """An episode's sample of this number. All that is random in it comes from the text `chance`."""
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> S:
+        return self._readable(range(self._count)[operator.index(index)], None)
+
+    def at(self, position: int, seed: int = 0) -> S:
+        return self._readable(self.index_at(position, seed), f"{seed}:{position}")
+
+    def index_at(self, position: int, seed: int = 0) -> int:
+        epoch, offset = divmod(position, self._count)
+        return permute(offset, self._count, f"{seed}:{epoch}")
+
+    def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
+        return self, range(self._count)[index]
+
+    def _place(self, index: int) -> tuple[Episode, int]:
+        slot = int(self._starts.searchsorted(index, "right")) - 1
+        return self.dataset[int(self.episodes[slot])], index - int(self._starts[slot])
+
+    def _readable(self, index: int, chance: str | None) -> S:
+        skipped, key = "", f"instead of {index}:{chance}"
+        for attempt in range(_REPLACEMENTS):
+            episode, number = self._place(index)
+            try:
+                sample = self._read(episode, number, chance)
+                return replace(sample, skipped=skipped) if skipped else sample
+            except DatasetError as error:
+                if not self._skip_bad:
+                    raise DatasetError(blame(episode, error)) from error
+                skipped = skipped or f"{episode}: {error}"
+            index = permute(attempt % self._count, self._count, key)
+        raise DatasetError(
+            f"{_REPLACEMENTS} samples in a row of {self.dataset.path} could not be read, too many to skip; "
+            f"the first: {skipped}"
+        )
+
+
+def blame(episode: Episode, error: DatasetError) -> str:
+    """The error's message, made to name the episode."""
+    message = str(error)
+    named = f"episode {episode.index}" in message and (episode.name or "") in message
+    return message if named else f"{episode}: {message}"
+
+
+def chosen_episodes(dataset: Dataset, episodes: Sequence[int] | None) -> NDArray[np.int64]:
+    return np.arange(len(dataset)) if episodes is None else np.asarray(episodes, np.int64)
+
+
+def strides(dataset: Dataset, fps: float | None, source_fps: float | None = None) -> NDArray[np.float64]:
+    """How many steps of each episode pass in `1 / fps` seconds; 1 where either rate is unknown."""
+    if fps is None or source_fps is not None:
+        return np.broadcast_to((source_fps or 1.0) / fps if fps else 1.0, len(dataset))
+    return np.nan_to_num(dataset.rates() / fps, nan=1.0)
+
+
+@lru_cache(maxsize=64)
+def _round_keys(key: str) -> list[int]:
+    digest = hashlib.blake2b(key.encode(), digest_size=48).digest()
+    return [int.from_bytes(digest[i : i + 8], "little") for i in range(0, 48, 8)]
+
+
+def permute(index: int, count: int, key: str) -> int:
+    """A keyed shuffle of range(count) that needs no table: a Feistel network, repeated until in range."""
+    half = max((count - 1).bit_length() + 1, 4) // 2
+    mask = (1 << half) - 1
+    while True:
+        left, right = index >> half, index & mask
+        for round_key in _round_keys(key):
+            mixed = (right ^ round_key) * 0xBF58476D1CE4E5B9 % 2**64
+            mixed = (mixed ^ mixed >> 31) * 0x94D049BB133111EB % 2**64
+            left, right = right, left ^ mixed >> (64 - half)
+        index = left << half | right
+        if index < count:
+            return index
