@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_args, get_origin
 
 from pydantic import BaseModel
 
@@ -16,6 +17,13 @@ def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
+        elif get_origin(field.annotation) is dict:
+            member = get_args(field.annotation)[1]
+            own = [key for key in member.model_fields if key not in schema.model_fields]
+            yield f"| `{prefix}{name}.NAME` | | {' '.join((field.description or '').split())} |\n"
+            yield from (
+                row for row in rows(member, f"{prefix}{name}.NAME.") if any(f".{key}`" in row for key in own)
+            )
         elif prefix:
             fixed = not (field.is_required() or field.default_factory or field.default is None)
             default = f"`{json.dumps(field.default)}`" if fixed else ""

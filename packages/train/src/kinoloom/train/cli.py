@@ -103,7 +103,7 @@ def _config(arguments: argparse.Namespace) -> Config:
 def _run_in_ranks(config: Config, words: list[str], nproc: int | None, *, training: bool) -> None:
     if not launch.inside_torchrun():  # Ranks check these together, since their machines may differ.
         if config.data.path is not None:
-            open_dataset(config.data.path)
+            open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
         if not training:
             RunFolder(config.run.dir).trained(config)
     ranks = launch.count_ranks(nproc)

@@ -1,94 +1,54 @@
 """From the `data` and `cache` settings to training and held-out clips."""
 
-import hashlib
-import json
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from kinoloom.data_io import Clips, Dataset, DatasetError, FrameCache, open_dataset, split_episodes, tabletop
-from kinoloom.data_io.files import locked, remove
+from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, catalogue, tabletop
+from kinoloom.data_io.clips import NoClips
 from kinoloom.data_io.frame_cache import MIN_BYTES
+from kinoloom.data_io.samples import blame
+from kinoloom.data_io.terminal import say
 
 from .config import Config
-from .errors import UsageError
-from .statistics import statistics_file
+from .sources import Source, Sources
 
 _UNKNOWN_FPS = 10.0
 """The rate that videos are played at when a dataset does not say its own."""
 
-
-def open_configured(config: Config) -> Dataset:
-    return open_dataset(config.data.path or _generated(config))
-
-
-def _generated(config: Config) -> Path:
-    settings = config.data.tabletop
-    path = (
-        config.cache.dir / f"tabletop-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}"
-    )
-    if not path.exists():
-        with locked(path.with_name(f".{path.name}.lock")):
-            if not path.exists():
-                for leftover in path.parent.glob(f".{path.name}.partial-*"):
-                    remove(leftover)
-                tabletop.generate(
-                    path, settings.episodes, size=settings.size, seed=settings.seed, show_progress=True
-                )
-    return path
+_PROBED_EPISODES = 2000
+"""How many episodes of a dataset are opened before the first step. Faults in others show when met."""
 
 
 class ClipData:
     """The clips of a run. No episode gives both training and held-out clips."""
 
     def __init__(self, config: Config, part: slice) -> None:
-        self._config, data = config, config.data
-        self.dataset = open_configured(config)
-        self.fps = data.fps or self.dataset.fps or _UNKNOWN_FPS
-        cache = None
+        self._config, self._cache = config, None
         if config.cache.frames_gb:
-            cache = FrameCache(
-                config.cache.dir / "frames", max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
-            )
-        clips = partial(
-            Clips, self.dataset, data.frames, size=data.size, fps=data.fps, camera=data.camera, cache=cache
-        )
-        training, held_out = split_episodes(len(self.dataset), data.held_out)
-        self.training = clips(episodes=training)
-        self._held_out = clips(episodes=held_out) if held_out else None
-        self._chosen = self._held_out.spread(config.eval.clips) if self._held_out else []
-        for episode in self.dataset[part]:
-            if len(episode):
-                episode.frame_size(self.training.camera)
-
-    def _record(self) -> dict[str, Any]:
-        """The digest knows a dataset again after a move, by its lengths and a few episodes' contents."""
-        digest = hashlib.blake2b(self.dataset.lengths.tobytes(), digest_size=16)
-        for episode in self.dataset[:: max(len(self.dataset) // 8, 1)]:
-            digest.update(f"{episode.fps}:{episode.task}".encode(errors="replace"))
-            with suppress(DatasetError):  # Clips of video can be had without the numbers.
-                digest.update(b"" if (actions := episode.actions) is None else actions.tobytes())
-        return {"digest": digest.hexdigest(), "held_out": self._config.data.held_out}
+            room = max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
+            self._cache = FrameCache(config.cache.dir / "frames", room)
+        self.sources = Sources(config)
+        datasets = [source.dataset for source in self.sources.named.values()]
+        self.fps = config.data.fps or next((each.fps for each in datasets if each.fps), _UNKNOWN_FPS)
+        self.is_tabletop = all(each.robot == tabletop.ROBOT for each in datasets)
+        self._told: set[str] = set()
+        self._take_clips()
+        if not config.data.skip_bad:
+            self._probe(part)
+        if config.data.mix and not part.start:
+            for key, share in self.training.shares.items():
+                say(f"{key}: {len(self.training.members[key]):,} clips, {share:.1%} of the samples")
 
     def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
-        then, now = json.loads(assets["data.json"]), self._record()
-        if resuming and then["digest"] != now["digest"]:
-            raise UsageError(
-                f"{self.dataset.path} does not hold the episodes that the run in {self._config.run.dir} "
-                "began with; restore data.path, or choose another run.dir for a new run"
-            )
-        if then["digest"] == now["digest"] and now["held_out"] > then["held_out"]:
-            raise UsageError(
-                f"data.held_out = {now['held_out']} would evaluate on episodes that the run was trained on; "
-                f"use at most {then['held_out']}"
-            )
+        self.sources.check_against(assets, resuming=resuming)
+        self._take_clips()
+
+    def check_skipped(self, causes: Iterable[str]) -> None:
+        self.sources.check_skipped(causes)
 
     def assets(self) -> dict[str, bytes]:
-        assets = {"data.json": json.dumps(self._record()).encode()}
-        if self._config.data.statistics and (self.dataset.action_columns or self.dataset.state_columns):
-            assets["norm_stats.json"] = statistics_file(self.dataset, self._config.cache.dir)
-        return assets
+        return self.sources.assets()
 
     @property
     def held_out_count(self) -> int:
@@ -97,4 +57,60 @@ class ClipData:
     def held_out_sample(self, number: int) -> dict[str, Any]:
         assert self._held_out is not None
         clip = self._held_out[self._chosen[number]]
+        if clip.skipped and clip.skipped not in self._told:
+            self._told.add(clip.skipped)
+            say(f"replaced a held-out clip of {clip.skipped}")
         return {"number": number, "frames": clip.frames, "task": clip.task}
+
+    def _take_clips(self) -> None:
+        named = self.sources.named
+        self.training: Mixture[Clip] = Mixture(
+            {key: self._clips(source, source.training) for key, source in named.items()},
+            {key: source.settings.weight for key, source in named.items()},
+            relative=self._config.data.weighting == "relative",
+        )
+        members, weights = {}, {}
+        for key, source in named.items():
+            weight = source.settings.held_out_weight
+            if source.dataset.lengths[source.held_out].any() and weight != 0:
+                with suppress(NoClips):
+                    members[key] = self._clips(source, source.held_out)
+                    weights[key] = weight or source.settings.weight
+        self._held_out = Mixture(members, weights) if members else None
+        self._chosen = self._held_out.spread(self._config.eval.clips) if self._held_out else []
+
+    def _clips(self, source: Source, episodes: list[int]) -> Clips:
+        data, settings = self._config.data, source.settings
+        rules: dict[str, Any] = {}
+        if settings.name:
+            entry = catalogue.lookup(settings.name)
+            rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
+            rules["source_fps"] = entry.task_fps
+        rules |= settings.model_dump(exclude={"path", "name", "weight", "held_out_weight"}, exclude_none=True)
+        rules["crop"] = (
+            RandomCrop(data.crop_scale, data.crop_ratio) if rules.get("crop") == "random" else None
+        )
+        return Clips(
+            source.dataset,
+            data.frames,
+            size=data.size,
+            fps=data.fps,
+            episodes=episodes,
+            cache=self._cache,
+            skip_bad=data.skip_bad > 0,
+            **rules,
+        )
+
+    def _probe(self, part: slice) -> None:
+        held_out = self._held_out.members.values() if self._held_out else ()
+        for clips in (*self.training.members.values(), *held_out):
+            assert isinstance(clips, Clips)
+            for index in clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part].tolist():
+                episode = clips.dataset[index]
+                try:
+                    for camera in clips.cameras if len(episode) else ():
+                        episode.frame_size(camera)
+                except DatasetError as error:
+                    raise DatasetError(
+                        f"{blame(episode, error)} (to train without such episodes, set data.skip_bad)"
+                    ) from error

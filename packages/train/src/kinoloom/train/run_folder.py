@@ -21,7 +21,7 @@ _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
 
 _STREAM_KEYS = ("run.seed", "data")
-_FREE_KEYS = ("data.path", "data.workers", "data.statistics")
+_FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|workers|statistics)")
 """The recipe checks a dataset by its contents, so it may move."""
 
 
@@ -78,11 +78,11 @@ class Saved:
 
     def changes(self, config: Config) -> dict[str, str]:
         """A description of each setting that differs from the checkpoint's."""
-        then = load_config(self.path / "config.toml").flat()
+        then, now = load_config(self.path / "config.toml").flat(), config.flat()
         return {
-            key: f"{key} was {_show(then.get(key))} and is now {_show(value)}"
-            for key, value in config.flat().items()
-            if then.get(key) != value
+            key: f"{key} was {_show(then.get(key))} and is now {_show(now.get(key))}"
+            for key in now | then
+            if then.get(key) != now.get(key)
         }
 
     def require_same(self, config: Config, *, resuming: bool) -> None:
@@ -91,7 +91,8 @@ class Saved:
         changes = [
             change
             for key, change in self.changes(config).items()
-            if key not in _FREE_KEYS and any(key == each or key.startswith(f"{each}.") for each in fixed)
+            if not _FREE_KEYS.fullmatch(key)
+            and any(key == each or key.startswith(f"{each}.") for each in fixed)
         ]
         if changes:
             remedy = "choose another run.dir for a new run" if resuming else "use that run's config.toml"

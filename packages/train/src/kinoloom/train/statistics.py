@@ -8,6 +8,7 @@ from pathlib import Path
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
 from kinoloom.data_io.files import stamp
+from kinoloom.data_io.rows import Rows
 from kinoloom.data_io.terminal import say
 
 _VERSION = 1
@@ -19,24 +20,38 @@ _LAYOUT = "lerobot"
 _PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
 
 
-def statistics_file(dataset: Dataset, cache_dir: Path) -> bytes:
-    """The content of a file that `norm_stats.load` reads."""
-    path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir)}.json"
+def statistics_file(dataset: Dataset, cache_dir: Path, *, skip_bad: bool = False) -> bytes:
+    """The content of a file that `norm_stats.load` reads. `skip_bad` leaves out episodes with bad numbers."""
+    choices = [] if dataset.entry is None else [*dataset.state_columns, *dataset.action_columns]
+    choices += ["skip_bad"] if skip_bad else []
+    path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir, choices)}.json"
     with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
         norm_stats.load(path)
         return path.read_bytes()
     say(f"computing the statistics of {dataset.path}")
     try:
-        stats = compute_statistics(dataset, quantiles=norm_stats.LAYOUTS[_LAYOUT])
+        episodes = _sound_episodes(dataset) if skip_bad else None
+        stats = compute_statistics(dataset, episodes=episodes, quantiles=norm_stats.LAYOUTS[_LAYOUT])
     except DatasetError as error:
         raise DatasetError(f"{error} (to train without statistics, set data.statistics = false)") from error
     norm_stats.save(path, stats, _LAYOUT)
     return path.read_bytes()
 
 
-def _fingerprint(root: Path, cache_dir: Path) -> str:
+def _sound_episodes(dataset: Dataset) -> list[int]:
+    sound, rows = [], Rows(dataset, finite=True)
+    for index in range(len(dataset)):
+        try:
+            rows.of(index)
+            sound.append(index)
+        except DatasetError as error:
+            say(f"left out of the statistics: {error}")
+    return sound
+
+
+def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
     """Changes with any file of the dataset that could hold numbers."""
-    stamps = [str(_VERSION), str(root)]
+    stamps = [str(_VERSION), str(root), *choices]
     if root.is_file():
         stamps.append(stamp(root))
     seen = {os.path.realpath(cache_dir)}

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeGuard, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -32,7 +32,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         settings |= _parse_override(override)
     recipe = settings.get("recipe", _Setting(None, str(path), path))
     schema = config_class(recipe.value, recipe.origin)
-    kinds = dict(_leaves(schema))
+    kinds = dict(_leaves(schema, list(settings)))
     if unknown := [
         _unknown(key, setting, list(kinds)) for key, setting in settings.items() if key not in kinds
     ]:
@@ -98,12 +98,22 @@ def _parse_override(override: str) -> dict[str, _Setting]:
     return {name: _Setting(each, "--set", Path.cwd()) for name, each in flatten({key: value}).items()}
 
 
-def _leaves(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(schema: type[BaseModel], given: list[str], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each key with its type. Where the user names the sections, they are those of the `given` keys."""
     for name, field in schema.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _leaves(field.annotation, f"{prefix}{name}.")
+        kind, within = field.annotation, f"{prefix}{name}."
+        if get_origin(kind) is dict and _is_section(section := get_args(kind)[1]):
+            named = {key.removeprefix(within).partition(".")[0] for key in given if key.startswith(within)}
+            for each in sorted(named) or ["NAME"]:
+                yield from _leaves(section, given, f"{within}{each}.")
+        elif _is_section(kind):
+            yield from _leaves(kind, given, within)
         else:
-            yield prefix + name, field.annotation
+            yield prefix + name, kind
+
+
+def _is_section(kind: Any) -> TypeGuard[type[BaseModel]]:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 def _unknown(key: str, setting: _Setting, known: list[str]) -> str:
@@ -119,6 +129,7 @@ def _unknown(key: str, setting: _Setting, known: list[str]) -> str:
 
 def _invalid(error: Any, settings: dict[str, _Setting], path: Path) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    key = next((each for each in settings if key.startswith(f"{each}.")), key)  # Less a union's member.
     reason = (
         error["msg"]
         .removeprefix("Value error, ")

@@ -1,38 +1,23 @@
 """The settings that every recipe shares."""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import tomli_w
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationInfo,
     field_validator,
 )
 
+from .data import Cache, Data
+from .section import Section
+
 if TYPE_CHECKING:
     from ..recipes.base import Recipe
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
-        kind = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, bool) and kind is not bool:
-            raise ValueError(f"cannot be {str(value).lower()}")
-        if isinstance(value, str) and not value.strip():
-            raise ValueError("cannot be empty")
-        return value.strip().lower() if isinstance(value, str) and get_origin(kind) is Literal else value
 
 
 class Run(Section):
@@ -40,46 +25,6 @@ class Run(Section):
     """The run folder; by default `runs/<name of the config>` in the working directory."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the first weights, the order of the data and all noise."""
-
-
-class Tabletop(Section):
-    episodes: PositiveInt = 1200
-    """How many to generate."""
-    size: int = Field(default=64, ge=16, le=1024)
-    """The side of the pictures."""
-    seed: NonNegativeInt = 0
-    """Chooses the scenes."""
-
-
-class Data(Section):
-    path: Path | None = None
-    """The dataset. Without one, tabletop episodes are generated into `cache.dir`, once."""
-    camera: str | None = None
-    """By default, the first."""
-    frames: PositiveInt = 9
-    """Frames in a clip."""
-    fps: PositiveFloat | None = None
-    """The rate of a clip; by default that of the dataset."""
-    size: tuple[PositiveInt, PositiveInt] = (64, 64)
-    """[height, width]. Pictures are cropped about their centre to this shape, then resized."""
-    held_out: float = Field(default=0.1, ge=0, lt=1)
-    """The share of episodes kept for evaluation."""
-    workers: NonNegativeInt = 0
-    """Loader processes for each rank; with 0 the rank decodes between steps."""
-    statistics: bool = True
-    """Store the statistics of the state and actions with each checkpoint."""
-    tabletop: Tabletop = Tabletop()
-
-
-def _user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kinoloom"
-
-
-class Cache(Section):
-    dir: Path = Field(default_factory=_user_cache)
-    """Holds what can be made again; by default `kinoloom` in the user's cache folder. Use a local disk."""
-    frames_gb: NonNegativeFloat = 0
-    """Room for decoded frames, on each machine; 0 decodes them every time."""
 
 
 class Train(Section):

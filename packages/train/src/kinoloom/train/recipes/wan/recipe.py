@@ -1,5 +1,5 @@
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import safetensors.torch
@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
-from kinoloom.data_io import tabletop
 from kinoloom.data_io.pytorch import ClipStream
 from kinoloom.data_io.views import centre_crop
 from kinoloom.models import (
@@ -80,6 +79,9 @@ class WanI2V(Recipe):
         sigmas = self.flow.sigmas(latents.shape[2], generators)
         return flow_loss(model, latents, text, sigmas, draw_noise(latents.shape[1:], generators))
 
+    def check_skipped(self, causes: Mapping[str, int]) -> None:
+        self.data.check_skipped(causes)
+
     def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
         def losses(batch: Batch) -> list[float]:
             numbers = batch["number"].tolist()
@@ -96,7 +98,7 @@ class WanI2V(Recipe):
         count, given = self.data.held_out_count, self.config.given_frames
         if not count:
             return Evaluation()
-        judged = self.data.dataset.robot == tabletop.ROBOT
+        judged = self.data.is_tabletop
         partners = torch.randperm(count, generator=generators_for("shuffle", positions=[0])[0]).tolist()
 
         def load(number: int) -> Batch:

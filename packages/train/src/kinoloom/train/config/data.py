@@ -1,0 +1,133 @@
+"""The settings of a run's data: one dataset or a mixture, and the clips to take of it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from kinoloom.data_io.files import user_cache
+
+from .section import Section
+
+_Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Source(Section):
+    """What is unset falls back to the `data` section, then to the catalogue entry that `name` gives."""
+
+    path: Path | None = None
+    """The dataset. Without one, tabletop episodes are generated into `cache.dir`, once."""
+    name: str | None = None
+    """An entry of the catalogue, which gives the rate, cameras, columns and defaults for the rules below."""
+    camera: str | tuple[str, ...] | None = None
+    """By default, the first. Those of a list are tiled into one picture."""
+    long: Literal["every_start", "random_cut", "speedup"] | None = None
+    """A longer episode gives a clip for "every_start" (the default), one "random_cut", or all of itself by
+    "speedup"."""
+    short: Literal["slowdown", "pad_last", "discard"] | None = None
+    """A shorter one fills a clip by "slowdown" (the default) or "pad_last", or meets "discard"."""
+    min_frames: NonNegativeInt | None = None
+    """Shorter episodes are left out."""
+    max_frames: PositiveInt | None = None
+    """So are longer ones."""
+    source_fps: PositiveFloat | None = None
+    """Replaces the dataset's own rate. A higher one plays a slow robot faster."""
+    crop: Literal["centre", "random"] | None = None
+    """Where training clips are cropped: by default about their "centre", or at "random"."""
+
+    @field_validator("crop", mode="before")
+    @classmethod
+    def _either_spelling(cls, crop: Any) -> Any:
+        return "centre" if str(crop).strip().lower() == "center" else crop
+
+
+class Member(Source):
+    weight: NonNegativeFloat = 1.0
+    """Its part of the training samples; 0 leaves it out."""
+    held_out_weight: NonNegativeFloat | None = None
+    """Its part of the held-out clips; by default `weight`."""
+
+
+class Tabletop(Section):
+    episodes: PositiveInt = 1200
+    """How many to generate."""
+    size: int = Field(default=64, ge=16, le=1024)
+    """The side of the pictures."""
+    seed: NonNegativeInt = 0
+    """Chooses the scenes."""
+
+
+class Data(Source):
+    crop_scale: tuple[_Share, _Share] = (0.8, 1.0)
+    """The range of a random crop's area, as a share of the picture's."""
+    crop_ratio: tuple[PositiveFloat, PositiveFloat] = (0.98, 1.02)
+    """The range of its aspect, as a multiple of that of `size`."""
+    frames: PositiveInt = 9
+    """Frames in a clip."""
+    fps: PositiveFloat | None = None
+    """The rate of a clip; by default that of the dataset."""
+    size: tuple[PositiveInt, PositiveInt] = (64, 64)
+    """[height, width]. Pictures are cropped to this shape, then resized."""
+    held_out: float = Field(default=0.1, ge=0, lt=1)
+    """The share of episodes kept for evaluation."""
+    split: Literal["files", "share"] = "files"
+    """With "files", a dataset that names a validation part has that held out, in place of a "share"."""
+    mix: dict[str, Member] = Field(default_factory=dict)
+    """A member of a mixture, in place of `data.path`. It has the keys `path` to `crop`, and two more."""
+    root: Path | None = None
+    """A member with no `path` is the folder of its NAME in this one."""
+    weighting: Literal["absolute", "relative"] = "absolute"
+    """Members' shares follow their weights, or if "relative", their weights times their numbers of clips."""
+    skip_bad: float = Field(default=0.0, ge=0, lt=1)
+    """The share of a dataset's episodes that may prove unreadable, and be replaced, before the run stops."""
+    allow_outside: bool = False
+    """Follow paths in a dataset's metadata that lead out of its folder."""
+    workers: NonNegativeInt = 0
+    """Loader processes for each rank; with 0 the rank decodes between steps."""
+    statistics: bool = True
+    """Store the statistics of the state and actions with each checkpoint."""
+    tabletop: Tabletop = Tabletop()
+
+    @field_validator("crop_scale", "crop_ratio")
+    @classmethod
+    def _rising(cls, bounds: tuple[float, float]) -> tuple[float, float]:
+        if bounds[0] > bounds[1]:
+            raise ValueError("the lower bound must come first")
+        return bounds
+
+    @model_validator(mode="after")
+    def _one_or_many(self) -> Self:
+        for key in ("path", "name", "camera") if self.mix else ():
+            if getattr(self, key) is not None:
+                raise ValueError(f"data.{key} does not go with data.mix; set data.mix.NAME.{key} instead")
+        for name in self.mix:
+            if not re.fullmatch(r"[\w-]+", name):
+                raise ValueError(f"{name!r} cannot name a member of data.mix; use letters, digits, - and _")
+        if self.mix and not any(member.weight for member in self.mix.values()):
+            raise ValueError("every member of data.mix has weight 0; raise one")
+        return self
+
+    def members(self) -> dict[str, Member]:
+        """Those with a weight, with this section's settings filled in. A lone dataset is named ""."""
+        shared = self.model_dump(include=set(Source.model_fields), exclude_none=True)
+        return {
+            key: Member(**shared | member.model_dump(exclude_none=True))
+            for key, member in (self.mix or {"": Member()}).items()
+            if member.weight
+        }
+
+
+class Cache(Section):
+    dir: Path = Field(default_factory=user_cache)
+    """Holds what can be made again; by default `kinoloom` in the user's cache folder. Use a local disk."""
+    frames_gb: NonNegativeFloat = 0
+    """Room for decoded frames, on each machine; 0 decodes them every time."""

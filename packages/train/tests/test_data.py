@@ -1,0 +1,86 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kinoloom.data_io import LeRobotWriter
+from kinoloom.train import load_config
+from kinoloom.train.cli import main
+from kinoloom.train.data import ClipData
+from kinoloom.train.sources import Sources
+
+ROOT = Path(__file__).parents[3]
+SHORT = ("train.steps=4", "eval.videos=0", "sampling.steps=1")
+
+
+def write(path, episodes=8, cameras=("top",), fps=10):
+    """Each episode has a video file of its own, and a grey of its own."""
+    with LeRobotWriter(path, fps, video_file_mb=1e-6) as writer:
+        for episode in range(episodes):
+            frames = np.full((7, 16, 32, 3), 20 * episode, np.uint8)
+            columns = {"action": np.full((7, 2), episode, np.float32)}
+            writer.add_episode(f"task {episode}", columns, dict.fromkeys(cameras, frames))
+    return path
+
+
+def clip_data(project, *settings):
+    return ClipData(load_config(project.config, settings), slice(0, None))
+
+
+def test_a_mixture_trains_in_the_asked_shares_and_keeps_statistics_apart(project, dataset, tmp_path, refused):
+    write(tmp_path / "root" / "pair", cameras=("left", "right"), fps=30)
+    mix = [
+        "data.path=none",
+        f"data.root={tmp_path / 'root'}",
+        f"data.mix.table.path={dataset}",
+        "data.mix.table.weight=3",
+        'data.mix.pair={camera = ["left", "right"], long = "Speedup", crop = "random"}',
+        "data.mix.absent.weight=0",
+    ]
+    data = clip_data(project, *mix)
+    drawn = [data.training.at(position) for position in range(40)]
+    assert Counter(clip.source for clip in drawn) == {"table": 30, "pair": 10}
+    assert {tuple(clip.steps) for clip in drawn if clip.source == "pair"} == {(0, 2, 3, 4, 6)}
+    held_out = {data.held_out_sample(number)["task"] for number in range(data.held_out_count)}
+    assert any(task.startswith("task") for task in held_out)
+    assert not held_out & {clip.task for clip in drawn if clip.source == "pair"}
+
+    assert main(project.words(*mix, *SHORT)) == 0
+    stored = {path.name for path in project.run.glob("checkpoints/*/assets/norm_stats*")}
+    assert stored == {"norm_stats.table.json", "norm_stats.pair.json"}
+    moved = (tmp_path / "root" / "pair").rename(tmp_path / "moved")
+    more = (*mix, *SHORT, "train.steps=5", f"data.mix.pair.path={moved}")
+    assert "data.mix.table.weight was 3.0" in refused(project.words(*more, "data.mix.table.weight=1"))
+    assert main(project.words(*more)) == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["data.mix.a.weight=1"], "data.path does not go with data.mix"),
+        (["data.path=none", "data.mix.a.wieght=1"], "did you mean data.mix.a.weight?"),
+        (["data.path=none", "data.mix.a.weight=0"], "weight 0"),
+        (["data.path=none", "data.mix.a.weight=-1"], "data.mix.a.weight = '-1'"),
+        (["data.path=none", "data.mix.a.name=bridge"], "episodes download bridge"),
+        (["data.name=brige"], "did you mean bridge?"),
+        (["data.min_frames=99"], "17 to 17 frames"),
+        (["data.crop_scale=[1, 0.5]"], "lower bound"),
+        (['data.camera=["nose"]'], "no camera 'nose'"),
+    ],
+)
+def test_mistakes_are_named(project, refused, settings, message):
+    assert message in refused(project.words(*settings))
+
+
+def test_a_catalogue_name_brings_its_rules_and_settings_override_them(project):
+    assert len(clip_data(project, "data.name=dummy").training) == 6
+    assert len(clip_data(project, "data.name=dummy", "data.long=every_start").training) == 6 * 13
+
+
+@pytest.mark.parametrize(("name", "count"), [("mixture", 8), ("mixture_robot", 1)])
+def test_the_shipped_mixtures_name_every_dataset_that_is_missing(name, count, tmp_path):
+    config = load_config(ROOT / "configs" / f"{name}.toml", [f"data.root={tmp_path}"])
+    with pytest.raises(ValueError, match="agibot_world does not exist") as raised:
+        Sources(config)
+    assert str(raised.value).count("episodes download") == count
