@@ -10,15 +10,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .config import WanConfig
+from .context import Split
 from .cpu_norm import CpuRMSNorm
 from .positions import rotate
 
 
+def compute_dtype(weight: Tensor) -> torch.dtype:
+    kind = weight.device.type
+    cast = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if cast else weight.dtype
+
+
 class Linear(nn.Linear):
-    """Takes its input in any dtype, and computes in that of its weights."""
+    """Takes its input in any dtype, and computes in that of its weights or of autocast."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input.to(self.weight.dtype), self.weight, self.bias)
+        return F.linear(input.to(compute_dtype(self.weight)), self.weight, self.bias)
 
 
 class Float32Linear(nn.Linear):
@@ -55,21 +62,28 @@ class Attention(nn.Module):
         self.q, self.k, self.v, self.o = (Linear(config.dim, config.dim) for _ in range(4))
         self.norm_q, self.norm_k = (RMSNorm(config.dim, config.eps) for _ in range(2))
 
-    def split(self, x: Tensor) -> Tensor:
-        """[B, ..., D] to [B, tokens, heads, head_dim]."""
-        return x.reshape(len(x), -1, x.shape[-1] // self.head_dim, self.head_dim)
+    def heads(self, x: Tensor) -> Tensor:
+        return torch.unflatten(x, -1, (-1, self.head_dim))
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2)
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Each is [B, ..., heads, head_dim]."""
+        shape, bias = q.shape, None if bias is None else bias.to(q.dtype)
+        q, k, v = (x.flatten(1, -3).transpose(1, 2) for x in (q, k, v))
+        return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).reshape(shape)
 
 
 class SelfAttention(Attention):
-    def forward(self, x: Tensor, rotary: Tensor) -> Tensor:
-        x = x.to(self.q.weight.dtype)
-        q = rotate(self.split(self.norm_q(self.q(x))), rotary)
-        k = rotate(self.split(self.norm_k(self.k(x))), rotary)
-        out: Tensor = self.o(self.attend(q, k, self.split(self.v(x))).reshape(x.shape))
+    def forward(self, x: Tensor, rotary: Tensor, split: Split | None) -> Tensor:
+        # One cast for the three projections; autocast would make and keep one for each.
+        x = x.to(compute_dtype(self.norm_q.weight))
+        q = rotate(self.heads(self.norm_q(self.q(x))), rotary)
+        k = rotate(self.heads(self.norm_k(self.k(x))), rotary)
+        v = self.heads(self.v(x))
+        if split is None:
+            mixed = self.attend(q, k, v)
+        else:
+            mixed = split.by_tokens(self.attend(split.by_heads(q), split.by_heads(k), split.by_heads(v)))
+        out: Tensor = self.o(mixed.flatten(-2))
         return out
 
 
@@ -80,13 +94,13 @@ class CrossAttention(Attention):
             self.k_img, self.v_img = (Linear(config.dim, config.dim) for _ in range(2))
             self.norm_k_img = RMSNorm(config.dim, config.eps)
 
-    def forward(self, x: Tensor, text: Tensor, image: Tensor | None) -> Tensor:
-        q = self.split(self.norm_q(self.q(x)))
-        mixed = self.attend(q, self.split(self.norm_k(self.k(text))), self.split(self.v(text)))
+    def forward(self, x: Tensor, text: Tensor, text_bias: Tensor | None, image: Tensor | None) -> Tensor:
+        q = self.heads(self.norm_q(self.q(x)))
+        mixed = self.attend(q, self.heads(self.norm_k(self.k(text))), self.heads(self.v(text)), text_bias)
         if image is not None:
-            k = self.split(self.norm_k_img(self.k_img(image)))
-            mixed = mixed + self.attend(q, k, self.split(self.v_img(image)))
-        out: Tensor = self.o(mixed.reshape(x.shape))
+            k = self.heads(self.norm_k_img(self.k_img(image)))
+            mixed = mixed + self.attend(q, k, self.heads(self.v_img(image)))
+        out: Tensor = self.o(mixed.flatten(-2))
         return out
 
 
@@ -102,9 +116,18 @@ class Block(nn.Module):
             Linear(config.dim, config.ffn_dim), nn.GELU("tanh"), Linear(config.ffn_dim, config.dim)
         )
 
-    def forward(self, x: Tensor, time: Tensor, rotary: Tensor, text: Tensor, image: Tensor | None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        time: Tensor,
+        rotary: Tensor,
+        text: Tensor,
+        text_bias: Tensor | None,
+        image: Tensor | None,
+        split: Split | None,
+    ) -> Tensor:
         """`time` is [B, T, 1, 6, D]."""
         shift, scale, gate, ffn_shift, ffn_scale, ffn_gate = (time + self.modulation.float()).unbind(-2)
-        x = torch.addcmul(x, self.self_attn(modulate(x, shift, scale, self.eps), rotary), gate)
-        x = x + self.cross_attn(self.norm3(x), text, image)
+        x = torch.addcmul(x, self.self_attn(modulate(x, shift, scale, self.eps), rotary, split), gate)
+        x = x + self.cross_attn(self.norm3(x), text, text_bias, image)
         return torch.addcmul(x, self.ffn(modulate(x, ffn_shift, ffn_scale, self.eps)), ffn_gate)

@@ -18,15 +18,15 @@ def sinusoid(timesteps: Tensor, width: int) -> Tensor:
 
 
 def rotary_table(grid: tuple[int, int, int], head_dim: int, device: torch.device) -> Tensor:
-    """[tokens, 1, head_dim / 2, 2]: cosine and sine for each channel pair of a (frame, row, column) grid."""
+    """[T, S, 1, head_dim / 2, 2]: cosine and sine for the channel pairs of a (frame, row, column) grid."""
     spatial = head_dim // 6
     axes = torch.meshgrid(*(torch.arange(n, dtype=torch.float64, device=device) for n in grid), indexing="ij")
     pairs = (head_dim // 2 - 2 * spatial, spatial, spatial)
-    angles = torch.cat([_angles(axis.flatten(), n) for axis, n in zip(axes, pairs, strict=True)], dim=-1)
-    return torch.stack([angles.cos(), angles.sin()], dim=-1)[:, None].float()
+    angles = torch.cat([_angles(axis.flatten(1), n) for axis, n in zip(axes, pairs, strict=True)], dim=-1)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)[:, :, None].float()
 
 
 def rotate(x: Tensor, table: Tensor) -> Tensor:
-    """Turn adjacent channel pairs of [B, tokens, heads, head_dim]."""
+    """Turn adjacent channel pairs of [B, T, S, heads, head_dim]."""
     pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
     return torch.view_as_real(pairs * torch.view_as_complex(table)).flatten(-2).to(x.dtype)

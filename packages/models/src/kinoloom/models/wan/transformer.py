@@ -1,12 +1,15 @@
 from collections import OrderedDict
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from .block import Block, Float32Linear, LayerNorm, Linear, modulate
 from .config import WanConfig
+from .context import Split
+from .padding import collapse
 from .positions import rotary_table, sinusoid
 
 
@@ -44,7 +47,16 @@ class WanTransformer(nn.Module):
             self.img_emb = nn.Sequential(OrderedDict(proj=nn.Sequential(*layers)))
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.num_layers))
         self.head = Head(config)
+        self._group: dist.ProcessGroup | None = None
         self.reset_parameters()
+
+    def split_context(self, group: "dist.ProcessGroup | None") -> None:
+        """Share each clip's tokens among the ranks of `group`, or stop doing so.
+
+        All of them must then call the model together, with the same inputs, and all get the whole output.
+        The mean of their gradients is the gradient of one process.
+        """
+        self._group = group if group is not None and group.size() > 1 else None
 
     def reset_parameters(self) -> None:
         """The head starts at zero, and so does the predicted velocity."""
@@ -84,16 +96,21 @@ class WanTransformer(nn.Module):
         # The convolution's stride is its kernel, so it is a linear layer on patches, which is faster.
         weight = self.patch_embedding.weight.flatten(1)
         patches = rearrange(latents, "b c t (h p) (w q) -> b t (h w) (c p q)", p=rows, q=columns)
+        rotary = rotary_table((frames, height // rows, width // columns), config.head_dim, latents.device)
+        split = None if self._group is None else Split(self._group, patches.shape[2], config.num_heads)
+        if split is not None:
+            patches, rotary = split.own(patches, 2), split.own(rotary, 1)
         x = F.linear(patches.to(weight.dtype), weight, self.patch_embedding.bias).float()
 
         time = self.time_embedding(sinusoid(timesteps.reshape(batch, -1), config.freq_dim))
         modulation = self.time_projection(time).view(batch, -1, 1, 6, config.dim)
-        rotary = rotary_table((frames, height // rows, width // columns), config.head_dim, latents.device)
+        text, text_bias = collapse(text)
         text = self.text_embedding(text)
         image = None if self.img_emb is None else self.img_emb(image)
         for block in self.blocks:
-            x = block(x, modulation, rotary, text, image)
+            x = block(x, modulation, rotary, text, text_bias, image, split)
+        x = self.head(x, time) if split is None else split.gather(self.head(x, time))
         pattern = "b t (h w) (p q c) -> b c t (h p) (w q)"
-        velocity: Tensor = rearrange(self.head(x, time), pattern, h=height // rows, p=rows, q=columns)
+        velocity: Tensor = rearrange(x, pattern, h=height // rows, p=rows, q=columns)
         # FSDP hooks the backward pass onto the output, and in-place edits of a view would drop the hook.
         return velocity.clone() if velocity._is_view() else velocity
