@@ -1,6 +1,7 @@
 """Robot episodes, whatever format they came in: read, write and sample them."""
 
 from . import catalogue
+from .checking import check_dataset
 from .clips import Clip, Clips
 from .encoding import write_video
 from .episode import Dataset, Episode
@@ -27,6 +28,7 @@ __all__ = [
     "Window",
     "Windows",
     "catalogue",
+    "check_dataset",
     "compute_statistics",
     "open_dataset",
     "split_dataset",

@@ -11,6 +11,7 @@ from .terminal import describe_os_error, say
 
 COMMANDS = {
     "inspect": "summarize a dataset",
+    "check": "find what would stop or spoil a run",
     "stats": "compute exact normalization statistics",
     "generate": "write simulated tabletop episodes as a LeRobot v3.0 dataset",
 }

@@ -46,7 +46,7 @@ def split(episodes: NDArray[np.int64], sizes: NDArray[np.int64], target: int) ->
 class Runner:
     dataset: Dataset
     workers: int | None = None
-    """By default one per core, up to 8. With an executor, how many shards it can run at once."""
+    """By default one per core, up to 8. With an executor, more than 1 says how many workers it has."""
     executor: Executor | None = None
     show_progress: bool = False
     processes: bool = False
@@ -77,7 +77,7 @@ class Runner:
     ) -> Iterator[Result]:
         submit: Submit[Result]
         if (executor := self.executor) is not None:
-            workers = self.workers or _ASSUMED_EXECUTOR_WORKERS
+            workers = self.workers if self.workers and self.workers > 1 else _ASSUMED_EXECUTOR_WORKERS
             submit = partial(_submit, executor, partial(function, self.dataset))
         else:
             workers = min(self.workers or min(_cores(), _MOST_DEFAULT_WORKERS), len(shards))

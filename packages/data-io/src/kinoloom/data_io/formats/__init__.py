@@ -43,6 +43,12 @@ def open_dataset(
     return dataset
 
 
+def looks_like_dataset(path: Path) -> bool:
+    """Whether a format claims the path, even if it then fails to open."""
+    path = path.expanduser()
+    return os.access(path, os.R_OK) and any(candidate.detect(path) for candidate in _formats())
+
+
 def _read(root: Path, allow_outside: bool) -> Dataset:
     try:
         if not root.exists():

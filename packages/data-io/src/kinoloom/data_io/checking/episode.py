@@ -1,0 +1,148 @@
+"""The checks of one episode."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from ..episode import Episode
+from ..errors import DatasetError
+from ..survey import Survey, describe, kind_of
+from .findings import Recorder, listed
+
+_DECODED_FRAMES = 32
+_DECODED_SIZE = (16, 16)
+"""A frame is decoded in full whatever its size; this saves converting its colours."""
+_LONGEST_STEP = 1.5
+"""In periods. One lost frame makes a step of two, and jitter stays well below."""
+_RATE_TOLERANCE = 0.1
+
+
+def check_columns(episode: Episode, usual: Survey, found: Recorder) -> int:
+    """Return a digest of the actions, or 0 where they say nothing of which episode this is."""
+    dataset, present = episode.dataset, episode.columns
+    trained_on = {*dataset.action_columns, *dataset.state_columns}
+    actions = []
+    for name in dict.fromkeys((*dataset.columns, *present)):
+        unlike = found.fault if name in trained_on else found.note
+        if name not in present:
+            unlike("column", f"has no column {name!r}, which other episodes have")
+            continue
+        with found.reading("column", f"column {name!r}"):
+            values = episode.column(name)
+            if len(values) != len(episode):
+                found.fault("column", f"column {name!r} has {len(values)} rows for {len(episode)} steps")
+            kind = kind_of(values)
+            if kind != (expected := usual.kinds.get(name, kind)):
+                report = found.note if kind[1] == expected[1] else unlike
+                report("column", f"column {name!r} is {describe(kind)}, but {describe(expected)} elsewhere")
+            _check_finite(name, values, found)
+            if name in dataset.action_columns:
+                actions.append(values)
+    if not actions or len(episode) < 2:
+        return 0
+    if all((values == values[:1]).all() for values in actions):
+        found.note("column", "the action is the same at every step")
+        return 0
+    return xxhash.xxh3_64_intdigest(b"".join(values.tobytes() for values in actions))
+
+
+def _check_finite(name: str, values: NDArray[Any], found: Recorder) -> None:
+    if values.dtype.kind != "f" or np.isfinite(values).all():
+        return
+    for word, test in (("NaN", np.isnan), ("infinite", np.isinf)):
+        bad = test(values).reshape(len(values), -1)
+        if bad.any():
+            where = listed("step", np.flatnonzero(bad.any(1)))
+            if bad.shape[1] > 1:
+                where += f", in {listed('dimension', np.flatnonzero(bad.any(0)))}"
+            found.fault("nonfinite", f"column {name!r} is {word} at {where}")
+
+
+def check_timestamps(episode: Episode, found: Recorder) -> None:
+    times = episode.timestamps_s
+    if times is None or len(times) < 2:
+        return
+    if not np.isfinite(times).all():
+        steps = listed("step", np.flatnonzero(~np.isfinite(times)))
+        found.fault("timestamps", f"the timestamps are no numbers at {steps}")
+        return
+    periods = np.diff(times)
+    if (stalled := np.flatnonzero(periods <= 0) + 1).size:
+        found.fault("timestamps", f"the timestamps repeat or go back at {listed('step', stalled)}")
+    if stalled.size == periods.size:
+        return
+    # Video alone may have a variable rate by design, and has no actions to fall out of step with.
+    report = found.fault if episode.columns else found.note
+    period = float(np.quantile(periods[periods > 0], 0.5, method="lower"))
+    if episode.fps and abs((times[-1] - times[0]) / len(periods) * episode.fps - 1) <= _RATE_TOLERANCE:
+        period = 1 / episode.fps  # A coarse clock makes the median misleading.
+    elif episode.fps and abs(period * episode.fps - 1) > _RATE_TOLERANCE:
+        report("timestamps", f"the timestamps run at {1 / period:.3g} fps, but the rate is {episode.fps:g}")
+    if (gaps := np.flatnonzero(periods > _LONGEST_STEP * period) + 1).size:
+        report(
+            "timestamps",
+            f"the timestamps have a gap before {listed('step', gaps)}: up to {periods.max():.3g} s, "
+            f"where a step takes {period:.3g} s",
+        )
+
+
+def check_camera(episode: Episode, camera: str, usual: Survey, quick: bool, found: Recorder) -> None:
+    if camera not in episode.cameras:
+        found.fault("pictures", f"has no camera {camera!r}, which other episodes have")
+        return
+    size = episode.frame_size(camera)
+    if size != (expected := usual.sizes.get(camera, size)):
+        found.note("pictures", f"camera {camera!r} is not {expected[1]}x{expected[0]}, as it is elsewhere")
+    first = episode.frames(camera, [0], _DECODED_SIZE)
+    moves = False
+
+    def read(steps: NDArray[np.int64]) -> None:
+        nonlocal moves
+        frames = episode.frames(camera, steps, _DECODED_SIZE)
+        if len(frames) != len(steps):
+            raise DatasetError(f"{len(frames)} pictures came back for {len(steps)} steps")
+        moves = moves or bool((frames != first).any())
+
+    if not _read_all(episode, read, quick, f"camera {camera!r}", found) or moves or quick:
+        return
+    if not first.any():
+        found.note("pictures", f"camera {camera!r} is black throughout")
+    elif len(episode) > 1:
+        found.note("pictures", f"camera {camera!r} shows one picture throughout")
+
+
+def check_depth(episode: Episode, camera: str, quick: bool, found: Recorder) -> None:
+    _read_all(episode, lambda steps: episode.depth(camera, steps), quick, f"the depth of {camera!r}", found)
+
+
+def _read_all(
+    episode: Episode, read: Callable[[NDArray[np.int64]], object], quick: bool, what: str, found: Recorder
+) -> bool:
+    """Read in batches, narrow the first that fails down to its steps, and tell whether all went well."""
+    steps = np.unique([0, len(episode) - 1]) if quick else np.arange(len(episode))
+    failed: list[int] = []
+    cause, narrowed = "", False
+    for start in range(0, len(steps), _DECODED_FRAMES):
+        batch = steps[start : start + _DECODED_FRAMES]
+        if not (error := _failure(read, batch)):
+            continue
+        if not narrowed:  # Later batches count whole: in a long group of pictures, each try starts afresh.
+            singly = {int(step): text for step in batch if (text := _failure(read, step[None]))}
+            cause, narrowed = next(iter(singly.values()), error), True
+            failed += singly or batch.tolist()
+        else:
+            failed += batch.tolist()
+    if failed:
+        found.fault("pictures", f"{what} cannot be decoded within {listed('step', failed)}: {cause}")
+    return not failed
+
+
+def _failure(read: Callable[[NDArray[np.int64]], object], steps: NDArray[np.int64]) -> str | None:
+    try:
+        read(steps)
+    except DatasetError as error:
+        return str(error)
+    return None

@@ -1,0 +1,65 @@
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..errors import DatasetError
+
+_LISTED_RANGES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    episode: int | None
+    """Its position in the dataset; None for the dataset as a whole."""
+    kind: str
+    """One of: metadata, column, nonfinite, timestamps, instruction, pictures, duplicate."""
+    message: str
+
+
+@dataclass
+class Findings:
+    faults: list[Finding] = field(default_factory=list)
+    """What would stop or spoil a run."""
+    notes: list[Finding] = field(default_factory=list)
+    """What is unusual, but is read correctly."""
+
+
+class Recorder:
+    """Adds the findings of one episode, each once, though one missing file fails many reads."""
+
+    def __init__(self, findings: Findings, episode: int | None) -> None:
+        self._findings, self._episode = findings, episode
+        self._seen: set[str] = set()
+
+    def fault(self, kind: str, message: str) -> None:
+        self._add(self._findings.faults, kind, message)
+
+    def note(self, kind: str, message: str) -> None:
+        self._add(self._findings.notes, kind, message)
+
+    @contextmanager
+    def reading(self, kind: str, what: str) -> Iterator[None]:
+        """Whatever a reader raises would stop a run, so it is a fault, and the check goes on."""
+        try:
+            yield
+        except DatasetError as error:
+            self.fault(kind, str(error))
+        except Exception as error:
+            self.fault(kind, f"{what} cannot be read ({type(error).__name__}: {error})")
+
+    def _add(self, findings: list[Finding], kind: str, message: str) -> None:
+        if message not in self._seen:
+            self._seen.add(message)
+            findings.append(Finding(self._episode, kind, message))
+
+
+def listed(noun: str, numbers: Iterable[int], *, whole: bool = False) -> str:
+    """Ascending numbers as "step 4" or "steps 0-3, 7". Unless `whole`, a long list ends in a count."""
+    values = np.unique(np.fromiter(numbers, np.int64))
+    runs = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
+    shown = runs if whole else runs[:_LISTED_RANGES]
+    text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in shown)
+    rest = len(values) - sum(map(len, shown))
+    return f"{noun}{'s' * (len(values) > 1)} {text}" + (f" and {rest} more" if rest else "")

@@ -1,0 +1,110 @@
+"""Maps the checks over a dataset, and judges what can only be judged once every episode has been seen."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..episode import Dataset, Episode
+from ..shards import Runner, split
+from ..survey import Survey, instructions_of, survey
+from .episode import check_camera, check_columns, check_depth, check_timestamps
+from .findings import Finding, Findings, Recorder, listed
+
+_SHARD_PIXELS = 1 << 28
+_EPISODE_PIXELS = 1 << 18
+"""Opening an episode and reading its numbers takes about as long as decoding this many."""
+
+
+@dataclass
+class _Seen:
+    findings: Findings = field(default_factory=Findings)
+    digests: dict[int, int] = field(default_factory=dict)
+    wordless: list[int] = field(default_factory=list)
+    worded: int = 0
+
+
+def check(runner: Runner, quick: bool) -> Findings:
+    dataset, total = runner.dataset, _Seen()
+    digests = np.zeros(len(dataset), np.uint64)
+    found = Recorder(total.findings, None)
+    for note in dataset.notes:
+        found.note("metadata", note)
+    if not len(dataset):
+        found.fault("metadata", f"{dataset.path} has no episodes")
+    with found.reading("metadata", "the metadata"):
+        for problem in dataset.problems():
+            found.fault("metadata", problem)
+
+    def merge(seen: _Seen) -> None:
+        total.findings.faults += seen.findings.faults
+        total.findings.notes += seen.findings.notes
+        total.wordless += seen.wordless
+        total.worded += seen.worded
+        digests[list(seen.digests)] = np.array(list(seen.digests.values()), np.uint64)
+
+    usual = survey(dataset)
+    frames = np.minimum(dataset.lengths, 8) if quick else dataset.lengths
+    work = _EPISODE_PIXELS + frames * sum(height * width for height, width in usual.sizes.values())
+    shards = split(np.arange(len(dataset)), work, _SHARD_PIXELS)
+    runner.map("checking", partial(_check_shard, usual, quick), shards, merge)
+
+    if total.worded:
+        total.findings.faults += [
+            Finding(i, "instruction", "the instruction is empty") for i in total.wordless
+        ]
+    elif total.wordless:
+        found.note("instruction", "no episode has an instruction")
+    total.findings.notes += _duplicates(dataset, digests)
+    for findings in (total.findings.faults, total.findings.notes):
+        findings.sort(key=lambda finding: -1 if finding.episode is None else finding.episode)
+    return total.findings
+
+
+def _check_shard(usual: Survey, quick: bool, dataset: Dataset, shard: list[int]) -> _Seen:
+    seen = _Seen()
+    for index in shard:
+        found = Recorder(seen.findings, index)
+        with found.reading("metadata", "the episode"):
+            _check_episode(dataset[index], usual, quick, found, seen)
+    return seen
+
+
+def _check_episode(episode: Episode, usual: Survey, quick: bool, found: Recorder, seen: _Seen) -> None:
+    with found.reading("metadata", "the metadata"):
+        for problem in episode.problems():
+            found.fault("metadata", problem)
+    if not len(episode):
+        found.fault("metadata", "has no steps")
+        return
+    with found.reading("column", "the columns"):
+        seen.digests[episode.index] = check_columns(episode, usual, found)
+    with found.reading("timestamps", "the timestamps"):
+        check_timestamps(episode, found)
+    with found.reading("instruction", "the instruction"):
+        instructions = instructions_of(episode)
+        blank = [step for step, text in instructions if not text.strip()]
+        if len(blank) == len(instructions):
+            seen.wordless.append(episode.index)
+        else:
+            seen.worded += 1
+            if blank:
+                found.fault("instruction", f"the instruction turns empty at {listed('step', blank)}")
+    for camera in dict.fromkeys((*episode.dataset.cameras, *episode.cameras)):
+        with found.reading("pictures", f"camera {camera!r}"):
+            check_camera(episode, camera, usual, quick, found)
+    for camera in episode.depth_cameras:
+        with found.reading("pictures", f"the depth of {camera!r}"):
+            check_depth(episode, camera, quick, found)
+
+
+def _duplicates(dataset: Dataset, digests: NDArray[np.uint64]) -> list[Finding]:
+    _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
+    originals = firsts[owners]
+    copies = np.flatnonzero((originals != np.arange(len(digests))) & (digests != 0))
+    messages = dict.fromkeys(copies.tolist(), "repeats the actions of an earlier episode")
+    for name, members in dataset.splits.items():
+        for index in copies[np.isin(copies, members) & ~np.isin(originals[copies], members)].tolist():
+            messages[index] = f"is in the split {name!r}, but repeats the actions of an episode outside it"
+    return [Finding(index, "duplicate", message) for index, message in messages.items()]

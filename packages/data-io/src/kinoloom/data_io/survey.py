@@ -1,0 +1,75 @@
+"""What a dataset's episodes are usually like, judged from a few of them, evenly spread."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .episode import Dataset, Episode, Size
+
+Kind = tuple[str, tuple[int, ...]]
+"""The dtype of a column, and the shape of one of its rows."""
+
+_Value = TypeVar("_Value", bound=Hashable)
+_PROBED_EPISODES = 15
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each leaves out what could be read in none of the episodes tried."""
+
+    kinds: dict[str, Kind]
+    sizes: dict[str, Size]
+    fps: float | None
+
+
+def survey(dataset: Dataset) -> Survey:
+    filled = np.flatnonzero(dataset.lengths)
+    kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
+    sizes: dict[str, Counter[Size]] = defaultdict(Counter)
+    rates: Counter[float] = Counter()
+    for position in np.linspace(0, len(filled) - 1, min(len(filled), _PROBED_EPISODES), dtype=int):
+        with suppress(Exception):  # Whoever goes on to read the episode meets the fault, and reports it.
+            episode = dataset[int(filled[position])]
+            for name in episode.columns:
+                with suppress(Exception):
+                    kinds[name].update([kind_of(episode.column(name))])
+            for camera in episode.cameras:
+                with suppress(Exception):
+                    sizes[camera].update([episode.frame_size(camera)])
+            if fps := rate_of(episode):
+                rates[fps] += 1
+    return Survey(_commonest(kinds), _commonest(sizes), dataset.fps or _commonest({"": rates}).get(""))
+
+
+def kind_of(values: NDArray[Any]) -> Kind:
+    return values.dtype.name, values.shape[1:] or (1,)
+
+
+def describe(kind: Kind) -> str:
+    return f"{kind[0]}{list(kind[1])}"
+
+
+def rate_of(episode: Episode) -> float | None:
+    """The stated rate, or else that of the timestamps, to three figures."""
+    if episode.fps:
+        return episode.fps
+    times = episode.timestamps_s
+    period = np.median(np.diff(times)) if times is not None and len(times) > 1 else 0
+    return float(f"{1 / period:.3g}") if 0 < period < np.inf else None
+
+
+def instructions_of(episode: Episode) -> list[tuple[int, str]]:
+    """Each instruction, with the step at which it takes over."""
+    if type(episode).task_at is Episode.task_at or not len(episode):
+        return [(0, episode.task)]
+    texts = [episode.task_at(step) for step in range(len(episode))]
+    return [(step, text) for step, text in enumerate(texts) if not step or text != texts[step - 1]]
+
+
+def _commonest(counts: Mapping[str, Counter[_Value]]) -> dict[str, _Value]:
+    return {name: seen.most_common(1)[0][0] for name, seen in counts.items() if seen}
