@@ -14,6 +14,9 @@ from ..errors import DatasetError
 
 FORMATS = {
     "lerobot": "kinoloom.data_io.formats.lerobot",
+    "rlds": "kinoloom.data_io.formats.rlds",
+    "zarr": "kinoloom.data_io.formats.zarr",
+    "hdf5": "kinoloom.data_io.formats.hdf5",
 }
 
 

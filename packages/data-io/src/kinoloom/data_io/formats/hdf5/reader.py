@@ -1,0 +1,242 @@
+"""Joins the episodes of one or many HDF5 files into a dataset."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from ...episode import Crop, Dataset, Episode, Size
+from ...errors import DatasetError
+from ...files import RESTORE, stamp
+from ...indexes import Arrays, cached_index
+from ...pictures import decode_frames, fit_frames
+from ..arrays import camera_order, natural, read_rgb, state_of, to_metres
+from .source import Source, opened, rows_of
+from .survey import Survey, survey
+
+_STATES = (
+    ["observations/qpos"],
+    ["obs/ee_states", "obs/gripper_states"],
+    [f"obs/robot{arm}_{part}" for arm in (0, 1) for part in ("eef_pos", "eef_quat", "gripper_qpos")],
+    [f"obs/robot0_{part}" for part in ("eef_pos", "eef_quat", "gripper_qpos")],
+    ["obs/state"],
+)
+
+
+class Hdf5Dataset(Dataset):
+    format = "hdf5"
+
+    def __init__(self, path: Path, files: Sequence[Path], allow_outside: bool = False) -> None:
+        self.path, self._allow_outside = path, allow_outside
+        self._root = path if path.is_dir() else path.parent
+        surveys = self._survey_all([str(file) for file in files])
+        self._surveys = {file: found for file, found in surveys.items() if found.layout or found.fault}
+        sound = {file: found for file, found in surveys.items() if found.layout}
+        if not sound:
+            raise DatasetError(
+                next((found.fault for found in self._surveys.values()), None)
+                or f"{path} holds no episodes; expected HDF5 groups data/demo_<n>, as robomimic and LIBERO "
+                'write them, or "observations", as ALOHA does'
+            )
+        self._require_alike(sound)
+        self._places = [
+            (file, *episode) for file, found in self._surveys.items() for episode in found.episodes
+        ]
+        self.lengths = np.array([place[2] for place in self._places], np.int64)
+        first = next(iter(sound.values()))
+        self.version, self.robot = first.layout, first.robot
+        self.fps = first.fps if len({found.fps for found in sound.values()}) == 1 else None
+        self._find_splits()
+        self._assign_roles(list(sound.values()))
+
+        unread = sorted({name for found in sound.values() for name in found.unread} - set(self._roles))
+        self.notes += tuple(f"{name} is not read, as it has no numbers for each step" for name in unread)
+        self.notes += tuple(f"{file} holds no episodes" for file in surveys if file not in self._surveys)
+        if first.fps_is_assumed:
+            self.notes += (f"no rate is stored, so the usual {first.fps:g} Hz is assumed",)
+        if first.upside_down:
+            self.notes += ("pictures are stored upside down, and are turned upright",)
+        if lost := len(self._surveys) - len(sound):
+            self.notes += (f"{lost} files cannot be read, and count as one episode of one frame each",)
+
+    def _survey_all(self, files: list[str]) -> dict[str, Survey]:
+        def build() -> Arrays:
+            text = json.dumps([asdict(self._survey(file)) for file in files])
+            return {"surveys": np.frombuffer(text.encode(), np.uint8)}
+
+        stamps = [str(self._allow_outside), *(stamp(file) if Path(file).exists() else file for file in files)]
+        kept = json.loads(cached_index("hdf5-1", self.path, stamps, build)["surveys"].tobytes())
+        # A fault may lie outside the file, as a lock or a missing link does, and be gone by now.
+        return {
+            f: self._survey(f) if one["fault"] else Survey(**one) for f, one in zip(files, kept, strict=True)
+        }
+
+    def _survey(self, path: str) -> Survey:
+        try:
+            with self._open(path, path) as (source, file):
+                return survey(source, file)
+        except DatasetError as error:
+            return Survey(fault=str(error), episodes=[("/", 1, "")])
+
+    def _open(self, path: str, what: str) -> AbstractContextManager[tuple[Source, Any]]:
+        return opened(path, what, self._root, allow_outside=self._allow_outside)
+
+    def _require_alike(self, surveys: dict[str, Survey]) -> None:
+        """robomimic keeps the same demonstrations side by side, with and without pictures."""
+        (first, model), *others = surveys.items()
+        for file, found in others:
+            if found.layout != model.layout or (
+                found.layout == "robomimic" and {*found.arrays} != {*model.arrays}
+            ):
+                raise DatasetError(
+                    f"{first} and {file} hold different arrays, so they are not one dataset; give one of them"
+                )
+
+    def _find_splits(self) -> None:
+        numbers = {place[:2]: index for index, place in enumerate(self._places)}
+        splits: dict[str, set[int]] = {}
+        for file, found in self._surveys.items():
+            for split, groups in found.splits.items():
+                splits.setdefault(split, set()).update(
+                    numbers[file, g] for g in groups if (file, g) in numbers
+                )
+        self.splits = {split: np.array(sorted(indices), np.int64) for split, indices in splits.items()}
+
+    def _assign_roles(self, surveys: list[Survey]) -> None:
+        counts = Counter(name for found in surveys for name in found.arrays)
+        arrays = {name: entry for found in surveys for name, entry in found.arrays.items()}
+        self._roles: dict[str, str] = {}
+        for name in sorted(arrays, key=natural):
+            role = arrays[name][0]
+            if 2 * counts[name] < len(surveys):
+                self.notes += (f"{name} is not read, as only {counts[name]} of the files have it",)
+            elif role == "column" or not name.startswith("next_obs/"):  # The same pictures, a step later.
+                # LIBERO's depth is the renderer's buffer, not a distance.
+                self._roles[name] = "column" if role == "depth" and self.version == "libero" else role
+        self.cameras = camera_order(name for name, role in self._roles.items() if role == "camera")
+        self.columns = tuple(name for name, role in self._roles.items() if role == "column")
+        self.action_columns = tuple(n for n in ("actions", "action") if n in self.columns)[:1] or tuple(
+            name for name in self.columns if name.startswith(("action/", "actions/"))
+        )
+        self.action_columns += ("base_action",) if "base_action" in self.columns else ()
+        observed = {n: arrays[n][1] for n in self.columns if n.startswith(("obs/", "observations/"))}
+        self.state_columns = state_of(observed, *_STATES)
+
+    def _episode(self, index: int) -> Episode:
+        return Hdf5Episode(self, index)
+
+    def read_columns(
+        self, indices: Sequence[int], names: Sequence[str]
+    ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
+        for index in indices:
+            yield index, Hdf5Episode(self, range(len(self))[index])._columns(names)
+
+    def problems(self) -> Iterator[str]:
+        for found in self._surveys.values():
+            yield from found.problems
+
+
+class Hdf5Episode(Episode):
+    dataset: Hdf5Dataset
+
+    def __init__(self, dataset: Hdf5Dataset, index: int) -> None:
+        super().__init__(dataset, index)
+        self._path, self._group, _, self._task = dataset._places[index]
+        self._survey = dataset._surveys[self._path]
+
+    @property
+    def name(self) -> str:
+        file, demo = Path(self._path), self._group.rpartition("/")[2]
+        if demo and len(self.dataset._surveys) == 1:
+            return demo
+        return str(file.relative_to(self.dataset._root).with_suffix("") / demo)
+
+    @property
+    def task(self) -> str:
+        return self._task
+
+    @property
+    def fps(self) -> float | None:
+        return self._survey.fps or self.dataset.fps
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        return [name for name, role in self.dataset._roles.items() if role == "depth"]
+
+    def fingerprint(self, camera: str) -> str | None:
+        if self._survey.linked:
+            return None
+        try:
+            return f"{stamp(self._path)}:{self._group}/{camera}"
+        except OSError:
+            return None
+
+    def problems(self) -> Iterator[str]:
+        try:
+            with self._open("the group") as (source, file):
+                for name in self.dataset._roles:
+                    try:
+                        self._array(source, file, name)
+                    except DatasetError as error:
+                        yield str(error)
+                group = source.get(file, self._group)
+                stated = len(self) if group is None else group.attrs.get("num_samples", len(self))
+                if not np.array_equal(stated, len(self)):
+                    yield f"{self._where('num_samples')} is {stated} for {len(self)} steps; correct it"
+        except DatasetError as error:
+            yield str(error)
+
+    def _column(self, name: str) -> NDArray[Any]:
+        return self._columns([name])[name]
+
+    def _columns(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        for name in names:
+            self._require("column", name, self.dataset.columns)
+        with self._open(", ".join(names)) as (source, file):
+            return {name: rows_of(self._array(source, file, name), np.arange(len(self))) for name in names}
+
+    def _frames(
+        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
+    ) -> NDArray[np.uint8]:
+        where = self._where(camera)
+        with self._open(camera) as (source, file):
+            array = self._array(source, file, camera)
+            if array.ndim > 2:
+                rows = read_rgb(lambda rows: rows_of(array, rows), steps, len(self), where)
+                buffers = None
+            else:
+                buffers = [bytes(row) for row in rows_of(array, steps if steps.size else np.array([0]))]
+        if buffers is not None and not self._survey.upside_down:
+            frames = decode_frames(buffers, size, crop, where)[: len(steps)]
+            # ALOHA hands RGB to OpenCV's encoder, which takes it for BGR.
+            return np.ascontiguousarray(frames[..., ::-1]) if self._survey.layout == "aloha" else frames
+        if buffers is not None:
+            rows = decode_frames(buffers, None, None, where)[: len(steps)]
+        return fit_frames(rows[:, ::-1] if self._survey.upside_down else rows, size, crop)
+
+    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+        with self._open(camera) as (source, file):
+            return to_metres(rows_of(self._array(source, file, camera), steps))
+
+    def _array(self, source: Source, file: Any, name: str) -> Any:
+        array = source.get(file, f"{self._group}/{name}")
+        if not isinstance(array, h5py.Dataset) or not array.shape:
+            raise DatasetError(f"{self._where(name)} is missing; {RESTORE}")
+        if len(array) != len(self):
+            raise DatasetError(f"{self._where(name)} has {len(array)} rows for {len(self)} steps; {RESTORE}")
+        return array
+
+    def _open(self, what: str) -> AbstractContextManager[tuple[Source, Any]]:
+        if self._survey.fault:
+            raise DatasetError(self._survey.fault)
+        return self.dataset._open(self._path, self._where(what))
+
+    def _where(self, what: str) -> str:
+        return f"{self._path}: {what} of episode {self.index} ({self.name})"

@@ -1,0 +1,249 @@
+"""Joins the metadata, the index and the records of an RLDS dataset into episodes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fastdecode
+
+from ...episode import Crop, Dataset, Episode, Size
+from ...errors import DatasetError
+from ...files import RESTORE, stamp
+from ...pictures import decode_frames, fit_frames
+from ..arrays import Role, camera_order, natural, read_rgb, role_of, state_of, to_metres
+from . import records
+from .index import LOST, choose_clock, load_index
+from .info import Feature, read_features, read_shards
+from .values import Record
+
+_INSTRUCTIONS = (
+    "language_instruction",
+    "natural_language_instruction",
+    "instruction",
+    "language_instruction_2",
+    "language_instruction_3",
+    "task_description",
+    "task",
+)
+_NAMES = ("episode_metadata/file_path", "episode_id", "episode_metadata/episode_id")
+
+
+class RldsDataset(Dataset):
+    format = "rlds"
+
+    name: str
+    """What tensorflow-datasets calls it, such as "bridge_dataset"."""
+
+    def __init__(self, path: Path, allow_outside: bool = False) -> None:
+        self.path = path
+        self.name, self.version, listed = read_shards(path, allow_outside=allow_outside)
+        features, once = read_features(path)
+        self._features = {
+            n: features[n] for n in sorted(features, key=natural) if features[n].encoding != "unknown"
+        }
+        if not self._features:
+            raise DatasetError(
+                f"{path / 'features.json'} lists nothing for a step that can be read; {RESTORE}"
+            )
+        texts = {name: feature for name, feature in once.items() if feature.encoding == "text"}
+        self._instructions = _instructions([*self._features.values(), *texts.values()])
+        self._name = next((texts[name] for name in _NAMES if name in texts), None)
+        keys = {
+            k for f in (*self._features.values(), *texts.values()) for k in (f.value_key, f.shape_key) if k
+        }
+        self._slots = {key: slot for slot, key in enumerate(sorted(keys))}
+
+        self._shards = [shard for shard in listed if Path(shard.path).exists()]
+        self._missing = sorted({shard.path for shard in listed} - {shard.path for shard in self._shards})
+        if not self._shards:
+            example = f", such as {Path(listed[0].path).name}" if listed else ""
+            raise DatasetError(f"{path} has none of the shards that it should have{example}; {RESTORE}")
+        self._index = load_index(path, self._shards, self._slots, choose_clock(list(self._features.values())))
+        self.lengths = self._index["length"]
+        splits = np.array([shard.split for shard in self._shards])
+        self.splits = {
+            split: np.flatnonzero((splits == split)[self._index["shard"]])
+            for split in dict.fromkeys(splits.tolist())
+        }
+        self._assign_roles()
+        self.notes = tuple(
+            f"{name} is not read, as its type is not supported"
+            for name in features
+            if name not in self._features
+        )
+        if self._missing:
+            self.notes += (
+                f"only {len(self._shards)} of {len(listed)} shards are here, and only they are read",
+            )
+        if lost := np.count_nonzero(self._index["start"] == LOST):
+            self.notes += (f"{lost} episodes lie in damaged or cut-off shards, and count as one frame each",)
+
+    def _assign_roles(self) -> None:
+        roles = {name: _role(name, f) for name, f in self._features.items() if f.encoding != "text"}
+        self.cameras = camera_order(name for name in roles if roles[name] == "camera")
+        self._depths = [name for name in roles if roles[name] == "depth"]
+        self.columns = tuple(name for name in roles if roles[name] == "column")
+        fixed = {n: self._features[n].shape for n in self.columns if not self._features[n].shape_key}
+        for stem in ("action", "actions", "action_dict"):
+            self.action_columns = self.action_columns or tuple(n for n in fixed if n.split("/")[0] == stem)
+        observed = {name: shape for name, shape in fixed.items() if name.startswith("observation/")}
+        usual = (
+            "observation/state",
+            "observation/robot_state",
+            "observation/proprio",
+            "state",
+            "observation",
+        )
+        self.state_columns = next(((name,) for name in usual if name in fixed), state_of(observed))
+
+    def _episode(self, index: int) -> Episode:
+        return RldsEpisode(self, index)
+
+    def problems(self) -> Iterator[str]:
+        if self._missing:
+            others = f", as are {len(self._missing) - 1} more shards" if self._missing[1:] else ""
+            yield f"{self._missing[0]} is missing{others}; download them, unless you want only a subset"
+        for shard, found, fault in zip(self._shards, self._index["found"], self._index["fault"], strict=True):
+            if fault or found != shard.episodes:
+                yield (
+                    f"{shard.path} has {found} episodes, and dataset_info.json says {shard.episodes}"
+                    f"{f': {fault}' if fault else ''}; {RESTORE}"
+                )
+
+
+class RldsEpisode(Episode):
+    dataset: RldsDataset
+
+    @property
+    def name(self) -> str | None:
+        if feature := self.dataset._name:
+            with suppress(OSError, ValueError), self._open() as record:
+                return record.text(feature, 0) or None
+        return None
+
+    @property
+    def task(self) -> str:
+        return self.task_at(0)
+
+    def task_at(self, step: int) -> str:
+        for feature in self.dataset._instructions if len(self) else ():
+            with self._reading(feature.key) as record:
+                if (text := record.text(feature, range(len(self))[step])).strip():
+                    return text
+        return ""
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        return list(self.dataset._depths)
+
+    def fingerprint(self, camera: str) -> str | None:
+        try:
+            return f"{stamp(self._path)}:{self.dataset._index['start'][self.index]}:{camera}"
+        except OSError:
+            return None
+
+    def problems(self) -> Iterator[str]:
+        try:
+            with self._reading("the record") as record:
+                if not records.is_intact(record.file, record.start):
+                    raise ValueError("it fails its checksum")
+        except DatasetError as error:
+            yield str(error)
+            return
+        for name, feature in self.dataset._features.items():
+            try:
+                with self._reading(name) as record:
+                    if (count := record.count(feature)) != len(self):
+                        raise ValueError(f"it has {count} steps, not {len(self)}")
+            except DatasetError as error:
+                yield str(error)
+
+    def _column(self, name: str) -> NDArray[Any]:
+        return self._numbers(name, None)
+
+    def _frames(
+        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
+    ) -> NDArray[np.uint8]:
+        feature = self.dataset._features[camera]
+        if not len(self):
+            raise DatasetError(f"{self._where(camera)} has no frames; leave the episode out")
+        if feature.encoding != "image":
+            pixels = read_rgb(lambda rows: self._numbers(camera, rows), steps, len(self), self._where(camera))
+            return fit_frames(pixels, size, crop)
+        with self._reading(camera) as record:
+            buffers = record.buffers(feature, steps if steps.size else np.array([0]))
+        return decode_frames(buffers, size, crop, self._where(camera))[: len(steps)]
+
+    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+        return to_metres(self._numbers(camera, steps))
+
+    def _numbers(self, name: str, steps: NDArray[np.int64] | None) -> NDArray[Any]:
+        feature = self.dataset._features[name]
+        with self._reading(name) as record:
+            if feature.encoding != "image":
+                return record.numbers(feature, steps)
+            steps = np.arange(len(self)) if steps is None else steps
+            if not steps.size:
+                return np.empty((0, *(max(side, 0) for side in feature.shape)), feature.dtype)
+            pixels = fastdecode.decode_images(record.buffers(feature, steps), threads=1)
+            # A float is stored as the four bytes of an RGBA pixel.
+            return pixels.view(feature.dtype) if feature.dtype.kind == "f" else pixels
+
+    @property
+    def _path(self) -> str:
+        path: str = self.dataset._shards[self.dataset._index["shard"][self.index]].path
+        return path
+
+    def _where(self, what: str) -> str:
+        return f"{self._path}: {what} of episode {self.index}"
+
+    @contextmanager
+    def _open(self) -> Iterator[Record]:
+        """A descriptor for each read costs microseconds, and leaves threads and forks nothing to share."""
+        index, path = self.dataset._index, self._path
+        if (start := int(index["start"][self.index])) == LOST:
+            raise ValueError(
+                str(index["fault"][index["shard"][self.index]]) or "its record is damaged or absent"
+            )
+        file = os.open(path, os.O_RDONLY)
+        try:
+            yield Record(file, stamp(path), start, len(self), self.dataset._slots, index["lists"][self.index])
+        finally:
+            os.close(file)
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[Record]:
+        try:
+            with self._open() as record:
+                yield record
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise DatasetError(f"{self._where(what)} cannot be read ({cause}); {RESTORE}") from None
+
+
+def _role(name: str, feature: Feature) -> Role:
+    if feature.nested:
+        return "column"
+    role = role_of(name, feature.dtype, [1 << 16 if side < 0 else side for side in feature.shape])
+    if feature.encoding == "image" and role != "depth":
+        return "column" if feature.dtype.kind == "f" else "camera"
+    return role
+
+
+def _instructions(features: Sequence[Feature]) -> list[Feature]:
+    """The features that may hold the instruction, the likeliest first."""
+    return [
+        feature
+        for name in _INSTRUCTIONS
+        for feature in features
+        if feature.key.rpartition("/")[2] == name
+        and (
+            feature.encoding == "text"
+            or (name == "instruction" and feature.dtype.kind in "iu" and len(feature.shape) == 1)
+        )
+    ]

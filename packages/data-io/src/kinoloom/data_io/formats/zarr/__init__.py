@@ -1,0 +1,58 @@
+"""Replay buffers of Diffusion Policy and UMI: zarr v2 or v3, as a folder or a zip file."""
+
+import os
+from itertools import islice
+from pathlib import Path
+
+from ...episode import Dataset
+from ...errors import DatasetError
+
+LOOKS_LIKE = "a zarr replay buffer with meta/episode_ends, as a folder or a zip file"
+
+ENDS = "meta/episode_ends"
+
+_PROBED_ENTRIES = 200
+
+
+def detect(path: Path) -> bool:
+    return bool(_find(path))
+
+
+def read(path: Path) -> Dataset:
+    from .reader import ZarrDataset
+
+    # A link into the Hub's cache has lost its name by now.
+    found = [path] if path.is_file() else _find(path)
+    found = [one for one in found if one.suffix != ".zip" or one.with_suffix("") not in found]
+    if len(found) > 1:
+        names = ", ".join(one.name for one in found)
+        raise DatasetError(f"{path} holds {len(found)} replay buffers; give one of them: {names}")
+    return ZarrDataset(found[0])
+
+
+def _find(path: Path) -> list[Path]:
+    """The buffer at `path`, or those in it that are named like one."""
+    try:
+        if path.is_file():
+            return [path] if path.name.lower().endswith(".zarr.zip") or _zip_has_buffer(path) else []
+        if (path / ENDS).is_dir() or (path / ".zgroup").is_file() or (path / "zarr.json").is_file():
+            return [path]
+        with os.scandir(path) as entries:
+            named = [
+                e for e in islice(entries, _PROBED_ENTRIES) if e.name.lower().endswith((".zarr", ".zarr.zip"))
+            ]
+        return sorted(Path(entry) for entry in named if not entry.name.startswith("."))
+    except OSError:
+        return []
+
+
+def _zip_has_buffer(path: Path) -> bool:
+    import zipfile
+
+    if path.suffix.lower() != ".zip":
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(f"{ENDS}/" in name for name in archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False

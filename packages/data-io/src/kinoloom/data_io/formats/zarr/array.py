@@ -1,0 +1,173 @@
+"""One array of a store: its metadata in either version of zarr, and its rows."""
+
+import itertools
+import json
+import math
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from ...errors import DatasetError
+from ...files import RESTORE
+from ..chunks import LARGE_BYTES, blosc_rows, read_rows
+from ..recent import Recent
+from . import codecs
+from .stores import METADATA, Store
+
+_CHUNKS = Recent(256 << 20)
+_ABSENT = 2**64 - 1
+_NUMERIC = re.compile(r"[<>|]?[biuf][1248]|bool|u?int(8|16|32|64)|float(16|32|64)")
+
+
+class Unsupported(DatasetError):
+    """An array that is sound, but does not hold numbers for each step."""
+
+
+def open_array(store: Store, key: str) -> "Array | None":
+    """None for a group."""
+    for name in METADATA:
+        if store.version(f"{key}/{name}"):
+            try:
+                metadata = json.loads(store.read(f"{key}/{name}"))
+                return None if metadata.get("node_type") == "group" else Array(store, key, metadata)
+            except DatasetError:
+                raise
+            except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, zlib.error) as error:
+                raise DatasetError(f"{store.path}/{key}/{name} is damaged ({error!r}); {RESTORE}") from None
+    raise DatasetError(f"{store.path}/{key}/.zarray is missing; {RESTORE}, with its hidden files")
+
+
+class Array:
+    def __init__(self, store: Store, key: str, metadata: dict[str, Any]) -> None:
+        self._store, self.key = store, key
+        self.version = int(metadata["zarr_format"])
+        self.shape = tuple(int(side) for side in metadata["shape"])
+        self._axes = list(range(len(self.shape)))
+        """The order in which a chunk stores its axes."""
+        self._codecs: list[dict[str, Any]] = []
+        self._shard: dict[str, Any] | None = None
+        self._prefix = ""
+        if self.version == 2:
+            self._describe_v2(metadata)
+        else:
+            self._describe_v3(metadata)
+        if unknown := [codec["id"] for codec in self._codecs if codec["id"] not in codecs.KNOWN]:
+            raise DatasetError(f"{self} has the codec {unknown[0]!r}, which is not read; save it with blosc")
+        if not self.shape:
+            raise Unsupported(f"{self} is a single number")
+        if len(self._chunk) != len(self.shape) or min(self._chunk) < 1 or min(self.shape) < 0:
+            raise ValueError(f"chunks of {self._chunk} in an array of {self.shape}")
+        fill = metadata.get("fill_value") or 0
+        if isinstance(fill, str) and fill.startswith("0x"):
+            fill = np.frombuffer(bytes.fromhex(fill[2:]), self.dtype.newbyteorder(">"))[0]
+        self._fill = np.array(float(fill) if isinstance(fill, str) else fill, self.dtype)
+        self._described = json.dumps(metadata)
+
+    def _describe_v2(self, metadata: dict[str, Any]) -> None:
+        self.dtype = self._numeric(metadata["dtype"])
+        self._chunk = self._file_shape = tuple(int(side) for side in metadata["chunks"])
+        self._separator = _separator(metadata.get("dimension_separator") or ".")
+        self._codecs = [
+            codec for codec in (*(metadata.get("filters") or ()), metadata["compressor"]) if codec
+        ]
+        if metadata.get("order") == "F":
+            self._axes.reverse()
+
+    def _describe_v3(self, metadata: dict[str, Any]) -> None:
+        self.dtype = self._numeric(metadata["data_type"])
+        self._chunk = self._file_shape = tuple(
+            map(int, metadata["chunk_grid"]["configuration"]["chunk_shape"])
+        )
+        keys = metadata["chunk_key_encoding"]
+        is_default = keys["name"] == "default"
+        self._separator = _separator(
+            keys.get("configuration", {}).get("separator", "/" if is_default else ".")
+        )
+        self._prefix = f"c{self._separator}" if is_default else ""
+        chain = metadata["codecs"]
+        if [codec["name"] for codec in chain] == ["sharding_indexed"]:
+            shard = self._shard = chain[0]["configuration"]
+            self._chunk, chain = tuple(map(int, shard["chunk_shape"])), shard["codecs"]
+        for codec in chain:
+            name, settings = codec["name"], codec.get("configuration", {})
+            if name == "transpose":
+                self._axes = [self._axes[axis] for axis in settings["order"]]
+            elif name == "bytes":
+                self.dtype = self.dtype.newbyteorder(">" if settings.get("endian") == "big" else "<")
+            else:
+                self._codecs.append(settings | {"id": name.removeprefix("numcodecs.")})
+
+    def _numeric(self, name: Any) -> np.dtype[Any]:
+        if not isinstance(name, str) or not _NUMERIC.fullmatch(name):
+            raise Unsupported(f"{self} holds {name}, not numbers")
+        return np.dtype(name)
+
+    def rows(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        return read_rows(self.shape, self._chunk, self.dtype, rows, self._load)
+
+    def files(self, start: int, stop: int) -> Iterator[tuple[str, str | None]]:
+        """The key of each file that holds a part of these rows, and its version, or None if it is absent."""
+        bands = range(start // self._file_shape[0], math.ceil(stop / self._file_shape[0]))
+        others = [range(math.ceil(a / b)) for a, b in zip(self.shape[1:], self._file_shape[1:], strict=True)]
+        for key in map(self._key, itertools.product(bands, *others)):
+            yield key, self._store.version(key)
+
+    def fingerprint(self, start: int, stop: int) -> str:
+        versions = "".join(str(version) for _, version in self.files(start, stop))
+        return xxhash.xxh3_128_hexdigest(
+            f"{self}{self._described}{start}:{stop}{versions}".encode(errors="replace")
+        )
+
+    def _key(self, place: Iterable[int]) -> str:
+        return f"{self.key}/{self._prefix}{self._separator.join(map(str, place))}"
+
+    def _load(self, place: tuple[int, ...], rows: NDArray[np.int64]) -> NDArray[Any]:
+        counts = [outer // inner for outer, inner in zip(self._file_shape, self._chunk, strict=True)]
+        key = self._key(n // count for n, count in zip(place, counts, strict=True))
+        try:
+            version = self._store.version(key)
+            span = None if version is None else self._span(key, place, counts)
+            if span is None:
+                return np.broadcast_to(self._fill, (len(rows), *self._chunk[1:]))
+            is_large = math.prod(self._chunk) * self.dtype.itemsize > LARGE_BYTES
+            if is_large and [c["id"] for c in self._codecs] == ["blosc"] and self._axes == sorted(self._axes):
+                return blosc_rows(self._store.read(key, *span), self._chunk, self.dtype, rows)
+            return _CHUNKS.get((version, span, self._described), lambda: self._decode(key, span))[rows]
+        except DatasetError as error:
+            raise DatasetError(f"{self}: {error}") from None
+        except Exception as error:  # Each codec has its own kinds of error.
+            raise DatasetError(
+                f"{self._store.path}/{key} is cut off or damaged ({error}); {RESTORE}"
+            ) from None
+
+    def _span(self, key: str, place: tuple[int, ...], counts: list[int]) -> tuple[int, int] | None:
+        """Where a chunk lies in its file. A shard has a table of that at one of its ends."""
+        if self._shard is None:
+            return 0, -1
+        has_checksum = any(codec["name"] == "crc32c" for codec in self._shard["index_codecs"])
+        size = 16 * math.prod(counts) + 4 * has_checksum
+        data = self._store.read(key, 0 if self._shard.get("index_location") == "start" else -size, size)
+        table = np.frombuffer(codecs.decode({"id": "crc32c"}, data) if has_checksum else data, "<u8")
+        start, size = table.reshape(*counts, 2)[*np.mod(place, counts)].tolist()
+        return None if start == _ABSENT else (start, size)
+
+    def _decode(self, key: str, span: tuple[int, int]) -> NDArray[Any]:
+        data: Any = self._store.read(key, *span)
+        for codec in reversed(self._codecs):
+            data = codecs.decode(codec, data)
+        flat = np.frombuffer(np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data, self.dtype)
+        return flat.reshape([self._chunk[axis] for axis in self._axes]).transpose(np.argsort(self._axes))
+
+    def __str__(self) -> str:
+        return f"{self._store.path}/{self.key}"
+
+
+def _separator(text: str) -> str:
+    if text not in (".", "/"):
+        raise ValueError(f"the separator {text!r}")
+    return text
