@@ -3,6 +3,7 @@
 from . import catalogue
 from .checking import check_dataset
 from .clips import Clip, Clips
+from .converting import convert_to_lerobot
 from .encoding import write_video
 from .episode import Dataset, Episode
 from .errors import DatasetError
@@ -30,6 +31,7 @@ __all__ = [
     "catalogue",
     "check_dataset",
     "compute_statistics",
+    "convert_to_lerobot",
     "open_dataset",
     "split_dataset",
     "split_episodes",

@@ -13,6 +13,7 @@ COMMANDS = {
     "inspect": "summarize a dataset",
     "check": "find what would stop or spoil a run",
     "stats": "compute exact normalization statistics",
+    "convert": "write a dataset of any format as LeRobot v3.0",
     "generate": "write simulated tabletop episodes as a LeRobot v3.0 dataset",
 }
 

@@ -1,6 +1,7 @@
 """Writes H.264 in MP4, which every browser, editor and loader opens."""
 
 import os
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,11 +13,28 @@ from .files import replacing
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
 
 
+def exact_rate(fps: float) -> Fraction:
+    return Fraction(fps).limit_denominator(10_000)
+
+
 class VideoEncoder:
-    """Appends runs of frames to one file; each run starts with a keyframe."""
+    """Appends runs of frames to one file; each run starts with a keyframe.
+
+    `threads` = 0 uses every core, which makes the bytes depend on the machine.
+    """
+
+    codec = "h264"
 
     def __init__(
-        self, path: Path, height: int, width: int, fps: float, *, crf: int = 18, keyframe_every: int = 30
+        self,
+        path: Path,
+        height: int,
+        width: int,
+        fps: float,
+        *,
+        crf: int = 18,
+        keyframe_every: int = 30,
+        threads: int = 0,
     ) -> None:
         import av
 
@@ -32,17 +50,16 @@ class VideoEncoder:
             "preset": "veryfast",
             "forced-idr": "1",
         }
-        rate = Fraction(fps).limit_denominator(10_000)
-        self._stream = self._container.add_stream("libx264", rate=rate, options=options)
+        self._stream = self._container.add_stream("libx264", rate=exact_rate(fps), options=options)
         self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, self.pixel_format
         context = self._stream.codec_context
         context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
-        if height * width < 256 * 256:
-            context.thread_count = 1  # Handing small pictures to threads costs more than encoding them.
+        # Handing small pictures to threads costs more than encoding them.
+        context.thread_count = 1 if height * width < 256 * 256 else threads
         self._converter = av.video.reformatter.VideoReformatter()
 
-    def append(self, frames: NDArray[np.uint8]) -> None:
-        """[N, H, W, 3] uint8 RGB."""
+    def append(self, frames: Iterable[NDArray[np.uint8]]) -> None:
+        """Each [H, W, 3] uint8 RGB."""
         import av
 
         matrix = av.video.reformatter.Colorspace.ITU601

@@ -1,8 +1,8 @@
 """What a dataset's episodes are usually like, judged from a few of them, evenly spread."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,26 +24,45 @@ class Survey:
 
     kinds: dict[str, Kind]
     sizes: dict[str, Size]
+    depth_sizes: dict[str, Size]
     fps: float | None
+    keyframes: bool
+    failures: dict[str, str]
+    """The first reason why a column or camera could not be read; under "", why an episode could not."""
 
 
 def survey(dataset: Dataset) -> Survey:
     filled = np.flatnonzero(dataset.lengths)
     kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
     sizes: dict[str, Counter[Size]] = defaultdict(Counter)
+    depth_sizes: dict[str, Counter[Size]] = defaultdict(Counter)
     rates: Counter[float] = Counter()
+    keyframes, failures = False, dict[str, str]()
+
+    @contextmanager
+    def trying(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Whoever goes on to read the episode meets it again, and reports it.
+            failures.setdefault(name, str(error))
+
     for position in np.linspace(0, len(filled) - 1, min(len(filled), _PROBED_EPISODES), dtype=int):
-        with suppress(Exception):  # Whoever goes on to read the episode meets the fault, and reports it.
+        with trying(""):
             episode = dataset[int(filled[position])]
             for name in episode.columns:
-                with suppress(Exception):
+                with trying(name):
                     kinds[name].update([kind_of(episode.column(name))])
             for camera in episode.cameras:
-                with suppress(Exception):
+                with trying(camera):
                     sizes[camera].update([episode.frame_size(camera)])
+            for camera in episode.depth_cameras:
+                with trying(camera):
+                    depth_sizes[camera].update([episode.depth(camera, [0]).shape[1:]])
             if fps := rate_of(episode):
                 rates[fps] += 1
-    return Survey(_commonest(kinds), _commonest(sizes), dataset.fps or _commonest({"": rates}).get(""))
+            keyframes = keyframes or episode.keyframes is not None
+    fps = dataset.fps or max(rates, key=rates.__getitem__, default=None)
+    return Survey(_commonest(kinds), _commonest(sizes), _commonest(depth_sizes), fps, keyframes, failures)
 
 
 def kind_of(values: NDArray[Any]) -> Kind:

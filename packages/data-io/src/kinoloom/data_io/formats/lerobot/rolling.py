@@ -1,7 +1,11 @@
 """Numbered data and video files that each take whole episodes until they reach a size."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,89 +13,123 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ...encoding import VideoEncoder
+from ...episode import Size
+
+if TYPE_CHECKING:
+    from ...remuxing import Cut, VideoCopier, VideoSource
 
 CHUNKS_SIZE = 1000
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
-
-_ROW_GROUP_BYTES = 4 << 20
-"""Reading one episode decodes its whole row group, while many small groups slow a full scan."""
+DATA_FILE_MB, VIDEO_FILE_MB = 100, 200
 
 
-def _position(number: int) -> dict[str, int]:
+def position(number: int) -> dict[str, int]:
     return {"chunk_index": number // CHUNKS_SIZE, "file_index": number % CHUNKS_SIZE}
 
 
-def _make_room(path: Path) -> Path:
+def make_room(root: Path, template: str, number: int, camera: str = "") -> Path:
+    path = root / template.format(video_key=camera, **position(number))
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 class RollingTable:
-    def __init__(self, root: Path, limit_mb: float) -> None:
-        self.files: list[Path] = []
-        self._root, self._limit = root, limit_mb * 2**20
+    def __init__(self, root: Path, template: str) -> None:
+        self._root, self._template = root, template
         self._writer: pq.ParquetWriter | None = None
-        self._pending: list[pa.Table] = []
-        self._file_bytes = self._pending_bytes = 0
+        self._number = -1
 
-    def append(self, columns: dict[str, NDArray[Any]]) -> dict[str, int]:
-        table = pa.table({name: _to_arrow(values) for name, values in columns.items()})
-        size = sum(values.nbytes for values in columns.values())
-        if self._file_bytes + size > self._limit:
+    def append(self, columns: Mapping[str, pa.Array], number: int) -> None:
+        """Add a row group to file `number`, which closes the one before."""
+        table = pa.table(columns)
+        if self._writer is None or number != self._number:
             self.close()
-        if self._writer is None:
-            self.files.append(_make_room(self._root / DATA_PATH.format(**_position(len(self.files)))))
-            self._writer, self._file_bytes = pq.ParquetWriter(self.files[-1], table.schema), 0
-        self._pending.append(table.select(self._writer.schema.names))
-        self._file_bytes += size
-        self._pending_bytes += size
-        if self._pending_bytes >= _ROW_GROUP_BYTES:
-            self._flush()
-        return _position(len(self.files) - 1)
+            self._writer = pq.ParquetWriter(make_room(self._root, self._template, number), table.schema)
+            self._number = number
+        self._writer.write_table(table.select(self._writer.schema.names))
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._flush()
-            self._writer.close()
-            self._writer = None
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            writer.close()
 
-    def _flush(self) -> None:
-        if self._writer is not None and self._pending:
-            self._writer.write_table(pa.concat_tables(self._pending).combine_chunks())
-        self._pending, self._pending_bytes = [], 0
+
+@dataclass(frozen=True)
+class Footage:
+    """Where an episode's frames lie among the files of one camera, and how they are stored."""
+
+    file: int
+    first_frame: int
+    size: Size
+    codec: str
+    pixel_format: str
 
 
 class RollingVideo:
-    def __init__(self, root: Path, camera: str, fps: float, limit_mb: float) -> None:
-        self._root, self._camera, self._fps, self._limit = root, camera, fps, limit_mb * 2**20
+    def __init__(self, path_of: Callable[[int], Path], fps: float, limit_mb: float, threads: int = 0) -> None:
+        self._path_of, self._fps, self._limit, self._threads = path_of, fps, limit_mb * 2**20, threads
+        self._files = 0
+        # One of each stays open, so that episodes which alternate between the two still share files.
         self._encoder: VideoEncoder | None = None
-        self._number = -1
+        self._copier: VideoCopier | None = None
+        self._encoder_file = self._copier_file = 0
 
-    def append(self, frames: NDArray[np.uint8]) -> dict[str, float]:
+    def encode(self, frames: Iterable[NDArray[np.uint8]], size: Size) -> Footage:
         if self._encoder is None or self._encoder.bytes >= self._limit:
-            self.close()
-            self._number += 1
-            path = self._root / VIDEO_PATH.format(video_key=self._camera, **_position(self._number))
-            self._encoder = VideoEncoder(_make_room(path), frames.shape[1], frames.shape[2], self._fps)
-            self.pixel_format = self._encoder.pixel_format
-        start = self._encoder.frames
-        self._encoder.append(frames)
-        span = {"from_timestamp": start / self._fps, "to_timestamp": self._encoder.frames / self._fps}
-        return {**_position(self._number), **span}
+            self._close_encoder()
+            self._encoder_file = self._new_file()
+            self._encoder = VideoEncoder(
+                self._path_of(self._encoder_file), *size, self._fps, threads=self._threads
+            )
+        encoder = self._encoder
+        footage = Footage(self._encoder_file, encoder.frames, size, encoder.codec, encoder.pixel_format)
+        encoder.append(frames)
+        return footage
+
+    def copy(self, source: VideoSource, cut: Cut) -> Footage:
+        from ...remuxing import VideoCopier  # It imports PyAV, which is slow to load.
+
+        if self._copier is None or self._copier.bytes >= self._limit or not self._copier.takes(source, cut):
+            self._close_copier()
+            self._copier_file = self._new_file()
+            self._copier = VideoCopier(self._path_of(self._copier_file), source, cut, self._fps)
+        first = self._copier.frames + cut.lead
+        self._copier.append(source, cut)
+        return Footage(self._copier_file, first, source.size, source.codec, source.pixel_format)
 
     def close(self) -> None:
+        try:
+            self._close_encoder()
+        finally:
+            self._close_copier()
+
+    def _new_file(self) -> int:
+        self._files += 1
+        return self._files - 1
+
+    def _close_encoder(self) -> None:
         encoder, self._encoder = self._encoder, None
         if encoder is not None:
             encoder.close()
 
+    def _close_copier(self) -> None:
+        copier, self._copier = self._copier, None
+        if copier is not None:
+            copier.close()
 
-def _to_arrow(values: NDArray[Any]) -> pa.Array:
+
+def to_column(values: NDArray[Any]) -> pa.Array:
     """LeRobot stores shape [1] as a scalar, [n] as a fixed-size list, and higher ranks as nested lists."""
-    array = pa.array(values.flatten())  # A copy: the rows wait for their group while the caller moves on.
-    if values.ndim == 2 and values.shape[1] > 1:
-        return pa.FixedSizeListArray.from_arrays(array, values.shape[1])
     if values.ndim > 2:
-        for width in reversed(values.shape[1:]):
-            array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, width, dtype=np.int32), array)
+        return to_lists(values)
+    array = pa.array(values.ravel())
+    return pa.FixedSizeListArray.from_arrays(array, values.shape[1]) if len(array) > len(values) else array
+
+
+def to_lists(values: NDArray[Any]) -> pa.Array:
+    array = pa.array(values.ravel())
+    for width in reversed(values.shape[1:]):
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, width, dtype=np.int32), array)
     return array

@@ -1,79 +1,104 @@
 """The statistics that LeRobot expects beside a dataset: per episode, and in `meta/stats.json`."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .tables import parquet_file, to_array
+from kinoloom.norm_stats import NormStats
+
+from ...episode import Dataset, Episode
+from ...errors import DatasetError
+from ...stats import compute_statistics
+from ...stats.pictures import count_shades, summarize_shades
+from .info import Template
+from .rolling import DATA_PATH, position
+from .tables import Place, Tables
+
+WIDEST_ROW = 4096
+"""Columns with more values in a row, such as depth maps and point clouds, get no statistics."""
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-_LEVELS = np.arange(256) / 255
+_MOMENTS = ("min", "max", "mean", "std")
+
+Statistics = dict[str, NDArray[Any]]
 
 
-class Summary:
-    def __init__(self) -> None:
-        self._columns: list[str] = []
-        self._histograms: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros((3, 256), np.int64))
-        self._frames = 0
+@dataclass(frozen=True)
+class Shades:
+    """The (3, 256) histogram of some frames."""
 
-    def add(
-        self, columns: Mapping[str, NDArray[Any]], videos: Mapping[str, NDArray[np.uint8]]
-    ) -> dict[str, Any]:
-        """Take in an episode, and return its `stats/<feature>/<statistic>` entries."""
-        self._columns = list(columns)
-        length = len(columns["index"])
-        self._frames += length
-        features = {name: _of_rows(values) for name, values in columns.items()}
-        for name, frames in videos.items():
-            histogram = sum(_histogram(frames[i : i + 16]) for i in range(0, length, 16))
-            self._histograms[name] += histogram
-            features[name] = _of_pixels(np.asarray(histogram), length)
-        return {
-            f"stats/{name}/{key}": value for name, stats in features.items() for key, value in stats.items()
-        }
+    histogram: NDArray[np.int64]
+    frames: int
 
-    def overall(self, files: Sequence[Path]) -> dict[str, dict[str, Any]]:
-        """Quantiles cannot be merged from episodes, so each column is read back, one at a time."""
-        features = {}
-        for name in self._columns:
-            parts = []
-            for path in files:
-                with parquet_file(path) as file:
-                    parts.append(to_array(file.read([name])[name], f"{path}: column {name!r}"))
-            features[name] = _of_rows(np.concatenate(parts), _QUANTILES)
-        for name, histogram in self._histograms.items():
-            features[name] = _of_pixels(histogram, self._frames, _QUANTILES)
-        return features
+    @classmethod
+    def of(cls, frames: NDArray[np.uint8]) -> Self:
+        return cls(count_shades(frames), len(frames))
+
+    def __add__(self, other: "Shades") -> "Shades":
+        return Shades(self.histogram + other.histogram, self.frames + other.frames)
 
 
-def _histogram(frames: NDArray[np.uint8]) -> NDArray[np.int64]:
-    return np.stack([np.bincount(frames[..., channel].ravel(), minlength=256) for channel in range(3)])
-
-
-def _of_rows(values: NDArray[Any], quantiles: Mapping[str, float] | None = None) -> dict[str, Any]:
+def of_episodes(values: NDArray[Any], lengths: NDArray[np.int64]) -> Statistics:
+    """For the rows of consecutive episodes, each statistic as [episodes, ...]."""
+    if math.prod(values.shape[1:]) > WIDEST_ROW:
+        return {}
     rows = values.astype(np.float64).reshape(len(values), *values.shape[1:] or (1,))
-    stats = {"min": rows.min(0), "max": rows.max(0), "mean": rows.mean(0), "std": rows.std(0)}
-    if quantiles:
-        stats |= dict(zip(quantiles, np.quantile(rows, list(quantiles.values()), axis=0), strict=True))
-    return {key: value.tolist() for key, value in stats.items()} | {"count": [len(rows)]}
+    starts, counts = np.cumsum(lengths) - lengths, lengths.reshape(-1, *[1] * (rows.ndim - 1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = np.add.reduceat(rows, starts) / counts
+        std = np.sqrt(np.add.reduceat((rows - mean.repeat(lengths, axis=0)) ** 2, starts) / counts)
+        least, greatest = np.minimum.reduceat(rows, starts), np.maximum.reduceat(rows, starts)
+    return {"min": least, "max": greatest, "mean": mean, "std": std, "count": lengths[:, None]}
 
 
-def _of_pixels(
-    histogram: NDArray[np.int64], frames: int, quantiles: Mapping[str, float] | None = None
-) -> dict[str, Any]:
-    """Per channel, shaped [3, 1, 1], on a scale of 0 to 1."""
-    below = histogram.cumsum(1)
-    pixels = below[:, -1:]
-    mean = (histogram / pixels) @ _LEVELS
-    stats = {
-        "min": _LEVELS[(below > 0).argmax(1)],
-        "max": _LEVELS[(below == pixels).argmax(1)],
-        "mean": mean,
-        "std": np.sqrt((histogram / pixels * (_LEVELS - mean[:, None]) ** 2).sum(1)),
-    }
-    stats |= {key: _LEVELS[(below >= q * pixels).argmax(1)] for key, q in (quantiles or {}).items()}
-    return {key: value.reshape(3, 1, 1).tolist() for key, value in stats.items()} | {"count": [frames]}
+def of_episode_pictures(shades: Sequence[Shades]) -> Statistics:
+    each = [summarize_shades(one.histogram, (), one.frames, 1) for one in shades]
+    moments = {key: np.stack([getattr(stats, key) for stats in each]) for key in _MOMENTS}
+    return moments | {"count": np.array([[one.frames] for one in shades])}
+
+
+def overall(written: "Written", shades: Mapping[str, Shades]) -> dict[str, dict[str, Any]]:
+    """Quantiles cannot be merged from episodes, so the columns are read back. Rows with NaN do not count."""
+    levels = list(_QUANTILES.values())
+    features: dict[str, NormStats] = {}
+    for name in written.columns:
+        with suppress(DatasetError):  # A column with no finite row has no statistics.
+            features |= compute_statistics(written, [name], quantiles=levels, skip_nonfinite=True, workers=1)
+    for camera, total in shades.items():
+        features[camera] = summarize_shades(total.histogram, levels, total.frames, len(written))
+    return {name: _as_json(stats) for name, stats in features.items()}
+
+
+def _as_json(stats: NormStats) -> dict[str, Any]:
+    arrays = {key: getattr(stats, key) for key in _MOMENTS}
+    arrays |= {key: stats.quantiles[level] for key, level in _QUANTILES.items()}
+    return {key: values.tolist() for key, values in arrays.items()} | {"count": [stats.count]}
+
+
+class Written(Dataset):
+    """The columns of a dataset whose data files are closed, and whose metadata is still to be written."""
+
+    format = "lerobot"
+
+    def __init__(
+        self, root: Path, columns: Sequence[str], lengths: Sequence[int], files: Sequence[int]
+    ) -> None:
+        self.path, self.columns, self.lengths = root, tuple(columns), np.array(lengths, np.int64)
+        self._files, self._template = files, Template(root, DATA_PATH)
+
+    def read_columns(
+        self, indices: Sequence[int], names: Sequence[str]
+    ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
+        places = [
+            Place(self._template.expand(**position(self._files[i])), i, int(self.lengths[i])) for i in indices
+        ]
+        return zip(indices, Tables(self._template, shared=True).read_many(places, names), strict=True)
+
+    def _episode(self, index: int) -> Episode:
+        raise NotImplementedError

@@ -1,0 +1,58 @@
+import argparse
+import re
+from pathlib import Path
+
+from ..episode import Size
+from ..shards import Runner
+from ..terminal import say
+from .arguments import add_dataset, add_workers, dataset_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset(parser)
+    add = parser.add_argument
+    add("out", type=Path, metavar="OUT", help="a new or empty folder; the same command resumes a stopped run")
+    add("--to", type=str.lower, choices=["lerobot"], default="lerobot", help="the format: LeRobot v3.0")
+    add_workers(parser)
+    add("--fps", type=float, help="the rate of the result (default: the source's, or 10 if it has none)")
+    add("--size", type=_size, metavar="WxH", help="fit every camera into this size, such as 320x240")
+    add("--task", default="", metavar="TEXT", help="the instruction wherever the source has none")
+    add(
+        "--without", nargs="+", action="extend", default=[], metavar="NAME", help="columns or cameras to omit"
+    )
+    add("--depth", action="store_true", help="keep depth maps, as columns of float32 metres")
+    add("--reencode", action="store_true", help="encode all video as H.264, even where it could be copied")
+    add("--skip-bad", action="store_true", help="leave out episodes that cannot be converted, and name them")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ..converting.job import convert, require_outside  # They load PyAV, which `--help` does not need.
+    from ..converting.plan import Options
+
+    dataset = dataset_of(arguments)
+    require_outside(arguments.out, arguments.path)  # The dataset's own folder may lie deeper.
+    options = Options(
+        arguments.fps,
+        arguments.size,
+        arguments.task,
+        tuple(arguments.without),
+        arguments.depth,
+        arguments.reencode,
+    )
+    runner = Runner(dataset, arguments.workers, show_progress=True, processes=True)
+    try:
+        notes = convert(runner, arguments.out, options, arguments.skip_bad)
+    except BaseException as error:
+        for note in getattr(error, "__notes__", ()):
+            say(f"note: {note}")
+        raise
+    for note in notes:
+        say(f"note: {note}")
+    say(f"wrote {arguments.out}")
+    return 0
+
+
+def _size(text: str) -> Size:
+    if not (match := re.fullmatch(r"\s*([0-9]{1,6})\s*(?:[x\u00d7]\s*([0-9]{1,6})\s*)?", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is no size; write width and height like 320x240")
+    return int(match[2] or match[1]), int(match[1])

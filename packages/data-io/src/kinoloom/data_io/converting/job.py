@@ -1,0 +1,120 @@
+"""Runs a conversion in a hidden folder beside its result, where a later run finds the finished parts."""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..checking.findings import listed
+from ..errors import DatasetError
+from ..files import locked, remove
+from ..formats.lerobot.writer import require_vacant
+from ..shards import Runner
+from ..terminal import say
+from .joining import join
+from .parts import Outcome, make_part
+from .plan import Options, Plan, make_plan, make_shards
+
+_TREATMENTS = {
+    "copied": "video was copied as it is",
+    "encoded": "video was encoded as H.264",
+    "resized": "pictures were scaled to fit the camera's size, and encoded as H.264",
+    "resampled": "frames were dropped or repeated to reach {fps:g} fps",
+    "relabelled": "the source has another rate; every row was kept, and now counts as {fps:g} fps",
+    "wordless": "there is no instruction; --task gives one",
+    "empty": "there are no steps, so nothing was written",
+}
+
+
+def require_outside(out: Path, source: Path) -> None:
+    if out.expanduser().resolve().is_relative_to(source.expanduser().resolve()):
+        raise DatasetError(
+            f"{out} lies within the source, which is never changed; choose a folder outside it"
+        )
+
+
+def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list[str]:
+    dataset, out = runner.dataset, out.expanduser().resolve()
+    require_outside(out, dataset.path)
+    work = out.parent / f".{out.name}.converting"
+    root, parts, receipt = work / "dataset", work / "parts", work / "joined"
+    signature = ascii((str(dataset.path), options))
+    if receipt.exists() and not root.exists() and (out / "meta/info.json").exists():
+        is_same = receipt.read_text() == signature  # A kill came after the rename, while tidying up.
+        _discard(work)
+        if is_same:
+            return ["an earlier run had already finished"]
+    require_vacant(out)
+    plan = make_plan(dataset, options)
+
+    with _claimed(work, out):
+        for leftover in (receipt, root, *parts.glob(".*")):
+            remove(leftover)
+        folders, kept, skipped, reused = [], [], [], []
+        treated: dict[str, list[int]] = defaultdict(list)
+
+        def merge(outcome: Outcome) -> None:
+            folders.append(outcome.folder)
+            kept.extend(outcome.episodes)
+            skipped.extend(outcome.skipped)
+            reused.append(len(outcome.episodes) * outcome.reused)
+            for treatment, episodes in outcome.treated.items():
+                treated[treatment] += episodes
+
+        runner.map("converting", partial(make_part, plan, skip_bad, parts), make_shards(dataset, plan), merge)
+        if not kept:
+            remove(parts)
+            raise DatasetError(f"no episode could be converted; {skipped[0]}")
+        if runner.show_progress:
+            say("writing the tables and their statistics")
+        notes = join(root, folders, dataset, np.array(kept), plan)
+        receipt.write_text(signature)
+        root.replace(out)
+    resumed = [f"{sum(reused)} episodes were taken over from an earlier run"] if any(reused) else []
+    return [*resumed, *_told(plan, treated), *plan.notes, *notes, *skipped]
+
+
+def _told(plan: Plan, treated: dict[str, list[int]]) -> list[str]:
+    return [
+        f"{listed('episode', treated[treatment])}: {text.format(fps=plan.fps)}"
+        for treatment, text in _TREATMENTS.items()
+        if treatment in treated
+    ]
+
+
+@contextmanager
+def _claimed(work: Path, out: Path) -> Iterator[None]:
+    """Keeps other runs out of the folder, and afterwards leaves only finished parts in it, if any."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(work / "lock", wait_s=0))
+        except TimeoutError:
+            raise DatasetError(
+                f"another run is writing {out}; wait for it, or choose another folder"
+            ) from None
+        except OSError as error:
+            error.filename = os.fspath(out.parent)
+            raise
+        try:
+            yield
+        except BaseException as error:
+            for leftover in (work / "dataset", *work.glob("parts/.*")):
+                shutil.rmtree(leftover, ignore_errors=True)
+            if any(work.glob("parts/*")):
+                error.add_note(
+                    f"the finished parts wait in {work}: run the command again to go on, or delete it"
+                )
+            else:
+                _discard(work)
+            raise
+        _discard(work)
+
+
+def _discard(work: Path) -> None:
+    shutil.rmtree(work / "parts", ignore_errors=True)  # First, so that the receipt outlasts the long step.
+    shutil.rmtree(work, ignore_errors=True)

@@ -1,0 +1,81 @@
+"""Joins converted parts into one dataset: rows are numbered and written, and videos are only linked."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..episode import Dataset
+from ..formats.lerobot.assembly import OWN_COLUMNS, Assembly, Numbering
+from ..formats.lerobot.rolling import VIDEO_PATH, make_room
+from .parts import read_part, video_path
+from .plan import Plan
+
+
+def join(
+    root: Path, parts: Sequence[Path], dataset: Dataset, kept: NDArray[np.int64], plan: Plan
+) -> list[str]:
+    """Write the dataset under `root`, from the source's episodes `kept`, and return notes."""
+    own = {plan.columns[name]: name for name in OWN_COLUMNS if name in plan.columns}
+    repeated = _repeated(parts, own, plan.fps)
+    files = dict.fromkeys(plan.cameras.values(), 0)
+    codecs: dict[str, set[str]] = {camera: set() for camera in files}
+    with closing(Assembly(root, plan.fps)) as assembly:
+        for part in parts:
+            placed: dict[tuple[str, int], int] = {}
+            for episode in read_part(part):
+                footage = {}
+                for number, (camera, local) in enumerate(episode.footage.items()):
+                    if (camera, local.file) not in placed:
+                        target = make_room(root, VIDEO_PATH, files[camera], camera)
+                        _link(video_path(part, number, local.file), target)
+                        placed[camera, local.file] = files[camera]
+                        files[camera] += 1
+                    footage[camera] = replace(local, file=placed[camera, local.file])
+                    codecs[camera].add(local.codec)
+                columns = {name: values for name, values in episode.columns.items() if name not in repeated}
+                assembly.add(replace(episode, columns=columns, footage=footage))
+        splits, notes = _splits(dataset, kept)
+        assembly.finish(dataset.robot, {}, splits)
+    for name in own.keys() - repeated:
+        notes.append(f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}")
+    for camera, used in codecs.items():
+        if len(used) > 1:
+            notes.append(f"{camera} mixes {' and '.join(sorted(used))}; --reencode would make it all h264")
+    return sorted(notes)
+
+
+def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float) -> set[str]:
+    """Those of the source's index columns that equal the new ones bit for bit, and so need no copy."""
+    same, numbering = set(own), Numbering(fps)
+    for part in parts:
+        for episode in read_part(part, set(same)) if same else ():
+            numbered = numbering.advance(episode)
+            for name, old in episode.columns.items():
+                if old.dtype != (new := numbered[own[name]]).dtype or old.tobytes() != new.tobytes():
+                    same.discard(name)
+    return same
+
+
+def _splits(dataset: Dataset, kept: NDArray[np.int64]) -> tuple[dict[str, range], list[str]]:
+    splits, notes = {}, []
+    for name, members in dataset.splits.items():
+        positions = np.flatnonzero(np.isin(kept, members))
+        if positions.size and positions[-1] - positions[0] + 1 == positions.size:
+            splits[name] = range(positions[0], positions[-1] + 1)
+        elif positions.size:
+            notes.append(f"the split {name!r} is not recorded, as LeRobot's splits are runs of episodes")
+    return splits, notes
+
+
+def _link(source: Path, target: Path) -> None:
+    """The part keeps its file, so that a kill from here on loses nothing."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)

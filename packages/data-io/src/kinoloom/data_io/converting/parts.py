@@ -1,0 +1,186 @@
+"""A converted shard on disk: `part.json`, `numbers.npz`, and videos named `<camera number>-<file>.mp4`.
+
+A part appears whole or not at all. It is used again only if the plan and the source's episodes are unchanged.
+"""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import astuple, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ..episode import Dataset, Episode
+from ..errors import DatasetError
+from ..files import remove, replacing
+from ..formats.lerobot.assembly import Recorded
+from ..formats.lerobot.rolling import Footage
+from ..formats.lerobot.summary import Shades
+from .footage import CameraWriter
+from .numbers import choose_steps, read_numbers
+from .plan import Plan
+
+VERSION = 1
+
+
+@dataclass
+class Outcome:
+    """What a part holds, and what there is to tell about it."""
+
+    folder: Path
+    episodes: list[int] = field(default_factory=list)
+    treated: dict[str, list[int]] = field(default_factory=dict)
+    """The episodes that were "copied", "resized" and so on."""
+    skipped: list[str] = field(default_factory=list)
+    reused: bool = False
+
+
+def video_path(folder: Path, camera_number: int, file: int) -> Path:
+    return folder / f"{camera_number}-{file}.mp4"
+
+
+def make_part(plan: Plan, skip_bad: bool, parts: Path, dataset: Dataset, shard: list[int]) -> Outcome:
+    folder = parts / f"{shard[0]:09d}-{shard[-1]:09d}"
+    if not (reused := _is_current(folder, plan, dataset)):
+        remove(folder)
+        with replacing(folder) as partial_folder:
+            partial_folder.mkdir()
+            _write(partial_folder, plan, skip_bad, dataset, shard)
+    index = _index(folder)
+    return Outcome(
+        folder, [row["episode"] for row in index["rows"]], index["treated"], index["skipped"], reused
+    )
+
+
+def read_part(folder: Path, only: Collection[str] | None = None) -> Iterator[Recorded]:
+    """Its episodes, with all their columns or `only` some. Video files are numbered within the part."""
+    index = _index(folder)
+    if not index["rows"]:
+        return
+    with np.load(folder / "numbers.npz") as stored:
+        names = [
+            (number, name) for number, name in enumerate(index["columns"]) if only is None or name in only
+        ]
+        columns, histograms = {name: stored[f"arr_{number}"] for number, name in names}, stored["histograms"]
+    start = 0
+    for row, counts in zip(index["rows"], histograms, strict=True):
+        stop = start + row["length"]
+        yield Recorded(
+            row["length"],
+            row["instructions"],
+            {name: values[start:stop] for name, values in columns.items()},
+            {camera: Footage(*fields) for camera, fields in row["footage"].items()},
+            {
+                camera: Shades(histogram.astype(np.int64), frames)
+                for (camera, frames), histogram in zip(row["counted"].items(), counts, strict=True)
+            },
+        )
+        start = stop
+
+
+def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: list[int]) -> None:
+    converted: dict[int, Recorded] = {}
+    treated: dict[str, list[int]] = defaultdict(list)
+    skipped, digests = [], {}
+    with ExitStack() as stack:
+        writers = {
+            camera: stack.enter_context(
+                closing(CameraWriter(plan, camera, partial(video_path, folder, number)))
+            )
+            for number, camera in enumerate(plan.cameras)
+        }
+        for index in shard:
+            if not dataset.lengths[index]:
+                treated["empty"].append(index)
+                continue
+            try:
+                episode = dataset[index]
+                converted[index], treatments = _convert(episode, plan, writers)
+            except DatasetError as error:
+                if not skip_bad:
+                    raise DatasetError(
+                        f"episode {index} cannot be converted: {error}. `episodes check` lists all such "
+                        "episodes, and --skip-bad leaves them out"
+                    ) from error
+                skipped.append(f"episode {index} was left out: {error}")
+                continue
+            digests[index] = _digest(episode, plan, converted[index])
+            for treatment in treatments:
+                treated[treatment].append(index)
+
+    episodes = list(converted.values())
+    names = list(episodes[0].columns) if episodes else []
+    histograms = np.array([[one.histogram for one in each.shades.values()] for each in episodes], np.uint32)
+    columns = [np.concatenate([each.columns[name] for each in episodes]) for name in names]
+    np.savez(folder / "numbers.npz", *columns, histograms=histograms)
+    rows = [_row(index, each) | {"digest": digests[index]} for index, each in converted.items()]
+    contents = {
+        "key": _key(plan, dataset),
+        "columns": names,
+        "rows": rows,
+        "treated": treated,
+        "skipped": skipped,
+    }
+    (folder / "part.json").write_text(json.dumps(contents), encoding="utf-8")
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _convert(episode: Episode, plan: Plan, writers: dict[str, CameraWriter]) -> tuple[Recorded, set[str]]:
+    steps, retimed = choose_steps(episode, plan)
+    numbers = read_numbers(episode, plan, steps)
+    footage, shades, treatments = {}, {}, {retimed} if retimed else set()
+    for camera, name in plan.cameras.items():
+        footage[name], shades[name], how = writers[camera].add(episode, steps)
+        treatments.add(how)
+    if not any(text.strip() for _, text in numbers.instructions):
+        treatments.add("wordless")
+    return replace(numbers, footage=footage, shades=shades), treatments
+
+
+def _row(index: int, episode: Recorded) -> dict[str, Any]:
+    return {
+        "episode": index,
+        "length": episode.length,
+        "instructions": episode.instructions,
+        "footage": {camera: astuple(footage) for camera, footage in episode.footage.items()},
+        "counted": {camera: shades.frames for camera, shades in episode.shades.items()},
+    }
+
+
+def _is_current(folder: Path, plan: Plan, dataset: Dataset) -> bool:
+    """A part that left episodes out is made again, since they may have been repaired."""
+    with suppress(OSError, ValueError, KeyError):
+        index = _index(folder)
+        if index["key"] != _key(plan, dataset) or index["skipped"]:
+            return False
+        for row in index["rows"]:
+            episode = dataset[row["episode"]]
+            numbers = read_numbers(episode, plan, choose_steps(episode, plan)[0])
+            if _digest(episode, plan, numbers) != row["digest"]:
+                return False
+        return not dataset.lengths[index["treated"].get("empty", [])].any()
+    return False
+
+
+def _index(folder: Path) -> Any:
+    return json.loads((folder / "part.json").read_text(encoding="utf-8"))
+
+
+def _key(plan: Plan, dataset: Dataset) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii((VERSION, str(dataset.path), plan)).encode())
+
+
+def _digest(episode: Episode, plan: Plan, numbers: Recorded) -> str:
+    pictures = [episode.fingerprint(camera) for camera in plan.cameras]
+    digest = xxhash.xxh3_64(ascii((numbers.length, numbers.instructions, pictures)).encode())
+    for values in numbers.columns.values():
+        digest.update(values.tobytes())
+    return digest.hexdigest()

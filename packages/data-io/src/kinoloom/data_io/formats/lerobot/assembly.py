@@ -1,0 +1,207 @@
+"""Turns a stream of episodes, whose videos are already in place, into LeRobot v3.0's tables and metadata."""
+
+import json
+import math
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from ...survey import Kind, kind_of
+from . import summary
+from .rolling import (
+    CHUNKS_SIZE,
+    DATA_FILE_MB,
+    DATA_PATH,
+    EPISODES_PATH,
+    VIDEO_FILE_MB,
+    VIDEO_PATH,
+    Footage,
+    RollingTable,
+    position,
+    to_column,
+    to_lists,
+)
+from .summary import Shades
+
+OWN_COLUMNS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+
+_GROUP_BYTES, _GROUP_EPISODES = 4 << 20, 1000
+"""Reading one episode decodes its whole row group, while many small groups slow a full scan."""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    length: int
+    instructions: Sequence[tuple[int, str]]
+    """Each with the step at which it takes over."""
+    columns: Mapping[str, NDArray[Any]]
+    footage: Mapping[str, Footage]
+    shades: Mapping[str, Shades]
+
+
+class Numbering:
+    """Makes the columns that LeRobot keeps for itself, episode after episode."""
+
+    def __init__(self, fps: float) -> None:
+        self.tasks: dict[str, int] = {}
+        self.episodes = self.frames = 0
+        self._fps = fps
+
+    def advance(self, episode: Recorded) -> dict[str, NDArray[Any]]:
+        steps, tasks = np.arange(episode.length), np.empty(episode.length, np.int64)
+        for start, text in episode.instructions:
+            tasks[start:] = self.tasks.setdefault(text, len(self.tasks))
+        times, owner = (steps / self._fps).astype(np.float32), np.full(len(steps), self.episodes)
+        columns = dict(zip(OWN_COLUMNS, (times, steps, owner, self.frames + steps, tasks), strict=True))
+        self.episodes += 1
+        self.frames += len(steps)
+        return columns
+
+
+class Assembly:
+    """Holds one row group at a time. `meta/info.json`, which makes the folder a dataset, comes last."""
+
+    def __init__(
+        self, root: Path, fps: float, data_file_mb: float = DATA_FILE_MB, video_file_mb: float = VIDEO_FILE_MB
+    ) -> None:
+        self.numbering = Numbering(fps)
+        self._root, self._fps = root, int(fps) if fps == int(fps) else fps
+        self._data_file_mb, self._video_file_mb = data_file_mb, video_file_mb
+        self._data, self._listing = RollingTable(root, DATA_PATH), RollingTable(root, EPISODES_PATH)
+        self._pending: list[Recorded] = []
+        self._pending_bytes = self._file_bytes = self._file = 0
+        self._lengths, self._files = array("q"), array("q")
+        self._kinds: dict[str, Kind] = {}
+        self._footage: dict[str, Footage] = {}
+        self._shades: dict[str, Shades] = {}
+
+    def add(self, episode: Recorded) -> None:
+        """Every episode has the features of the first. Its arrays are kept, so they must not change."""
+        columns = {**episode.columns, **self.numbering.advance(episode)}
+        if not self._kinds:
+            self._kinds, self._footage = {n: kind_of(v) for n, v in columns.items()}, dict(episode.footage)
+        size = sum(values.nbytes for values in columns.values())
+        if self._file_bytes and self._file_bytes + size > self._data_file_mb * 2**20:
+            self._flush()
+            self._file, self._file_bytes = self._file + 1, 0
+        self._pending.append(replace(episode, columns=columns))
+        self._lengths.append(episode.length)
+        self._files.append(self._file)
+        self._file_bytes += size
+        self._pending_bytes += size
+        for camera, shades in episode.shades.items():
+            self._shades[camera] = self._shades[camera] + shades if camera in self._shades else shades
+        if self._pending_bytes >= _GROUP_BYTES or len(self._pending) >= _GROUP_EPISODES:
+            self._flush()
+
+    def close(self) -> None:
+        try:
+            self._data.close()
+        finally:
+            self._listing.close()
+
+    def finish(
+        self, robot: str | None, names: Mapping[str, Sequence[str]], splits: Mapping[str, range] | None = None
+    ) -> None:
+        self._flush()
+        self.close()
+        meta, numbering = self._root / "meta", self.numbering
+        pq.write_table(_task_table(list(numbering.tasks)), meta / "tasks.parquet")
+        narrow = [name for name, (_, shape) in self._kinds.items() if math.prod(shape) <= summary.WIDEST_ROW]
+        statistics = summary.overall(
+            summary.Written(self._root, narrow, self._lengths, self._files), self._shades
+        )
+        (meta / "stats.json").write_text(json.dumps(statistics, indent=4), encoding="utf-8")
+        columns = {
+            name: {"dtype": dtype, "shape": shape, "names": list(names.get(name, ())) or None}
+            for name, (dtype, shape) in self._kinds.items()
+        }
+        cameras = {camera: self._describe(footage) for camera, footage in self._footage.items()}
+        own = {name: columns.pop(name) for name in OWN_COLUMNS}
+        splits = splits or {"train": range(numbering.episodes)}
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": robot,
+            "total_episodes": numbering.episodes,
+            "total_frames": numbering.frames,
+            "total_tasks": len(numbering.tasks),
+            "chunks_size": CHUNKS_SIZE,
+            "data_files_size_in_mb": self._data_file_mb,
+            "video_files_size_in_mb": self._video_file_mb,
+            "fps": self._fps,
+            "splits": {name: f"{span.start}:{span.stop}" for name, span in splits.items()},
+            "data_path": DATA_PATH,
+            "video_path": VIDEO_PATH if cameras else None,
+            "features": columns | cameras | own,
+        }
+        (meta / "info.json").write_text(json.dumps(info, indent=4), encoding="utf-8")
+
+    def _flush(self) -> None:
+        group, self._pending, self._pending_bytes = self._pending, [], 0
+        if not group:
+            return
+        lengths = np.array([episode.length for episode in group])
+        columns = {
+            name: np.concatenate(
+                [episode.columns[name].reshape(-1, *shape) for episode in group], dtype=dtype
+            )
+            for name, (dtype, shape) in self._kinds.items()
+        }
+        self._data.append({name: to_column(values) for name, values in columns.items()}, self._file)
+        rows = pa.Table.from_pylist([self._row(episode) for episode in group])
+        listing = dict(zip(rows.column_names, rows.columns, strict=True))
+        statistics = {name: summary.of_episodes(values, lengths) for name, values in columns.items()}
+        for camera in self._footage:
+            statistics[camera] = summary.of_episode_pictures([episode.shades[camera] for episode in group])
+        for name, some in statistics.items():
+            listing |= {f"stats/{name}/{key}": to_lists(values) for key, values in some.items()}
+        self._listing.append(listing, self._file)
+
+    def _row(self, episode: Recorded) -> dict[str, Any]:
+        start = int(episode.columns["index"][0])
+        row = {
+            "episode_index": int(episode.columns["episode_index"][0]),
+            "tasks": list(dict.fromkeys(text for _, text in episode.instructions)),
+            "length": episode.length,
+            **{f"data/{key}": value for key, value in position(self._file).items()},
+            "dataset_from_index": start,
+            "dataset_to_index": start + episode.length,
+        }
+        for camera, footage in episode.footage.items():
+            first = footage.first_frame
+            span = {"from_timestamp": first / self._fps, "to_timestamp": (first + episode.length) / self._fps}
+            row |= {
+                f"videos/{camera}/{key}": value for key, value in {**position(footage.file), **span}.items()
+            }
+        return row | {f"meta/episodes/{key}": value for key, value in position(self._file).items()}
+
+    def _describe(self, footage: Footage) -> dict[str, Any]:
+        details = {
+            "video.height": footage.size[0],
+            "video.width": footage.size[1],
+            "video.codec": footage.codec,
+            "video.pix_fmt": footage.pixel_format,
+            "video.is_depth_map": False,
+            "video.fps": self._fps,
+            "video.channels": 3,
+            "has_audio": False,
+        }
+        shape = (*footage.size, 3)
+        return {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"], "info": details}
+
+
+def _task_table(tasks: list[str]) -> pa.Table:
+    """LeRobot reads this file with pandas, and looks for the text in the index."""
+    columns = [
+        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+        for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
+    ]
+    pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"}
+    return pa.table({"task_index": range(len(tasks)), "task": tasks}, metadata={"pandas": json.dumps(pandas)})
