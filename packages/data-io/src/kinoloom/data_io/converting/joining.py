@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset
-from ..formats.lerobot.assembly import OWN_COLUMNS, Assembly, Numbering
-from ..formats.lerobot.rolling import VIDEO_PATH, make_room
+from ..formats.lerobot.assembly import Assembly, Numbering
+from ..formats.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, make_room
 from .parts import read_part, video_path
 from .plan import Plan
 

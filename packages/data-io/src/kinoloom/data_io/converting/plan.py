@@ -9,7 +9,7 @@ import numpy as np
 
 from ..episode import Dataset, Size
 from ..errors import DatasetError
-from ..formats.lerobot.assembly import OWN_COLUMNS
+from ..formats.lerobot.rolling import OWN_COLUMNS
 from ..shards import split
 from ..survey import Kind, Survey, survey
 
@@ -71,15 +71,20 @@ def make_plan(dataset: Dataset, options: Options) -> Plan:
     joined = {}
     for name, sources in (("action", dataset.action_columns), ("observation.state", dataset.state_columns)):
         kept = tuple(source for source in sources if source in columns)
-        if kept and (kept != (name,) or len(usual.kinds[name][1]) > 1):
+        if kept and (list(map(_legal, kept)) != [name] or len(usual.kinds[kept[0]][1]) > 1):
             joined[name] = kept
     if usual.depth_sizes and not options.depth:
         notes.append("the depth maps were left out; keep them with --depth")
     depth_sizes = usual.depth_sizes if options.depth else {}
 
     taken = {*_RESERVED, *joined, *([KEYFRAME] if usual.keyframes else [])}
-    # Names that are legal as they stand are given first, so that none is lost to a name that was changed.
-    names = {name: _claim(name, taken) for name in sorted(columns, key=lambda name: _legal(name) != name)}
+    # The actions and the state choose first, then the names that are legal as they stand.
+    trained_on = {*dataset.action_columns, *dataset.state_columns}
+    direct = [
+        name for name in columns if name in trained_on and _legal(name) in ("action", "observation.state")
+    ]
+    order = dict.fromkeys([*direct, *sorted(columns, key=lambda name: _legal(name) != name)])
+    names = {name: _claim(name, taken) for name in order}
     return Plan(
         options,
         options.fps or usual.fps or ASSUMED_FPS,

@@ -20,6 +20,7 @@ from .rolling import (
     DATA_FILE_MB,
     DATA_PATH,
     EPISODES_PATH,
+    OWN_COLUMNS,
     VIDEO_FILE_MB,
     VIDEO_PATH,
     Footage,
@@ -29,8 +30,6 @@ from .rolling import (
     to_lists,
 )
 from .summary import Shades
-
-OWN_COLUMNS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 
 _GROUP_BYTES, _GROUP_EPISODES = 4 << 20, 1000
 """Reading one episode decodes its whole row group, while many small groups slow a full scan."""

@@ -22,6 +22,7 @@ CHUNKS_SIZE = 1000
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+OWN_COLUMNS = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 DATA_FILE_MB, VIDEO_FILE_MB = 100, 200
 
 

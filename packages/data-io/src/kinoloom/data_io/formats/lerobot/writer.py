@@ -14,9 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...errors import DatasetError
 from ...files import replacing
 from ...survey import Kind, kind_of
-from .assembly import OWN_COLUMNS, Assembly, Recorded
-from .rolling import DATA_FILE_MB, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
-from .summary import Shades
+from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
 
 
 def require_vacant(path: Path) -> None:
@@ -52,6 +50,8 @@ class LeRobotWriter:
         self._root: Path | None = None
 
     def __enter__(self) -> Self:
+        from .assembly import Assembly  # It loads the statistics, which a reader has no use for.
+
         require_vacant(self._path)
         self._cleanup = ExitStack()
         self._root = self._cleanup.enter_context(replacing(self._path))
@@ -81,6 +81,9 @@ class LeRobotWriter:
         videos: Mapping[str, NDArray[np.uint8]] | None = None,
     ) -> None:
         """Append `columns`, each [T, ...] numbers, and `videos`, each [T, H, W, 3] uint8 RGB."""
+        from .assembly import Recorded
+        from .summary import Shades
+
         if self._root is None:
             raise RuntimeError("use LeRobotWriter in a `with` block")
         arrays = {name: np.array(values) for name, values in columns.items()}  # Copies: they wait their turn.
