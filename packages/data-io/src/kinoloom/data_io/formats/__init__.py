@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -14,10 +15,18 @@ from ..errors import DatasetError
 
 FORMATS = {
     "lerobot": "kinoloom.data_io.formats.lerobot",
+    "something_something": "kinoloom.data_io.formats.videos.something_something",
+    "epic_kitchens": "kinoloom.data_io.formats.videos.epic_kitchens",
+    "panda": "kinoloom.data_io.formats.videos.panda",
+    "ego4d": "kinoloom.data_io.formats.videos.ego4d",
+    "droid": "kinoloom.data_io.formats.videos.droid",
+    "agibot": "kinoloom.data_io.formats.videos.agibot",
     "rlds": "kinoloom.data_io.formats.rlds",
     "zarr": "kinoloom.data_io.formats.zarr",
     "hdf5": "kinoloom.data_io.formats.hdf5",
 }
+_LAST_RESORT = "kinoloom.data_io.formats.videos"
+"""Many formats hold videos, so a plain folder of them is tried after all others, even other packages'."""
 
 
 class Format(Protocol):
@@ -59,7 +68,9 @@ def _read(root: Path, allow_outside: bool) -> Dataset:
         for candidate in _formats():
             if candidate.detect(root):
                 takes_it = allow_outside and "allow_outside" in inspect.signature(candidate.read).parameters
-                return candidate.read(root.resolve(), **({"allow_outside": True} if takes_it else {}))
+                # A file keeps its name and folder, since in the Hub's cache it is a link to a bare blob.
+                place = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
+                return candidate.read(place, **({"allow_outside": True} if takes_it else {}))
         raise DatasetError(f"{root} is not a dataset; {_advice(root)}")
     except OSError as error:
         raise DatasetError(
@@ -74,12 +85,16 @@ def _formats() -> Iterator[Format]:
 
     for entry in entry_points(group="kinoloom.formats"):
         yield entry.load()
+    yield importlib.import_module(_LAST_RESORT)
 
 
 def _advice(root: Path) -> str:
     formats = list(_formats())
-    nearby = [*list(root.absolute().parents)[:4], *(sorted(root.iterdir())[:100] if root.is_dir() else [])]
-    for other in nearby:
-        if os.access(other, os.R_OK | os.X_OK) and any(each.detect(other) for each in formats):
-            return f"did you mean {other}?"
+    # Almost any parent has a video somewhere below it, so the last resort is asked only about children.
+    nearby = [(parent, formats[:-1]) for parent in list(root.absolute().parents)[:4]]
+    nearby += [(child, formats) for child in (sorted(root.iterdir())[:100] if root.is_dir() else [])]
+    for other, candidates in nearby:
+        with suppress(OSError):
+            if any(each.detect(other) for each in candidates):
+                return f"did you mean {other}?"
     return "expected " + ", or ".join(each.LOOKS_LIKE for each in formats)

@@ -1,0 +1,136 @@
+"""Raw DROID: a folder for each trajectory, with its metadata, its numbers and an MP4 file for each camera."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...episode import Dataset
+from ...errors import DatasetError
+from ...files import read_json
+from . import cells
+from .listing import Lister, Listing, Texts, cached_listing, laid_out_as
+from .probing import measure
+from .robots import RobotDataset
+from .walking import children, walk
+
+LOOKS_LIKE = "raw DROID's folders with trajectory.h5"
+
+_FPS = 15
+"""The MP4 headers give the camera's rate, but a frame was kept for each step of control."""
+_CAMERAS = ("ext1", "ext2", "wrist")
+_MORE_COLUMNS = (
+    *(f"action/{n}" for n in ("cartesian_velocity", "gripper_velocity", "joint_position", "joint_velocity")),
+    *(f"observation/robot_state/{name}" for name in ("joint_positions", "joint_velocities")),
+)
+_METADATA = r"metadata_.*\.json"
+_ANNOTATIONS = r"(aggregated-annotations.*|droid_language_annotations)\.json"
+_BETWEEN = "|"
+"""Parts a recording's folder from the names of its cameras' files, in `Listing.videos`."""
+
+
+def detect(path: Path) -> bool:
+    above = ("", "*/", "[0-9].[0-9].[0-9]/*/")
+    places = ["", "*/", *(f"{lab}{outcome}/*/*/" for lab in above for outcome in ("success", "failure"))]
+    if path.name in ("success", "failure"):
+        places.append("*/*/")
+    parts = (part for p in places for name in ("trajectory.h5", "recordings") for part in path.glob(p + name))
+    return path.is_dir() and any(children(part.parent, _METADATA) for part in parts)
+
+
+def read(path: Path) -> Dataset:
+    return Droid(path)
+
+
+class Droid(RobotDataset):
+    robot = "franka"
+
+    def __init__(self, path: Path) -> None:
+        metadata = [
+            path / prefix / name
+            for prefix, _, files in walk(path, skip=("recordings",))
+            for name in sorted(filter(re.compile(_METADATA).fullmatch, files))[:1]
+        ]
+        # A lab, a day or one trajectory may be opened on its own, and the instructions lie at the top.
+        above = [*children(path, r"\d\.\d\.\d"), path, *path.parents[:4]]
+        annotations = next(filter(None, (children(folder, _ANNOTATIONS) for folder in above)), [])
+        listing = cached_listing(
+            "droid",
+            path,
+            [*annotations, *metadata],
+            (),
+            lambda lister: _list(path, metadata, annotations, lister),
+        )
+        self._files = listing.videos
+        views = [_seen_by(camera, listing) for camera in _CAMERAS]
+        # The publisher's videos often lack the last step, and the cameras need not agree on that.
+        spans = np.stack(
+            [measure(path, v, slack=1, kind=f"spans-{c}") for c, v in zip(_CAMERAS, views, strict=True)]
+        )
+        shortest = spans[spans["length"].argmin(axis=0), np.arange(spans.shape[1])]
+        shortest["unread"] = spans["unread"].all(axis=0)
+        super().__init__("droid", path, views[0], shortest)
+        self.find_parts("droid", (), _MORE_COLUMNS)
+
+    def file(self, index: int, camera: str) -> str:
+        return _file(self._files[self.listing.rows["video"][index]], camera)
+
+    def numbers_file(self, index: int) -> Path:
+        return (self.root / self.file(index, _CAMERAS[0])).parents[2] / "trajectory.h5"
+
+
+def _file(files: str, camera: str) -> str:
+    folder, *names = files.rsplit(_BETWEEN, len(_CAMERAS))
+    return f"{folder}recordings/MP4/{names[_CAMERAS.index(camera)]}"
+
+
+def _seen_by(camera: str, listing: Listing) -> Listing:
+    return replace(listing, videos=Texts.of(_file(files, camera) for files in listing.videos))
+
+
+def _list(root: Path, metadata: list[Path], annotations: list[Path], lister: Lister) -> None:
+    instructions: dict[str, list[str]] = {}
+    for file in annotations:
+        with laid_out_as("DROID", file):
+            for uuid, said in read_json(file).items():
+                texts = (cells.text(said.get(f"language_instruction{n}")) for n in (1, 2, 3))
+                instructions[uuid] = list(dict.fromkeys(filter(None, texts)))
+    trajectories = []
+    for file in sorted(metadata):
+        try:
+            trajectories.append(_trajectory(root, file))
+        except DatasetError as error:
+            lister.faults.append(str(error))
+    kept = [each for each in trajectories if each.success] or trajectories
+    for each in kept:
+        for caption in instructions.get(each.uuid) or [each.task]:
+            lister.add(each.files, caption, end=each.steps, fps=_FPS, name=each.uuid)
+    if failed := len(trajectories) - len(kept):
+        lister.notes.append(f"failed trajectories left out: {failed}")
+    if plain := sum(not instructions.get(each.uuid) for each in kept):
+        lister.notes.append(f"trajectories with no instruction, which get their current_task: {plain}")
+
+
+class _Trajectory(NamedTuple):
+    files: str
+    uuid: str
+    task: str
+    steps: int | None
+    success: bool
+
+
+def _trajectory(root: Path, file: Path) -> _Trajectory:
+    folder = "" if file.parent == root else f"{file.parent.relative_to(root)}/"
+    with laid_out_as("DROID", file):
+        fields = read_json(file)
+        # Only the names are taken: copies rename folders, whose colons some file systems refuse.
+        paths = [fields.get(f"{c}_mp4_path") or f"{fields.get(f'{c}_cam_serial', c)}.mp4" for c in _CAMERAS]
+        return _Trajectory(
+            _BETWEEN.join((folder, *(re.split(r"[/\\|\0]", path)[-1] for path in paths))),
+            str(fields["uuid"]),
+            cells.text(fields.get("current_task")),
+            cells.count(fields["trajectory_length"]) or None,
+            fields.get("success") is not False and "failure" not in Path(folder).parts,
+        )

@@ -1,0 +1,102 @@
+"""Ego4D's hands-and-objects benchmark: clips of minutes, and one large JSON file of the actions in them."""
+
+import io
+import json
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ...episode import Dataset
+from ...errors import DatasetError
+from ...files import RESTORE, inside
+from .listing import Lister, cached_listing, laid_out_as
+from .probing import measure
+from .spans import SpanDataset
+from .walking import children, videos_by_stem
+
+LOOKS_LIKE = "Ego4D's annotations/fho_main.json"
+
+_ACTION_S = 49 / 16
+"""How much of an action is kept, where it allows: the length of a clip of Wan's."""
+_TAGS = re.compile(r"^[\s#-]*#[\s-]*(c[\s-]*c|c|o)\b[\s:-]*|#\s*unsure\b|#", re.IGNORECASE)
+
+
+def detect(path: Path) -> bool:
+    return _annotations(path) is not None
+
+
+def read(path: Path) -> Dataset:
+    file = _annotations(path)
+    assert file is not None
+    clips = (file.parent if file.parent == path else file.parent.parent).relative_to(path) / "clips"
+    found = videos_by_stem(path, skip=("full_scale", "video_540ss"))
+
+    def fill(lister: Lister) -> None:
+        unfit = 0
+        with laid_out_as("Ego4D", file):
+            for video in _videos(file):
+                wanted = round(_ACTION_S * (fps := float(video["video_metadata"]["fps"])))
+                for interval in video["annotated_intervals"]:
+                    clip = interval.get("clip_uid")
+                    for action in interval.get("narrated_actions") or ():
+                        if not clip or not (span := _span(action, wanted)):
+                            unfit += 1
+                            continue
+                        lister.add(
+                            found.get(clip) or inside(f"{clips}/{clip}.mp4", file),
+                            " ".join(_TAGS.sub("", action["narration_text"]).split()),
+                            start=span[0],
+                            end=span[1],
+                            fps=fps,
+                            name=str(action.get("uid") or ""),
+                            recording=str(video["video_uid"]),
+                        )
+        if unfit:
+            lister.notes.append(f"actions left out as invalid, partial, or without critical frames: {unfit}")
+
+    listing = cached_listing("ego4d", path, [file], found.values(), fill)
+    here = set(found.values())
+    listing = listing.downloaded([video in here for video in listing.videos])
+    return SpanDataset("ego4d", path, listing, measure(path, listing, slack=math.inf))
+
+
+def _annotations(root: Path) -> Path | None:
+    for folder in ("", "annotations", "v2/annotations", "v2_1/annotations", "v1/annotations"):
+        for file in children(root / folder, r"fho_main\.json"):
+            return file
+    return None
+
+
+def _videos(file: Path) -> Iterator[dict[str, Any]]:
+    """The file is gigabytes of bounding boxes, so it is parsed one video at a time."""
+    import ijson
+
+    with file.open("rb") as raw:
+        text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]))
+        stream = SimpleNamespace(read=lambda size: text.read(size).encode())
+        try:
+            yield from ijson.items(stream, "videos.item", use_float=True)
+        except ijson.JSONError as error:
+            raise DatasetError(
+                f"{file} is not valid JSON ({str(error).splitlines()[0]}); {RESTORE}"
+            ) from None
+
+
+def _span(action: dict[str, Any], wanted: int) -> tuple[int, int] | None:
+    """From before the change of state until just after its point of no return, stretched towards `wanted`."""
+    frames = action.get("clip_critical_frames") or {}
+    marks: list[Any] = [frames.get(f"{name}_frame") for name in ("pre", "pnr", "post")]
+    faulty = any(action.get(flag) for flag in ("is_rejected", "is_invalid_annotation", "is_partial"))
+    if faulty or not action.get("is_valid_action") or None in marks:
+        return None
+    before, change, after = map(int, marks)
+    if (settled := change + (after - change) // 10) - before >= wanted:
+        start, end = before, settled
+    elif after - change < wanted:
+        start, end = max(after - wanted, before - 15), after
+    else:
+        start, end = before, before + wanted
+    return (max(start, 0), end) if end > max(start, 0) else None

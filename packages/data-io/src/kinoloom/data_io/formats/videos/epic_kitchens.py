@@ -1,0 +1,71 @@
+"""EPIC-KITCHENS-100: long videos, and a CSV row for each narrated action."""
+
+from pathlib import Path
+
+from ...episode import Dataset
+from ...files import inside
+from . import cells
+from .listing import Lister, cached_listing, split_in
+from .spans import SpanDataset
+from .tables import columns_in, read_rows
+from .walking import children, folder_of, videos_by_stem
+
+LOOKS_LIKE = "EPIC-KITCHENS' EPIC_100_train.csv"
+
+# start_frame and stop_frame count at 50 or 60 a second whatever the video's rate, so only the times are used.
+_COLUMNS = {n: [n] for n in ("narration_id", "video_id", "start_timestamp", "stop_timestamp", "narration")}
+_INFO = {"video_id": ["video_id"], "fps": ["fps"]}
+
+
+def detect(path: Path) -> bool:
+    return bool(_annotations(path))
+
+
+def read(path: Path) -> Dataset:
+    files = _annotations(path)
+    infos = children(files[0].parent, r"EPIC_100_video_info\.csv")
+    found = videos_by_stem(folder_of(path), skip=("rgb_frames", "flow_frames", "frames_rgb_flow"))
+    found = {name.upper(): video for name, video in found.items()}
+
+    def fill(lister: Lister) -> None:
+        rates = {
+            row.need("video_id", cells.text).upper(): row.get("fps", cells.number)
+            for info in infos
+            for row in read_rows(info, _INFO, lister.notes)
+        }
+        seen = set()
+        for file in files:
+            for row in read_rows(file, _COLUMNS, lister.notes):
+                name, video = row.need("narration_id", cells.text), row.need("video_id", cells.text).upper()
+                start, end = (
+                    row.need("start_timestamp", cells.seconds),
+                    row.need("stop_timestamp", cells.seconds),
+                )
+                if end < start:
+                    raise row.error("it stops before it starts")
+                if name not in seen:
+                    seen.add(name)
+                    usual = f"EPIC-KITCHENS/{video.partition('_')[0]}/videos/{video}.MP4"
+                    lister.add(
+                        found.get(video) or inside(usual, row),
+                        row.get("narration", cells.text) or "",
+                        start=start,
+                        end=end,
+                        timed=True,
+                        fps=rates.get(video),
+                        name=name,
+                        split=split_in(file.stem),
+                    )
+
+    listing = cached_listing("epic_kitchens", path, [*files, *infos], found.values(), fill)
+    here = set(found.values())
+    return SpanDataset("epic_kitchens", path, listing.downloaded([v in here for v in listing.videos]))
+
+
+def _annotations(path: Path) -> list[Path]:
+    if path.is_dir():
+        folders = [path, *children(path, "annotations|epic-kitchens-100-annotations")]
+        files = [file for folder in folders for file in children(folder, r"EPIC_100_.*\.[ct]sv")]
+    else:
+        files = [path] if path.suffix.lower() in (".csv", ".tsv") else []
+    return [file for file in files if columns_in(file, _COLUMNS) == set(_COLUMNS)]

@@ -1,0 +1,188 @@
+"""What a dataset's annotations say of its episodes, as a few arrays, since there can be millions."""
+
+import math
+import re
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...episode import Crop
+from ...errors import DatasetError
+from ...files import RESTORE, stamp
+from ...indexes import Arrays, cached_index
+
+_VERSION = 1
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_ROW = np.dtype(
+    [
+        *((name, np.int32) for name in ("video", "caption", "name", "recording", "split", "frames")),
+        ("start", np.float64),
+        ("end", np.float64),
+        ("fps", np.float64),
+        ("timed", np.bool_),
+        ("crop", np.int32, 4),
+    ]
+)
+_BLOCK_ROWS = 1 << 16
+
+
+def split_in(name: str) -> str:
+    """The split that a file or folder is named after, or ""."""
+    return next((_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS), "")
+
+
+def split_named(name: str) -> str:
+    """The split that is called just so, or ""."""
+    return _SPLITS.get(name.lower(), "")
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Strings, end to end in one buffer."""
+
+    data: NDArray[np.uint8]
+    bounds: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> Self:
+        data, bounds = bytearray(), array("q", [0])
+        for text in texts:
+            data += text.encode(errors="surrogatepass")
+            bounds.append(len(data))
+        return cls(np.frombuffer(data, np.uint8), np.frombuffer(bounds, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return self.data[self.bounds[index] : self.bounds[index + 1]].tobytes().decode(errors="surrogatepass")
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
+
+
+@dataclass(frozen=True)
+class Listing:
+    rows: NDArray[Any]
+    """One record for each episode. Its text fields are positions in the `Texts` below."""
+    videos: Texts
+    """Paths from the dataset's folder."""
+    captions: Texts
+    names: Texts
+    splits: Texts
+    notes: Texts
+    faults: Texts
+    """Why recordings that ought to be listed are not."""
+
+    def where(self, kept: NDArray[np.bool_], *notes: str) -> Self:
+        return replace(self, rows=self.rows[kept], notes=Texts.of((*self.notes, *notes)))
+
+    def downloaded(self, present: Sequence[bool]) -> Self:
+        """Under half of a published set of videos is a chosen part, not the whole with files missing."""
+        here, wanted = np.array(present, bool), len(self.videos)
+        if not 0 < (count := int(here.sum())) < wanted / 2:
+            return self
+        return self.where(
+            here[self.rows["video"]],
+            f"{count} of the {wanted} annotated videos are here; the episodes of the others are left out",
+        )
+
+
+class Lister:
+    """Collects the rows of a `Listing`."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.faults: list[str] = []
+        self._texts: dict[str, dict[str, int]] = {n: {} for n in ("videos", "captions", "names", "splits")}
+        self._recordings: dict[str, int] = {}
+        self._blocks: list[NDArray[Any]] = []
+        self._rows: list[tuple[Any, ...]] = []
+
+    def add(
+        self,
+        video: str,
+        caption: str = "",
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        timed: bool = False,
+        fps: float | None = None,
+        frames: int | None = None,
+        crop: Crop | None = None,
+        name: str = "",
+        recording: str = "",
+        split: str = "",
+    ) -> None:
+        """`start` and `end` are frames, or seconds if `timed`; the end is excluded. `frames` is what the
+        annotations say that the file holds. A `crop` of no height or width runs to the picture's edge.
+        """
+        videos, captions, names, splits = self._texts.values()
+        split = split_named(split) or split.lower()
+        self._rows.append(
+            (
+                videos.setdefault(video, len(videos)),
+                captions.setdefault(caption, len(captions)),
+                names.setdefault(name, len(names)),
+                self._recordings.setdefault(recording or video, len(self._recordings)),
+                splits.setdefault(split, len(splits)),
+                frames or 0,
+                start or 0,
+                math.inf if end is None else end,
+                fps or math.nan,
+                timed,
+                crop or (0, 0, 0, 0),
+            )
+        )
+        if len(self._rows) == _BLOCK_ROWS:
+            self._blocks.append(np.array(self._rows, _ROW))
+            self._rows.clear()
+
+    def arrays(self) -> Arrays:
+        arrays: Arrays = {"rows": np.concatenate([*self._blocks, np.array(self._rows, _ROW)])}
+        for name, strings in (*self._texts.items(), ("notes", self.notes), ("faults", self.faults)):
+            texts = Texts.of(strings)
+            arrays |= {f"{name}_data": texts.data, f"{name}_bounds": texts.bounds}
+        return arrays
+
+    def listing(self) -> Listing:
+        return _unpack(self.arrays())
+
+
+def cached_listing(
+    kind: str, source: Path, files: Iterable[Path], settings: Iterable[str], fill: Callable[[Lister], None]
+) -> Listing:
+    """What `fill` lists, parsed again only when the annotation `files` or the `settings` change."""
+
+    def build() -> Arrays:
+        fill(lister := Lister())
+        return lister.arrays()
+
+    return _unpack(cached_index(f"{kind}-{_VERSION}", source, [*map(stamp, files), *settings], build))
+
+
+@contextmanager
+def laid_out_as(publisher: str, path: Path) -> Iterator[None]:
+    """Turn what goes wrong in walking an unexpected JSON document into an error that names it."""
+    try:
+        yield
+    except DatasetError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise DatasetError(f"{path} is not as {publisher} publishes it ({cause}); {RESTORE}") from None
+
+
+def _unpack(arrays: Arrays) -> Listing:
+    names = ("videos", "captions", "names", "splits", "notes", "faults")
+    return Listing(arrays["rows"], *(Texts(arrays[f"{n}_data"], arrays[f"{n}_bounds"]) for n in names))

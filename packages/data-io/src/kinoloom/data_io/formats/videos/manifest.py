@@ -1,0 +1,180 @@
+"""Tables with a row for each clip and caption."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...episode import Crop
+from ...errors import DatasetError
+from ...files import inside
+from . import cells
+from .listing import Lister, Listing, Texts, cached_listing, split_in, split_named
+from .tables import SUFFIXES, Row, columns_in, read_rows
+from .walking import children, find_videos, folder_of, is_video, stem
+
+_SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_timestamp", "_time_s", "_time_seconds")
+COLUMNS = {
+    "video": (
+        *("video_path", "video", "video_file", "mp4_path", "file_name", "file", "file_path", "path"),
+        *("media_path", "clip_path", "video_name", "clip", "video_id"),
+    ),
+    "caption": (
+        *("caption", "gemini_caption", "original_caption", "captions", "text", "prompt", "instruction"),
+        *("language_instruction", "task", "description", "narration", "label"),
+    ),
+    "start": [word + unit for word in ("start", "begin") for unit in _SECONDS],
+    "end": [word + unit for word in ("end", "stop") for unit in _SECONDS],
+    "duration": ("duration", "duration_s", "duration_sec", "duration_seconds"),
+    "trim_start": ("trim_start", "start_frame", "start_frame_index"),
+    "trim_end": ("trim_end", "end_frame", "stop_frame", "end_frame_index"),
+    "fps": ("fps", "frame_rate"),
+    "n_frames": ("n_frames", "num_frames"),
+    "split": ("split",),
+    "recording": ("recording", "youtube_key_segment"),
+    "stable_background": ("stable_background",),
+    "stable_brightness": ("stable_brightness", "stable_brightess"),
+} | {f"crop_{side}": (f"crop_{side}",) for side in ("top", "bottom", "left", "right")}
+
+_USUAL_NAMES = ("merged_metadata", "metadata", "manifest", "captions")
+_TABLE = r".*\.(csv|tsv|jsonl|ndjson|json)"
+
+
+def is_manifest(path: Path) -> bool:
+    return "video" in columns_in(path, COLUMNS)
+
+
+def manifests_in(folder: Path) -> list[Path]:
+    """The tables that list videos, leaving aside the .json that many tools put beside each video."""
+    tables = children(folder, _TABLE)
+    if any(table.suffix.lower() == ".json" for table in tables):
+        videos = {stem(path.name) for path in children(folder, ".*") if is_video(path.name)}
+        tables = [t for t in tables if t.suffix.lower() != ".json" or stem(t.stem) not in videos]
+    return [table for table in tables if is_manifest(table)]
+
+
+def choose(folder: Path) -> list[Path]:
+    """The manifests that together describe a folder: one, or one for each split. A file stands for itself."""
+    if not folder.is_dir():
+        return [] if is_video(folder.name) else [folder]
+    found = manifests_in(folder)
+    if not found:
+        parts = [child for child in children(folder, "[a-z]+") if split_named(child.name)]
+        return [manifest for part in parts if manifests_in(part) for manifest in choose(part)]
+    for name in _USUAL_NAMES:
+        if len(usual := [table for table in found if table.stem.lower() == name]) == 1:
+            return usual
+    splits = [split_in(table.stem) for table in found]
+    if len(found) > 1 and not (all(splits) and len(set(splits)) == len(splits)):
+        names = ", ".join(table.name for table in found[:8])
+        raise DatasetError(f"{folder} has several manifests ({names}); give the path of the one to use")
+    return found
+
+
+def require_none_misnamed(folder: Path) -> None:
+    """A table that is plainly meant as the manifest must not be passed over in silence."""
+    for table in children(folder, r".*\.(csv|tsv|jsonl|ndjson)"):
+        if table.stem.lower() in _USUAL_NAMES or "caption" in columns_in(table, COLUMNS):
+            raise _no_video_column(table)
+
+
+def read_manifests(source: Path, tables: Sequence[Path], allow_outside: bool) -> Listing:
+    root = folder_of(source)
+
+    def fill(lister: Lister) -> None:
+        for table in tables:
+            _read(table, root, allow_outside, lister)
+
+    return _locate(root, cached_listing("manifest", source, tables, [str(allow_outside)], fill))
+
+
+def _no_video_column(table: Path) -> DatasetError:
+    return DatasetError(
+        f"{table} has no column of videos; name one video_path, in a header or in each object"
+    )
+
+
+def _read(table: Path, root: Path, allow_outside: bool, lister: Lister) -> None:
+    if table.suffix.lower() in SUFFIXES[:2] and not is_manifest(table):
+        raise _no_video_column(table)
+    prefix = "" if table.parent == root else f"{table.parent.name}/"
+    split = split_in(prefix or table.stem)
+    dropped = 0
+    for row in read_rows(table, COLUMNS, lister.notes):
+        if False in (row.get("stable_background", cells.flag), row.get("stable_brightness", cells.flag)):
+            dropped += 1
+            continue
+        video = row.need("video", cells.text).replace("\\", "/")
+        video = video.removeprefix(f"{root}/") if video.startswith("/") else prefix + video
+        video = inside(video, row, allow_outside=allow_outside)
+        start, end, timed = _span(row)
+        recording = row.get("recording", cells.text) or ""
+        for caption in row.get("caption", _captions) or [""]:
+            lister.add(
+                video,
+                caption,
+                start=start,
+                end=end,
+                timed=timed,
+                fps=row.get("fps", cells.number),
+                frames=row.get("n_frames", cells.count),
+                crop=_crop(row),
+                recording=recording.partition("_segment_")[0],
+                split=row.get("split", cells.text) or split,
+            )
+    if dropped:
+        lister.notes.append(f"rows of {table.name} left out as not stable in background or light: {dropped}")
+
+
+def _captions(cell: object) -> list[str]:
+    return [text for each in (cell if isinstance(cell, list) else [cell]) if (text := cells.text(each))]
+
+
+def _span(row: Row) -> tuple[float | None, float | None, bool]:
+    """Times win over frames, since tables that have both often count frames at a rate of their own."""
+    start: float | None = row.get("start", cells.seconds)
+    end: float | None = row.get("end", cells.seconds)
+    if start is not None and end is None and (duration := row.get("duration", cells.seconds)):
+        end = start + duration
+    if not (timed := start is not None or end is not None):
+        start, end = row.get("trim_start", cells.count), row.get("trim_end", cells.count)
+    if end is not None and end <= (start or 0):
+        raise row.error(f"it ends at {end:g}, which is not after its start at {start or 0:g}")
+    return start, end, timed
+
+
+def _crop(row: Row) -> Crop:
+    top, left = row.get("crop_top", cells.count) or 0, row.get("crop_left", cells.count) or 0
+    bottom, right = row.get("crop_bottom", cells.count), row.get("crop_right", cells.count)
+    if (bottom is not None and bottom <= top) or (right is not None and right <= left):
+        raise row.error("its crop is empty: crop_bottom and crop_right count from the top and the left")
+    return top, left, bottom - top if bottom else 0, right - left if right else 0
+
+
+def _locate(root: Path, listing: Listing) -> Listing:
+    """Find the videos that are named in another letter case, or without their folder or suffix."""
+    paths = list(listing.videos)
+    lost = [n for n, path in enumerate(paths) if not os.path.isfile(f"{root}/{path}")]  # noqa: PTH113
+    if not lost:
+        return listing
+    known: dict[str, str | None] = {}
+    for path in find_videos(root):
+        name, suffix = path.rpartition("/")[2], len(path) - path.rindex(".")
+        for spelling in {path, name, path[:-suffix], name[:-suffix]}:
+            known[spelling.lower()] = None if spelling.lower() in known else path
+    for number in lost:
+        paths[number] = known.get(paths[number].lower()) or paths[number]
+    return replace(listing, rows=_join_recordings(listing, paths), videos=Texts.of(paths))
+
+
+def _join_recordings(listing: Listing, paths: list[str]) -> NDArray[Any]:
+    """Two spellings of one file are one recording."""
+    rows, first = listing.rows.copy(), dict[str, int]()
+    same = np.array([first.setdefault(path, number) for number, path in enumerate(paths)])[rows["video"]]
+    _, starts, files = np.unique(same, return_index=True, return_inverse=True)
+    rows["recording"] = rows["recording"][starts][files]
+    return rows

@@ -1,0 +1,118 @@
+"""Turns the starts and ends of a listing into frames, by opening each video's index once."""
+
+import hashlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fastdecode
+
+from ...files import stamp
+from ...indexes import Arrays, cached_index
+from ...terminal import progress
+from .listing import Listing
+from .walking import folder_of
+
+SPAN = np.dtype([("first", np.int64), ("length", np.int64), ("fps", np.float64), ("unread", np.bool_)])
+
+_FILES_PER_INDEX = 4096
+"""A changed video, or a kill, costs this many probes and not all of them."""
+_THREADS = 16
+_ASSUMED_FPS = 30.0
+_LATE_S = 0.5
+"""An end this far past the video's was rounded up by whoever wrote it down."""
+
+
+def measure(
+    source: Path, listing: Listing, *, slack: float | None = None, kind: str = "spans"
+) -> NDArray[Any]:
+    """A `SPAN` for each row. One that ends up to `slack` frames past its video is cut to fit.
+
+    Without a `slack`, rows that give their frames and rate are taken at their word. A row whose video cannot
+    be opened, or is too short, keeps the length that the annotations give, so that reading it fails.
+    """
+    root, rows = folder_of(source), listing.rows
+    spans = _declared(rows)
+    certain = ~rows["timed"] & np.isfinite(rows["end"] + rows["fps"]) & (slack is None)
+    doubtful = np.flatnonzero(~certain)
+    doubtful = doubtful[np.argsort(rows["video"][doubtful], kind="stable")]
+    videos, bounds = np.unique(rows["video"][doubtful], return_index=True)
+    bounds = np.append(bounds, len(doubtful))
+    with ExitStack() as stack:
+        shown = len(videos) > _FILES_PER_INDEX
+        bar = cache(lambda: stack.enter_context(progress("indexing videos", len(videos), show=shown)))
+        for done in range(0, len(videos), _FILES_PER_INDEX):
+            paths = [f"{root}/{listing.videos[video]}" for video in videos[done : done + _FILES_PER_INDEX]]
+            cuts = bounds[done : done + len(paths) + 1]
+            chosen = doubtful[cuts[0] : cuts[-1]]
+            asked = hashlib.blake2b(rows[chosen].tobytes()).hexdigest()
+            spans[chosen] = cached_index(
+                f"{kind}-1",
+                source / str(done),
+                [asked, str(slack), *map(_stamp, paths)],
+                partial(_probe_all, paths, rows[chosen], cuts - cuts[0], slack or 0, done, bar),
+            )["spans"]
+    return spans
+
+
+def _probe_all(
+    paths: list[str],
+    rows: NDArray[Any],
+    cuts: NDArray[np.int64],
+    slack: float,
+    done: int,
+    bar: Callable[[], Callable[[int, str], None]],
+) -> Arrays:
+    parts = []
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for part in pool.map(partial(_probe, slack=slack), paths, np.split(rows, cuts[1:-1])):
+            parts.append(part)
+            bar()(done + len(parts), "")
+    return {"spans": np.concatenate(parts)}
+
+
+def _probe(path: str, rows: NDArray[Any], slack: float) -> NDArray[Any]:
+    try:
+        video = fastdecode.VideoReader(path) if Path(path).is_file() else None  # A pipe would never answer.
+    except (OSError, fastdecode.DecodeError):
+        video = None
+    if video is None or not len(video):
+        spans = _declared(rows)
+        spans["unread"] = True
+        return spans
+    ends, timed = np.stack([rows["start"], rows["end"]]), rows["timed"]
+    if timed.any():
+        shown_s = video.timestamps - video.timestamps[0]
+        edges_s = np.append(shown_s, shown_s[-1] + 1 / video.fps)
+        nearest = ((edges_s[1:] + edges_s[:-1]) / 2).searchsorted(ends)
+        ends = np.where(timed, nearest + np.rint(np.maximum(ends - edges_s[-1], 0) * video.fps), ends)
+    first, stop = ends
+    forgiven = np.isinf(stop) | (stop - len(video) <= np.where(timed, _LATE_S * video.fps, slack))
+    spans = np.zeros(len(rows), SPAN)
+    spans["first"] = first
+    spans["length"] = np.maximum(np.where(forgiven, np.minimum(stop, len(video)), stop) - first, 1)
+    spans["fps"] = np.where(np.isnan(rows["fps"]), video.fps, rows["fps"])
+    return spans
+
+
+def _declared(rows: NDArray[Any]) -> NDArray[Any]:
+    rate = np.where(rows["timed"], np.nan_to_num(rows["fps"], nan=_ASSUMED_FPS), 1)
+    spans = np.zeros(len(rows), SPAN)
+    spans["first"] = np.rint(rows["start"] * rate)
+    stop = np.where(np.isinf(rows["end"]), rows["frames"], np.rint(rows["end"] * rate))
+    spans["length"] = np.maximum(stop - spans["first"], 1)
+    spans["fps"] = rows["fps"]
+    return spans
+
+
+def _stamp(path: str) -> str:
+    try:
+        return stamp(path)
+    except OSError:
+        return path

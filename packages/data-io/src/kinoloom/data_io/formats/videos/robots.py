@@ -1,0 +1,92 @@
+"""Video datasets in which each recording also has an HDF5 file, with a row of numbers for each frame."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...catalogue import lookup
+from ...episode import Episode
+from ...errors import DatasetError
+from ...files import RESTORE
+from .spans import SpanDataset, SpanEpisode
+
+_PROBED_EPISODES = 16
+"""How many episodes are tried, evenly spread, before a camera or a column counts as absent."""
+
+
+class RobotDataset(SpanDataset):
+    @abstractmethod
+    def numbers_file(self, index: int) -> Path: ...
+
+    def find_parts(self, name: str, cameras: Sequence[str], columns: Sequence[str]) -> None:
+        """Keep what was downloaded of the catalogue entry's cameras and columns, and of the further ones."""
+        entry = lookup(name)
+        probes = np.unique(np.linspace(0, len(self) - 1, _PROBED_EPISODES, dtype=int)).tolist()
+        known = (*entry.cameras, *cameras)
+        here = [c for c in known if any((self.root / self.file(i, c)).exists() for i in probes)]
+        self.cameras = tuple(here) or entry.cameras
+        stored: set[str] = set()
+        for index in probes:
+            with suppress(DatasetError), _opened(self.numbers_file(index)) as file:
+                stored |= {c for c in (*entry.action, *entry.state, *columns) if _array(file, c) is not None}
+        self.columns = tuple(c for c in (*entry.action, *entry.state, *columns) if c in stored)
+        self.action_columns = tuple(column for column in entry.action if column in stored)
+        self.state_columns = tuple(column for column in entry.state if column in stored)
+        if not stored:
+            self.notes += (f"there are no actions or state, since {self.numbers_file(0)} is not readable",)
+
+    def _episode(self, index: int) -> Episode:
+        return RobotEpisode(self, index)
+
+
+class RobotEpisode(SpanEpisode):
+    dataset: RobotDataset
+
+    def _column(self, name: str) -> NDArray[Any]:
+        path = self.dataset.numbers_file(self.index)
+        with _opened(path) as file:
+            if (array := _array(file, name)) is None:
+                raise DatasetError(f"{path} has no {name}, which other episodes have; leave the episode out")
+            state = _array(file, self.dataset.state_columns[0]) if self.dataset.state_columns else None
+            if state is not None and len(array) != len(state):
+                raise DatasetError(
+                    f"{path} has {len(array)} rows of {name} for {len(state)} of state, so they cannot be "
+                    "matched to frames; leave the episode out"
+                )
+            if len(array) < self._first + len(self):
+                raise DatasetError(
+                    f"{path} has {len(array)} rows of {name}, but episode {self.index} runs to frame "
+                    f"{self._first + len(self)}; {RESTORE}"
+                )
+            return np.asarray(array[self._first : self._first + len(self)])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import h5py
+
+    if not path.is_file():
+        raise DatasetError(f"{path} is missing; {RESTORE}")
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        raise DatasetError(f"{path} cannot be read ({error}); {RESTORE}") from None
+
+
+def _array(file: Any, name: str) -> Any:
+    """A column of numbers that is stored in the file itself, since HDF5 can point to any other. Else None."""
+    import h5py
+
+    node = file
+    for part in name.split("/"):
+        if not isinstance(node, h5py.Group) or not isinstance(node.get(part, getlink=True), h5py.HardLink):
+            return None
+        node = node[part]
+    own = isinstance(node, h5py.Dataset) and not node.is_virtual and not node.external
+    return node if own and node.shape and node.size and node.dtype.kind in "biuf" else None

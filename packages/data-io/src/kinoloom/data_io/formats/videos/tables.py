@@ -1,0 +1,199 @@
+"""The rows of a CSV, JSON Lines or JSON file, as people and spreadsheets save them, read as a stream."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from ...errors import DatasetError
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+
+Columns = Mapping[str, Sequence[str]]
+"""The names that each wanted column may have, the preferred one first."""
+
+Value = TypeVar("Value")
+
+_HEAD_BYTES = 1 << 16
+_MOST_TITLE_LINES = 50
+_LONGEST_CELL = 1 << 26
+
+
+@lru_cache(maxsize=1024)
+def key(name: str) -> str:
+    """A column's name without its letter case, its punctuation, and a unit that says seconds."""
+    return re.sub(r"[(\[](s|secs?|seconds|h+:mm:ss[.\w]*)[)\]]|[\W_]", "", name.lower())
+
+
+def encoding_of(path: Path) -> str:
+    """UTF-8, -16 or -32, or else what Excel writes in western locales."""
+    with path.open("rb") as file:
+        block = file.read(_HEAD_BYTES)
+        if (encoding := json.detect_encoding(block)) != "utf-8":
+            return encoding
+        decoder = codecs.getincrementaldecoder(encoding)()
+        try:
+            while block:
+                decoder.decode(block)
+                block = file.read(1 << 20)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return "cp1252"
+    return encoding
+
+
+class Row:
+    def __init__(self, where: tuple[Path, str, int], cells: Any, places: Mapping[str, Sequence[Any]]) -> None:
+        self._where, self._cells, self._places = where, cells, places
+
+    def get(self, column: str, parse: Callable[[Any], Value]) -> Value | None:
+        """The value under the first of the column's names whose cell is not empty."""
+        for place in self._places.get(column, ()):
+            try:
+                value = parse(self._cells[place])
+            except ValueError as error:
+                raise self.error(f"its {column}, {str(self._cells[place])[:80]!r}, {error}") from None
+            if value is not None and value != "" and value != []:
+                return value
+        return None
+
+    def need(self, column: str, parse: Callable[[Any], Value | None]) -> Value:
+        if (value := self.get(column, parse)) is None:
+            raise self.error(f"it has no {column}")
+        return value
+
+    def error(self, cause: str) -> DatasetError:
+        return DatasetError(f"{self}: {cause}; correct or remove that row")
+
+    def __str__(self) -> str:
+        return "{}, {} {}".format(*self._where)
+
+
+def columns_in(path: Path, columns: Columns) -> set[str]:
+    """Which of the wanted columns a file has, judging by its start."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_HEAD_BYTES)
+    except OSError:
+        return set()
+    head = start.decode(json.detect_encoding(start), errors="replace")
+    if not _is_json(path, head):
+        return set(_places(_header(head, columns)[2], columns))
+    with suppress(ValueError, RecursionError):
+        first, end = json.JSONDecoder().raw_decode(head, head.index("{"))
+        # A .json file that is one object holds settings, not rows.
+        if path.suffix.lower() != ".json" or head.lstrip()[0] == "[" or head[end:].lstrip()[:1] == "{":
+            return set(_places(list(first), columns))
+    return set()
+
+
+def read_rows(path: Path, columns: Columns, notes: list[str]) -> Iterator[Row]:
+    """Blank rows, comments, titles and repeated headers are passed over."""
+    if (encoding := encoding_of(path)) == "cp1252":
+        notes.append(f"{path.name} is not UTF-8, so it is read as Windows-1252")
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            head = file.read(_HEAD_BYTES)
+            file.seek(0)
+            if _is_json(path, head):
+                yield from _json_rows(path, file, head, columns)
+            else:
+                yield from _csv_rows(path, file, head, columns)
+    except UnicodeError:
+        raise DatasetError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _is_json(path: Path, head: str) -> bool:
+    return path.suffix.lower() in SUFFIXES[2:] or head.lstrip().startswith('{"')
+
+
+def _places(names: Sequence[str], columns: Columns) -> dict[str, list[int]]:
+    keys = [key(name) for name in names]
+    found = {
+        column: [place for alias in aliases for place, each in enumerate(keys) if each == key(alias)]
+        for column, aliases in columns.items()
+    }
+    return {column: places for column, places in found.items() if places}
+
+
+def _header(head: str, columns: Columns) -> tuple[int, str, list[str]]:
+    """The line, separator and cells that name the most of the wanted columns."""
+    most, best = 0.0, (0, ",", list[str]())
+    for number, line in enumerate(islice(io.StringIO(head, newline=""), _MOST_TITLE_LINES)):
+        for separator in ",;\t|":
+            with suppress(csv.Error):
+                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                if (score := len(_places(names, columns)) + len(names) / 1e6) >= 1 and score > most:
+                    most, best = score, (number, separator, names)
+    return best
+
+
+def _csv_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator[Row]:
+    titles, separator, names = _header(head, columns)
+    if not names:
+        raise DatasetError(f"{path} has no header; add a line that names its columns: {', '.join(columns)}")
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    places, width = _places(names, columns), len(names)
+    quotes = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal quotes
+        for line in islice(file, titles + 1, None):
+            quotes += line.count('"')
+            yield line
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    ended = 0
+    try:
+        for cells in reader:
+            row = Row((path, "line", titles + 2 + ended), cells, places)
+            if quotes % 2 and any("\n" in cell or "\r" in cell for cell in cells):
+                raise row.error("a quotation mark is never closed")
+            ended, quotes = reader.line_num, 0
+            if not "".join(cells).strip(" \t\x1a\u00a0\ufeff") or cells[0].startswith("# "):
+                continue
+            if cells[-1:] == names[-1:] and [key(cell) for cell in cells] == [key(name) for name in names]:
+                continue
+            if "".join(cells[width:]).strip():
+                raise row.error(
+                    f"it has {len(cells)} cells under {width} columns, as when text with {separator!r} "
+                    "is not in quotation marks"
+                )
+            cells += [""] * (width - len(cells))
+            yield row
+    except csv.Error as error:
+        raise DatasetError(f"{path}, line {titles + 2 + ended}: {error}; correct that row") from None
+
+
+def _json_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator[Row]:
+    names: list[str] = []
+    places: dict[str, list[int]] = {}
+    for unit, number, record in _records(path, file, head):
+        if not isinstance(record, dict):
+            raise DatasetError(f"{path}, {unit} {number}, is not a JSON object; correct or remove it")
+        if list(record) != names:
+            places = _places(names := list(record), columns)
+        yield Row((path, unit, number), list(record.values()), places)
+
+
+def _records(path: Path, file: TextIO, head: str) -> Iterator[tuple[str, int, Any]]:
+    number = 1
+    try:
+        if head.lstrip().startswith("["):
+            number = 0
+            for item, record in enumerate(json.load(file), 1):
+                yield "item", item, record
+        else:
+            for number, line in enumerate(file, 1):
+                if (line := line.strip(" \t\r\n\x1a\ufeff")) and not line.startswith(("#", "//")):
+                    yield "line", number, json.loads(line.removesuffix(","))
+    except (json.JSONDecodeError, RecursionError) as error:
+        line_number, cause = number or getattr(error, "lineno", 1), getattr(error, "msg", "nested too deeply")
+        raise DatasetError(f"{path}, line {line_number}, is not valid JSON ({cause}); correct it") from None
