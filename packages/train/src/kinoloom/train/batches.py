@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -11,9 +11,13 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from .config import Config
 from .errors import EXPECTED, TrainError, as_train_error
 from .recipes.base import Batch
+from .stopping import SIGNALS
 from .world import World
 
 T = TypeVar("T")
+
+_RANKS_SIGNALS = (signal.SIGINT, *SIGNALS)
+"""Terminals and schedulers send them to the loader's workers too, which the rank needs until it has saved."""
 
 
 def share(positions: range, part: int, parts: int) -> range:
@@ -49,7 +53,7 @@ class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
 
 def training_batches(
     samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
-) -> Iterator[tuple[list[int], Batch]]:
+) -> Generator[tuple[list[int], Batch], None, None]:
     """Yield the stream positions and the batch of each pass, on the device."""
     loader: DataLoader[Any] = DataLoader(
         _Passes(samples, config, world, position, steps),
@@ -57,9 +61,14 @@ def training_batches(
         collate_fn=_unchanged,
         num_workers=config.data.workers,
         pin_memory=world.device.type == "cuda",
-        worker_init_fn=_leave_interrupts_to_the_rank,
+        worker_init_fn=_leave_signals_to_the_rank,
     )
-    for item in loader:
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _RANKS_SIGNALS)  # Until the workers ignore them.
+    try:
+        items = iter(loader)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    for item in items:
         with world.together():
             if isinstance(item, TrainError):
                 raise item
@@ -98,5 +107,6 @@ def _unchanged(item: T) -> T:
     return item
 
 
-def _leave_interrupts_to_the_rank(worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _leave_signals_to_the_rank(worker: int) -> None:
+    for each in _RANKS_SIGNALS:
+        signal.signal(each, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""Weights and optimizer state through `torch.distributed.checkpoint`, which reshards them on loading."""
+"""The tensors of a checkpoint, read through `torch.distributed.checkpoint`, which reshards them."""
 
 import pickle
 import warnings
@@ -25,46 +25,13 @@ from .weights import checkpointed, trained
 from .world import World
 
 
-def save(
-    model: nn.Module,
-    optimizer: torch.optim.Optimizer,
-    ema: Ema | None,
-    assets: Assets,
-    config: Config,
-    world: World,
-    *,
-    step: int,
-    position: int,
-    skipped: dict[str, int],
-) -> None:
-    """Write beside the final name and rename, so that a checkpoint is either whole or absent."""
-    folder = RunFolder(config.run.dir)
-    final = folder.checkpoints / f"step-{step:08d}"
-    partial = final.with_name(f".{final.name}.partial")
-    # Only tensors are stored. The optimizer's settings come from the config.
-    state = {
-        "model": checkpointed(model),
-        "optimizer": {name: optimizer.state.get(each, {}) for name, each in trained(model).items()},
-        "ema": ema.weights if ema else {},
-    }
-    try:
-        with _quietly():
-            state_dict_saver.save(
-                state, checkpoint_id=partial / "tensors", process_group=world.control, no_dist=world.size == 1
-            )
-    except CheckpointException as error:
-        world.on_main(lambda: remove(partial))
-        raise TrainError(
-            f"{final} could not be written ({_cause(error)}); "
-            "check the space on its disk, and run the command again to resume"
-        ) from None
-
-    def finish() -> None:
-        Saved(partial, step, position, digests_of(assets), skipped).write(config, assets)
-        partial.rename(final)
-        folder.keep_newest(config.checkpoint.keep)
-
-    world.on_main(finish)
+def contents(model: nn.Module, optimizer: torch.optim.Optimizer, ema: Ema | None) -> dict[str, Tensor]:
+    """Only tensors are stored. The optimizer's settings come from the config."""
+    tensors = {f"model.{name}": each for name, each in checkpointed(model).items()}
+    for name, parameter in trained(model).items():
+        moments = optimizer.state.get(parameter, {})
+        tensors |= {f"optimizer.{name}.{moment}": each for moment, each in moments.items()}
+    return tensors | {f"ema.{name}": each for name, each in (ema.weights if ema else {}).items()}
 
 
 def load_weights(saved: Saved, model: nn.Module, world: World, *, ema: bool) -> None:
@@ -106,25 +73,25 @@ def read_weights(saved: Saved, *, ema: bool) -> Iterator[tuple[str, Tensor]]:
 
 
 def _read(reader: "_TensorReader", targets: dict[str, Tensor], world: World) -> None:
+    allow_one_process()
     try:
-        with _quietly():
-            state_dict_loader.load(
-                targets, storage_reader=reader, process_group=world.control, no_dist=world.size == 1
-            )
+        state_dict_loader.load(
+            targets, storage_reader=reader, process_group=world.control, no_dist=world.size == 1
+        )
     except CheckpointException as error:
-        raise damaged(reader.checkpoint, _cause(error)) from None
+        raise damaged(reader.checkpoint, cause_of(error)) from None
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.distributed is disabled")
-        yield
+def allow_one_process() -> None:
+    warnings.filterwarnings("ignore", "torch.distributed is disabled")
 
 
-def _cause(error: CheckpointException) -> str:
-    first = next(iter(error.failures.values()))[0]
-    return str(first).strip().partition("\n")[0] or type(first).__name__
+def cause_of(error: BaseException) -> str:
+    if isinstance(error, CheckpointException):
+        error = next(iter(error.failures.values()))[0]
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 class _TensorReader(FileSystemReader):

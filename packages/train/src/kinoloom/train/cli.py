@@ -16,6 +16,7 @@ from kinoloom.data_io.terminal import say
 from . import launch
 from .config import Config, load_config
 from .errors import EXPECTED, UsageError, as_train_error
+from .nodes import Nodes
 from .run_folder import RunFolder
 
 _COMMANDS = {
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command == "sample":
             _sample(config, arguments)
         else:
-            _run_in_ranks(config, words, arguments.nproc, training=command is None)
+            _run_in_ranks(config, words, arguments, training=command is None)
     except EXPECTED as cause:
         error = as_train_error(cause)
         if not launch.hand_to_launcher(error):
@@ -80,6 +81,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         parser.add_argument(
             "--nproc", type=_positive, metavar="N", help="ranks to start (default: one per GPU, or one)"
         )
+        Nodes.add_options(parser)
     return parser
 
 
@@ -100,16 +102,17 @@ def _config(arguments: argparse.Namespace) -> Config:
     return load_config(arguments.run_dir / "config.toml", [here, *arguments.set])
 
 
-def _run_in_ranks(config: Config, words: list[str], nproc: int | None, *, training: bool) -> None:
+def _run_in_ranks(config: Config, words: list[str], arguments: argparse.Namespace, *, training: bool) -> None:
     if not launch.inside_torchrun():  # Ranks check these together, since their machines may differ.
         if config.data.path is not None:
             open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
         if not training:
             RunFolder(config.run.dir).trained(config)
-    ranks = launch.count_ranks(nproc)
-    launch.check_ranks(config, ranks, training=training)
-    if ranks > 1 and not launch.inside_torchrun():
-        launch.launch(words, ranks)
+    nodes = Nodes() if launch.inside_torchrun() else Nodes.parse(arguments)
+    ranks = launch.count_ranks(arguments.nproc)
+    launch.check_ranks(config, ranks * nodes.count, training=training)
+    if ranks * nodes.count > 1 and not launch.inside_torchrun():
+        launch.launch(words, ranks, nodes)
     else:
         from . import jobs
 

@@ -14,6 +14,13 @@ class UsageError(TrainError):
     status = 2
 
 
+class LostRankError(TrainError):
+    """Another rank has ended. What ended it is the better message, where that is known."""
+
+    def __str__(self) -> str:
+        return "lost contact with another rank; see its machine's log, and run the command again to resume"
+
+
 EXPECTED = (TrainError, DatasetError, OSError)
 """The errors that are no bug of ours, and get no traceback."""
 

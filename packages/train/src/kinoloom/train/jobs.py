@@ -13,32 +13,41 @@ from .config import Config
 from .parallel import evaluating
 from .report import write_results
 from .run_folder import RunFolder, Saved
+from .agreement import require_one_config, require_one_folder
+from .stopping import StopRequest
+from .trackers import require_trackers
 from .trainer import Trainer, set_up_model
 from .world import World, join_world, local_device
 
 
 def train(config: Config) -> None:
     """Train, or resume the run in `run.dir`, and then evaluate it."""
-    folder = RunFolder(config.run.dir)
+    folder, stop = RunFolder(config.run.dir), StopRequest(config.train.max_minutes)
     with join_world(config.parallel.context) as world, ExitStack() as stack:
 
         def claim() -> Saved | None:
+            require_trackers(config)
             stack.enter_context(folder.claimed())
             if (saved := folder.latest()) is not None:
                 saved.require_same(config, resuming=True)
             return saved
 
+        require_one_config(config, world)
         saved = world.on_main(claim)
+        require_one_folder(config.run.dir, world)
         trainer = _trainer(config, world, saved, resuming=True)
         world.on_main(lambda: _announce(trainer, saved))
-        _report(trainer, trainer.fit(saved))
+        if not (reason := trainer.fit(stop)):
+            _report(trainer)
+        elif world.is_main:
+            say(f"stopped by {reason} and saved step {trainer.step}; run the command again to resume")
 
 
 def evaluate(config: Config) -> None:
     with join_world(config.parallel.context) as world:
+        require_one_config(config, world)
         saved = world.on_main(lambda: RunFolder(config.run.dir).trained(config))
-        trainer = _trainer(config, world, saved, resuming=False)
-        _report(trainer, saved.step)
+        _report(_trainer(config, world, saved, resuming=False))
 
 
 def sample(config: Config, image: NDArray[np.uint8], instruction: str, seed: int, out: Path) -> None:
@@ -70,15 +79,29 @@ def _announce(trainer: Trainer, saved: Saved | None) -> None:
             "to train more, raise train.steps or choose another run.dir"
         )
         return
-    ranks = f"{world.size} ranks with {config.parallel.strategy}" if world.size > 1 else "1 process"
     start = f", resuming after step {saved.step}" if saved else ""
-    say(f"{config.recipe}: {trainer.parameters:,} parameters, {ranks} on {world.device.type}{start}")
+    say(f"{config.recipe}: {trainer.parameters:,} parameters, {_layout(config, world)}{start}")
     for change in saved.changes(config).values() if saved else ():
         say(f"  {change}")
 
 
-def _report(trainer: Trainer, step: int) -> None:
-    config, world = trainer.config, trainer.world
+def _layout(config: Config, world: World) -> str:
+    parallel = config.parallel
+    if world.size == 1:
+        unused = parallel.context > 1 or parallel.copies(1) > 1
+        return f"1 process on {world.device.type}" + (" (which has no use for [parallel])" if unused else "")
+    copies = parallel.copies(world.nodes) if parallel.strategy == "fsdp" else 1
+    details = {
+        f"{world.nodes} nodes": world.nodes > 1,
+        f"{copies} copies in {world.size // copies} shards": copies > 1,
+        f"context {world.context}": world.context > 1,
+    }
+    layout = f"{world.size} ranks with {parallel.strategy} on {world.device.type}"
+    return ", ".join([layout, *(text for text, applies in details.items() if applies)])
+
+
+def _report(trainer: Trainer) -> None:
+    config, world, step = trainer.config, trainer.world, trainer.step
     if world.is_main:
         say(f"evaluating step {step}")
     evaluation = trainer.evaluate()

@@ -7,14 +7,20 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from typing import Any
 from pathlib import Path
 
 from .config import Config
-from .errors import TrainError, UsageError
+from .errors import LostRankError, TrainError, UsageError
+from .nodes import ONE_NODE, Nodes
+from .stopping import SIGNALS, catching
 
 _LAUNCHER = "KINOLOOM_LAUNCHER"
-"""Set for the ranks that we start: the launcher's process id, a colon, and a folder for their errors."""
+"""Set for the ranks that we start: the launcher's process id, a colon, and a folder for notes between them."""
+
+_POLL_S = 0.05
 
 
 def inside_torchrun() -> bool:
@@ -54,53 +60,107 @@ def check_ranks(config: Config, ranks: int, *, training: bool) -> None:
         )
 
 
-def launch(argv: Sequence[str], ranks: int) -> None:
-    """Run this same command in each rank."""
+def launch(argv: Sequence[str], ranks: int, nodes: Nodes = ONE_NODE) -> None:
+    """Run this same command in `ranks` ranks on this machine, and pass on requests to stop."""
+    from torch.distributed import DistError
     from torch.distributed import run as torchrun
-    from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     os.environ.setdefault("OMP_NUM_THREADS", str(max(cores // ranks, 1)))
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(prefix="kinoloom-") as folder:
-        os.environ[_LAUNCHER] = f"{os.getpid()}:{folder}"
-        options = (
-            f"--nproc-per-node={ranks} --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
-        )
-        arguments = torchrun.parse_args([*options.split(), f"--log-dir={folder}", "-m", "kinoloom.train"])
+    if nodes.local:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    with tempfile.TemporaryDirectory(prefix="kinoloom-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        options = [f"--nproc-per-node={ranks}", *nodes.torchrun_options(), f"--log-dir={folder}"]
+        arguments = torchrun.parse_args([*options, "-m", "kinoloom.train"])
         arguments.training_script_args = list(argv)  # Parsed, our --nproc would pass for one of its options.
         try:
-            torchrun.run(arguments)
-        except SignalException as error:
-            if error.sigval == signal.SIGINT:
-                raise KeyboardInterrupt from None
-            raise TrainError(f"stopped by {error.sigval.name}; run the command again to resume") from None
+            _supervise(lambda: torchrun.run(arguments), folder)
         except ChildFailedError as error:
-            for path in sorted(Path(folder).glob("error-*")):
-                status, _, message = path.read_text(encoding="utf-8").partition("\n")
-                raise (UsageError if status == str(UsageError.status) else TrainError)(message) from None
-            rank, failure = error.get_first_failure()
-            cause = failure.signal_name() if failure.exitcode < 0 else f"exit status {failure.exitcode}"
-            raise TrainError(f"rank {rank} ended with {cause}; run the command again to resume") from None
-        finally:
-            del os.environ[_LAUNCHER]
+            raise _first_cause(error.failures, folder) from None
+        except DistError as error:
+            raise nodes.failure(error) from None
+
+
+def _supervise(torchrun: Callable[[], object], folder: Path) -> None:
+    """torchrun gets a thread of its own. In the main one it would take over our signals, give the ranks 30
+    seconds to save, and be deaf while it waits for other machines.
+    """
+    outcome: Future[object] = Future()
+    received: list[signal.Signals] = []
+
+    def run() -> None:
+        try:
+            outcome.set_result(torchrun())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def pass_on(each: signal.Signals) -> None:
+        received.append(each)
+        (folder / each.name).touch()
+
+    os.environ[_LAUNCHER] = f"{os.getpid()}:{folder}"
+    logging.disable(logging.ERROR)  # We say in one line what torchrun says in many.
+    thread = threading.Thread(target=run, daemon=True)
+    try:
+        with catching(pass_on):
+            thread.start()
+            while not outcome.done() and (not received or (folder / "started").exists()):
+                wait([outcome], _POLL_S)
+        if received and not outcome.done():
+            raise _stopped(received[0])
+        outcome.result()
+    finally:
+        if not outcome.done():
+            (folder / "abandoned").touch()
+            wait([outcome], 2)
+        del os.environ[_LAUNCHER]
+        if outcome.done():
+            logging.disable(logging.NOTSET)
+
+
+def _first_cause(failures: Mapping[int, Any], folder: Path) -> TrainError:
+    for path in sorted(folder.glob("error-*")):
+        status, _, message = path.read_text(encoding="utf-8").partition("\n")
+        return (UsageError if status == str(UsageError.status) else TrainError)(message)
+    for each in SIGNALS:
+        if (folder / each.name).exists() and any(end.exitcode == -each for end in failures.values()):
+            return _stopped(each)
+    # torchrun ends the other ranks with SIGTERM, so that is the least likely cause.
+    for rank, end in sorted(failures.items(), key=lambda item: item[1].exitcode == -signal.SIGTERM):
+        lost_contact = end.exitcode == -signal.SIGTERM and any(folder.glob("lost-*"))
+        if not (folder / f"lost-{rank}").exists() and not lost_contact:
+            cause = end.signal_name() if end.exitcode < 0 else f"exit status {end.exitcode}"
+            return TrainError(f"rank {rank} ended with {cause}; run the command again to resume")
+    return LostRankError()
+
+
+def _stopped(by: signal.Signals) -> TrainError:
+    return TrainError(f"stopped by {by.name}, with no steps to save; run the command again to resume")
 
 
 def follow_launcher() -> None:
-    """End this rank when its launcher is gone. Otherwise it would outlive a SIGKILL, and train on unseen."""
+    """Take this rank's signals from its launcher, and end with it, or it would train on after a SIGKILL."""
+    if _LAUNCHER not in os.environ:
+        return
+    launcher, _, name = os.environ[_LAUNCHER].partition(":")
+    folder, awaited = Path(name), set(SIGNALS)
 
-    def watch(launcher: int) -> None:
-        while os.getppid() == launcher:
-            time.sleep(0.05)
+    def watch() -> None:
+        while os.getppid() == int(launcher) and not (folder / "abandoned").exists():
+            for each in [each for each in awaited if (folder / each.name).exists()]:
+                awaited.remove(each)
+                os.kill(os.getpid(), each)
+            time.sleep(_POLL_S)
         os._exit(1)
 
-    if _LAUNCHER in os.environ:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # The launcher reports an interrupt, once.
-        threading.Thread(
-            target=watch, args=(int(os.environ[_LAUNCHER].partition(":")[0]),), daemon=True
-        ).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The launcher reports an interrupt, once.
+    try:
+        (folder / "started").touch()
+    except FileNotFoundError:  # The launcher gave up while this rank was starting.
+        os._exit(1)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def hand_to_launcher(error: TrainError) -> bool:
@@ -111,7 +171,8 @@ def hand_to_launcher(error: TrainError) -> bool:
     try:
         note = folder / f"rank-{os.getpid()}"
         note.write_text(f"{error.status}\n{error}", encoding="utf-8", errors="replace")
-        note.rename(folder / f"error-{time.time_ns()}")
+        lost = isinstance(error, LostRankError)
+        note.rename(folder / (f"lost-{os.environ['RANK']}" if lost else f"error-{time.time_ns()}"))
     except OSError:
         return False
     return True

@@ -1,6 +1,9 @@
 """Spreads a plain single-device model over the ranks."""
 
 import math
+import os
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -14,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from .config import Config
+from .errors import UsageError
 from .recipes.base import Recipe
 from .world import World
 
@@ -38,6 +42,8 @@ def local(tensor: Tensor) -> Tensor:
 
 def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -> None:
     """Change the model in place, so that its parameters keep their names."""
+    if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler := _compiler()):
+        raise UsageError(f"train.compile on the CPU needs a C++ compiler; install {compiler}, or set CXX")
     if world.context > 1:
         teams = _mesh(world, team=world.teams, context=world.context)
         with world.together():
@@ -69,16 +75,22 @@ def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:
     return model
 
 
+def _compiler() -> str:
+    return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+
+
 def _mesh(world: World, **shape: int) -> DeviceMesh:
     return init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
 
 
 @contextmanager
 def accumulating(model: nn.Module, *, last: bool) -> Iterator[None]:
-    """Under DDP, exchange gradients only in a step's last pass.
+    """Whole copies of the model exchange gradients only in a step's last pass.
 
-    FSDP exchanges them in every pass, since holding them back would keep them unsharded on every rank.
+    The shards of one copy do in every pass, since holding gradients back would keep them unsharded.
     """
+    if isinstance(model, FSDPModule):
+        model.set_requires_all_reduce(last)
     if isinstance(model, DistributedDataParallel) and not last:
         with model.no_sync():
             yield

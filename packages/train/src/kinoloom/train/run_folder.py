@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -174,6 +175,7 @@ class RunFolder:
         write_text(self.path / "config.toml", config.to_toml())
 
     def log(self, row: dict[str, float], *, sync: bool) -> None:
+        row = {key: value for key, value in row.items() if math.isfinite(value)}  # JSON has no NaN.
         try:
             with self._metrics.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(row) + "\n")

@@ -1,39 +1,47 @@
 """The training loop. It knows no recipe, and a recipe knows nothing of what happens here."""
 
-import math
-import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import torch
 from torch import nn
 
-from kinoloom.data_io.terminal import progress
+from kinoloom.data_io.terminal import progress, say
 
 from . import checkpoint
 from .batches import RankSpread, training_batches
 from .config import Config
 from .ema import Ema
-from .errors import TrainError
-from .optim import build_optimizer, clip_gradients, learning_rate
-from .parallel import accumulating, autocast, distribute, evaluating, for_training
-from .recipes.base import Assets, Batch, Evaluation, Figure, Recipe, generators_for
+from .parallel import distribute, evaluating
+from .recipes.base import Assets, Evaluation, Figure, Recipe
 from .run_folder import RunFolder, Saved
-from .weights import materialize
+from .saver import Saver
+from .stepper import Stepper
+from .stopping import StopRequest, catching
+from .trackers import tracking
+from .weights import FrozenDigest, materialize
 from .world import World
 
 
 def set_up_model(
     config: Config, recipe: Recipe, assets: Assets, world: World, saved: Saved | None, *, ema: bool
 ) -> nn.Module:
-    """The recipe's model, spread over the ranks, with its first weights or those of `saved`."""
+    """The recipe's model, spread over the ranks, with its first weights or those of `saved`.
+
+    For a new run it adds a digest of the frozen weights to `assets`; later they must match it.
+    """
     torch.manual_seed(config.run.seed)  # Every rank must start from the same weights.
     with world.together():
         model = recipe.build_model(assets, world.device)
+    frozen = FrozenDigest(model)
     distribute(recipe, model, config, world)
     with world.together():
-        materialize(model, world.device, recipe.initial_weights, restoring=saved is not None)
+        materialize(model, world.device, frozen.watch(recipe.initial_weights), restoring=saved is not None)
+        if saved is None:
+            assets.update(frozen.assets())
+        else:
+            frozen.require_same(assets, saved.path)
     if saved is not None:
         checkpoint.load_weights(saved, model, world, ema=ema and config.ema.decay > 0)
     return model
@@ -55,52 +63,56 @@ class Trainer:
         self.parameters = sum(parameter.numel() for parameter in self.model.parameters())
         self.spread = RankSpread(config, world)
         self.skipped = Counter(saved.skipped if saved else {})
+        self.step = saved.step if saved else 0
+        self._saved = saved
         self._ema = Ema(self.model, config.ema.decay) if training and config.ema.decay else None
 
-    def fit(self, saved: Saved | None) -> int:
-        """Take the steps that remain after `saved`, and return the number of the last."""
+    def fit(self, stop: StopRequest) -> str:
+        """Take the steps that remain. If any rank is asked to stop, save first, and return the reason."""
         config, world, folder = self.config, self.world, RunFolder(self.config.run.dir)
-        self._wrapped = for_training(self.model, config, world)
-        optimizer = build_optimizer(self.model, config)
-        done, position, last = 0, 0, config.train.steps
-        if saved is not None:
-            checkpoint.load_progress(saved, self.model, optimizer, self._ema, world)
-            done, position = saved.step, saved.position
-        if done >= last:
-            return done
-        world.on_main(lambda: folder.start(config, done))
+        take_step = Stepper(config, self.recipe, self.model, self._ema, self.skipped, world)
+        if self._saved is not None:
+            checkpoint.load_progress(self._saved, self.model, take_step.optimizer, self._ema, world)
+        position, last = self._saved.position if self._saved else 0, config.train.steps
+        if self.step >= last:
+            return ""
 
-        def due(step: int, every: int) -> bool:
-            return step == last or (every > 0 and step % every == 0)
+        def due(every: int) -> bool:
+            return self.step == last or (every > 0 and self.step % every == 0)
 
-        batches = training_batches(self.recipe.samples(), config, world, position, last - done)
-        held_out = ""
-        with progress("training", last, start=done, show=world.is_main) as advance:
-            for step in range(done + 1, last + 1):
-                row = self._step(step, optimizer, batches)
+        with catching(stop.note), ExitStack() as stack:
+            with world.together():
+                if world.is_main:
+                    folder.start(config, self.step)
+                    track = stack.enter_context(tracking(config, self.step))
+            batches = training_batches(self.recipe.samples(), config, world, position, last - self.step)
+            stack.enter_context(closing(batches))
+            saver = stack.enter_context(Saver(config, self.assets, world))
+            advance = stack.enter_context(progress("training", last, start=self.step, show=world.is_main))
+            shown: dict[str, float] = {}
+            stopping = False
+            while self.step < last and not stopping:
+                self.step += 1
                 position += config.train.batch_size
-                if (step == 1 or due(step, config.eval.every)) and (
-                    loss := self._held_out_loss()
-                ) is not None:
-                    row["held_out_loss"], held_out = loss, f", held out {loss:.4f}"
-                saving = due(step, config.checkpoint.every)
+                row = take_step(self.step, batches)
+                if (self.step == 1 or due(config.eval.every)) and (loss := self._held_out_loss()) is not None:
+                    row["held_out_loss"] = loss
+                stopping, failed = map(bool, world.max(bool(stop.reason), saver.failed))
+                if failed:
+                    saver.wait()
+                saving = stopping or due(config.checkpoint.every)
                 with world.together():
                     if world.is_main:
                         folder.log(row, sync=saving)  # First, so that a checkpoint never lacks its rows.
+                        track(row)
+                        if "dropped" in row:
+                            say(f"step {self.step} was dropped, as its loss or gradient is not finite")
                 if saving:
-                    checkpoint.save(
-                        self.model,
-                        optimizer,
-                        self._ema,
-                        self.assets,
-                        config,
-                        world,
-                        step=step,
-                        position=position,
-                        skipped=dict(self.skipped),
-                    )
-                advance(step, f"loss {row['loss']:.4f}{held_out}, data wait {row['data_wait']:.0%}")
-        return last
+                    tensors = checkpoint.contents(self.model, take_step.optimizer, self._ema)
+                    saver.save(tensors, self.step, position, dict(self.skipped), last=stopping or due(0))
+                shown |= row
+                advance(self.step, _note(shown))
+            return next(filter(None, world.gather(stop.reason)), "")
 
     def evaluate(self) -> Evaluation:
         with self._evaluating():
@@ -111,64 +123,22 @@ class Trainer:
             )
         return evaluation
 
-    def _step(
-        self, step: int, optimizer: torch.optim.Optimizer, batches: Iterator[tuple[list[int], Batch]]
-    ) -> dict[str, float]:
-        config, world = self.config, self.world
-        began, waited = time.perf_counter(), 0.0
-        total = torch.zeros((), device=world.device)
-        causes: list[str] = []
-        for number in range(1, config.train.accumulation + 1):
-            asked = time.perf_counter()
-            positions, batch = next(batches)
-            waited += time.perf_counter() - asked
-            with accumulating(self._wrapped, last=number == config.train.accumulation):
-                with autocast(config, world.device):
-                    losses = self.recipe.loss(
-                        self._wrapped, batch, generators_for(config.run.seed, positions=positions)
-                    )
-                part = losses.sum() / config.train.batch_size
-                (part * world.teams).backward()  # The teams' gradients are averaged, and we want their sum.
-            total += part.detach()
-            causes += filter(None, batch.get("skipped", ()) if world.leads_team else ())
-
-        norm = clip_gradients(self.model, config)
-        loss, all_waited, skipped = world.sum(total.item() / world.context, waited, len(causes))
-        if not (math.isfinite(loss) and math.isfinite(norm)):
-            raise TrainError(
-                f"step {step} has loss {loss:.4g} and gradient norm {norm:.4g}, so it was not applied; "
-                f"lower optim.lr, and run again to resume from the last checkpoint in {config.run.dir}"
-            )
-        rate = learning_rate(config, step)
-        for group in optimizer.param_groups:
-            group["lr"] = rate
-        optimizer.step()
-        optimizer.zero_grad()
-        if self._ema:
-            self._ema.update(step)
-        if skipped:
-            self.skipped.update(cause for some in world.gather(causes) for cause in some)
-            with world.together():
-                self.recipe.check_skipped(dict(self.skipped))
-        seconds = time.perf_counter() - began
-        wait = min(all_waited / world.size / seconds, 1.0)
-        return {
-            "step": step,
-            "loss": loss,
-            "lr": rate,
-            "grad_norm": norm,
-            "step_s": round(seconds, 5),
-            "data_wait": round(wait, 4),
-        } | ({"skipped": round(skipped)} if "skipped" in batch else {})
-
     def _held_out_loss(self) -> float | None:
         with self._evaluating():
             return self.recipe.held_out_loss(self.model, self.spread)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        with (
-            self._ema.applied() if self._ema else nullcontext(),
-            evaluating(self.model, self.config, self.world.device),
-        ):
+        averaged = self._ema.applied() if self._ema else nullcontext()
+        with averaged, evaluating(self.model, self.config, self.world.device):
             yield
+
+
+def _note(row: dict[str, float]) -> str:
+    forms = {
+        "loss": "loss {:.4f}",
+        "held_out_loss": "held out {:.4f}",
+        "tokens_per_s": "{:,.0f} tokens/s",
+        "data_wait": "data wait {:.0%}",
+    }
+    return ", ".join(form.format(row[key]) for key, form in forms.items() if key in row)

@@ -1,12 +1,18 @@
 """Gives a model its first weights, one tensor at a time, so that no rank has to hold them all."""
 
-from collections.abc import Callable, Iterable
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from .errors import UsageError
+from .recipes.base import Assets
+
+Source = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
 
 
 def trained(model: nn.Module) -> dict[str, Tensor]:
@@ -22,7 +28,7 @@ def checkpointed(model: nn.Module) -> dict[str, Tensor]:
 def materialize(
     model: nn.Module,
     device: torch.device,
-    source: Callable[[nn.Module], Iterable[tuple[str, Tensor]]],
+    source: Source,
     *,
     restoring: bool,
 ) -> None:
@@ -46,6 +52,43 @@ def materialize(
     if empty:
         more = f" and {len(empty) - 1} more" if len(empty) > 1 else ""
         raise UsageError(f"the first weights lack {min(empty)}{more}; check the model's settings")
+
+
+class FrozenDigest:
+    """Knows the frozen weights again, which checkpoints leave out, by a sample of each tensor's values."""
+
+    _ASSET = "frozen.json"
+    _SAMPLES = 4096
+
+    def __init__(self, model: nn.Module) -> None:
+        frozen = {name: each for name, each in model.named_parameters() if not each.requires_grad}
+        self._awaited = {name for name, each in frozen.items() if each.is_meta}
+        self._digests = {name: self._digest(each) for name, each in frozen.items() if not each.is_meta}
+
+    def watch(self, source: Source) -> Source:
+        def watched(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+            for name, whole in source(model):
+                if name in self._awaited:
+                    self._digests[name] = self._digest(whole)
+                yield name, whole
+
+        return watched
+
+    def assets(self) -> Assets:
+        return {self._ASSET: json.dumps(self._digests).encode()} if self._digests else {}
+
+    def require_same(self, assets: Assets, checkpoint: Path) -> None:
+        then = json.loads(assets.get(self._ASSET, b"{}"))
+        if changed := [name for name, digest in then.items() if self._digests.get(name) != digest]:
+            raise UsageError(
+                f"{checkpoint} was trained on other frozen weights: {len(changed)} of {len(then)} tensors "
+                f"differ, such as {changed[0]}; restore the weights and run.seed that the run began with"
+            )
+
+    def _digest(self, tensor: Tensor) -> str:
+        """Taken in bfloat16, so that a copy of the weights in either precision passes."""
+        some = tensor.detach().flatten()[:: tensor.numel() // self._SAMPLES | 1].bfloat16().float()
+        return hashlib.blake2b(some.cpu().numpy().tobytes(), digest_size=8).hexdigest()
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:

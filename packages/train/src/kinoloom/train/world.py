@@ -1,21 +1,24 @@
 """The ranks of a run, and the few things that they do together. One process is a world of one."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from .errors import EXPECTED, UsageError, as_train_error
+from .errors import EXPECTED, LostRankError, UsageError, as_train_error
 
 T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=6)
 """How long ranks wait for one that prepares the data alone. A rank that dies is noticed at once."""
+
+_BROKEN_LINK = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote process exited")
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,25 @@ class World:
         return values
 
     def sum(self, *values: float) -> list[float]:
+        return self._reduce(values, dist.ReduceOp.SUM)
+
+    def max(self, *values: float) -> list[float]:
+        return self._reduce(values, dist.ReduceOp.MAX)
+
+    def _reduce(self, values: tuple[float, ...], how: Any) -> list[float]:
         totals = torch.tensor(values, dtype=torch.float64)
         if self.size > 1:
-            dist.all_reduce(totals, group=self.control)
+            dist.all_reduce(totals, how, group=self.control)
         return totals.tolist()
+
+    def aside(self) -> "World":
+        """The same ranks with a group of their own, for another thread."""
+        return replace(self, control=_control_group()) if self.size > 1 else self
+
+    def take_device(self) -> None:
+        """A new thread would otherwise work on the first GPU."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -103,14 +121,22 @@ def join_world(context: int = 1) -> Iterator[World]:
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World(device)
         return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    control = dist.new_group(backend="gloo", timeout=_PATIENCE)
-    size = dist.get_world_size()
-    nodes, uneven = divmod(size, int(os.environ.get("LOCAL_WORLD_SIZE", size)))
     try:
-        yield World(device, dist.get_rank(), size, control, 1 if uneven else nodes, context)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        world = World(device, dist.get_rank(), dist.get_world_size(), _control_group(), context=context)
+        sizes = set(world.gather(int(os.environ.get("LOCAL_WORLD_SIZE", world.size))))
+        yield replace(world, nodes=world.size // sizes.pop() if len(sizes) == 1 else 1)
     except EXPECTED:
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
         raise
-    # After a bug on one rank there is no orderly end: it could wait for ever on the others.
+    except RuntimeError as error:
+        if _BROKEN_LINK.search(str(error)):
+            raise LostRankError from None
+        raise  # After a bug on one rank there is no orderly end: it could wait for ever on the others.
     dist.destroy_process_group()
+
+
+def _control_group() -> dist.ProcessGroup:
+    group: dist.ProcessGroup = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    return group

@@ -41,7 +41,10 @@ class Train(Section):
     compile: bool = False
     """Run each block through `torch.compile`."""
     max_minutes: PositiveFloat | None = None
-    """Save and stop before the command has run this long. Leave room for writing a checkpoint."""
+    """Save and stop after the step in which the command has run this long."""
+    drop_non_finite: NonNegativeInt = 0
+    """How many steps in a row may be dropped for a loss or gradient that is not finite; one more stops the
+    run."""
 
 
 class Optim(Section):

@@ -48,6 +48,9 @@ def write_results(
         chart("Learning rate", rows, {"lr": ""}),
         chart("Gradient norm", rows, {"grad_norm": ""}, log=True),
         chart("Share of a step spent waiting for data", rows, {"data_wait": ""}),
+        chart("Tokens per second", rows, {"tokens_per_s": ""}),
+        chart("Model FLOP/s", rows, {"flops_per_s": ""}),
+        chart("Peak memory of a rank, in GB", rows, {"peak_memory_gb": ""}),
     ]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True

@@ -1,0 +1,42 @@
+"""What the machines of a run must have in common. Without it they would hang, or write half a checkpoint."""
+
+import secrets
+from pathlib import Path
+
+from .config import Config
+from .errors import UsageError
+from .world import World
+
+_PER_MACHINE = ("cache.", "log.", "data.workers", "train.max_minutes")
+
+
+def require_one_config(config: Config, world: World) -> None:
+    """Paths may differ."""
+    mine = {
+        key: value
+        for key, value in config.flat().items()
+        if not key.startswith(_PER_MACHINE) and "/" not in str(value)
+    }
+    first = world.on_main(lambda: mine)
+    with world.together():
+        if keys := [key for key, value in mine.items() if first.get(key, value) != value]:
+            raise UsageError(
+                f"rank {world.rank} and rank 0 differ in {', '.join(keys)}; give all machines the same settings"
+            )
+
+
+def require_one_folder(folder: Path, world: World) -> None:
+    def mark() -> str:
+        name = f".shared.partial-{secrets.token_hex(8)}"
+        (folder / name).touch()
+        return name
+
+    if world.size > 1:
+        name = world.on_main(mark)
+        seen = world.gather((folder / name).exists())
+        world.on_main((folder / name).unlink)
+        if not all(seen):
+            raise UsageError(
+                f"rank {seen.index(False)} does not see rank 0's run.dir, and each writes its part of a "
+                "checkpoint there; put run.dir on a disk that all machines share"
+            )

@@ -1,0 +1,116 @@
+"""Writes checkpoints beside their final name and renames them, so that each is either whole or absent."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.distributed.checkpoint import state_dict_saver
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.filesystem import FileSystemWriter
+
+from kinoloom.data_io.files import remove
+
+from .checkpoint import allow_one_process, cause_of
+from .config import Config
+from .errors import TrainError
+from .parallel import local
+from .recipes.base import Assets
+from .run_folder import RunFolder, Saved, digests_of
+from .world import World
+
+
+class Saver:
+    """At most one checkpoint is under way. Leaving the `with` block waits for it."""
+
+    def __init__(self, config: Config, assets: Assets, world: World) -> None:
+        self._config, self._assets, self._digests = config, assets, digests_of(assets)
+        self._folder = RunFolder(config.run.dir)
+        self._world = world.aside()
+        self._thread = ThreadPoolExecutor(1, "checkpoint", world.take_device)
+        self._pending: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._thread.shutdown()
+        if kind is None:
+            self.wait()
+
+    @property
+    def failed(self) -> bool:
+        """Once it is true on any rank, `wait` raises on all."""
+        return self._pending is not None and self._pending.done() and self._pending.exception() is not None
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
+
+    def save(
+        self, tensors: dict[str, Tensor], step: int, position: int, skipped: dict[str, int], *, last: bool
+    ) -> None:
+        """`tensors` may change once this returns."""
+        self.wait()
+        saved = Saved(self._folder.checkpoints / f".step-{step:08d}.partial", step, position, self._digests, skipped)
+        with self._world.together():
+            _require_finite(tensors, step)
+        allow_one_process()
+        writer = FileSystemWriter(saved.path / "tensors")
+        if self._config.checkpoint.asynchronous and not last:
+            self._pending = self._thread.submit(self._write, writer.stage(tensors), writer, saved)
+        else:
+            self._write(tensors, writer, saved)
+
+    def _write(self, tensors: dict[str, Tensor], writer: FileSystemWriter, saved: Saved) -> None:
+        world, final = self._world, self._folder.checkpoints / f"step-{saved.step:08d}"
+
+        def give_up(cause: str) -> None:
+            with suppress(OSError):
+                remove(saved.path)
+            raise TrainError(
+                f"{final} could not be written ({cause}); "
+                "check the space on its disk, and run the command again to resume"
+            )
+
+        def finish() -> None:
+            try:
+                saved.write(self._config, self._assets)
+                _sync(saved.path / "tensors", saved.path / "assets", saved.path)
+                saved.path.rename(final)
+            except OSError as error:
+                give_up(cause_of(error))
+            _sync(final.parent)  # Even a power cut must not find the old ones gone and this one not there.
+            self._folder.keep_newest(self._config.checkpoint.keep)
+
+        try:
+            state_dict_saver.save(
+                tensors, storage_writer=writer, process_group=world.control, no_dist=world.size == 1
+            )
+        except CheckpointException as error:
+            cause = cause_of(error)
+            world.on_main(lambda: give_up(cause))
+        world.on_main(finish)
+
+
+@torch.no_grad()
+def _require_finite(tensors: dict[str, Tensor], step: int) -> None:
+    """An update can overflow although its loss and gradient were finite."""
+    finite = torch.stack([local(each).isfinite().all() for each in tensors.values()]).tolist()
+    if not all(finite):
+        raise TrainError(
+            f"after step {step}, {list(tensors)[finite.index(False)]} is not finite, so nothing was saved; "
+            "lower optim.lr, and run again to resume from the last checkpoint"
+        )
+
+
+def _sync(*folders: Path) -> None:
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(OSError):  # Some file systems cannot sync a folder.
+            os.fsync(descriptor)
+        os.close(descriptor)
