@@ -1,9 +1,23 @@
 import json
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from kinoloom.data_io import tabletop
+
+sys.path.append(str(Path(__file__).parent))  # For forker.py and toy_recipe.py.
+
+TOY = """
+recipe = "toy"
+run.dir = "run"
+train = { steps = 12, batch_size = 5 }
+optim.lr = 0.03
+ema.decay = 0.5
+checkpoint.every = 4
+eval.every = 3
+"""
 
 TINY = """
 recipe = "wan_i2v"
@@ -41,6 +55,19 @@ class Project:
     def figures(self):
         return json.loads((self.run / "eval.json").read_text())
 
+    def saved(self):
+        return sorted(int(path.name.removeprefix("step-")) for path in self.run.glob("checkpoints/step-*"))
+
+    def logged(self):
+        """How many steps a running command has logged."""
+        log = self.run / "metrics.jsonl"
+        return log.read_bytes().count(b"\n") if log.exists() else 0
+
+    def assert_curves_of(self, other):
+        assert [row["step"] for row in self.metrics()] == [row["step"] for row in other.metrics()]
+        for key in ("loss", "grad_norm", "held_out_loss"):
+            assert self.curve(key) == pytest.approx(other.curve(key), abs=1e-4)
+
 
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
@@ -77,6 +104,39 @@ def finished(tmp_path_factory, dataset):
 
 
 @pytest.fixture
+def toys(tmp_path, monkeypatch):
+    """Makes projects of the toy recipe, whose steps take no time."""
+    import toy_recipe
+
+    from kinoloom.train.recipes import RECIPES
+
+    monkeypatch.setitem(RECIPES, "toy", toy_recipe.NAME)
+
+    def toy(name):
+        (tmp_path / name).mkdir()
+        project = Project(tmp_path / name, None)
+        project.config.write_text(TOY)
+        return project
+
+    return toy
+
+
+@pytest.fixture(scope="session")
+def shared_forker(tmp_path_factory, on_the_cpu):
+    from forker import Forker
+
+    forker = Forker(tmp_path_factory.mktemp("processes"))
+    yield forker
+    forker.close()
+
+
+@pytest.fixture
+def forker(shared_forker):
+    yield shared_forker
+    shared_forker.end_all()
+
+
+@pytest.fixture
 def refused(capsys):
     from kinoloom.train.cli import main
 
@@ -87,3 +147,11 @@ def refused(capsys):
         return line
 
     return message
+
+
+@pytest.fixture
+def cut_off(dataset, tmp_path):
+    path = shutil.copytree(dataset, tmp_path / "cut")
+    (video,) = path.glob("videos/*/*/*.mp4")
+    video.write_bytes(video.read_bytes()[:-500])
+    return path

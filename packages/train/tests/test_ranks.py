@@ -1,98 +1,106 @@
-"""Runs on two ranks over gloo, through the real command. A batch of 7 does not split evenly."""
+"""Runs on several ranks over gloo, through the real command. A batch of 7 does not split evenly."""
 
-import os
 import shutil
-import socket
+import signal
 import subprocess
 import sys
-import time
 
 import pytest
+from forker import until
 from torch.distributed.checkpoint import FileSystemReader
 
 from kinoloom.train.cli import main
 
-TRAIN = [sys.executable, "-m", "kinoloom.train"]
-PATIENCE_S = 300
-
-
-def on_two_ranks(words):
-    return subprocess.run(
-        [*TRAIN, *words, "--nproc", "2"], capture_output=True, text=True, timeout=PATIENCE_S
-    )
-
 
 def assert_same_run(project, finished):
-    assert [row["step"] for row in project.metrics()] == list(range(1, 21))
-    for key in ("loss", "grad_norm", "held_out_loss"):
-        assert project.curve(key) == pytest.approx(finished.curve(key), abs=1e-4)
+    project.assert_curves_of(finished)
     assert project.figures() == pytest.approx(finished.figures(), abs=0.01)
 
 
-def test_fsdp_survives_a_kill_and_equals_one_process(finished, project):
-    words = project.words("parallel.strategy=fsdp", "train.accumulation=2")
-    with subprocess.Popen([*TRAIN, *words, "--nproc", "2"], stderr=subprocess.PIPE) as launcher:
-        deadline = time.monotonic() + PATIENCE_S
-        while not (project.run / "checkpoints/step-00000006").exists() or len(project.curve()) < 8:
-            assert launcher.poll() is None and time.monotonic() < deadline
-            time.sleep(0.01)
-        launcher.kill()
-        launcher.communicate(timeout=PATIENCE_S)  # The pipe closes only once the ranks have gone too.
-    assert not (project.run / "checkpoints/step-00000020").exists()
-    before = project.curve()
+def shards(project, step):
+    index = FileSystemReader(project.run / f"checkpoints/step-{step:08d}/tensors").read_metadata()
+    return len(index.state_dict_metadata["model.blocks.0.ffn.0.weight"].chunks)
 
-    done = on_two_ranks(words)
-    assert done.returncode == 0 and "2 ranks with fsdp on cpu, resuming" in done.stderr, done.stderr
-    assert before.items() <= project.curve().items()
-    assert_same_run(project, finished)
 
-    shutil.rmtree(project.run / "checkpoints/step-00000020")
-    index = FileSystemReader(project.run / "checkpoints/step-00000018/tensors").read_metadata()
-    assert len(index.state_dict_metadata["model.blocks.0.ffn.0.weight"].chunks) == 2
-    assert main(words) == 0
+def test_hybrid_sharding_equals_one_process(finished, project, forker):
+    said = forker.run(4, project.words("parallel.replicate=2", "train.activation_checkpointing=0.5"))
+    assert "4 ranks with fsdp on cpu, 2 copies in 2 shards" in said and shards(project, 20) == 2
     assert_same_run(project, finished)
 
 
-def test_ddp_under_an_outside_torchrun_equals_one_process(finished, project):
-    options = "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
-    torchrun = [sys.executable, "-m", "torch.distributed.run", *options.split(), "-m", "kinoloom.train"]
-    words = project.words("parallel.strategy=ddp", "train.accumulation=2", "data.workers=1")
-    done = subprocess.run([*torchrun, *words], capture_output=True, text=True, timeout=PATIENCE_S)
-    assert done.returncode == 0 and "2 ranks with ddp" in done.stderr, done.stderr
+def test_context_parallelism_equals_one_process_and_resumes_on_fewer_ranks(finished, project, forker):
+    settings = "parallel.context=2", "train.accumulation=2", "train.activation_checkpointing=1"
+    assert "4 ranks with fsdp on cpu, context 2" in forker.run(4, project.words(*settings))
     assert_same_run(project, finished)
+    for ranks in (2, 1):
+        for step in (18, 20):
+            shutil.rmtree(project.run / f"checkpoints/step-{step:08d}")
+        assert shards(project, 12) == 4
+        assert "resuming after step 12" in forker.run(ranks, project.words())
+        assert_same_run(project, finished)
 
 
-@pytest.fixture
-def cut_off(dataset, tmp_path):
-    path = shutil.copytree(dataset, tmp_path / "cut")
-    (video,) = path.glob("videos/*/*/*.mp4")
-    video.write_bytes(video.read_bytes()[:-500])
-    return path
+def test_bfloat16_on_ranks_stays_close(finished, project, forker):
+    forker.run(2, project.words("train.precision=bfloat16", "parallel.context=2"))
+    assert project.curve() != pytest.approx(finished.curve(), abs=1e-4)
+    assert project.curve() == pytest.approx(finished.curve(), abs=0.02)
 
 
-def test_the_launcher_gives_one_message_for_a_cut_off_video(project, cut_off):
-    done = on_two_ranks(project.words(f"data.path={cut_off}"))
-    (line,) = done.stderr.splitlines()
-    assert done.returncode == 2 and "file-000.mp4" in line and not (project.run / "metrics.jsonl").exists()
+@pytest.mark.parametrize(
+    ("ranks", "settings"),
+    [
+        (4, ["parallel.replicate=2", "train.accumulation=2"]),
+        (2, ["parallel.replicate=2"]),
+        (3, ["train.activation_checkpointing=1"]),
+        (2, ["parallel.strategy=ddp", "train.accumulation=2"]),
+    ],
+)
+def test_frozen_weights_the_average_and_skips_are_those_of_one_process(toys, forker, ranks, settings):
+    one, many, common = toys("one"), toys("many"), ["train.batch_size=9", "toy.bad_every=7"]
+    assert main(one.words(*common)) == 0
+    forker.run(ranks, many.words(*common, *settings, "train.steps=6"))
+    forker.run(ranks, many.words(*common, *settings))
+    many.assert_curves_of(one)
+    assert many.curve("skipped") == one.curve("skipped")
+    assert many.figures()["skipped"] == one.figures()["skipped"]
+    assert all(row["tokens_per_s"] * row["step_s"] == pytest.approx(90, rel=0.01) for row in many.metrics())
+    assert main(["eval", *many.words()]) == 0
+    assert many.figures()["again"] == pytest.approx(one.figures()["again"], abs=1e-4)
 
 
-def test_a_fault_that_one_rank_meets_ends_both_with_its_message(project, dataset, cut_off):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    ranks = [
-        subprocess.Popen(
-            [*TRAIN, *project.words(f"data.path={path}")],
-            env=os.environ | world | {"RANK": str(rank)},
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for rank, path in enumerate([dataset, cut_off])
-    ]
-    for number, rank in enumerate(ranks):
-        (line,) = rank.communicate(timeout=PATIENCE_S)[1].splitlines()
-        assert rank.returncode == 2 and f"rank {number}" in line and "cut/videos" in line
+def refusal(ranks, status=2):
+    """The one line that every rank ends with."""
+    assert [each.wait() for each in ranks] == [status] * len(ranks), [each.output for each in ranks]
+    lines = [each.output.splitlines()[-1].partition("): ") for each in ranks]
+    assert [name for name, _, _ in lines] == [f"train (rank {number}" for number in range(len(ranks))]
+    assert not any("Traceback" in each.output for each in ranks)
+    (message,) = {message for _, _, message in lines}
+    return message
+
+
+def test_a_fault_that_one_rank_meets_ends_both_with_its_message(project, cut_off, forker):
+    ranks = forker.ranks(2, project.words(), last_words=["--set", f"data.path={cut_off}"])
+    assert "cut/videos" in refusal(ranks)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("train.steps=13", "differ in train.steps"), ("run.dir=elsewhere", "a disk that all machines share")],
+)
+def test_machines_that_disagree_are_refused(toys, forker, setting, message):
+    assert message in refusal(forker.ranks(2, toys("a").words(), last_words=["--set", setting]))
+
+
+def test_a_recipe_that_cannot_split_a_sample_says_so(toys, forker):
+    assert "set parallel.context = 1" in refusal(forker.ranks(2, toys("a").words("parallel.context=2")))
+
+
+def test_a_rank_that_loses_another_says_so_in_one_line(toys, forker):
+    toy = toys("a")
+    first, second = forker.ranks(2, toy.words("train.steps=100000"))
+    until(toy.logged, first, second)
+    second.signal(signal.SIGKILL)
+    assert "lost contact with another rank" in refusal([first], status=1)
 
 
 def test_a_second_run_in_the_folder_is_refused(project, refused):

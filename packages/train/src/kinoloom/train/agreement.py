@@ -21,7 +21,7 @@ def require_one_config(config: Config, world: World) -> None:
     with world.together():
         if keys := [key for key, value in mine.items() if first.get(key, value) != value]:
             raise UsageError(
-                f"rank {world.rank} and rank 0 differ in {', '.join(keys)}; give all machines the same settings"
+                f"rank {world.rank} and rank 0 differ in {', '.join(keys)}; give all the same settings"
             )
 
 

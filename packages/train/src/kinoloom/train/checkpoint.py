@@ -3,24 +3,18 @@
 import pickle
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint import state_dict_loader
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 
-from kinoloom.data_io.files import remove
-
-from .config import Config
 from .ema import Ema
-from .errors import TrainError
-from .recipes.base import Assets
-from .run_folder import RunFolder, Saved, damaged, digests_of
+from .run_folder import Saved, damaged
 from .weights import checkpointed, trained
 from .world import World
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from kinoloom.data_io import write_video
 from kinoloom.data_io.terminal import say
 
+from .agreement import require_one_config, require_one_folder
 from .config import Config
 from .parallel import evaluating
 from .report import write_results
 from .run_folder import RunFolder, Saved
-from .agreement import require_one_config, require_one_folder
 from .stopping import StopRequest
 from .trackers import require_trackers
 from .trainer import Trainer, set_up_model

@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 from .config import Config
 from .errors import LostRankError, TrainError, UsageError
@@ -18,7 +18,7 @@ from .nodes import ONE_NODE, Nodes
 from .stopping import SIGNALS, catching
 
 _LAUNCHER = "KINOLOOM_LAUNCHER"
-"""Set for the ranks that we start: the launcher's process id, a colon, and a folder for notes between them."""
+"""Set for the ranks that we start: the launcher's process id, a colon, and a folder for notes."""
 
 _POLL_S = 0.05
 

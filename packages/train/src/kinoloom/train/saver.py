@@ -56,7 +56,9 @@ class Saver:
     ) -> None:
         """`tensors` may change once this returns."""
         self.wait()
-        saved = Saved(self._folder.checkpoints / f".step-{step:08d}.partial", step, position, self._digests, skipped)
+        saved = Saved(
+            self._folder.checkpoints / f".step-{step:08d}.partial", step, position, self._digests, skipped
+        )
         with self._world.together():
             _require_finite(tensors, step)
         allow_one_process()
