@@ -1,13 +1,10 @@
 """Kills, signals, full disks and losses that are not finite."""
 
-import ctypes
-import os
 import random
 import shutil
 import signal
 import threading
 import time
-from contextlib import suppress
 
 import pytest
 from forker import until
@@ -111,7 +108,9 @@ def test_training_goes_on_during_a_save_which_holds_its_own_step(toys, monkeypat
 def test_a_full_disk_loses_only_the_steps_since_the_last_checkpoint(toys, forker):
     whole, toy = toys("whole"), toys("toy")
     assert main(whole.words()) == 0
-    script = forker.start(toy.words(), first=f"import small_disk; small_disk.fill_and_resume({str(toy.config)!r})")
+    script = forker.start(
+        toy.words(), first=f"import small_disk; small_disk.fill_and_resume({str(toy.config)!r})"
+    )
     if script.wait() == 77:
         pytest.skip("this machine lets no process mount a disk of its own")
     assert script.wait() == 0 and "Traceback" not in script.output, script.output
@@ -131,7 +130,9 @@ def test_a_write_that_fails_on_one_rank_ends_all_and_keeps_the_last_checkpoint(t
 
 def all_finite(project):
     saved = RunFolder(project.run).latest()
-    return all(each.isfinite().all() for ema in (False, True) for _, each in checkpoint.read_weights(saved, ema=ema))
+    return all(
+        each.isfinite().all() for ema in (False, True) for _, each in checkpoint.read_weights(saved, ema=ema)
+    )
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_or_drops_its_step(toys, refused):

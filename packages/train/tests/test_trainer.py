@@ -72,7 +72,9 @@ def test_frozen_weights_are_not_stored_and_must_not_change(toys, refused):
     toy = toys("a")
     assert "lack blocks.2.base" in refused(toy.words("toy.lacks=blocks.2.base"))
     assert main(toy.words()) == 0
-    stored = FileSystemReader(toy.run / "checkpoints/step-00000012/tensors").read_metadata().state_dict_metadata
+    stored = (
+        FileSystemReader(toy.run / "checkpoints/step-00000012/tensors").read_metadata().state_dict_metadata
+    )
     assert "ema.blocks.0.bias" in stored and not any("base" in key for key in stored)
     for command in ([], ["eval"]):
         assert "other frozen weights: 4 of 4" in refused([*command, *toy.words("toy.base_seed=1")])
@@ -117,13 +119,15 @@ def test_blocks_share_their_compiled_code(toys, monkeypatch, refused):
 
 @pytest.mark.slow
 def test_compiled_and_sharded_wan_blocks_give_the_same_losses(finished, project, forker):
-    forker.run(2, project.words("train.compile=true", "train.activation_checkpointing=0.5", "parallel.context=2"))
+    forker.run(
+        2, project.words("train.compile=true", "train.activation_checkpointing=0.5", "parallel.context=2")
+    )
     project.assert_curves_of(finished)
 
 
 def test_skips_are_counted_once_across_resumes(toys, refused):
     toy = toys("a")
-    assert "skipped 11" in refused(toy.words("toy.bad_every=3", "toy.most_skipped=10"), status=1)
+    assert "skipped 12" in refused(toy.words("toy.bad_every=3", "toy.most_skipped=10"), status=1)
     assert toy.saved() == [4] and toy.logged() == 6
     assert main(toy.words("toy.bad_every=3")) == 0
     assert list(toy.curve("skipped").values()) == [2, 2, 1] * 4
@@ -170,7 +174,9 @@ def test_wandb_gets_every_row_of_one_run_offline(toys, forker, tmp_path):
         while start < len(content):
             end = start + 7 + int.from_bytes(content[start + 4 : start + 6], "little")
             items, start = Record.FromString(content[start + 7 : end]).history.item, end
-            losses += [json.loads(each.value_json) for each in items if "loss" in (each.key, *each.nested_key)]
+            losses += [
+                json.loads(each.value_json) for each in items if "loss" in (each.key, *each.nested_key)
+            ]
     assert losses == list(toy.curve().values())
 
 

@@ -101,7 +101,9 @@ class ToyRecipe(Recipe):
             raise TrainError(f"skipped {sum(causes.values())}")
 
     def held_out_loss(self, model, spread):
-        return sum(spread(5, lambda n: sample(-1 - n), lambda batch: self.loss(model, batch, []).tolist())) / 5
+        return (
+            sum(spread(5, lambda n: sample(-1 - n), lambda batch: self.loss(model, batch, []).tolist())) / 5
+        )
 
     def evaluate(self, model, spread):
         return Evaluation({"again": Figure(self.held_out_loss(model, spread), "The held-out loss.")})

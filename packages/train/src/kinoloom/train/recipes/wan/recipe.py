@@ -66,6 +66,10 @@ class WanI2V(Recipe):
         sizes = {"in_channels": codec.channels, "out_channels": codec.channels, "text_dim": self.text.width}
         return WanTransformer(WanConfig(**(self.config.model.model_dump() | sizes)))
 
+    def split_context(self, model: nn.Module, group: torch.distributed.ProcessGroup) -> None:
+        assert isinstance(model, WanTransformer)
+        model.split_context(group)
+
     def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
         return model.get_submodule("blocks").children()
 
