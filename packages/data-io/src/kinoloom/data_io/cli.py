@@ -14,6 +14,7 @@ COMMANDS = {
     "check": "find what would stop or spoil a run",
     "stats": "compute exact normalization statistics",
     "convert": "write a dataset of any format as LeRobot v3.0",
+    "download": "fetch a dataset by its name, its Hub repository or its URL",
     "generate": "write simulated tabletop episodes as a LeRobot v3.0 dataset",
 }
 
