@@ -10,6 +10,7 @@ from .errors import DatasetError
 from .formats import open_dataset
 from .formats.lerobot.writer import LeRobotWriter
 from .frame_cache import FrameCache
+from .keyframes import episode_keyframes, find_keyframes
 from .mixture import Mixture
 from .splitting import split_dataset, split_episodes
 from .stats import compute_statistics
@@ -32,6 +33,8 @@ __all__ = [
     "check_dataset",
     "compute_statistics",
     "convert_to_lerobot",
+    "episode_keyframes",
+    "find_keyframes",
     "open_dataset",
     "split_dataset",
     "split_episodes",

@@ -15,6 +15,7 @@ COMMANDS = {
     "stats": "compute exact normalization statistics",
     "convert": "write a dataset of any format as LeRobot v3.0",
     "download": "fetch a dataset by its name, its Hub repository or its URL",
+    "pack": "turn raw RLBench demonstrations into keyframe packages",
     "generate": "write simulated tabletop episodes as a LeRobot v3.0 dataset",
 }
 

@@ -22,6 +22,9 @@ FORMATS = {
     "droid": "kinoloom.data_io.formats.videos.droid",
     "agibot": "kinoloom.data_io.formats.videos.agibot",
     "rlds": "kinoloom.data_io.formats.rlds",
+    "rlbench": "kinoloom.data_io.formats.rlbench",
+    "rlbench-packages": "kinoloom.data_io.formats.packages",
+    "libero": "kinoloom.data_io.formats.libero",
     "zarr": "kinoloom.data_io.formats.zarr",
     "hdf5": "kinoloom.data_io.formats.hdf5",
 }

@@ -7,6 +7,29 @@ except ModuleNotFoundError as error:
         "kinoloom.data_io.pytorch needs PyTorch; install kinoloom-data-io with its `torch` extra"
     ) from error
 
+from .keyframes import KeyframeDataset
+from .libero import LiberoGoalDataset
+from .slicers import PolicySlicerDataset, TrajectorySlicerDataset, get_train_val_sliced
 from .stream import ClipStream, WindowStream
+from .trajectories import (
+    EpisodeTrajectories,
+    TrajectoryDataset,
+    TrajectorySubset,
+    random_split_traj,
+    split_traj_datasets,
+)
 
-__all__ = ["ClipStream", "WindowStream"]
+__all__ = [
+    "ClipStream",
+    "EpisodeTrajectories",
+    "KeyframeDataset",
+    "LiberoGoalDataset",
+    "PolicySlicerDataset",
+    "TrajectoryDataset",
+    "TrajectorySlicerDataset",
+    "TrajectorySubset",
+    "WindowStream",
+    "get_train_val_sliced",
+    "random_split_traj",
+    "split_traj_datasets",
+]

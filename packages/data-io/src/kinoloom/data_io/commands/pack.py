@@ -1,0 +1,102 @@
+"""The options keep the spelling of the packaging scripts of 3D Diffuser Actor and AnyBimanual."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from ..episode import Size
+from ..errors import DatasetError
+from ..packing import Settings, pack
+from ..terminal import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def option(name: str, *others: str, **settings: Any) -> None:
+        parser.add_argument(*dict.fromkeys([name, name.replace("_", "-"), *others]), **settings)
+
+    parser.add_argument(
+        "path", type=Path, nargs="?", metavar="PATH", help="a root, task, variation or episode"
+    )
+    parser.add_argument("out", type=Path, nargs="?", metavar="OUT", help="gets TASK+VARIATION/epNUMBER.dat")
+    option("--data_dir", type=Path, metavar="PATH", help="another way to give PATH")
+    option("--output", type=Path, metavar="OUT", help="another way to give OUT")
+    option("--tasks", nargs="+", metavar="TASK", help="default: all")
+    option("--cameras", nargs="+", metavar="CAMERA", help="default: the usual four for each arm")
+    option(
+        "--image_size",
+        type=_size,
+        default="256,256",
+        metavar="W,H",
+        help="or `stored`, for no resizing (default: %(default)s)",
+    )
+    option("--offset", type=_count, default=0, metavar="V", help="the first variation (default: %(default)s)")
+    option(
+        "--max_variations",
+        type=_count,
+        default=199,
+        metavar="V",
+        help="the first variation to leave out (default: %(default)s)",
+    )
+    option("--num_workers", "--workers", type=_count, metavar="N", help="default: one per core, up to 8")
+    option(
+        "--store_intermediate_actions",
+        type=int,
+        choices=(0, 1),
+        default=1,
+        help="0 leaves out the trajectories between keyframes",
+    )
+    option("--seed", type=int, help="has no effect, as nothing is random")
+    option("--every_step", action="store_true", help="keep every step, where they are keyframes already")
+    option("--wrap", action="store_true", help="find keyframes as AnyBimanual does, false ones included")
+    option("--overwrite", action="store_true", help="pack finished episodes again")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    loose = [path for path in (arguments.path, arguments.out) if path]
+    source, output = (
+        given or (loose.pop(0) if loose else None) for given in (arguments.data_dir, arguments.output)
+    )
+    if not source or not output or loose:
+        raise DatasetError("pack needs one source and one output: give PATH OUT, or --data_dir and --output")
+    settings = Settings(
+        _names(arguments.cameras),
+        arguments.image_size,
+        bool(arguments.store_intermediate_actions),
+        arguments.every_step,
+        arguments.wrap,
+    )
+    report = pack(
+        source.expanduser(),
+        output.expanduser(),
+        settings,
+        tasks=_names(arguments.tasks),
+        variations=range(arguments.offset, arguments.max_variations),
+        overwrite=arguments.overwrite,
+        workers=None if arguments.num_workers is None else max(arguments.num_workers, 1),
+        show_progress=True,
+        tell=say,
+    )
+    say(f"{output}: {report.packed} packed, {report.skipped} finished before, {len(report.failures)} failed")
+    return 1 if report.failures else 0
+
+
+def _names(words: list[str] | None) -> list[str] | None:
+    """Commas part names too, and the slash that a shell completes a folder with is dropped."""
+    names = [name.strip().rstrip("/") for word in words or () for name in word.split(",")]
+    return list(dict.fromkeys(filter(None, names))) or None
+
+
+def _size(text: str) -> Size | None:
+    if text.lower() == "stored":
+        return None
+    match = re.fullmatch(r"\s*([1-9]\d{0,3})\s*(?:[,xX]\s*([1-9]\d{0,3})\s*)?", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is no size; use WIDTH,HEIGHT such as 256,256, or stored")
+    return int(match[2] or match[1]), int(match[1])
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number of 0 or more")
+    return int(text)

@@ -1,0 +1,90 @@
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...episode import Crop, Episode, Size, VideoSpan
+from ...errors import DatasetError
+from ...files import stamp
+from ..survey import Facts, SurveyedDataset
+from .demo import CAMERAS, COLUMNS, STATE_COLUMNS, frame_size, picture_file, read_column, read_frames
+
+
+class LiberoDataset(SurveyedDataset):
+    format = "libero"
+    fps = 20.0
+    """The rate of LIBERO's controller. The files do not record it."""
+
+    def __init__(self, path: Path, folders: list[Path]) -> None:
+        self.path, self.folders = path, folders
+
+    def survey(self) -> "LiberoDataset":
+        super().survey()
+        self.state_columns = tuple(name for name in STATE_COLUMNS if name in self.columns)
+        self.action_columns = ("actions",) if "actions" in self.columns else ()
+        return self
+
+    def _files(self) -> Iterator[Sequence[Path]]:
+        return ([folder, *sorted(folder.glob("*.npy"))] for folder in self.folders)
+
+    def _facts(self, index: int) -> Facts:
+        folder = self.folders[index]
+        length = len(read_column(folder, COLUMNS[0]))
+        shapes = {name: list(read_column(folder, name, length).shape[1:]) for name in COLUMNS}
+        return Facts(length, list(CAMERAS), shapes)
+
+    def _episode(self, index: int) -> "LiberoEpisode":
+        return LiberoEpisode(self, index)
+
+
+class LiberoEpisode(Episode):
+    dataset: LiberoDataset
+
+    @property
+    def _folder(self) -> Path:
+        return self.dataset.folders[self.index]
+
+    @property
+    def name(self) -> str:
+        return f"{self._folder.parent.name}/{self._folder.name}"
+
+    @property
+    def task(self) -> str:
+        return self._folder.parent.name.removesuffix("_demo").replace("_", " ")
+
+    @property
+    def columns(self) -> list[str]:
+        return self.dataset.columns_of(self.index)
+
+    def fingerprint(self, camera: str) -> str | None:
+        with suppress(DatasetError, OSError):
+            return stamp(picture_file(self._folder, camera))
+        return None
+
+    def video(self, camera: str) -> VideoSpan | None:
+        self.frame_size(camera)
+        path = picture_file(self._folder, camera)
+        return VideoSpan(path, 0) if path.suffix == ".mp4" else None
+
+    def problems(self) -> Iterator[str]:
+        if fault := self.dataset.facts[self.index].fault:
+            yield fault
+
+    def _length(self) -> int:
+        if fault := self.dataset.facts[self.index].fault:
+            raise DatasetError(fault)
+        return len(self)
+
+    def _column(self, name: str) -> NDArray[Any]:
+        return read_column(self._folder, name, self._length())
+
+    def _frames(
+        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
+    ) -> NDArray[np.uint8]:
+        return read_frames(picture_file(self._folder, camera), self._length(), steps, size, crop)
+
+    def _frame_size(self, camera: str) -> Size:
+        return frame_size(picture_file(self._folder, camera), self._length())

@@ -1,0 +1,72 @@
+"""Finds the episodes under a root, a task, a variation or one episode.
+
+<task>/variation<V>/episodes/episode<E>      per variation
+<task>/all_variations/episodes/episode<E>    pooled
+<task>/episode<E>                            bare, from real robots
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..folders import DETECTION_LIMIT, numbered, subfolders
+
+STEPS_FILE = "low_dim_obs.pkl"
+
+_EPISODE = re.compile(r"episode_?(\d+)")
+_VARIATION = re.compile(r"variation(\d+)")
+_POOLED = "all_variations"
+
+
+@dataclass(frozen=True)
+class Place:
+    folder: Path
+    task_folder: Path
+    variation: int | None
+    """None where the folder's name does not say."""
+    number: int
+
+    @property
+    def name(self) -> str:
+        return self.folder.relative_to(self.task_folder.parent).as_posix()
+
+
+def holds_episodes(path: Path) -> bool:
+    return any(os.path.lexists(folder / STEPS_FILE) for folder in _episode_folders(path, DETECTION_LIMIT))
+
+
+def find_places(path: Path) -> list[Place]:
+    """By task, variation and number. An episode that is linked into several places is kept in the first."""
+    places: dict[Path, Place] = {}
+    for folder in _episode_folders(path, None):
+        if not folder.is_file():
+            places.setdefault(Path(os.path.realpath(folder)), _place(folder))
+    return list(places.values())
+
+
+def _episode_folders(path: Path, limit: int | None) -> Iterator[Path]:
+    if path.name == STEPS_FILE:
+        yield path.parent
+    elif os.path.lexists(path / STEPS_FILE):
+        yield path
+    else:
+        yield from _in_task(path, limit)
+        for folder in subfolders(path, limit):
+            if not (folder.name in ("episodes", _POOLED) or _VARIATION.fullmatch(folder.name)):
+                yield from _in_task(folder, limit)
+
+
+def _in_task(task: Path, limit: int | None) -> Iterator[Path]:
+    variations = [task / name for _, name in numbered(task, _VARIATION, limit)]
+    for parent in (*variations, task / _POOLED, task):
+        for folder in (parent / "episodes", parent):
+            yield from (folder / name for _, name in numbered(folder, _EPISODE, limit))
+
+
+def _place(folder: Path) -> Place:
+    parent = folder.parent.parent if folder.parent.name == "episodes" else folder.parent
+    variation, number = _VARIATION.fullmatch(parent.name), _EPISODE.fullmatch(folder.name)
+    task = parent.parent if variation or parent.name == _POOLED else parent
+    return Place(folder, task, int(variation[1]) if variation else None, int(number[1]) if number else 0)

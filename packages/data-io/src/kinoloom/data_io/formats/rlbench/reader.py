@@ -1,0 +1,150 @@
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...episode import Crop, Episode, Size
+from ...errors import DatasetError
+from ...files import stamp
+from ...pictures import fit_frames
+from ..folders import subfolders
+from ..survey import Facts, SurveyedDataset
+from .demo import Demo
+from .listing import STEPS_FILE, Place
+from .steps import RECORD_AGAIN, TWO_ARMS
+
+_ARMS = ("", *TWO_ARMS)
+
+
+class RLBenchDataset(SurveyedDataset):
+    format = "rlbench"
+
+    def __init__(self, path: Path, places: list[Place]) -> None:
+        self.path, self.places = path, places
+
+    def survey(self) -> "RLBenchDataset":
+        super().survey()
+        state = [arm + name for arm in _ARMS for name in ("gripper_pose", "gripper_open")]
+        self.state_columns = tuple(name for name in state if name in self.columns)
+        self.action_columns = tuple(f"{arm}action" for arm in _ARMS if f"{arm}action" in self.columns)
+        return self
+
+    def _files(self) -> Iterator[Sequence[Path]]:
+        for place in self.places:
+            yield [place.folder / STEPS_FILE, *(subfolders(place.folder) if place.folder.exists() else ())]
+
+    def _facts(self, index: int) -> Facts:
+        demo = Demo(self.places[index])
+        return Facts(len(demo.steps), demo.cameras(), demo.steps.shapes())
+
+    def _episode(self, index: int) -> "RLBenchEpisode":
+        return RLBenchEpisode(self, index)
+
+
+class RLBenchEpisode(Episode):
+    dataset: RLBenchDataset
+
+    def __init__(self, dataset: RLBenchDataset, index: int) -> None:
+        super().__init__(dataset, index)
+        self._demo = Demo(dataset.places[index])
+
+    @property
+    def name(self) -> str:
+        return self._demo.place.name
+
+    @property
+    def task(self) -> str:
+        return next(iter(self.descriptions), self._demo.place.task_folder.name.replace("_", " "))
+
+    @property
+    def descriptions(self) -> list[str]:
+        """Every wording of the instruction."""
+        return self._demo.descriptions
+
+    @property
+    def variation(self) -> int:
+        return self._demo.variation
+
+    @property
+    def columns(self) -> list[str]:
+        return self.dataset.columns_of(self.index)
+
+    @property
+    def keyframes(self) -> list[int] | None:
+        needed = [arm + name for arm in _ARMS for name in ("gripper_open", "joint_velocities")]
+        recorded = sum(name in self.columns for name in needed)
+        return self._demo.keyframes() if len(self) and recorded == 2 * len(self._demo.steps.arms) else None
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        return self._demo.cameras("depth") if len(self) else []
+
+    def intrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
+        """[N, 3, 3], for pictures of the stored size."""
+        return self._demo.steps.calibration(camera, "intrinsics", self._steps(indices).tolist())
+
+    def extrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
+        """[N, 4, 4], from the camera to the world."""
+        return self._demo.steps.calibration(camera, "extrinsics", self._steps(indices).tolist())
+
+    def point_cloud(self, camera: str, indices: ArrayLike, size: Size | None = None) -> NDArray[np.float32]:
+        """The world point of each pixel, [N, H, W, 3] in metres."""
+        self._require("depth camera", camera, self.depth_cameras)
+        steps = self._steps(indices).tolist()
+        points = np.empty((len(steps), 3, *(size or self._demo.stored_size(camera, "depth"))), np.float32)
+        self._demo.fill_points(camera, steps, points)
+        return np.ascontiguousarray(points.transpose(0, 2, 3, 1))
+
+    def fingerprint(self, camera: str) -> str | None:
+        with suppress(DatasetError, OSError):
+            folder = self._demo.folder / f"{camera}_rgb"
+            stamps = [stamp(f"{folder}/{name}") for name in self._demo.pictures(camera, "rgb").values()]
+            return hashlib.blake2b(ascii(stamps).encode(), digest_size=16).hexdigest()
+        return None
+
+    def problems(self) -> Iterator[str]:
+        if fault := self.dataset.facts[self.index].fault:
+            yield fault
+            return
+        for camera in self._demo.cameras():
+            try:
+                self._check_camera(camera)
+            except DatasetError as error:
+                yield str(error)
+
+    def _check_camera(self, camera: str) -> None:
+        steps = range(len(self))
+        for kind in ("rgb", "depth") if camera in self.depth_cameras else ("rgb",):
+            if (last := max(self._demo.pictures(camera, kind))) >= len(self):
+                raise DatasetError(
+                    f"{self._demo.folder / f'{camera}_{kind}'} has a frame for step {last}, "
+                    f"but the episode has {len(self)} steps; {RECORD_AGAIN}"
+                )
+        if camera in self.depth_cameras:
+            for _ in self._demo.depths(camera, steps):
+                pass
+            self.intrinsics(camera, steps), self.extrinsics(camera, steps)
+
+    def _column(self, name: str) -> NDArray[Any]:
+        return self._demo.steps.column(name)
+
+    def _frames(
+        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
+    ) -> NDArray[np.uint8]:
+        if not len(steps):
+            return fit_frames(np.empty((0, *self.frame_size(camera), 3), np.uint8), size, crop)
+        frames = np.stack(list(self._demo.colours(camera, steps.tolist(), None if crop else size)))
+        return fit_frames(frames, size, crop)
+
+    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+        if not len(steps):
+            return np.empty((0, *self._demo.stored_size(camera, "depth")), np.float32)
+        return np.stack(list(self._demo.depths(camera, steps.tolist())))
+
+    def _frame_size(self, camera: str) -> Size:
+        self._demo.paths(camera, "rgb", range(len(self)))
+        return self._demo.stored_size(camera, "rgb")

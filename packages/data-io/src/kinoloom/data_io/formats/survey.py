@@ -1,0 +1,81 @@
+"""Datasets with no metadata but their episodes: each is opened once, and its facts are kept in an index."""
+
+import json
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ..episode import Dataset
+from ..errors import DatasetError
+from ..files import stamp
+from ..indexes import Arrays, cached_index
+from ..terminal import progress
+
+_QUIET_EPISODES = 200
+
+
+@dataclass(frozen=True)
+class Facts:
+    length: int = 0
+    cameras: list[str] = field(default_factory=list)
+    columns: dict[str, list[int]] = field(default_factory=dict)
+    """The shape of one row of each."""
+    fault: str | None = None
+    """Why the episode cannot be read. It then counts as empty, so that the others stay usable."""
+
+
+class SurveyedDataset(Dataset):
+    facts: list[Facts]
+
+    @abstractmethod
+    def _files(self) -> Iterator[Sequence[Path]]:
+        """For each episode, the files and folders that its facts come from."""
+
+    @abstractmethod
+    def _facts(self, index: int) -> Facts: ...
+
+    def survey(self) -> Self:
+        """Find the lengths, the cameras of any episode and the columns of every episode."""
+        stamps = [" ".join(map(_stamp, files)) for files in self._files()]
+        index = cached_index(f"{self.format}-1", self.path, stamps, lambda: self._build(len(stamps)))
+        self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
+        self.lengths = np.array([each.length for each in self.facts], np.int64)
+        sound = [each for each in self.facts if each.fault is None]
+        if faults := [each.fault for each in self.facts if each.fault]:
+            if not sound:
+                raise DatasetError(faults[0])
+            self.notes += (f"{len(faults)} of the episodes cannot be read and count as empty: {faults[0]}",)
+        self.cameras = tuple(dict.fromkeys(camera for each in sound for camera in each.cameras))
+        shapes = Counter((name, tuple(shape)) for each in sound for name, shape in each.columns.items())
+        self.columns = tuple(key[0] for key, count in shapes.items() if count == len(sound))
+        if uneven := [name for name in dict.fromkeys(key[0] for key in shapes) if name not in self.columns]:
+            self.notes += (
+                f"only single episodes offer the columns that differ among them: {', '.join(uneven)}",
+            )
+        return self
+
+    def columns_of(self, index: int) -> list[str]:
+        return list(self.facts[index].columns or self.columns)
+
+    def _build(self, count: int) -> Arrays:
+        facts = []
+        with progress("indexing", count, show=count > _QUIET_EPISODES) as advance:
+            for index in range(count):
+                try:
+                    facts.append(self._facts(index))
+                except DatasetError as error:
+                    facts.append(Facts(fault=str(error)))
+                advance(index + 1, "episodes")
+        return {"facts": np.frombuffer(json.dumps([asdict(each) for each in facts]).encode(), np.uint8)}
+
+
+def _stamp(path: Path) -> str:
+    try:
+        return stamp(path)
+    except OSError:
+        return f"{path}:absent"

@@ -1,0 +1,150 @@
+"""Datasets of whole trajectories, and the seeded split. The names and arguments are those of DynaMo."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, SupportsIndex
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset as TorchDataset
+
+from ..episode import Dataset, Size
+
+Frames = Iterable[SupportsIndex]
+
+
+class TrajectoryDataset(TorchDataset[tuple[Tensor, ...]], ABC):
+    """An item is (observations, actions, mask or goal), each with time first.
+
+    A mask is [T], and true where a step is valid. Whatever takes such a dataset also takes any other
+    object with these methods, and a dataset from `open_dataset`.
+    """
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def get_seq_length(self, idx: int) -> int: ...
+
+    @abstractmethod
+    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
+        """The item at the given steps, which may come in any order, repeat, and count from the end."""
+
+    def get_actions(self, idx: int) -> Tensor:
+        """[T, D]. Override it where the actions can be had without the observations."""
+        return self[idx][1]
+
+    def get_all_actions(self) -> Tensor:
+        """[steps of all trajectories, D], with no padding."""
+        return torch.cat([self.get_actions(i) for i in range(len(self))]) if len(self) else torch.empty(0, 0)
+
+    def __getitem__(self, idx: int) -> tuple[Tensor, ...]:
+        return self.get_frames(idx, range(self.get_seq_length(idx)))
+
+
+class EpisodeTrajectories(TrajectoryDataset):
+    """Any format as trajectories. Observations are [T, cameras, 3, H, W] from 0 to 1."""
+
+    def __init__(
+        self, dataset: Dataset, cameras: Sequence[str] | None = None, size: Size | None = None
+    ) -> None:
+        self.dataset, self.cameras, self.size = dataset, list(cameras or dataset.cameras), size
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def get_seq_length(self, idx: int) -> int:
+        return int(self.dataset.lengths[idx])
+
+    def get_actions(self, idx: int) -> Tensor:
+        actions = self.dataset[idx].actions
+        return torch.empty(self.get_seq_length(idx), 0) if actions is None else torch.tensor(actions).float()
+
+    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
+        """With no camera, the observations are the state."""
+        episode = self.dataset[idx]
+        steps = resolve_steps(frames, len(episode))
+        views = {camera: episode.frames(camera, steps, self.size) for camera in self.cameras}
+        if len({view.shape for view in views.values()}) > 1:
+            raise ValueError(f"the cameras of {episode} differ in size; give EpisodeTrajectories a size")
+        if views:
+            observations = as_observations(list(views.values()))
+        elif (state := episode.state) is not None:
+            observations = torch.tensor(state[steps]).float()
+        else:
+            raise ValueError(f"{episode} has neither a camera nor a state to observe")
+        return observations, self.get_actions(idx)[steps], torch.ones(len(steps), dtype=torch.bool)
+
+
+class TrajectorySubset(TrajectoryDataset):
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        self.dataset, self.indices = as_trajectories(dataset), list(indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def get_seq_length(self, idx: int) -> int:
+        return self.dataset.get_seq_length(self.indices[idx])
+
+    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
+        return self.dataset.get_frames(self.indices[idx], frames)
+
+    def get_actions(self, idx: int) -> Tensor:
+        return actions_of(self.dataset, self.indices[idx])
+
+
+def random_split_traj(
+    dataset: Any, lengths: Sequence[int], generator: torch.Generator | None = None
+) -> list[TrajectorySubset]:
+    """Parts of the given numbers of whole trajectories, cut from one `torch.randperm`."""
+    if sum(lengths) != len(dataset) or min(lengths, default=0) < 0:
+        raise ValueError(f"the lengths {list(lengths)} must be counts that add up to {len(dataset)}")
+    order = torch.randperm(len(dataset), generator=generator).tolist()
+    ends = zip(lengths, accumulate(lengths), strict=True)
+    return [TrajectorySubset(dataset, order[end - length : end]) for length, end in ends]
+
+
+def split_traj_datasets(
+    dataset: Any, train_fraction: float = 0.95, random_seed: int = 42
+) -> tuple[TrajectorySubset, TrajectorySubset]:
+    """(training, validation), by whole trajectories."""
+    if not 0 <= train_fraction <= 1:
+        raise ValueError(f"train_fraction must be from 0 to 1, not {train_fraction}")
+    count = int(train_fraction * len(dataset))
+    generator = torch.Generator().manual_seed(random_seed)
+    training, validation = random_split_traj(dataset, [count, len(dataset) - count], generator)
+    return training, validation
+
+
+def as_trajectories(dataset: Any) -> TrajectoryDataset:
+    trajectories: TrajectoryDataset = (
+        EpisodeTrajectories(dataset) if isinstance(dataset, Dataset) else dataset
+    )
+    return trajectories
+
+
+def actions_of(dataset: TrajectoryDataset, idx: int) -> Tensor:
+    if hasattr(dataset, "get_actions"):
+        return dataset.get_actions(idx)
+    return dataset.get_frames(idx, range(dataset.get_seq_length(idx)))[1]
+
+
+def resolve_steps(frames: Frames, length: int) -> NDArray[np.int64]:
+    steps = np.array([frame.__index__() for frame in frames], np.int64)
+    if (outside := steps[(steps < -length) | (steps >= length)]).size:
+        raise IndexError(f"the trajectory has {length} steps, so there is no step {outside[0]}")
+    return np.where(steps < 0, steps + length, steps)
+
+
+def as_observations(views: Sequence[NDArray[np.uint8]]) -> Tensor:
+    """From [N, H, W, 3] for each view to [N, views, 3, H, W], from 0 to 1."""
+    count, height, width, _ = views[0].shape
+    observations = np.empty((count, len(views), 3, height, width), np.float32)
+    for number, view in enumerate(views):
+        for pixels, out in zip(view, observations[:, number], strict=True):
+            out[...] = pixels.transpose(2, 0, 1)
+            out /= 255
+    return torch.from_numpy(observations)
