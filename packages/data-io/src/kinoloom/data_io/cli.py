@@ -12,6 +12,7 @@ from .terminal import describe_os_error, say
 COMMANDS = {
     "inspect": "summarize a dataset",
     "check": "find what would stop or spoil a run",
+    "view": "browse the episodes in a web page",
     "stats": "compute exact normalization statistics",
     "convert": "write a dataset of any format as LeRobot v3.0",
     "download": "fetch a dataset by its name, its Hub repository or its URL",

@@ -41,6 +41,8 @@ class Dataset(Sequence["Episode"]):
     cameras: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     """The numeric columns."""
+    labels: Mapping[str, Sequence[str]] = MappingProxyType({})
+    """The names of a column's dimensions, where the files give them."""
     action_columns: tuple[str, ...] = ()
     """The columns that, side by side, make `Episode.actions`."""
     state_columns: tuple[str, ...] = ()

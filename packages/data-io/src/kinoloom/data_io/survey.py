@@ -61,7 +61,9 @@ def survey(dataset: Dataset) -> Survey:
             if fps := rate_of(episode):
                 rates[fps] += 1
             keyframes = keyframes or episode.keyframes is not None
-    fps = dataset.fps or max(rates, key=rates.__getitem__, default=None)
+    every = dataset.rates()
+    stated, counts = np.unique(every[every > 0], return_counts=True)
+    fps = float(stated[counts.argmax()]) if stated.size else max(rates, key=rates.__getitem__, default=None)
     return Survey(_commonest(kinds), _commonest(sizes), _commonest(depth_sizes), fps, keyframes, failures)
 
 

@@ -41,7 +41,7 @@ def join(
                 columns = {name: values for name, values in episode.columns.items() if name not in repeated}
                 assembly.add(replace(episode, columns=columns, footage=footage))
         splits, notes = _splits(dataset, kept)
-        assembly.finish(dataset.robot, {}, splits)
+        assembly.finish(dataset.robot, _labels(dataset, plan), splits)
     for name in own.keys() - repeated:
         notes.append(f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}")
     for camera, used in codecs.items():
@@ -60,6 +60,17 @@ def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float) -> set[str
                 if old.dtype != (new := numbered[own[name]]).dtype or old.tobytes() != new.tobytes():
                     same.discard(name)
     return same
+
+
+def _labels(dataset: Dataset, plan: Plan) -> dict[str, list[str]]:
+    """The names of each column's dimensions, where the source has one for every dimension."""
+    given = {name: list(dataset.labels.get(name, ())) for name in plan.columns}
+    known = {name: labels for name, labels in given.items() if plan.kinds[name][1] == (len(labels),)}
+    labels_of = {plan.columns[name]: labels for name, labels in known.items()}
+    for name, sources in plan.joined.items():
+        if all(source in known for source in sources):
+            labels_of[name] = [label for source in sources for label in known[source]]
+    return labels_of
 
 
 def _splits(dataset: Dataset, kept: NDArray[np.int64]) -> tuple[dict[str, range], list[str]]:

@@ -58,10 +58,10 @@ class Numbering:
         for start, text in episode.instructions:
             tasks[start:] = self.tasks.setdefault(text, len(self.tasks))
         times, owner = (steps / self._fps).astype(np.float32), np.full(len(steps), self.episodes)
-        columns = dict(zip(OWN_COLUMNS, (times, steps, owner, self.frames + steps, tasks), strict=True))
+        values: list[NDArray[Any]] = [times, steps, owner, self.frames + steps, tasks]
         self.episodes += 1
         self.frames += len(steps)
-        return columns
+        return dict(zip(OWN_COLUMNS, values, strict=True))
 
 
 class Assembly:

@@ -59,6 +59,7 @@ class Info:
     chunks_size: int
     dtypes: dict[str, str]
     """The declared dtype of each feature."""
+    labels: dict[str, list[str]]
     data: Template
     video: Template | None
 
@@ -112,6 +113,17 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         robot=str(raw["robot_type"]) if raw.get("robot_type") else None,
         chunks_size=math.ceil(chunks_size),
         dtypes=dtypes,
+        labels={name: _labels(feature.get("names")) for name, feature in raw["features"].items()},
         data=Template(root, field("data_path", str), allow_outside),
         video=Template(root, field("video_path", str), allow_outside) if "video" in dtypes.values() else None,
     )
+
+
+def _labels(names: Any) -> list[str]:
+    """`names` may be null, a list, nested lists, a dict of lists, or a dict from label to position."""
+    if isinstance(names, dict):
+        by_position = all(isinstance(value, int) for value in names.values())
+        names = sorted(names, key=names.__getitem__) if by_position else list(names.values())
+    if isinstance(names, list):
+        return [label for part in names for label in _labels(part)]
+    return [names] if isinstance(names, str) else []

@@ -40,6 +40,7 @@ class LeRobotDataset(Dataset):
             self._place_unlisted_videos(camera)
         self.cameras = self._find_cameras(probes)
         self.columns = self._find_columns(probes)
+        self.labels = self._info.labels
         read = {*self._info.videos, *self._info.images, *self._info.numeric}
         self.notes += tuple(
             f"{n} is not read, as its dtype is {d!r}" for n, d in self._info.dtypes.items() if n not in read

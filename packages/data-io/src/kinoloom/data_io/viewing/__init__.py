@@ -1,0 +1,1 @@
+"""The page of `episodes view`: `server` speaks HTTP, `content` reads the dataset, and `page/` draws it."""

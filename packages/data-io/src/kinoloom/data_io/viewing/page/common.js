@@ -1,0 +1,18 @@
+export const $ = (id) => document.getElementById(id);
+
+export const count = (number, noun) => `${number.toLocaleString("en")}\u00a0${noun}${number === 1 ? "" : "s"}`;
+
+// Strings among the children become text nodes. Nothing on this page is ever parsed as HTML.
+export function element(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+export async function get(path, signal) {
+  const response = await fetch(path, { signal }).catch((error) => {
+    throw signal?.aborted ? error : new Error("The server does not answer. Is `episodes view` still running?");
+  });
+  if (!response.ok) throw new Error((await response.json()).error);
+  return response.headers.get("Content-Type") === "application/json" ? response.json() : response.arrayBuffer();
+}

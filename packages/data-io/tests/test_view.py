@@ -1,0 +1,214 @@
+import http.client
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kinoloom.data_io import Dataset, Episode, open_dataset
+from kinoloom.data_io.cli import main
+from kinoloom.data_io.viewing.server import Server
+
+MARKUP = "<img src=x onerror=\"document.title='owned'\"></script><b>lift</b>"
+
+
+class Many(Dataset):
+    """100,000 episodes of 40 steps. Camera "left" shows the step, and "right" 100 more."""
+
+    format, path, fps = "many", Path("/data/many"), 30
+
+    def __init__(self, draw, cameras=("left", "right"), columns=("action", "<i>force</i>")):
+        self.draw, self.cameras, self.columns, self.action_columns = draw, cameras, columns, columns[:1]
+        self.lengths, self.notes, self.labels = np.full(100_000, 40), (MARKUP,), {"action": ["x", MARKUP]}
+
+    def _episode(self, index):
+        return OneOfMany(self, index)
+
+
+class OneOfMany(Episode):
+    task = property(lambda self: "the needle" if self.index % 40_000 == 39_999 else f"job {self.index}")
+    keyframes = (7, 33)
+    depth_cameras = property(lambda self: self.cameras[:1])
+
+    def task_at(self, step):
+        return MARKUP if step >= 30 else self.task
+
+    def _column(self, name):
+        return np.stack([np.arange(40) + 0.5, np.full(40, np.nan)], 1)
+
+    def _frames(self, camera, steps, size, crop):
+        return self.dataset.draw(steps + 100 * (camera == "right"))
+
+    def _depth(self, camera, steps):
+        return np.tile(np.linspace(1, 3, 64, dtype=np.float32), (len(steps), 32, 1))
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+
+        def start(dataset):
+            server = stack.enter_context(Server(dataset))
+            threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+            stack.callback(server.shutdown)
+            return server
+
+        yield start
+
+
+def fetch(port, path, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def test_only_this_dataset_is_served_and_only_to_this_machine(v3, serve):
+    host, port = serve(open_dataset(v3)).server_address
+    assert host == "127.0.0.1"
+    assert fetch(port, "/dataset", Host="localhost:9000")[0] == 200
+    for other in ("example.test", "localhost.example.test", f"127.0.0.1.example.test:{port}", ""):
+        assert fetch(port, "/dataset", Host=other)[0] == fetch(port, "/", Host=other)[0] == 403
+    files = ("/meta/info.json", "/../server.py", "/%2e%2e/server.py", f"/{v3}/meta/info.json")
+    for path in (*files, "/episodes/3", "/episodes/-1", "/episodes/0/columns/99", "/episodes/0/streams/0/1"):
+        assert fetch(port, path)[0] == 404, path
+
+
+def test_the_command_prints_its_address_and_stops_on_ctrl_c(v3, capsys):
+    with subprocess.Popen(
+        [sys.executable, "-m", "kinoloom.data_io", "view", v3, "--port", "0"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            port = int(process.stdout.readline().rpartition(":")[2].strip("/\n"))
+            assert json.loads(fetch(port, "/dataset")[1])["episodes"] == 3
+            assert main(["view", str(v3), "--port", str(port)]) == 2
+            assert "another --port" in capsys.readouterr().err
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate()[1] and process.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        names = ("chromium", "chromium-browser", "google-chrome", driver.chromium.executable_path)
+        if not (path := next(filter(None, map(shutil.which, names)), None)):
+            pytest.skip("no Chromium is installed")
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        with closing(driver.chromium.launch(executable_path=path, args=[offline])) as chromium:
+            yield chromium
+
+
+@pytest.fixture
+def visit(browser, serve):
+    """Opens a dataset. The page must raise no error, and ask for nothing from elsewhere."""
+    page, errors, asked, homes = browser.new_page(), [], [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: asked.append(request.url))
+
+    def open_page(dataset):
+        homes.append(serve(dataset).url)
+        page.goto(homes[-1])
+        return page
+
+    yield open_page
+    page.close()
+    assert errors == [] and all(url.startswith(tuple(homes)) for url in asked)
+
+
+def shows(page, selector, text):
+    page.locator(selector, has_text=text).first.wait_for()
+
+
+SNAPSHOT = """() => ({
+  position: parseInt(document.getElementById("position").textContent),
+  plotted: parseFloat(document.querySelector(".legend button").lastChild.textContent),
+  rows: [...document.querySelectorAll(".screen canvas")].map((canvas) =>
+    [...canvas.getContext("2d").getImageData(0, 8, 64, 1).data]),
+})"""
+
+
+def pictures(snapshot):
+    return np.array(snapshot["rows"]).reshape(-1, 1, 64, 4)
+
+
+def test_cameras_and_plots_play_and_seek_in_step(visit, numbered):
+    page = visit(Many(numbered.draw))
+
+    def in_step():
+        now = page.evaluate(SNAPSHOT)
+        step = now["position"]
+        assert numbered.read(pictures(now)[:2]) == [step, step + 100] and now["plotted"] == step + 0.5
+        return step
+
+    shows(page, ".legend", "0.5")
+    shows(page, "#position", "0 / 39")
+    depth = pictures(page.evaluate(SNAPSHOT))[2, 0, :, :3].sum(1)
+    assert depth[0] > depth[32] > depth[63] and page.locator("#marks button").count() == 2
+
+    page.select_option("#speed", "0.5")
+    page.keyboard.press("Space")
+    seen = set()
+    while 39 not in seen:
+        seen.add(in_step())
+        assert page.inner_text("#play") == "Pause" or in_step() == 39
+    assert len(seen) > 2
+
+    keys = {"Home": 0, "]": 7, "Shift+ArrowRight": 17, "ArrowLeft": 16, "End": 39, "[": 33}
+    for key, step in keys.items():
+        page.keyboard.press(key)
+        page.wait_for_selector(f"#position:text-matches('^{step} /')")
+        assert in_step() == step
+    assert page.inner_text("#instruction") == MARKUP
+
+    chart = page.locator(".chart")
+    chart.click(position={"x": chart.bounding_box()["width"] * 20 / 39, "y": 20})
+    shows(page, "#position", "20 / 39")
+    assert in_step() == 20
+    page.select_option("#more", label="<i>force</i>")
+    shows(page, ".plot:nth-child(2)", "40 NaN")
+    assert page.locator("body img, body i, h2 b").count() == 0 and "owned" not in page.title()
+
+
+def test_a_large_dataset_is_paged_and_searched(visit, numbered):
+    page = visit(Many(numbered.draw, cameras=()))
+    shows(page, "#range", "49 of 100,000")
+    page.fill("#search", "99950")
+    page.keyboard.press("Enter")
+    shows(page, "#instruction", "job 99950")
+    page.keyboard.press("ArrowUp")
+    shows(page, "#list [aria-current]", "job 99949")
+    assert page.locator("#list a").count() == 50
+
+    page.keyboard.press("/")
+    page.keyboard.type("NEEDLE\n")
+    shows(page, "#facts", "Episode 39999")
+    page.keyboard.press("ArrowDown")
+    shows(page, "#facts", "Episode 79999")
+    page.go_back()
+    shows(page, "#facts", "Episode 39999")
+    page.goto(page.url.replace("#39999", "#100000"))
+    shows(page, "#errors", "there is no episode 100000")
+
+
+def test_what_is_missing_is_explained_and_the_rest_is_shown(visit, v2, numbered):
+    next(v2.glob("videos/*/*/*0.mp4")).unlink()
+    page = visit(open_dataset(v2))
+    shows(page, ".screen", "is missing")
+    page.keyboard.press("End")
+    shows(page, ".legend", "-11")
+
+    page = visit(Many(numbered.draw, columns=()))
+    shows(page, "#position", "0 / 39")
+    assert page.locator(".plot").count() == 0 and page.locator(".screen canvas").count() == 3
