@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 
 
-def median_seconds(contenders: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+def median_seconds(
+    contenders: Sequence[Callable[[], object]], rounds: int, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     times: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, own in zip(contenders, times, strict=True):
-            start = time.perf_counter()
+            start = clock()
             contender()
-            own.append(time.perf_counter() - start)
+            own.append(clock() - start)
     return [statistics.median(own) for own in times]
