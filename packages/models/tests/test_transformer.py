@@ -4,7 +4,9 @@ from diffusers import WanTransformer3DModel
 from torch.utils.flop_counter import FlopCounterMode
 
 from kinoloom.models import WanConfig, WanTransformer
+from kinoloom.models.wan.cpu_gelu import CpuGELU
 from kinoloom.models.wan.layouts import diffusers_name
+from kinoloom.models.wan.padding import collapse
 
 SMALL = {"ffn_dim": 80, "num_layers": 2, "text_dim": 24, "out_channels": 6}
 
@@ -39,22 +41,26 @@ def reference_for(config):
     [
         WanConfig(dim=96, num_heads=3, in_channels=6, **SMALL),
         WanConfig(dim=256, num_heads=2, in_channels=10, image_dim=20, **SMALL),
+        WanConfig(dim=256, num_heads=2, in_channels=6, **SMALL),
     ],
-    ids=["text", "clip"],
+    ids=["text", "clip", "few keys"],
 )
 def test_output_and_gradients_equal_diffusers(config, per_frame):
     ours, theirs = randomized(config), reference_for(config)
     theirs.load_state_dict({diffusers_name(name): value for name, value in ours.state_dict().items()})
-    latents, text = torch.randn(2, config.in_channels, 3, 4, 10), torch.randn(2, 512, config.text_dim)
-    text[:, 9:] = 0
+    latents, text = torch.randn(2, config.in_channels, 3, 18, 20), torch.randn(2, 512, config.text_dim)
+    text[0, 9:] = text[1, 40:] = 0
     image = config.image_dim and torch.randn(2, 257, config.image_dim)
     timesteps = torch.tensor([[0.0, 999.0, 412.5], [3.0, 70.0, 997.0]] if per_frame else [999.0, 31.5])
 
     got = ours(latents, timesteps, text, image)
-    per_token = timesteps.repeat_interleave(2 * 5, dim=1) if per_frame else timesteps
+    per_token = timesteps.repeat_interleave(9 * 10, dim=1) if per_frame else timesteps
     expected = theirs(latents, per_token, text, image).sample
     assert expected.abs().max() > 1
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=0)
+
+    with torch.no_grad():
+        torch.testing.assert_close(ours(latents, timesteps, text, image), got, atol=1e-6, rtol=0)
 
     got.square().mean().backward()
     expected.square().mean().backward()
@@ -101,6 +107,45 @@ def test_bfloat16_weights_still_tell_neighbouring_timesteps_apart():
     first, second = (model(latents, torch.tensor([t]), text) for t in (999.0, 1000.0))
     assert first.dtype == torch.float32
     assert (first - exact).abs().mean() < 0.02 < (second - exact).abs().mean()
+
+
+@pytest.mark.parametrize(("used", "kept"), [(0, 32), (30, 32), (31, 64), (478, 480), (479, 512), (512, 512)])
+def test_collapsed_padding_keeps_its_weight_in_bfloat16(used, kept):
+    text = torch.zeros(2, 512, 3)
+    text[1, :used] = torch.randn(used, 3)
+    rows, bias = collapse(text)
+    assert rows.shape[1] == kept and (bias is None) == (kept == 512)
+    if bias is not None:
+        assert not bias[..., :used].any()
+        assert bias.bfloat16().float().exp().sum().item() == pytest.approx(512, rel=5e-4)
+    assert collapse(text.requires_grad_())[0] is text
+
+
+def test_the_cpus_gelu_is_pytorchs():
+    x = torch.cat([torch.linspace(-12, 12, 300_000), torch.tensor([-1e4, 1e4])]).requires_grad_()
+    incoming = torch.randn_like(x)
+    got, expected = CpuGELU.apply(x), torch.nn.functional.gelu(x.double(), approximate="tanh").float()
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, incoming) for y in (got, expected)))
+
+
+@torch.no_grad()
+def test_hooks_see_every_layer_and_keep_what_they_saw():
+    model, seen = randomized(WanConfig(dim=32, num_heads=2, in_channels=6, **SMALL)), {}
+    layers = {module for module in model.modules() if isinstance(module, torch.nn.Linear)}
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, _, out: seen.update({layer: (out, out.clone())}))
+    model(torch.randn(1, 6, 2, 8, 8), torch.ones(1), torch.randn(1, 5, 24))
+    assert set(seen) == layers and all(torch.equal(*pair) for pair in seen.values())
+
+
+def test_a_block_compiles_whole_and_computes_the_same():
+    model = randomized(WanConfig(dim=32, num_heads=2, in_channels=6, image_dim=8, **SMALL))
+    text = torch.randn(1, 70, 24) * (torch.arange(70) < 5)[:, None]
+    inputs = torch.randn(1, 6, 2, 4, 6), 1000 * torch.rand(1, 2), text, torch.randn(1, 3, 8)
+    expected = model(*inputs)
+    model.blocks[0].compile(backend="eager", fullgraph=True)
+    torch.testing.assert_close(model(*inputs), expected, atol=1e-5, rtol=0)
 
 
 def test_wrong_shapes_are_named():

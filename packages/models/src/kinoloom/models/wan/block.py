@@ -5,12 +5,15 @@ modulation broadcasts over its tokens, and is never built per token. The residua
 the modulation are float32; only matrix products run in the dtype of the weights.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .config import WanConfig
 from .context import Split
+from .cpu_gelu import CpuGELU, gelu_into
 from .cpu_norm import CpuRMSNorm
 from .positions import rotate
 
@@ -19,6 +22,20 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     kind = weight.device.type
     cast = kind != "meta" and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if cast else weight.dtype
+
+
+def _no_autocast(x: Tensor) -> AbstractContextManager[object]:
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+
+
+def _eager_cpu(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def _hooked(module: nn.Module) -> bool:
+    return any(
+        (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
+    )
 
 
 class Linear(nn.Linear):
@@ -30,7 +47,7 @@ class Linear(nn.Linear):
 
 class Float32Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast(input.device.type, enabled=False):
+        with _no_autocast(input):
             return F.linear(input.float(), self.weight.float(), self.bias.float())
 
 
@@ -43,10 +60,32 @@ class LayerNorm(nn.LayerNorm):
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if x.device.type == "cpu" and not torch.compiler.is_compiling():
-            normed: Tensor = CpuRMSNorm.apply(x.float(), self.weight.float(), self.eps)  # type: ignore[no-untyped-call]
-            return normed.to(x.dtype)
-        return F.rms_norm(x.float(), self.normalized_shape, self.weight.float(), self.eps).to(x.dtype)
+        if _eager_cpu(x):
+            normed: Tensor = CpuRMSNorm.apply(x, self.weight.float(), self.eps)  # type: ignore[no-untyped-call]
+            return normed
+        # The fused kernel needs one dtype, and computes in float32 whichever that is.
+        with _no_autocast(x):
+            return F.rms_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.eps)
+
+
+class FeedForward(nn.Sequential):
+    def __init__(self, config: WanConfig) -> None:
+        super().__init__(
+            Linear(config.dim, config.ffn_dim), nn.GELU("tanh"), Linear(config.ffn_dim, config.dim)
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        up, gelu, down = self
+        x = up(input)
+        if not _eager_cpu(x) or x.dtype != torch.float32 or _hooked(gelu):
+            x = gelu(x)
+        elif x.requires_grad or _hooked(up):
+            x = CpuGELU.apply(x.contiguous())  # type: ignore[no-untyped-call]
+        else:
+            x = x.contiguous()
+            gelu_into(x, x)
+        out: Tensor = down(x)
+        return out
 
 
 def modulate(x: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
@@ -96,12 +135,25 @@ class CrossAttention(Attention):
 
     def forward(self, x: Tensor, text: Tensor, text_bias: Tensor | None, image: Tensor | None) -> Tensor:
         q = self.heads(self.norm_q(self.q(x)))
-        mixed = self.attend(q, self.heads(self.norm_k(self.k(text))), self.heads(self.v(text)), text_bias)
+        k, v = self.heads(self.norm_k(self.k(text))), self.heads(self.v(text))
+        # Other dtypes need a fused kernel, to keep the scores in float32.
+        few = 2 * k.shape[1] <= self.head_dim <= x.shape[1] * x.shape[2] // 2 and q.dtype == torch.float32
+        if few and image is None and type(self.o) is Linear and not _hooked(self.o):
+            return self._attend_to_projected(q, k, v, text_bias)
+        mixed = self.attend(q, k, v, text_bias)
         if image is not None:
             k = self.heads(self.norm_k_img(self.k_img(image)))
             mixed = mixed + self.attend(q, k, self.heads(self.v_img(image)))
         out: Tensor = self.o(mixed.flatten(-2))
         return out
+
+    def _attend_to_projected(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+        """With fewer keys than a head has channels, it is less work to put the values through `o` first."""
+        scores = torch.einsum("btshd,bkhd->btshk", q, k * self.head_dim**-0.5)
+        weights = (scores if bias is None else scores + bias).softmax(-1)
+        projected = torch.einsum("bkhd,ehd->bhke", v, self.heads(self.o.weight))
+        out = torch.baddbmm(self.o.bias, weights.flatten(3).flatten(1, 2), projected.flatten(1, 2))
+        return out.view(*q.shape[:3], -1)
 
 
 class Block(nn.Module):
@@ -112,9 +164,7 @@ class Block(nn.Module):
         self.self_attn = SelfAttention(config)
         self.norm3 = LayerNorm(config.dim, config.eps)
         self.cross_attn = CrossAttention(config)
-        self.ffn = nn.Sequential(
-            Linear(config.dim, config.ffn_dim), nn.GELU("tanh"), Linear(config.ffn_dim, config.dim)
-        )
+        self.ffn = FeedForward(config)
 
     def forward(
         self,

@@ -28,5 +28,10 @@ def rotary_table(grid: tuple[int, int, int], head_dim: int, device: torch.device
 
 def rotate(x: Tensor, table: Tensor) -> Tensor:
     """Turn adjacent channel pairs of [B, T, S, heads, head_dim]."""
-    pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * torch.view_as_complex(table)).flatten(-2).to(x.dtype)
+    pairs = torch.unflatten(x.float(), -1, (-1, 2))
+    if torch.compiler.is_compiling():  # The compiler fuses real arithmetic only.
+        (a, b), (cos, sin) = pairs.unbind(-1), table.unbind(-1)
+        turned = torch.stack([a * cos - b * sin, a * sin + b * cos], dim=-1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(table))
+    return turned.flatten(-2).to(x.dtype)
