@@ -25,7 +25,7 @@ BATCH = 32
 SETTINGS = {
     "LeRobot": ["torchcodec 2", "pyav 2"],
     "floor": ["decoder 2"],
-    "kinoloom": ["decode 2"],
+    "kinoloom": ["decode 2", "threads 0"],
     "kinoloom, second pass": ["cached 0", "cached 2"],
 }
 """How the samples are read, and by how many workers."""
@@ -71,7 +71,7 @@ def open_samples(how: str, root: str, scratch: str) -> Any:
     clips = Clips(open_dataset(root), 1, size=SIZE, cache=cache)
     for index in range(len(clips)) if cache else ():
         clips[index]
-    return ClipStream(clips, numbers=True)
+    return ClipStream(clips, numbers=True, threads=2 if how == "threads" else 1)
 
 
 def serve(how: str, workers: int, root: str, scratch: str) -> None:

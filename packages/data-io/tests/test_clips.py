@@ -5,7 +5,15 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from kinoloom.data_io import Clips, FrameCache, LeRobotWriter, open_dataset, split_episodes
+from kinoloom.data_io import (
+    Clips,
+    FrameCache,
+    LeRobotWriter,
+    Mixture,
+    RandomCrop,
+    open_dataset,
+    split_episodes,
+)
 from kinoloom.data_io.pytorch import ClipStream
 from kinoloom.data_io.samples import permute
 
@@ -27,6 +35,25 @@ def test_a_wide_picture_is_cropped_rather_than_squeezed(tmp_path):
         writer.add_episode("", {}, {"top": frames})
     clip = Clips(open_dataset(tmp_path / "wide"), 2, size=(16, 16))[0]
     assert clip.frames.shape == (2, 16, 16, 3) and clip.frames.min() > 200
+
+
+@pytest.mark.parametrize("crop", [None, RandomCrop(scale=(0.3, 0.9))])
+def test_a_batch_equals_its_clips_one_by_one(v2, v3, crop):
+    members = {
+        name: Clips(open_dataset(path), 3, size=(16, 32), crop=crop, skip_bad=True)
+        for name, path in (("v2", v2), ("v3", v3))
+    }
+    mixture = Mixture(members, {"v2": 1, "v3": 2})
+
+    def check(skips):
+        clips = mixture.batch(range(5, 35), seed=3, threads=2)
+        for position, clip in enumerate(clips, 5):
+            np.testing.assert_equal(vars(clip), vars(mixture.at(position, seed=3)))
+        assert any(clip.skipped for clip in clips) == skips
+
+    check(skips=False)
+    next(v2.rglob("episode_000002.mp4")).unlink()
+    check(skips=True)
 
 
 def test_each_pass_shows_every_clip_once_in_a_new_order(v3):

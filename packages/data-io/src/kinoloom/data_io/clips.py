@@ -3,12 +3,15 @@
 from __future__ import annotations  # Evaluating them for each sample would slow it.
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastdecode import DecodeError
 
 from .episode import Dataset, Episode, Size
 from .errors import DatasetError
@@ -98,6 +101,22 @@ class Clips(EpisodeSamples[Clip]):
         steps, _ = self._steps(episode, number, None)
         source = self._view.fingerprint(episode)
         return source and f"{source}{steps.tolist()}", episode.task_at(int(steps[0]))
+
+    def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[Clip]:
+        if not self._view.decodes_together:
+            return super().batch(positions, seed)
+        shots, clips = [], []
+        with suppress(
+            DatasetError, DecodeError, OSError
+        ):  # Read one by one, the culprit is named or skipped.
+            for position in positions:
+                episode, number = self._place(self.index_at(position, seed))
+                steps, padded = self._steps(episode, number, chance := f"{seed}:{position}")
+                shots.append((episode, steps, chance))
+                clips.append((episode.task_at(int(steps[0])), episode.index, steps, padded))
+            decoded = self._view.frames_together(shots, threads)
+            return [Clip(frames, *rest) for frames, rest in zip(decoded, clips, strict=True)]
+        return super().batch(positions, seed)
 
     def _read(self, episode: Episode, number: int, chance: str | None) -> Clip:
         steps, padded = self._steps(episode, number, chance)

@@ -3,7 +3,7 @@
 import math
 import operator
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
@@ -53,6 +53,16 @@ class Mixture(Samples[S]):
         number, position = self._turn(position)
         name = self._names[number]
         return replace(self.members[name].at(position, seed + number), source=name)
+
+    def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[S]:
+        turns = [self._turn(position) for position in positions]
+        loaded = [
+            iter(
+                member.batch([own for whose, own in turns if whose == number], seed + number, threads=threads)
+            )
+            for number, member in enumerate(self.members.values())
+        ]
+        return [replace(next(loaded[number]), source=self._names[number]) for number, _ in turns]
 
     def index_at(self, position: int, seed: int = 0) -> int:
         number, position = self._turn(position)

@@ -55,6 +55,10 @@ class Samples(ABC, Generic[S]):
     def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
         """The samples of one dataset that hold this one, and its index among them."""
 
+    def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[S]:
+        """What `at` gives for each position, decoded together on `threads` where the files allow it."""
+        return [self.at(position, seed) for position in positions]
+
     def spread(self, count: int) -> list[int]:
         """The indices of at most `count` samples, evenly spaced."""
         return [int(i) for i in np.linspace(0, len(self) - 1, min(count, len(self))).round()]

@@ -10,11 +10,14 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from .episode import Crop, Dataset, Episode, Size
+import fastdecode
+
+from .episode import Crop, Dataset, Episode, Size, VideoSpan
 from .errors import DatasetError
 from .frame_cache import FrameCache
 
 _TILE_ASPECT = 4 / 3
+_KEPT_VIDEOS = 1 << 16
 
 
 def centre_crop(source: Size, shape: Size) -> Crop:
@@ -87,6 +90,8 @@ class View:
             raise ValueError("several cameras and random crops need a size")
         self.size, self._cache, self._crop = size, cache, crop
         self._tiles = tiles(len(self.cameras), size) if size else []
+        self._videos: dict[int, tuple[VideoSpan | None, Size]] = {}
+        self.decodes_together = size is not None and len(self.cameras) == 1 and (cache is None or bool(crop))
 
     def frames(self, episode: Episode, steps: NDArray[np.int64], chance: str | None) -> NDArray[np.uint8]:
         if self.size is None:
@@ -99,21 +104,51 @@ class View:
             frames[:, top : top + height, left : left + width] = tile
         return frames
 
+    def frames_together(
+        self, shots: Sequence[tuple[Episode, NDArray[np.int64], str]], threads: int
+    ) -> list[NDArray[np.uint8]]:
+        """`frames` for each, with all that lie in video files decoded in one call.
+
+        That also keeps Python's work in one stretch: between two decodes it runs on cold caches.
+        """
+        assert self.size is not None
+        paths, numbers, crops, in_video = [], [], [], []
+        for episode, steps, chance in shots:
+            span, source = self._video(episode)
+            in_video.append(span is not None)
+            if span is not None:
+                paths.append(span.path)
+                numbers.append(steps + span.first_frame)
+                crops.append(self._crop_of(source, self.size, self.cameras[0], chance))
+        decoded = iter(fastdecode.decode_clips(paths, numbers, self.size, crops=crops, threads=threads))
+        return [next(decoded) if it else self.frames(*shot) for shot, it in zip(shots, in_video, strict=True)]
+
     def fingerprint(self, episode: Episode) -> str | None:
         """Text that changes whenever the centred frames of an episode may have."""
         sources = [episode.fingerprint(camera) for camera in self.cameras]
         return None if None in sources else f"{self.size}{self.cameras}{sources}"
 
+    def _video(self, episode: Episode) -> tuple[VideoSpan | None, Size]:
+        if episode.index not in self._videos:
+            if len(self._videos) >= _KEPT_VIDEOS:
+                self._videos.clear()
+            span = episode.video(self.cameras[0])
+            self._videos[episode.index] = span, episode.frame_size(self.cameras[0]) if span else (0, 0)
+        return self._videos[episode.index]
+
+    def _crop_of(self, source: Size, size: Size, camera: str, chance: str | None) -> Crop:
+        if self._crop is None or chance is None:
+            return centre_crop(source, size)
+        return self._crop.draw(source, size, Random(f"crop:{camera}:{chance}"))
+
     def _fitted(
         self, episode: Episode, camera: str, steps: NDArray[np.int64], size: Size, chance: str | None
     ) -> NDArray[np.uint8]:
-        if self._crop is not None and chance is not None:
-            crop = self._crop.draw(episode.frame_size(camera), size, Random(f"crop:{camera}:{chance}"))
-            return episode.frames(camera, steps, size, crop=crop)
-
         def decode(wanted: NDArray[np.int64]) -> NDArray[np.uint8]:
-            return episode.frames(camera, wanted, size, crop=centre_crop(episode.frame_size(camera), size))
+            crop = self._crop_of(episode.frame_size(camera), size, camera, chance)
+            return episode.frames(camera, wanted, size, crop=crop)
 
-        if self._cache is not None and (source := episode.fingerprint(camera)):
+        centred = self._crop is None or chance is None
+        if self._cache is not None and centred and (source := episode.fingerprint(camera)):
             return self._cache.frames(f"centre:{source}", steps, size, decode)
         return decode(steps)

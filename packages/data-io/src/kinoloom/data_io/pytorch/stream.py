@@ -1,5 +1,5 @@
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic
 
 import torch
@@ -12,8 +12,8 @@ from ..windows import Window
 
 
 class _Stream(Dataset[dict[str, Any]], Generic[S]):
-    def __init__(self, samples: Samples[S], seed: int) -> None:
-        self._samples, self._seed = samples, seed
+    def __init__(self, samples: Samples[S], seed: int, threads: int = 1) -> None:
+        self._samples, self._seed, self._threads = samples, seed, threads
 
     @abstractmethod
     def _fields(self, sample: S, position: int) -> dict[str, Any]: ...
@@ -25,8 +25,14 @@ class _Stream(Dataset[dict[str, Any]], Generic[S]):
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, position: int) -> dict[str, Any]:
-        sample = self._samples.at(position, self._seed)
-        return self._fields(sample, position) | {"source": sample.source, "skipped": sample.skipped}
+        return self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        samples = self._samples.batch(positions, self._seed, threads=self._threads)
+        return [
+            self._fields(sample, position) | {"source": sample.source, "skipped": sample.skipped}
+            for sample, position in zip(samples, positions, strict=True)
+        ]
 
 
 class ClipStream(_Stream[Clip]):
@@ -34,11 +40,13 @@ class ClipStream(_Stream[Clip]):
 
     Its length is one pass, and later positions go on into further passes. A sample has `frames`
     ([N, H, W, 3] uint8), `task`, `episode`, `source` and `skipped`; with `numbers`, also `state` and
-    `actions` ([N, D] float32) where the dataset has them.
+    `actions` ([N, D] float32) where the dataset has them. The videos of a batch are decoded on `threads`.
     """
 
-    def __init__(self, clips: Samples[Clip], seed: int = 0, *, numbers: bool = False) -> None:
-        super().__init__(clips, seed)
+    def __init__(
+        self, clips: Samples[Clip], seed: int = 0, *, numbers: bool = False, threads: int = 1
+    ) -> None:
+        super().__init__(clips, seed, threads)
         self._numbers: dict[str, Rows] | None = {} if numbers else None
 
     def _fields(self, sample: Clip, position: int) -> dict[str, Any]:
