@@ -88,7 +88,9 @@ class Dataset(Sequence["Episode"]):
 
     def rates(self) -> NDArray[np.float64]:
         """The `fps` of each episode, NaN where there is none."""
-        return np.full(len(self), self.fps or np.nan)
+        if self.fps:
+            return np.full(len(self), float(self.fps))
+        return np.array([episode.fps or np.nan for episode in self], np.float64)
 
     def problems(self) -> Iterator[str]:
         """Where the metadata disagrees with the data, as a whole: each with its file, cause and remedy."""
