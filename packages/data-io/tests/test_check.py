@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import av
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kinoloom.data_io import Dataset, Episode, check_dataset, open_dataset
+from kinoloom.data_io import Dataset, Episode, LeRobotWriter, check_dataset, convert_to_lerobot, open_dataset
 from kinoloom.data_io.checking import whole
 from kinoloom.data_io.cli import main
 
@@ -15,7 +16,7 @@ from kinoloom.data_io.cli import main
 class Rows(Dataset):
     """Five healthy episodes of six steps, with whatever `changes` makes of some of them."""
 
-    format, path, fps = "rows", "memory", 10
+    format, path, fps = "rows", Path("/memory"), 10
     columns, action_columns, cameras = ("action", "extra"), ("action",), ("top",)
 
     def __init__(self, changes):
@@ -95,6 +96,14 @@ def test_what_is_only_unusual_is_no_fault(changes, note):
     findings = check_dataset(Rows(changes))
     assert findings.faults == []
     assert [note in each.message for each in findings.notes] == ([True] if note else [])
+
+
+def test_lerobot_needs_instructions_unless_its_source_had_none(tmp_path):
+    with LeRobotWriter(tmp_path / "blank", 10) as writer:
+        writer.add_episode("", {"action": np.eye(3)})
+    assert [fault.kind for fault in check_dataset(open_dataset(tmp_path / "blank")).faults] == ["instruction"]
+    convert_to_lerobot(Rows({index: {"tasks": [""] * 6} for index in range(5)}), tmp_path / "converted")
+    assert check_dataset(open_dataset(tmp_path / "converted")).faults == []
 
 
 def report(capsys, *words):

@@ -86,6 +86,10 @@ class Dataset(Sequence["Episode"]):
             episode = self[index]
             yield index, {name: episode.column(name) for name in names}
 
+    def expects_instructions(self) -> bool:
+        """Whether it is a fault if no episode has one. Many formats have no place for them."""
+        return False
+
     def rates(self) -> NDArray[np.float64]:
         """The `fps` of each episode, NaN where there is none."""
         if self.fps:

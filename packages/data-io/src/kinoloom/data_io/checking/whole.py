@@ -50,7 +50,10 @@ def check(runner: Runner, quick: bool) -> Findings:
     shards = split(np.arange(len(dataset)), work, _SHARD_PIXELS)
     runner.map("checking", partial(_check_shard, usual, quick), shards, merge)
 
-    if total.worded:
+    expected = total.worded > 0
+    with found.reading("instruction", "the list of instructions"):
+        expected = expected or dataset.expects_instructions()
+    if expected:
         total.findings.faults += [
             Finding(i, "instruction", "the instruction is empty") for i in total.wordless
         ]

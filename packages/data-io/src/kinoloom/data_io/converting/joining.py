@@ -41,7 +41,8 @@ def join(
                 columns = {name: values for name, values in episode.columns.items() if name not in repeated}
                 assembly.add(replace(episode, columns=columns, footage=footage))
         splits, notes = _splits(dataset, kept)
-        assembly.finish(dataset.robot, _labels(dataset, plan), splits)
+        wordless = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
+        assembly.finish(dataset.robot, _labels(dataset, plan), splits, wordless=wordless)
     for name in own.keys() - repeated:
         notes.append(f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}")
     for camera, used in codecs.items():

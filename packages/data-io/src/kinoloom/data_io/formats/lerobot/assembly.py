@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ...survey import Kind, kind_of
 from . import summary
+from .listing import WORDLESS
 from .rolling import (
     CHUNKS_SIZE,
     DATA_FILE_MB,
@@ -107,12 +108,18 @@ class Assembly:
             self._listing.close()
 
     def finish(
-        self, robot: str | None, names: Mapping[str, Sequence[str]], splits: Mapping[str, range] | None = None
+        self,
+        robot: str | None,
+        names: Mapping[str, Sequence[str]],
+        splits: Mapping[str, range] | None = None,
+        *,
+        wordless: bool = False,
     ) -> None:
+        """`wordless` records that the source never had instructions."""
         self._flush()
         self.close()
         meta, numbering = self._root / "meta", self.numbering
-        pq.write_table(_task_table(list(numbering.tasks)), meta / "tasks.parquet")
+        pq.write_table(_task_table(list(numbering.tasks), wordless), meta / "tasks.parquet")
         narrow = [name for name, (_, shape) in self._kinds.items() if math.prod(shape) <= summary.WIDEST_ROW]
         statistics = summary.overall(
             summary.Written(self._root, narrow, self._lengths, self._files), self._shades
@@ -196,11 +203,12 @@ class Assembly:
         return {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"], "info": details}
 
 
-def _task_table(tasks: list[str]) -> pa.Table:
+def _task_table(tasks: list[str], wordless: bool) -> pa.Table:
     """LeRobot reads this file with pandas, and looks for the text in the index."""
     columns = [
         {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
         for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ]
     pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"}
-    return pa.table({"task_index": range(len(tasks)), "task": tasks}, metadata={"pandas": json.dumps(pandas)})
+    metadata = {b"pandas": json.dumps(pandas)} | ({WORDLESS: ""} if wordless else {})
+    return pa.table({"task_index": range(len(tasks)), "task": tasks}, metadata=metadata)

@@ -14,6 +14,9 @@ from ...files import RESTORE, read_text
 from .info import Info
 from .tables import parquet_file
 
+WORDLESS = b"kinoloom.wordless"
+"""A key in the metadata of `tasks.parquet`: its task is empty only because LeRobot needs one."""
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -54,6 +57,13 @@ def read_listing(root: Path, info: Info) -> Listing:
         raise DatasetError(f"{source} lists episode {repeated[0]} twice; remove one of the two")
     has_tasks = "tasks" in table.column_names
     return Listing(numbers, table["tasks"] if has_tasks else pa.chunked_array([pa.nulls(len(ids))]))
+
+
+def is_wordless(root: Path) -> bool:
+    if not (path := root / "meta" / "tasks.parquet").exists():
+        return False
+    with parquet_file(path) as file:
+        return WORDLESS in (file.schema_arrow.metadata or {})
 
 
 def read_tasks(root: Path) -> dict[int, str]:

@@ -15,7 +15,7 @@ from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
 from .info import read_info
-from .listing import read_listing, read_tasks
+from .listing import is_wordless, read_listing, read_tasks
 from .pictures import decode_pictures
 from .tables import Place, Tables, parquet_file
 
@@ -55,6 +55,9 @@ class LeRobotDataset(Dataset):
         self, indices: Sequence[int], names: Sequence[str]
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
         return zip(indices, self._tables.read_many([self._place(i) for i in indices], names), strict=True)
+
+    def expects_instructions(self) -> bool:
+        return not is_wordless(self.path)
 
     def _place_unlisted_videos(self, camera: str) -> None:
         """Where episodes do not name their video, a new file begins wherever their clock falls back."""

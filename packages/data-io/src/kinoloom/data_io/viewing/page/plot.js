@@ -91,7 +91,7 @@ export class Plot {
       element("span", { className: "fault" }, bad ? `${bad} NaN or infinite` : ""),
     );
     const buttons = this.#values.map((value, i) => {
-      const label = labels.length === width ? labels[i] : String(i);
+      const label = labels.length === width ? labels[i] : width > 1 ? String(i) : "";
       const button = element("button", { title: label, ariaPressed: "false" }, element("span", { className: "soft" }, label), value);
       button.style.setProperty("--colour", colour(i, "var(--lightness)"));
       button.onclick = () => {
