@@ -1,17 +1,23 @@
 """Networks, objectives and samplers for video planning, in plain single-device PyTorch."""
 
-from .encoders import TextEncoder, VideoCodec
+from .encoders import ImageEncoder, TextEncoder, VideoCodec
 from .flow import FlowMatching, draw_noise, flow_loss
 from .hashed_text import HashedTextEncoder
+from .lora import LoRA
+from .patch_image import PatchImageEncoder
 from .pca_codec import PCACodec
 from .sampling import Sampler
 from .wan.config import WanConfig
+from .wan.side import side_channels
 from .wan.transformer import WanTransformer
 
 __all__ = [
     "FlowMatching",
     "HashedTextEncoder",
+    "ImageEncoder",
+    "LoRA",
     "PCACodec",
+    "PatchImageEncoder",
     "Sampler",
     "TextEncoder",
     "VideoCodec",
@@ -19,4 +25,5 @@ __all__ = [
     "WanTransformer",
     "draw_noise",
     "flow_loss",
+    "side_channels",
 ]

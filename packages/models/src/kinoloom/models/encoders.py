@@ -1,4 +1,4 @@
-"""The frozen encoders around a video model, as interfaces that fit Wan's VAE and umT5 too."""
+"""The frozen encoders around a video model, as interfaces that fit Wan's VAE, umT5 and CLIP too."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -29,3 +29,11 @@ class TextEncoder(Protocol):
 
     def encode(self, prompts: Sequence[str]) -> Tensor:
         """[B, tokens, width], with the same number of tokens for every prompt; rows past its end are zero."""
+
+
+class ImageEncoder(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def encode(self, images: Tensor) -> Tensor:
+        """[B, H, W, 3] uint8 RGB to [B, tokens, width]."""

@@ -1,6 +1,9 @@
-"""The names that diffusers gives to the same tensors."""
+"""The names that diffusers gives to the same tensors, and the `config.json` of both layouts."""
 
 import re
+from typing import Any
+
+from .config import WanConfig
 
 _TO_DIFFUSERS = (
     (r"^time_embedding\.0\.", "condition_embedder.time_embedder.linear_1."),
@@ -32,3 +35,33 @@ def diffusers_name(name: str) -> str:
     for pattern, replacement in _TO_DIFFUSERS:
         name = re.sub(pattern, replacement, name)
     return name
+
+
+def diffusers_config(config: WanConfig) -> dict[str, Any]:
+    return _common(config) | {
+        "_class_name": "WanTransformer3DModel",
+        "num_attention_heads": config.num_heads,
+        "attention_head_dim": config.head_dim,
+        "in_channels": config.in_channels,
+        "out_channels": config.out_channels,
+        "image_dim": config.image_dim,
+        "added_kv_proj_dim": config.image_dim and config.dim,
+    }
+
+
+def official_config(config: WanConfig) -> dict[str, Any]:
+    plain = "ti2v" if config.out_channels == 48 else "t2v"
+    return _common(config) | {
+        "_class_name": "WanModel",
+        "model_type": "i2v" if config.in_channels > config.out_channels or config.image_dim else plain,
+        "dim": config.dim,
+        "num_heads": config.num_heads,
+        "in_dim": config.in_channels,
+        "out_dim": config.out_channels,
+        "text_len": 512,
+    }
+
+
+def _common(config: WanConfig) -> dict[str, Any]:
+    sizes = {name: getattr(config, name) for name in ("ffn_dim", "freq_dim", "text_dim", "num_layers", "eps")}
+    return sizes | {"patch_size": [1, *config.patch_size]}

@@ -1,0 +1,118 @@
+"""Files of tensors, read and written a piece at a time. None of them can run code."""
+
+import errno
+import json
+import pickle
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from .errors import AGAIN, WeightsError, reading
+
+_STEM = "diffusion_pytorch_model"
+_SINGLE, _INDEX = f"{_STEM}.safetensors", f"{_STEM}.safetensors.index.json"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return dict(json.loads(path.read_bytes()))
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+class TensorFiles(Mapping[str, Tensor]):
+    """A safetensors file, a model's folder of them, or a `torch.save` file. Tensors are read on demand."""
+
+    def __init__(self, path: Path) -> None:
+        self.files = _shards(path) if path.is_dir() else [path]
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self._places: dict[str, Path | Tensor] = {}
+        for file in self.files:
+            with reading(file):
+                if file.suffix.lower() == ".safetensors":
+                    with safe_open(file, "pt") as shard:
+                        shapes = {name: tuple(shard.get_slice(name).get_shape()) for name in shard.keys()}  # noqa: SIM118
+                    self._places |= dict.fromkeys(shapes, file)
+                else:
+                    tensors = _unpickled(file)
+                    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+                    self._places |= tensors
+            self.shapes |= shapes
+
+    def __getitem__(self, name: str) -> Tensor:
+        if isinstance(place := self._places[name], Tensor):
+            return place
+        with reading(place), safe_open(place, "pt") as shard:  # Opened anew, so its pages go with the tensor.
+            tensor: Tensor = shard.get_tensor(name)
+            return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+def _shards(folder: Path) -> list[Path]:
+    if not (folder / _INDEX).exists():
+        if not (folder / _SINGLE).exists():
+            raise WeightsError(f"{folder} holds neither {_SINGLE} nor an index of shards; {AGAIN}")
+        return [folder / _SINGLE]
+    with reading(folder / _INDEX):
+        names = sorted(set(dict(read_json(folder / _INDEX)["weight_map"]).values()))
+        for name in names:
+            if Path(name).name != name or not (folder / name).is_file():
+                raise WeightsError(f"{folder / _INDEX} names {name}, which is not beside it; {AGAIN}")
+    return [folder / name for name in names]
+
+
+def _unpickled(file: Path) -> dict[str, Tensor]:
+    try:
+        content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
+    except (pickle.UnpicklingError, EOFError, IndexError):
+        raise WeightsError(
+            f"{file} is damaged, or holds more than tensors and could run code; "
+            "download it again, or use a safetensors copy"
+        ) from None
+    content = dict(content)
+    content = content.get("state_dict", content)
+    return {name: each for name, each in content.items() if isinstance(each, Tensor)}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    try:
+        save_file({name: each.contiguous() for name, each in tensors.items()}, path, {"format": "pt"})
+    except SafetensorError as error:  # It stands for a failed write too, such as to a full disk.
+        code = re.search(r"os error (\d+)", str(error))
+        raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None
+
+
+def write_shards(folder: Path, tensors: Iterable[tuple[str, Tensor]], shard_bytes: int) -> None:
+    """One file, or shards and their index, under the names of both layouts. One shard is held at a time."""
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers: dict[str, int] = {}
+    shard: dict[str, Tensor] = {}
+    count, held, total = 1, 0, 0
+    for name, tensor in tensors:
+        if shard and held + tensor.nbytes > shard_bytes:
+            write_tensors(folder / str(count), shard)
+            shard, count, held = {}, count + 1, 0
+        shard[name], numbers[name] = tensor, count
+        held, total = held + tensor.nbytes, total + tensor.nbytes
+    write_tensors(folder / (str(count) if count > 1 else _SINGLE), shard)
+    if count > 1:
+        files = {n: f"{_STEM}-{n:05d}-of-{count:05d}.safetensors" for n in range(1, count + 1)}
+        for number, file in files.items():
+            (folder / str(number)).rename(folder / file)
+        places = {name: files[number] for name, number in numbers.items()}
+        write_json(folder / _INDEX, {"metadata": {"total_size": total}, "weight_map": places})
