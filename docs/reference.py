@@ -7,6 +7,7 @@ from typing import get_args, get_origin
 
 from pydantic import BaseModel
 
+from kinoloom.train.config import Config
 from kinoloom.train.recipes import RECIPES, config_class
 
 PAGE = Path(__file__).with_name("configuration.md")
@@ -32,9 +33,15 @@ def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 def page() -> str:
     text = PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK
+    shared = list(rows(Config))
+    tables = {tuple(shared): ["every recipe"]}
     for recipe in RECIPES:
-        text += f"\n## Keys of `{recipe}`\n\n| Key | Default | Meaning |\n|---|---|---|\n"
-        text += "".join(rows(config_class(recipe, __file__)))
+        own = tuple(row for row in rows(config_class(recipe, __file__)) if row not in shared)
+        tables.setdefault(own, []).append(f"`{recipe}`")
+    for table, names in tables.items():
+        text += f"\n## Keys of {', '.join(names)}\n\n| Key | Default | Meaning |\n|---|---|---|\n" + "".join(
+            table
+        )
     return text
 
 

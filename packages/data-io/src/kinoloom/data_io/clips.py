@@ -76,6 +76,8 @@ class Clips(EpisodeSamples[Clip]):
         self.size, self.cameras, self.camera = size, self._view.cameras, self._view.cameras[0]
         self._ticks, self._long, self._short = np.arange(num_frames), long, short
         self._strides = strides(dataset, fps, source_fps)
+        self.varies = crop is not None or long == "random_cut"
+        """Whether a clip is cut or cropped anew each time that the stream meets it."""
 
         chosen = chosen_episodes(dataset, episodes)
         lengths, spans = dataset.lengths[chosen], self._span(self._strides[chosen])

@@ -20,6 +20,8 @@ from .nodes import Nodes
 from .run_folder import RunFolder
 
 _COMMANDS = {
+    "cache": "Encode a run's clips and instructions ahead of training; again, only what is missing.",
+    "export": "Write a run's newest checkpoint as a model that other programs load.",
     "eval": "Evaluate a run's newest checkpoint, and write its eval.json, samples and report again.",
     "sample": "Make a video from an image and an instruction, with a run's newest checkpoint.",
 }
@@ -34,8 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         config = _config(arguments)
         if command == "sample":
             _sample(config, arguments)
+        elif command == "export":
+            _export(config, arguments)
         else:
-            _run_in_ranks(config, words, arguments, training=command is None)
+            _run_in_ranks(config, words, arguments, command)
     except EXPECTED as cause:
         error = as_train_error(cause)
         if not launch.hand_to_launcher(error):
@@ -73,10 +77,43 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting; repeatable"
     )
     if command == "sample":
-        parser.add_argument("--image", type=Path, required=True, metavar="FILE", help="the first frame")
-        parser.add_argument("--instruction", required=True, metavar="TEXT", help="what should happen")
+        parser.add_argument(
+            "--image", type=Path, metavar="FILE", help="the first frame, unless the run takes none"
+        )
+        parser.add_argument(
+            "--instruction",
+            action="append",
+            required=True,
+            metavar="TEXT",
+            help="what should happen; repeat it for a longer video, with a window for each",
+        )
+        parser.add_argument(
+            "--goal",
+            action="append",
+            default=[],
+            type=Path,
+            metavar="FILE",
+            help="the last frame of each window, for a run with flow.goal",
+        )
         parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the MP4 file to write")
         parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
+    elif command == "export":
+        parser.add_argument(
+            "--out", type=Path, required=True, metavar="PATH", help="a new folder, or for lora a new file"
+        )
+        parser.add_argument(
+            "--to",
+            type=str.lower,
+            choices=("diffusers", "official", "lora"),
+            default="diffusers",
+            help="a pipeline, Wan's own layout, or adapters for diffusers and ComfyUI (default: %(default)s)",
+        )
+        parser.add_argument(
+            "--dtype",
+            choices=("float32", "bfloat16"),
+            default="float32",
+            help="of the weights (default: %(default)s)",
+        )
     else:
         parser.add_argument(
             "--nproc", type=_positive, metavar="N", help="ranks to start (default: one per GPU, or one)"
@@ -102,31 +139,48 @@ def _config(arguments: argparse.Namespace) -> Config:
     return load_config(arguments.run_dir / "config.toml", [here, *arguments.set])
 
 
-def _run_in_ranks(config: Config, words: list[str], arguments: argparse.Namespace, *, training: bool) -> None:
+def _run_in_ranks(
+    config: Config, words: list[str], arguments: argparse.Namespace, command: str | None
+) -> None:
     if not launch.inside_torchrun():  # Ranks check these together, since their machines may differ.
         if config.data.path is not None:
             open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
-        if not training:
+        if command == "eval":
             RunFolder(config.run.dir).trained(config)
     nodes = Nodes() if launch.inside_torchrun() else Nodes.parse(arguments)
     ranks = launch.count_ranks(arguments.nproc)
-    launch.check_ranks(config, ranks * nodes.count, training=training)
+    launch.check_ranks(config, ranks * nodes.count, training=command is None)
     if ranks * nodes.count > 1 and not launch.inside_torchrun():
         launch.launch(words, ranks, nodes)
     else:
         from . import jobs
 
-        (jobs.train if training else jobs.evaluate)(config)
+        {None: jobs.train, "eval": jobs.evaluate, "cache": jobs.cache}[command](config)
 
 
 def _sample(config: Config, arguments: argparse.Namespace) -> None:
     if arguments.out.suffix.lower() != ".mp4":
         raise UsageError(f"--out {arguments.out}: the video is an MP4 file; end its name with .mp4")
     RunFolder(config.run.dir).trained(config)
-    image = _read_image(arguments.image)
+    image = None if arguments.image is None else _read_image(arguments.image)
+    goals = [_read_image(path) for path in arguments.goal]
+    from . import jobs
+    from .recipes.base import Prompt
+
+    jobs.sample(config, Prompt(arguments.instruction, arguments.seed, image, goals), arguments.out)
+
+
+def _export(config: Config, arguments: argparse.Namespace) -> None:
+    out, one_file = arguments.out, arguments.to == "lora"
+    if one_file != (out.suffix == ".safetensors"):
+        remedy = "is one file; end its name with" if one_file else "is a folder; choose a name without"
+        raise UsageError(f"--out {out}: an export --to {arguments.to} {remedy} .safetensors")
+    if out.exists() and (one_file or not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"--out {out} exists; remove it, or choose another name")
+    RunFolder(config.run.dir).trained(config)
     from . import jobs
 
-    jobs.sample(config, image, arguments.instruction, arguments.seed, arguments.out)
+    jobs.export(config, out, arguments.to, arguments.dtype)
 
 
 def _read_image(path: Path) -> NDArray[np.uint8]:

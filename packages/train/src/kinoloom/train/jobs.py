@@ -3,15 +3,16 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from kinoloom.data_io import write_video
 from kinoloom.data_io.terminal import say
 
 from .agreement import require_one_config, require_one_folder
+from .checkpoint import read_weights
 from .config import Config
 from .parallel import evaluating
+from .recipes.base import Assets, Prompt, Recipe
 from .report import write_results
 from .run_folder import RunFolder, Saved
 from .stopping import StopRequest
@@ -50,25 +51,58 @@ def evaluate(config: Config) -> None:
         _report(_trainer(config, world, saved, resuming=False))
 
 
-def sample(config: Config, image: NDArray[np.uint8], instruction: str, seed: int, out: Path) -> None:
+def cache(config: Config) -> None:
+    """A run that has begun keeps its encoders, so the cache is made with those of its checkpoint."""
+
+    def begun() -> Saved | None:
+        if (saved := RunFolder(config.run.dir).latest()) is not None:
+            saved.require_same(config, resuming=True)
+        return saved
+
+    with join_world() as world:
+        require_one_config(config, world)
+        _recipe(config, world, world.on_main(begun), resuming=True, caching=True)
+        if world.is_main:
+            say("the cache is complete")
+
+
+def export(config: Config, out: Path, layout: str, dtype: str) -> None:
+    saved = RunFolder(config.run.dir).trained(config)
+    weights = read_weights(saved, ema=config.ema.decay > 0)
+    config.build().export(saved.assets(), weights, out, layout, getattr(torch, dtype))
+    say(f"wrote step {saved.step} to {out}")
+
+
+def sample(config: Config, prompt: Prompt, out: Path) -> None:
     saved, world = RunFolder(config.run.dir).trained(config), World(local_device())
     recipe = config.build()
     model = set_up_model(config, recipe, saved.assets(), world, saved, ema=True)
     with evaluating(model, config, world.device):
-        write_video(out, *recipe.imagine(model, image, instruction, seed))
+        write_video(out, *recipe.sample(model, prompt))
     say(f"wrote {out}")
 
 
 def _trainer(config: Config, world: World, saved: Saved | None, *, resuming: bool) -> Trainer:
+    recipe, assets = _recipe(config, world, saved, resuming=resuming)
+    return Trainer(config, recipe, assets, world, saved, training=resuming)
+
+
+def _recipe(
+    config: Config, world: World, saved: Saved | None, *, resuming: bool, caching: bool = False
+) -> tuple[Recipe, Assets]:
+    """With its data open and checked, and its cache filled."""
+    part = slice(world.rank, None, world.size)
     assets = world.on_main(saved.assets) if saved else None
     with world.together():
         recipe = config.build()
-        recipe.open_data(slice(world.rank, None, world.size))
+        recipe.open_data(part)
         if assets is not None:
             recipe.check_data(assets, resuming=resuming)
     if assets is None:
         assets = world.on_main(recipe.prepare)
-    return Trainer(config, recipe, assets, world, saved, training=resuming)
+    with world.together():
+        recipe.fill_cache(assets, world.device, part, training=resuming, asked=caching)
+    return recipe, assets
 
 
 def _announce(trainer: Trainer, saved: Saved | None) -> None:

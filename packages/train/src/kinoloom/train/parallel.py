@@ -22,7 +22,7 @@ from .recipes.base import Recipe
 from .world import World
 
 
-def _compute_dtype(config: Config, device: torch.device) -> torch.dtype:
+def compute_dtype(config: Config, device: torch.device) -> torch.dtype:
     if config.train.precision == "auto":
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
@@ -31,7 +31,7 @@ def _compute_dtype(config: Config, device: torch.device) -> torch.dtype:
 
 def autocast(config: Config, device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(
-        device.type, torch.bfloat16, enabled=_compute_dtype(config, device) == torch.bfloat16
+        device.type, torch.bfloat16, enabled=compute_dtype(config, device) == torch.bfloat16
     )
 
 
@@ -59,7 +59,7 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     copies = config.parallel.copies(world.nodes)
     shape = {"replicate": copies, "shard": world.size // copies} if copies > 1 else {"shard": world.size}
     mesh = _mesh(world, **shape)
-    halved = _compute_dtype(config, world.device) == torch.bfloat16
+    halved = compute_dtype(config, world.device) == torch.bfloat16
     for module in (*blocks, model):
         # Inputs are left alone, as bfloat16 would turn timestep 999 into 1000, and so are the few weights
         # outside the blocks, which embed it.

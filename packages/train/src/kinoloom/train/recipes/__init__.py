@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 RECIPES = {
     "wan_i2v": "kinoloom.train.recipes.wan.config:WanI2VConfig",
+    "wan_t2v": "kinoloom.train.recipes.wan.config:WanT2VConfig",
+    "wan_toy": "kinoloom.train.recipes.wan.config:WanToyConfig",
 }
 
 

@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -66,6 +67,18 @@ class Work:
     """Of the forward and backward pass, without recomputation."""
 
 
+@dataclass(frozen=True)
+class Prompt:
+    """What a video is made from. Pictures are [H, W, 3] uint8, of any size."""
+
+    instructions: Sequence[str]
+    """One for each window of the video."""
+    seed: int = 0
+    image: NDArray[np.uint8] | None = None
+    goals: Sequence[NDArray[np.uint8]] = ()
+    """The last frame of each window."""
+
+
 class Recipe(ABC):
     """Its methods are called in the order that they stand here."""
 
@@ -79,6 +92,16 @@ class Recipe(ABC):
     def prepare(self) -> Assets:
         """Fit what must be fitted before training. Called once for a new run, on one rank."""
         return {}
+
+    def fill_cache(
+        self, assets: Assets, device: torch.device, part: slice, *, training: bool, asked: bool = False
+    ) -> None:
+        """Encode what is missing of this rank's `part` of the held-out samples, and if `training` the rest.
+
+        `asked` means by `train cache`, and so whatever the settings say.
+        """
+        if asked:
+            raise UsageError("this recipe has no encoders, and so nothing to cache; train it as it is")
 
     @abstractmethod
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
@@ -134,6 +157,23 @@ class Recipe(ABC):
     ) -> tuple[NDArray[np.uint8], float]:
         """A video that starts from an [H, W, 3] image, and its frame rate. Needs no open data."""
         raise UsageError("this run's recipe does not make videos; use `train eval` to see what it learned")
+
+    def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
+        """The same, for recipes that take more or less than one image and one instruction."""
+        if prompt.image is None or len(prompt.instructions) > 1 or prompt.goals:
+            raise UsageError("this run's recipe takes an --image and one --instruction, and no --goal")
+        return self.imagine(model, prompt.image, prompt.instructions[0], prompt.seed)
+
+    def export(
+        self,
+        assets: Assets,
+        weights: Iterable[tuple[str, Tensor]],
+        out: Path,
+        layout: str,
+        dtype: torch.dtype,
+    ) -> None:
+        """Write a checkpoint's `weights`, which are read one at a time, to `out`. Needs no other method."""
+        raise UsageError("this run's recipe has no export; use its checkpoints through `train`")
 
 
 def generators_for(*key: object, positions: Iterable[int]) -> list[torch.Generator]:

@@ -1,1 +1,1 @@
-"""Image and instruction to video, with a Wan transformer."""
+"""Instruction, and usually an image, to video, with a Wan transformer."""

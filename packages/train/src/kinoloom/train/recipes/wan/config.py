@@ -1,68 +1,51 @@
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from ...config import Config, Section
+from ...config import Config
+from .sections import Codec, Flow, LatentCache, Lora, Model, Pretrained, Sampling, Text
 
 if TYPE_CHECKING:
     from ..base import Recipe
 
-
-class Model(Section):
-    dim: PositiveInt = 128
-    """The width of the transformer."""
-    ffn_dim: PositiveInt = 256
-    """The width inside its feed-forward layers."""
-    num_heads: PositiveInt = 4
-    """Attention heads."""
-    num_layers: PositiveInt = 4
-    """Blocks."""
-
-
-class Codec(Section):
-    channels: PositiveInt = 16
-    """Principal components kept for each patch."""
-    stride: tuple[PositiveInt, PositiveInt, PositiveInt] = (4, 8, 8)
-    """[frames, height, width] of video for each latent pixel."""
-    clips: PositiveInt = 256
-    """How many training clips the codec is fitted to."""
-
-
-class Text(Section):
-    width: PositiveInt = 64
-    """The size of a word's embedding."""
-    length: PositiveInt = 16
-    """Tokens for an instruction: its words and one to end it. Further words are cut off."""
-    dropout: float = Field(default=0.0, ge=0, le=1)
-    """The share of samples trained without their instruction, which text guidance needs."""
-
-
-class Flow(Section):
-    shift: PositiveFloat = 3.0
-    """Above 1, training sees more of the high noise levels."""
-    history: PositiveInt = 1
-    """Latent frames that are given rather than predicted; the first is the first video frame."""
-    noisy_history: float = Field(default=0.0, ge=0, le=1)
-    """The share of samples whose history is noised too, which history guidance needs."""
-
-
-class Sampling(Section):
-    solver: Literal["unipc", "euler"] = "unipc"
-    """Second-order "unipc", or "euler"."""
-    steps: PositiveInt = 10
-    """Steps from noise to video."""
-    shift: PositiveFloat = 3.0
-    """Above 1, more of the steps are at high noise levels."""
-    text_guidance: NonNegativeFloat = 0.0
-    """The usual guidance scale, minus 1."""
-    history_guidance: NonNegativeFloat = 0.0
-    """The same for the given frames."""
+_SIZES = ("model.dim", "model.ffn_dim", "model.num_heads", "model.num_layers", "model.clip")
+_STAND_INS = ("codec.channels", "codec.stride", "codec.clips", "text.width", "text.length")
+_OF_GIVEN_FRAMES = (
+    "model.clip",
+    "model.first_frame",
+    "flow.history",
+    "flow.goal",
+    "flow.noisy_history",
+    "sampling.history_guidance",
+    "sampling.overlap",
+)
 
 
 class WanI2VConfig(Config):
-    model_keys: ClassVar = ("recipe", "model", "codec", "text.width", "text.length", "flow.history")
+    """From given frames and an instruction to video."""
 
+    model_keys: ClassVar = (
+        "recipe",
+        "pretrained.expert",
+        "pretrained.encoders_only",
+        "model",
+        "lora",
+        "codec",
+        "text.width",
+        "text.length",
+        "flow.history",
+        "flow.goal",
+    )
+    """The pretrained files are known by their contents, so they may move."""
+
+    takes_frames: ClassVar[bool] = True
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Where a recipe's defaults differ from those of the sections."""
+
+    cache: LatentCache = Field(default_factory=LatentCache)
+    pretrained: Pretrained = Pretrained()
     model: Model = Model()
+    lora: Lora = Lora()
     codec: Codec = Codec()
     text: Text = Text()
     flow: Flow = Flow()
@@ -70,33 +53,120 @@ class WanI2VConfig(Config):
 
     @property
     def given_frames(self) -> int:
-        return 1 + (self.flow.history - 1) * self.codec.stride[0]
+        """How many of a clip's first frames the model is given."""
+        return 1 + (self.flow.history - 1) * self.codec.stride[0] if self.takes_frames else 0
+
+    def build(self) -> "Recipe":
+        from .recipe import WanI2V
+
+        return WanI2V(self)
+
+    def check_size(self, stride: tuple[int, int, int]) -> None:
+        """Raise `ValueError` for clips that a codec of this stride cannot take."""
+        (step, rows, columns), frames, given = stride, self.data.frames, self.given_frames
+        origin = "the VAE's stride" if self.pretrained.has_encoders else "codec.stride"
+        if (frames - 1) % step or frames <= max(given, 1):
+            least = max(given, 1) + step
+            raise ValueError(
+                f"data.frames = {frames} does not fit {origin} and flow.history; "
+                f"use {least}, {least + step}, ..."
+            )
+        if self.data.size[0] % (2 * rows) or self.data.size[1] % (2 * columns):
+            raise ValueError(
+                f"data.size = {list(self.data.size)} does not fit {origin}; "
+                f"use multiples of [{2 * rows}, {2 * columns}]"
+            )
+        if (overlap := self.sampling.overlap) and ((overlap - 1) % step or overlap >= frames):
+            fits = ", ".join(str(count) for count in range(1, frames, step))
+            raise ValueError(f"sampling.overlap = {overlap} does not fit {origin}; use one of: {fits}")
+
+    @classmethod
+    def _unused(cls, pretrained: Pretrained, preset: object) -> dict[str, str]:
+        """The keys that would have no effect, and why."""
+        reasons = (
+            {} if cls.takes_frames else dict.fromkeys(_OF_GIVEN_FRAMES, "this recipe is given no frames")
+        )
+        if preset or pretrained.has_weights:
+            reasons |= dict.fromkeys(
+                _SIZES, f"{'model.preset' if preset else 'the pretrained model'} gives it"
+            )
+        if pretrained.has_encoders:
+            reasons |= dict.fromkeys(_STAND_INS, "the pretrained model has its own encoders")
+        return reasons
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, tree: dict[str, Any]) -> dict[str, Any]:
+        pretrained = Pretrained.model_construct(**dict(tree.get("pretrained", {})))
+        unused = cls._unused(pretrained, dict(tree.get("model", {})).get("preset"))
+        for key, value in cls.defaults.items():
+            if key not in unused:
+                section, name = key.split(".")
+                tree = tree | {section: {name: value} | dict(tree.get(section, {}))}
+        return tree
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        tree: dict[str, Any] = serialize(self)
+        for key in self._unused(self.pretrained, self.model.preset):
+            section, name = key.split(".")
+            tree.get(section, {}).pop(name, None)
+        return {section: values for section, values in tree.items() if values != {}}
+
+    @model_validator(mode="after")
+    def _all_has_effect(self) -> Self:
+        pretrained = self.pretrained
+        for key, reason in self._unused(pretrained, self.model.preset).items():
+            section, name = key.split(".")
+            if name in getattr(self, section).model_fields_set:
+                raise ValueError(f"{key} has no effect, as {reason}; remove it, or --set {key}=none")
+        if pretrained.encoders_only and not pretrained.has_encoders:
+            raise ValueError("pretrained.encoders_only needs pretrained.path or pretrained.hub; set one")
+        needs_weights = {
+            "pretrained.transformer": pretrained.transformer,
+            "pretrained.expert": pretrained.expert,
+            "lora.rank": self.lora.rank,
+        }
+        for key, value in needs_weights.items():
+            if value and not pretrained.has_weights:
+                raise ValueError(
+                    f"{key} needs a pretrained model; set pretrained.path or pretrained.hub, "
+                    "and not pretrained.encoders_only"
+                )
+        return self
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        model, (step, rows, columns), frames = self.model, self.codec.stride, self.data.frames
+        model, (_, rows, columns) = self.model, self.codec.stride
         if model.dim % (2 * model.num_heads) or model.dim < 6 * model.num_heads:
             raise ValueError(
                 f"model.dim = {model.dim} does not split into model.num_heads = {model.num_heads} heads "
                 "of an even size of at least 6; change one of the two"
             )
-        if (frames - 1) % step or frames <= self.given_frames:
-            raise ValueError(
-                f"data.frames = {frames} does not fit codec.stride and flow.history; "
-                f"use {self.given_frames + step}, {self.given_frames + 2 * step}, ..."
-            )
-        if self.data.size[0] % (2 * rows) or self.data.size[1] % (2 * columns):
-            raise ValueError(
-                f"data.size = {list(self.data.size)} does not fit codec.stride; "
-                f"use multiples of [{2 * rows}, {2 * columns}]"
-            )
+        self.check_size(self.codec.stride)  # The default is the finest stride of any published VAE.
         if self.codec.channels > 3 * rows * columns:
             raise ValueError(
                 f"codec.channels = {self.codec.channels} is too many; use at most {3 * rows * columns}"
             )
         return self
 
-    def build(self) -> "Recipe":
-        from .recipe import WanI2V
 
-        return WanI2V(self)
+class WanT2VConfig(WanI2VConfig):
+    """From an instruction alone to video."""
+
+    takes_frames: ClassVar = False
+
+
+class WanToyConfig(WanI2VConfig):
+    """The Large Video Planner in miniature: every part of its model and objective, in 2.9 M parameters."""
+
+    defaults: ClassVar = {
+        "model.ffn_dim": 128,
+        "model.num_layers": 2,
+        "model.clip": True,
+        "model.first_frame": "replace_padded",
+        "text.width": 4096,
+        "text.dropout": 0.1,
+        "flow.forcing": "rand_history",
+        "flow.noisy_history": 0.5,
+    }

@@ -1,47 +1,42 @@
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
+from torch.utils.data import Dataset
 
+from kinoloom.data_io import Clips
 from kinoloom.data_io.pytorch import ClipStream
-from kinoloom.data_io.views import centre_crop
-from kinoloom.models import (
-    FlowMatching,
-    HashedTextEncoder,
-    PCACodec,
-    Sampler,
-    TextEncoder,
-    VideoCodec,
-    WanConfig,
-    WanTransformer,
-    draw_noise,
-    flow_loss,
-)
+from kinoloom.data_io.terminal import say
+from kinoloom.models import FlowMatching, LoRA, WanTransformer, draw_noise, flow_loss
 
 from ...data import ClipData
-from ..base import Assets, Batch, Evaluation, Recipe, Spread, generators_for
+from ...errors import UsageError
+from ...parallel import compute_dtype
+from ..base import Assets, Batch, Evaluation, Prompt, Recipe, Spread, Work, generators_for
+from . import cache, export
 from .config import WanI2VConfig
+from .design import Design, new_design, stored_design
+from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
+from .published import Published, as_usage_errors
 from .scoring import Scored, score, summarize
+from .videos import Videos, model_inputs
 
 _HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
-_ENCODED_AT_ONCE = 1 << 19
+"""As shares of the range of noise levels that is trained."""
 
 
 class WanI2V(Recipe):
-    """The given frames stand clean in the latents, at timestep 0, and the model denoises the rest."""
-
-    codec: VideoCodec
+    """A Wan transformer denoises a clip's latents, given its instruction and as a rule some of its frames."""
 
     def __init__(self, config: WanI2VConfig) -> None:
-        self.config = config
-        self.text: TextEncoder = HashedTextEncoder(config.text.width, config.text.length)
-        self.flow = FlowMatching(**config.flow.model_dump())
-        self.sampler = Sampler(**config.sampling.model_dump())
+        self.config, self.published = config, Published(config)
+        self._store: cache.Store | None = None
 
     def open_data(self, part: slice) -> None:
         self.data = ClipData(self.config, part)
@@ -50,123 +45,209 @@ class WanI2V(Recipe):
         self.data.check_against(assets, resuming=resuming)
 
     def prepare(self) -> Assets:
-        clips, settings = self.data.training, self.config.codec
-        codec = PCACodec(settings.channels, settings.stride)
-        codec.fit(_to_video(torch.from_numpy(clips[i].frames)[None]) for i in clips.spread(settings.clips))
-        return self.data.assets() | {
-            "codec.safetensors": safetensors.torch.save(codec.state_dict()),
-            "video.json": json.dumps({"fps": self.data.fps}).encode(),
-        }
+        with as_usage_errors():
+            assets = new_design(self.config, self.published).assets()
+        if not self.config.pretrained.has_encoders:
+            assets[CODEC_ASSET] = fitted_codec(self.config, self.data.training)
+        return assets | self.data.assets() | {"video.json": json.dumps({"fps": self.data.fps}).encode()}
+
+    def fill_cache(
+        self, assets: Assets, device: torch.device, part: slice, *, training: bool, asked: bool = False
+    ) -> None:
+        config, members = self.config, self.data.training.members.values()
+        varies = any(isinstance(clips, Clips) and clips.varies for clips in members)
+        used = (
+            config.pretrained.has_encoders and not varies
+            if config.cache.latents is None
+            else config.cache.latents
+        )
+        if not (used or asked):
+            return
+        if varies and training and not part.start:
+            say("the cache holds the middle of each clip that would be cut or cropped at random")
+        encoders = Encoders(config, stored_design(config, assets), self.published, assets, device)
+        self._store = cache.Store(config, encoders)
+        cache.fill(config, self._store, encoders, self.data, part, training=training)
+        if not used and not part.start:
+            say("to train from the cache, set cache.latents = true")
 
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
-        codec = PCACodec(self.config.codec.channels, self.config.codec.stride)
-        codec.load_state_dict(safetensors.torch.load(assets["codec.safetensors"]))
-        self.codec, self.device = codec.to(device), device
-        self.fps = float(json.loads(assets["video.json"])["fps"])
-        sizes = {"in_channels": codec.channels, "out_channels": codec.channels, "text_dim": self.text.width}
-        return WanTransformer(WanConfig(**(self.config.model.model_dump() | sizes)))
+        config = self.config
+        self.design, self.fps = stored_design(config, assets), float(json.loads(assets["video.json"])["fps"])
+        self.encoders = Encoders(config, self.design, self.published, assets, device)
+        self.videos = Videos(config, self.design, self.encoders)
+        return self.network(self.design, device)
 
-    def split_context(self, model: nn.Module, group: torch.distributed.ProcessGroup) -> None:
+    def network(self, design: Design, device: torch.device) -> WanTransformer:
+        """On the meta device where there are pretrained weights to fill it."""
+        config = self.config
+        if not config.pretrained.has_weights:
+            return WanTransformer(design.transformer)
+        with torch.device("meta"):
+            model = WanTransformer(design.transformer)
+        if config.lora.rank:
+            LoRA(config.lora.rank, config.lora.alpha).attach(model, compute_dtype(config, device))
+        return model
+
+    def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
         assert isinstance(model, WanTransformer)
         model.split_context(group)
 
     def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
         return model.get_submodule("blocks").children()
 
-    def samples(self) -> ClipStream:
+    def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        with as_usage_errors():
+            if digest := self.design.digests.get("transformer"):
+                self.published.require_same("transformer", digest)
+            yield from self.published.weights.items()
+
+    def samples(self) -> Dataset[Batch]:
+        if self._store is not None:
+            return cache.CachedStream(self._store, self.data, self.config.run.seed)
         return ClipStream(self.data.training, self.config.run.seed)
+
+    @cached_property
+    def flow(self) -> FlowMatching:
+        settings, replaces = self.config.flow, self.design.replaces
+        return FlowMatching(
+            shift=settings.shift,
+            history=settings.history if replaces else 0,
+            noisy_history=settings.noisy_history,
+            goal=settings.goal and replaces,
+            forcing=settings.forcing,
+            noise_range=settings.noise_range or self.design.noise_range,
+        )
 
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         dropped = [bool(torch.rand((), generator=each) < self.config.text.dropout) for each in generators]
-        text = self._embed(["" if drop else task for task, drop in zip(batch["task"], dropped, strict=True)])
-        latents = self._encode(batch["frames"])
-        sigmas = self.flow.sigmas(latents.shape[2], generators)
-        return flow_loss(model, latents, text, sigmas, draw_noise(latents.shape[1:], generators))
+        tasks = ["" if drop else task for task, drop in zip(batch["task"], dropped, strict=True)]
+        sigmas = self.flow.sigmas(self.design.shape(self.config)[0], generators)
+        return self._flow_loss(model, batch, tasks, sigmas, generators)
+
+    def work(self, batch: Batch) -> Work:
+        sizes, shape, count = self.design.transformer, self.design.shape(self.config), len(batch["task"])
+        tokens, length = sizes.tokens(shape), self.design.text_length
+        forward = sizes.flops(shape, length)
+        # Frozen layers need no gradient of their weights, which is a third of all but attention itself.
+        attention = 4 * sizes.num_layers * sizes.dim * tokens * (tokens + length)
+        return Work(count * tokens, count * (2 * forward + (attention if self.config.lora.rank else forward)))
 
     def check_skipped(self, causes: Mapping[str, int]) -> None:
         self.data.check_skipped(causes)
 
     def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
+        frames, (low, high) = self.design.shape(self.config)[0], self.flow.noise_range
+        noisy = torch.ones(frames)
+        noisy[self.flow.given(frames)] = 0
+
         def losses(batch: Batch) -> list[float]:
             numbers = batch["number"].tolist()
-            latents = self._encode(batch["frames"])
-            levels = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in numbers])
-            sigmas = levels[:, None] * (torch.arange(latents.shape[2]) >= self.flow.history)
-            noise = draw_noise(latents.shape[1:], generators_for("held out", positions=numbers))
-            return flow_loss(model, latents, self._embed(batch["task"]), sigmas, noise).tolist()
+            shares = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in numbers])
+            sigmas = (low + (high - low) * shares[:, None]) * noisy
+            generators = generators_for("held out", positions=numbers)
+            return self._flow_loss(model, batch, batch["task"], sigmas, generators).tolist()
 
         count = self.data.held_out_count
-        return float(np.mean(spread(count, self.data.held_out_sample, losses))) if count else None
+        return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
 
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
-        count, given = self.data.held_out_count, self.config.given_frames
-        if not count:
+        config, held_out = self.config, self.data.held_out_count
+        count = held_out if config.sampling.clips is None else min(held_out, config.sampling.clips)
+        if not count or self.flow.noise_range != (0, 1):
             return Evaluation()
-        judged = self.data.is_tabletop
-        partners = torch.randperm(count, generator=generators_for("shuffle", positions=[0])[0]).tolist()
+        chosen = np.linspace(0, held_out - 1, count).round().astype(int).tolist()
+        shown = {chosen[i] for i in np.linspace(0, count - 1, min(count, config.eval.videos), dtype=int)}
+        judged = self.data.is_tabletop and config.takes_frames
+        partners = torch.randperm(held_out, generator=generators_for("shuffle", positions=[0])[0]).tolist()
 
-        def load(number: int) -> Batch:
-            other = {"other_task": self.data.held_out_sample(partners[number])["task"]} if judged else {}
-            return self.data.held_out_sample(number) | other
+        def load(place: int) -> Batch:
+            other = (
+                {"other_task": self.data.held_out_sample(partners[chosen[place]])["task"]} if judged else {}
+            )
+            return self._held_out_sample(chosen[place]) | other
 
         def scores(batch: Batch) -> list[Scored]:
-            numbers, frames, tasks = batch["number"].tolist(), batch["frames"], batch["task"]
-            sampled = self._continue(model, frames[:, :given], tasks, numbers)
-            shuffled = (
-                self._continue(model, frames[:, :given], batch["other_task"], numbers) if judged else None
-            )
-            coded = _to_frames(self.codec.decode(self._encode(frames)))
+            numbers, given = batch["number"].tolist(), self._encoded(batch)
+            latents, noise = given.pop("latents"), self.videos.noise(numbers)
+            if self.design.replaces:
+                given["latents"] = latents[:, :, self.flow.given(latents.shape[2])]
+            negative = self._embed([config.sampling.negative_text or ""] * len(numbers))
+
+            def following(tasks: Sequence[str]) -> NDArray[np.uint8]:
+                return self.videos.clips(model, given, self._embed(tasks), negative, noise)
+
+            sampled, coded = following(batch["task"]), self.videos.decode(latents)
+            shuffled = following(batch["other_task"]) if judged else None
             return [
                 score(
-                    tasks[i],
-                    frames[i].cpu().numpy(),
+                    batch["task"][i],
+                    batch["frames"][i].cpu().numpy(),
                     sampled[i],
                     coded[i],
                     None if shuffled is None else shuffled[i],
-                    given=given,
+                    given=config.given_frames,
+                    goal=config.flow.goal,
                     fps=self.fps,
                     show=number in shown,
                 )
                 for i, number in enumerate(numbers)
             ]
 
-        shown = set(np.linspace(0, count - 1, min(count, self.config.eval.videos), dtype=int).tolist())
         return summarize(spread(count, load, scores))
 
     def imagine(
         self, model: nn.Module, image: NDArray[np.uint8], instruction: str, seed: int
     ) -> tuple[NDArray[np.uint8], float]:
-        size = self.config.data.size
-        top, left, height, width = centre_crop((image.shape[0], image.shape[1]), size)
-        picture = Image.fromarray(image[top : top + height, left : left + width])
-        first = torch.from_numpy(np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR)))
-        # A model with a longer history sees the scene standing still.
-        history = first.to(self.device).expand(1, self.config.given_frames, -1, -1, -1)
-        return self._continue(model, history, [instruction], [seed])[0], self.fps
+        return self.sample(model, Prompt([instruction], seed, image))
 
-    def _encode(self, frames: Tensor) -> Tensor:
-        """A few clips at a time: as floats, a whole batch of video is large, and slow to allocate."""
-        count = max(_ENCODED_AT_ONCE // frames[0].numel(), 1)
-        return torch.cat([self.codec.encode(_to_video(some)) for some in frames.split(count)])
+    def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
+        if (levels := self.flow.noise_range) != (0, 1):
+            raise UsageError(
+                f"this run trained the noise levels {list(levels)} alone, and a video needs all of them; "
+                "export it with `train export --to diffusers`, whose pipeline runs both experts"
+            )
+        return self.videos.windows(model, prompt), self.fps
+
+    def export(
+        self,
+        assets: Assets,
+        weights: Iterable[tuple[str, Tensor]],
+        out: Path,
+        layout: str,
+        dtype: torch.dtype,
+    ) -> None:
+        design = stored_design(self.config, assets)
+        with as_usage_errors():
+            export.export(
+                self.config, design, self.published, assets, weights, out=out, layout=layout, dtype=dtype
+            )
+
+    def _held_out_sample(self, number: int) -> Batch:
+        sample = self.data.held_out_sample(number)
+        if self._store is None:
+            return sample
+        return sample | self._store.read(self._store.path_of_pixels(sample["frames"]))
+
+    def _encoded(self, batch: Batch) -> Encoded:
+        if self._store is None:
+            return self.encoders.clips(batch["frames"])
+        return {name: batch[name] for name in ("latents", "side", "image") if name in batch}
 
     def _embed(self, prompts: Sequence[str]) -> Tensor:
-        return self.text.encode(prompts).to(self.device)
+        if self._store is None:
+            return self.encoders.embed(prompts)
+        return self._store.embeddings(prompts, self.design.text_length).to(self.encoders.device)
 
-    def _continue(
-        self, model: nn.Module, frames: Tensor, prompts: Sequence[str], seeds: Sequence[int]
-    ) -> NDArray[np.uint8]:
-        history = self._encode(frames)
-        _, channels, _, height, width = history.shape
-        length = 1 + (self.config.data.frames - 1) // self.codec.stride[0]
-        noise = draw_noise((channels, length, height, width), generators_for("sample", positions=seeds))
-        text, no_text = self._embed(prompts), self._embed([""] * len(prompts))
-        return _to_frames(self.codec.decode(self.sampler.sample(model, noise, history, text, no_text)))
-
-
-def _to_video(frames: Tensor) -> Tensor:
-    """[B, N, H, W, 3] uint8 to [B, 3, N, H, W] in [-1, 1]."""
-    return frames.float().div_(127.5).sub_(1).movedim(-1, 1)
-
-
-def _to_frames(video: Tensor) -> NDArray[np.uint8]:
-    return ((video + 1) * 127.5).round().byte().movedim(1, -1).contiguous().cpu().numpy()
+    def _flow_loss(
+        self,
+        model: nn.Module,
+        batch: Batch,
+        tasks: Sequence[str],
+        sigmas: Tensor,
+        generators: Sequence[torch.Generator],
+    ) -> Tensor:
+        encoded = self._encoded(batch)
+        latents = encoded["latents"]
+        noise, inputs = draw_noise(latents.shape[1:], generators), model_inputs(self.design, encoded, latents)
+        return flow_loss(model, latents, self._embed(tasks), sigmas, noise, **inputs)

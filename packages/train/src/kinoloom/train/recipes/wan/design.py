@@ -1,0 +1,162 @@
+"""What a run's model is, from its config and its pretrained files. It travels with every checkpoint."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+
+from kinoloom.models import PatchImageEncoder, WanConfig
+
+from ...errors import UsageError
+from ..base import Assets
+from .config import WanI2VConfig
+from .published import Published
+
+_ASSET, _VERSION = "wan.json", 1
+_UMT5_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class Design:
+    transformer: WanConfig
+    stride: tuple[int, int, int]
+    text_length: int
+    first_frame: str | None
+    """How frames are given; None for text to video."""
+    noise_range: tuple[float, float] = (0.0, 1.0)
+    """The levels that the pretrained transformer is for."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the pretrained parts that checkpoints do not hold."""
+
+    @property
+    def replaces(self) -> bool:
+        """Whether given frames stand clean among the noisy latents."""
+        return self.first_frame in ("replace", "replace_padded")
+
+    def shape(self, config: WanI2VConfig) -> tuple[int, int, int]:
+        """The latent frames, height and width of a clip. A goal among them is one more frame, at the end."""
+        frames = 1 + (config.data.frames - 1) // self.stride[0] + (self.replaces and config.flow.goal)
+        return frames, config.data.size[0] // self.stride[1], config.data.size[1] // self.stride[2]
+
+    def assets(self) -> Assets:
+        return {_ASSET: json.dumps({"version": _VERSION} | asdict(self)).encode()}
+
+
+def stored_design(config: WanI2VConfig, assets: Assets) -> Design:
+    if _ASSET not in assets:  # The first release stored none, and had no pretrained models.
+        return planned_design(config)
+    stored = json.loads(assets[_ASSET], object_hook=lambda table: {k: _frozen(v) for k, v in table.items()})
+    if (version := stored.pop("version")) > _VERSION:
+        raise UsageError(
+            f"{config.run.dir} has a {_ASSET} of version {version}; upgrade kinoloom-train to read it"
+        )
+    return _checked(config, Design(**stored | {"transformer": WanConfig(**stored["transformer"])}))
+
+
+def planned_design(config: WanI2VConfig) -> Design:
+    """With no pretrained model, or with its preset, this opens and fetches nothing."""
+    if not config.pretrained.has_encoders:
+        sizes = replace(_own_sizes(config), out_channels=config.codec.channels, text_dim=config.text.width)
+        return _fresh(config, sizes, config.codec.stride, config.text.length)
+    if config.model.preset is None:
+        return new_design(config, Published(config))
+    sizes = WanConfig.preset(config.model.preset)
+    return _fresh(config, sizes, (4, 16, 16) if sizes.out_channels == 48 else (4, 8, 8), _UMT5_TOKENS)
+
+
+def new_design(config: WanI2VConfig, published: Published) -> Design:
+    settings = config.pretrained
+    if not settings.has_encoders:
+        return planned_design(config)
+    sizes = published.weights.config if settings.has_weights else _own_sizes(config)
+    model, fields = published.model, {"vae": "out_channels", "text": "text_dim"}
+    fields |= {"image": "image_dim"} if sizes.image_dim else {}
+    if settings.has_weights:
+        design = _fine_tuned(config, published)
+        for encoder, name in fields.items():
+            if model.width(encoder) != getattr(sizes, name):
+                raise UsageError(
+                    f"{published.weights.path} has {name} = {getattr(sizes, name)}, but the encoder in "
+                    f"{model.folder} gives {model.width(encoder)}; name the model that it came from"
+                )
+    else:
+        widths = {name: model.width(encoder) for encoder, name in fields.items()}
+        design = _fresh(config, WanConfig(**asdict(sizes) | widths), model.stride(), _UMT5_TOKENS)
+    parts = [*fields, *(["transformer"] if config.lora.rank else [])]
+    return replace(design, digests={part: published.digest(part) for part in parts})
+
+
+def _own_sizes(config: WanI2VConfig) -> WanConfig:
+    model = config.model
+    if model.preset:
+        return WanConfig.preset(model.preset)
+    image_dim = PatchImageEncoder.width if model.clip else None
+    return WanConfig(model.dim, model.ffn_dim, model.num_heads, model.num_layers, image_dim=image_dim)
+
+
+def _fresh(config: WanI2VConfig, sizes: WanConfig, stride: tuple[int, int, int], text_length: int) -> Design:
+    """A model whose input follows the way that it is given frames."""
+    preset = config.model.preset and WanConfig.preset(config.model.preset)
+    usual = "concat" if preset and preset.in_channels > preset.out_channels else "replace"
+    way = (config.model.first_frame or usual) if config.takes_frames else None
+    side = stride[0] + sizes.out_channels if way in ("concat", "replace_padded") else 0
+    return _checked(
+        config, Design(replace(sizes, in_channels=sizes.out_channels + side), stride, text_length, way)
+    )
+
+
+def _fine_tuned(config: WanI2VConfig, published: Published) -> Design:
+    weights, stride, preset = published.weights, published.model.stride(), config.model.preset
+    sizes, way = weights.config, config.model.first_frame or weights.first_frame
+    if preset and sizes != WanConfig.preset(preset):
+        raise UsageError(
+            f"{weights.path} does not have the sizes of model.preset = {preset}; "
+            "change the preset, or --set model.preset=none"
+        )
+    side = sizes.in_channels - sizes.out_channels
+    if side not in (0, stride[0] + sizes.out_channels):
+        raise UsageError(
+            f"{weights.path} takes {sizes.in_channels} channels, which is a kind of control that no recipe "
+            "gives; use plain text-to-video or image-to-video weights"
+        )
+    if not config.takes_frames:
+        if side or sizes.image_dim:
+            raise UsageError(f'{weights.path} is an image-to-video model; set recipe = "wan_i2v"')
+        way = None
+    elif side and way is None and config.pretrained.transformer:
+        raise UsageError(
+            f"{weights.path} does not say how it is given its first frame; set model.first_frame to "
+            '"concat" for Wan\'s own weights, or "replace_padded" for the Large Video Planner\'s'
+        )
+    elif (way := way or ("concat" if side else "replace")) and (way == "replace") == bool(side):
+        fits = '"concat" or "replace_padded"' if side else '"replace"'
+        raise UsageError(
+            f"{weights.path} takes {sizes.in_channels} channels; set model.first_frame to {fits}"
+        )
+    levels = 0.0, 1.0
+    if config.pretrained.expert:
+        boundary = published.model.boundary(image_to_video=bool(side))
+        levels = (boundary, 1.0) if config.pretrained.expert == "high" else (0.0, boundary)
+    return _checked(config, Design(sizes, stride, _UMT5_TOKENS, way, levels))
+
+
+def _checked(config: WanI2VConfig, design: Design) -> Design:
+    try:
+        config.check_size(design.stride)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if design.transformer.image_dim and not config.takes_frames:
+        raise UsageError(f'model.preset = {config.model.preset} needs an image; set recipe = "wan_i2v"')
+    replaced = {
+        "flow.noisy_history": config.flow.noisy_history,
+        "sampling.history_guidance": config.sampling.history_guidance,
+    }
+    for key, value in replaced.items():
+        if value and not design.replaces:
+            raise UsageError(
+                f'{key} works on given frames among the latents, and with model.first_frame = "concat" '
+                'there are none; set it to 0, or use "replace_padded"'
+            )
+    return design
+
+
+def _frozen(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value

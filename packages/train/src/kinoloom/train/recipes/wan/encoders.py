@@ -1,0 +1,137 @@
+"""A run's frozen encoders: pretrained ones, or stand-ins that need no download. Each loads on first use."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kinoloom.data_io import Clip, Mixture
+from kinoloom.models import (
+    HashedTextEncoder,
+    ImageEncoder,
+    PatchImageEncoder,
+    PCACodec,
+    TextEncoder,
+    VideoCodec,
+    side_channels,
+)
+
+from ...parallel import compute_dtype
+from ..base import Assets
+from .config import WanI2VConfig
+from .design import Design
+from .published import Published, as_usage_errors
+
+CODEC_ASSET = "codec.safetensors"
+
+_ENCODED_AT_ONCE = 1 << 19
+
+Encoded = dict[str, Tensor]
+"""The `latents` of clips, and where the model takes them, their `side` channels and `image` features."""
+
+
+class Encoders:
+    def __init__(
+        self, config: WanI2VConfig, design: Design, published: Published, assets: Assets, device: torch.device
+    ) -> None:
+        self._config, self._design, self._published = config, design, published
+        self._fitted, self.device = assets.get(CODEC_ASSET, b""), device
+        self._pretrained, self._text_dtype = config.pretrained.has_encoders, compute_dtype(config, device)
+        with as_usage_errors():
+            for part in design.digests.keys() - {"transformer"}:
+                published.require_same(part, design.digests[part])
+
+    @cached_property
+    def codec(self) -> VideoCodec:
+        if self._pretrained:
+            with as_usage_errors():
+                return self._published.model.vae().to(self.device)
+        codec = PCACodec(self._config.codec.channels, self._config.codec.stride)
+        codec.load_state_dict(safetensors.torch.load(self._fitted))
+        return codec.to(self.device)
+
+    @cached_property
+    def text(self) -> TextEncoder:
+        if self._pretrained:
+            with as_usage_errors():
+                return self._published.model.text_encoder(self._text_dtype).to(self.device)
+        return HashedTextEncoder(self._config.text.width, self._config.text.length)
+
+    @cached_property
+    def image(self) -> ImageEncoder:
+        if self._pretrained:
+            with as_usage_errors():
+                return self._published.model.image_encoder().to(self.device)
+        return PatchImageEncoder()
+
+    def release(self) -> None:
+        """Give back the memory of those that are loaded."""
+        for name in ("codec", "text", "image"):
+            vars(self).pop(name, None)
+        torch.cuda.empty_cache()
+
+    @cached_property
+    def clip_key(self) -> str:
+        """All that `clips` depends on, besides the pixels."""
+        design, config = self._design, self._config
+        codec = design.digests.get("vae") or hashlib.sha256(self._fitted).hexdigest()
+        image = design.transformer.image_dim and design.digests.get("image", "patches")
+        side = design.first_frame == "concat" and config.given_frames
+        return repr((codec, design.stride, image, side, config.flow.goal))
+
+    @cached_property
+    def text_key(self) -> str:
+        """All that `embed` depends on, besides the words."""
+        design = self._design
+        encoder = (design.digests["text"], self._text_dtype) if self._pretrained else "hashed"
+        return repr((encoder, design.text_length, design.transformer.text_dim))
+
+    def embed(self, prompts: Sequence[str]) -> Tensor:
+        return self.text.encode(prompts).to(self.device)
+
+    def clips(self, frames: Tensor) -> Encoded:
+        """What training needs of whole clips, [B, N, H, W, 3] uint8."""
+        goal = frames[:, -1:] if self._config.flow.goal else None
+        conditions = self.conditions(frames[:, : self._config.given_frames], goal)
+        return {"latents": self.latents(frames, goal if self._design.replaces else None)} | conditions
+
+    def latents(self, frames: Tensor, goal: Tensor | None = None) -> Tensor:
+        """A goal is encoded by itself, as in sampling, where the frames before it are unknown."""
+        # A few clips at a time: as floats, a whole batch of video is large, and slow to allocate.
+        count = max(_ENCODED_AT_ONCE // frames[0].numel(), 1)
+        latents = torch.cat([self.codec.encode(to_video(some)) for some in frames.split(count)])
+        return latents if goal is None else torch.cat([latents, self.latents(goal)], dim=2)
+
+    def conditions(self, history: Tensor, goal: Tensor | None) -> Encoded:
+        """What the model takes of a clip's first frames, and of its last, besides their latents."""
+        conditions = {}
+        if self._design.transformer.image_dim:
+            conditions["image"] = self.image.encode(history[:, 0])
+        if self._design.first_frame == "concat":
+            frames = history.new_zeros(len(history), self._config.data.frames, *history.shape[2:])
+            given = [*range(history.shape[1]), *([] if goal is None else [-1])]
+            frames[:, given] = history if goal is None else torch.cat([history, goal], dim=1)
+            conditions["side"] = torch.cat(
+                [side_channels(self.codec, to_video(one), given) for one in frames.split(1)]
+            )
+        return conditions
+
+
+def fitted_codec(config: WanI2VConfig, clips: Mixture[Clip]) -> bytes:
+    codec = PCACodec(config.codec.channels, config.codec.stride)
+    codec.fit(to_video(torch.from_numpy(clips[i].frames)[None]) for i in clips.spread(config.codec.clips))
+    return safetensors.torch.save(codec.state_dict())
+
+
+def to_video(frames: Tensor) -> Tensor:
+    """[B, N, H, W, 3] uint8 to [B, 3, N, H, W] in [-1, 1]."""
+    return frames.float().div_(127.5).sub_(1).movedim(-1, 1)
+
+
+def to_frames(video: Tensor) -> NDArray[np.uint8]:
+    return ((video + 1) * 127.5).round().byte().movedim(1, -1).contiguous().cpu().numpy()

@@ -1,0 +1,63 @@
+"""A checkpoint as files that other programs load."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from kinoloom.data_io.files import replacing
+from kinoloom.data_io.terminal import say
+from kinoloom.models import LoRA
+from kinoloom.models.pretrained import write_lora, write_official, write_pipeline, write_transformer
+
+from ...errors import UsageError
+from ..base import Assets
+from .config import WanI2VConfig
+from .design import Design
+from .encoders import CODEC_ASSET
+from .published import Published
+from .videos import sampler_for
+
+
+def export(
+    config: WanI2VConfig,
+    design: Design,
+    published: Published,
+    assets: Assets,
+    weights: Iterable[tuple[str, Tensor]],
+    *,
+    out: Path,
+    layout: str,
+    dtype: torch.dtype,
+) -> None:
+    lora, sizes, way = LoRA(config.lora.rank, config.lora.alpha), design.transformer, design.first_frame
+    if layout == "lora":
+        if not lora.rank:
+            raise UsageError(
+                f"{config.run.dir} trained all weights, with no lora.rank; use --to diffusers or official"
+            )
+        with replacing(out) as partial:
+            write_lora(partial, dict(weights), lora.scale, dtype)
+        return
+    for part, digest in design.digests.items():
+        published.require_same(part, digest)
+    if lora.rank:
+        weights = lora.merged(published.weights.items(), dict(weights))
+    tensors = ((name, tensor.to(dtype)) for name, tensor in weights)
+    expert = config.pretrained.expert
+    with replacing(out) as partial:
+        if not config.pretrained.has_encoders:
+            write_transformer(partial, sizes, tensors, layout, first_frame=way)
+            (partial / CODEC_ASSET).write_bytes(assets[CODEC_ASSET])
+            say("this run has no pretrained encoders, so the export is its transformer and its codec alone")
+        elif layout == "official":
+            write_official(partial, published.model, sizes, tensors, first_frame=way, expert=expert)
+            if published.model.layout != "official":
+                say("the export holds no encoders; Wan's own code needs the official ones beside it")
+        else:
+            write_pipeline(
+                partial, published.model, sizes, tensors, sampler_for(config), first_frame=way, expert=expert
+            )
+            if config.flow.history > 1 or (config.flow.goal and (design.replaces or sizes.image_dim)):
+                say("diffusers gives this model its first frame alone, not flow.history or flow.goal")

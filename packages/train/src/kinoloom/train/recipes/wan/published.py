@@ -1,0 +1,89 @@
+"""The pretrained model that a config names, and digests that know its files again wherever they lie."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from kinoloom.data_io.files import locked, stamp, write_text
+from kinoloom.models import WanConfig
+from kinoloom.models.pretrained import Pretrained, TransformerWeights, WeightsError
+
+from ...errors import UsageError
+from .config import WanI2VConfig
+
+_PARTS = {"vae": "VAE", "text": "text encoder", "image": "image encoder", "transformer": "transformer"}
+
+
+@contextmanager
+def as_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except WeightsError as error:
+        raise UsageError(str(error)) from None
+
+
+class Published:
+    """Nothing is opened or fetched before it is needed. Use it within `as_usage_errors`."""
+
+    def __init__(self, config: WanI2VConfig) -> None:
+        self._config, self._settings = config, config.pretrained
+
+    @cached_property
+    def model(self) -> Pretrained:
+        settings = self._settings
+        if settings.path is None:
+            assert settings.hub is not None
+            return Pretrained.from_hub(settings.hub, settings.revision)
+        if not settings.path.is_dir():
+            raise UsageError(
+                f"pretrained.path = {settings.path} is not a folder; name that of a Wan model. "
+                "A name on the Hub goes in pretrained.hub, and a transformer's file in pretrained.transformer"
+            )
+        return Pretrained(settings.path)
+
+    @cached_property
+    def weights(self) -> TransformerWeights:
+        settings, preset = self._settings, self._config.model.preset
+        if self.model.has_experts != bool(settings.expert):
+            if settings.expert:
+                raise UsageError(f"{self.model.folder} holds one transformer; remove pretrained.expert")
+            raise UsageError(
+                f'{self.model.folder} holds two experts; set pretrained.expert to "high" or "low"'
+            )
+        if settings.transformer is None:
+            return self.model.transformer(settings.expert)
+        if not settings.transformer.exists():
+            raise UsageError(
+                f"pretrained.transformer = {settings.transformer} does not exist; check the path"
+            )
+        return TransformerWeights(settings.transformer, preset and WanConfig.preset(preset).num_heads)
+
+    def digest(self, part: str) -> str:
+        files = self.weights.files if part == "transformer" else self.model.files(part)
+        return hashlib.sha256("".join(sorted(map(self._digest, files))).encode()).hexdigest()
+
+    def require_same(self, part: str, digest: str) -> None:
+        if self.digest(part) != digest:
+            place = self.weights.path if part == "transformer" else self.model.folder
+            raise UsageError(
+                f"{place} does not hold the {_PARTS[part]} that the run in {self._config.run.dir} began "
+                "with; restore the pretrained settings (on the Hub, the revision), or choose another run.dir"
+            )
+
+    def _digest(self, file: Path) -> str:
+        """A file is read once, by one rank, until it changes."""
+        note = (
+            self._config.cache.dir
+            / "digests"
+            / hashlib.sha256(stamp(file).encode(errors="replace")).hexdigest()
+        )
+        with locked(note.with_suffix(".lock")):
+            with suppress(FileNotFoundError):
+                if len(known := note.read_text(errors="replace")) == 64:
+                    return known
+            with file.open("rb") as content:
+                digest = hashlib.file_digest(content, "sha256").hexdigest()
+            write_text(note, digest)
+            return digest

@@ -1,0 +1,137 @@
+"""The sections that the Wan recipes add to a config."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+
+from ...config import Section
+from ...config.data import Cache
+
+FirstFrame = Literal["replace", "concat", "replace_padded"]
+Preset = Literal[
+    "wan2.1-t2v-1.3b",
+    "wan2.1-t2v-14b",
+    "wan2.1-i2v-14b",
+    "wan2.2-ti2v-5b",
+    "wan2.2-t2v-a14b",
+    "wan2.2-i2v-a14b",
+]
+
+
+class Pretrained(Section):
+    hub: str | None = None
+    """A Wan model on the Hugging Face Hub, in the official or the diffusers layout, to start from."""
+    revision: str | None = None
+    """Its branch, tag or commit."""
+    path: Path | None = None
+    """A folder that holds such a model. It is used in place of `pretrained.hub`."""
+    transformer: Path | None = None
+    """A folder or file of other weights for that model's transformer, such as a fine-tune."""
+    expert: Literal["high", "low"] | None = None
+    """Which of Wan 2.2 A14B's two transformers to train: that for "high" noise levels or for "low"."""
+    encoders_only: bool = False
+    """Take only the VAE, umT5 and CLIP, and start the transformer from random weights."""
+
+    @property
+    def has_encoders(self) -> bool:
+        return self.path is not None or self.hub is not None
+
+    @property
+    def has_weights(self) -> bool:
+        return self.has_encoders and not self.encoders_only
+
+
+class Model(Section):
+    preset: Preset | None = None
+    """The sizes of a published model, such as "wan2.1-t2v-1.3b". Pretrained weights must have them."""
+    dim: PositiveInt = 128
+    """The width of a transformer that has neither a preset nor pretrained weights."""
+    ffn_dim: PositiveInt = 256
+    """The width inside its feed-forward layers."""
+    num_heads: PositiveInt = 4
+    """Attention heads."""
+    num_layers: PositiveInt = 4
+    """Blocks."""
+    clip: bool = False
+    """Whether it attends to features of the first frame too."""
+    first_frame: FirstFrame | None = None
+    """Given frames "replace" their noisy latents, or come in side channels ("concat"), or replace them
+    beside side channels of zeros ("replace_padded"). By default as the weights were trained, or "replace"."""
+
+
+class Lora(Section):
+    rank: NonNegativeInt = 0
+    """Freeze the pretrained weights, and train adapters of this rank in every block; 0 trains all weights."""
+    alpha: PositiveFloat | None = None
+    """Adapters are scaled by `alpha / rank`; by default, by 1."""
+
+
+class Codec(Section):
+    channels: PositiveInt = 16
+    """Principal components kept for each patch, by the codec that stands in for a pretrained VAE."""
+    stride: tuple[PositiveInt, PositiveInt, PositiveInt] = (4, 8, 8)
+    """[frames, height, width] of video for each latent pixel."""
+    clips: PositiveInt = 256
+    """How many training clips the codec is fitted to."""
+
+
+class Text(Section):
+    width: PositiveInt = 64
+    """The size of a word's embedding, where there is no pretrained umT5."""
+    length: PositiveInt = 16
+    """Tokens for an instruction there: its words and one to end it. Further words are cut off."""
+    dropout: float = Field(default=0.0, ge=0, le=1)
+    """The share of samples trained without their instruction, which text guidance needs."""
+
+
+class Flow(Section):
+    shift: PositiveFloat = 3.0
+    """Above 1, training sees more of the high noise levels."""
+    history: PositiveInt = 1
+    """Latent frames that are given rather than predicted; the first is the first video frame."""
+    goal: bool = False
+    """Whether the clip's last frame is given too."""
+    noisy_history: float = Field(default=0.0, ge=0, le=1)
+    """The share of samples whose history is noised too, which history guidance needs."""
+    forcing: Literal["off", "independent", "rand_history"] = "off"
+    """Diffusion forcing: an "independent" noise level for each latent frame, or with "rand_history", a
+    history that is 1 to 5 latent frames longer in half of the samples."""
+    noise_range: tuple[float, float] | None = None
+    """The lowest and highest noise level to train. By default [0, 1], or that of `pretrained.expert`."""
+
+    @field_validator("noise_range")
+    @classmethod
+    def _rising(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds is not None and not 0 <= bounds[0] < bounds[1] <= 1:
+            raise ValueError("must rise, and lie within [0, 1]")
+        return bounds
+
+
+class Sampling(Section):
+    solver: Literal["unipc", "euler"] = "unipc"
+    """Second-order "unipc", or "euler"."""
+    steps: PositiveInt = 10
+    """Steps from noise to video."""
+    shift: PositiveFloat = 3.0
+    """Above 1, more of the steps are at high noise levels."""
+    schedule: Literal["official", "diffusers"] = "official"
+    """The noise levels of Wan's "official" code, or those of the same solver in "diffusers"."""
+    text_guidance: NonNegativeFloat = 0.0
+    """The usual guidance scale, minus 1."""
+    negative_text: str | None = None
+    """What it steers away from; by default, the empty instruction."""
+    history_guidance: NonNegativeFloat = 0.0
+    """The same for the given frames."""
+    overlap: PositiveInt | None = None
+    """How many frames of a long video's window are given to the next; by default, as many as in training."""
+    clips: NonNegativeInt | None = None
+    """The most held-out clips that evaluation samples a video for; by default all of `eval.clips`."""
+
+
+class LatentCache(Cache):
+    latents: bool | None = None
+    """Encode clips and instructions once, before the first step. By default, where the encoders are
+    pretrained and no clip is cut or cropped at random."""
+    latents_dir: Path | None = None
+    """Where, on a disk that all machines share; by default `latents` in `cache.dir`."""

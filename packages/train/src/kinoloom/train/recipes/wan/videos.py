@@ -1,0 +1,99 @@
+"""Samples videos: one clip for each sample of a batch, or a long one, window by window."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from kinoloom.data_io.views import centre_crop
+from kinoloom.models import Sampler, draw_noise
+
+from ...errors import UsageError
+from ..base import Prompt, generators_for
+from .config import WanI2VConfig
+from .design import Design
+from .encoders import Encoded, Encoders, to_frames
+
+
+def sampler_for(config: WanI2VConfig) -> Sampler:
+    return Sampler(**config.sampling.model_dump(exclude={"negative_text", "overlap", "clips"}))
+
+
+def model_inputs(design: Design, encoded: Encoded, like: Tensor) -> dict[str, Tensor]:
+    """The `side` and `image` arguments of the loss and the sampler, for latents shaped `like` these."""
+    inputs: dict[str, Tensor] = {name: encoded[name] for name in ("side", "image") if name in encoded}
+    if design.first_frame == "replace_padded":
+        channels = design.transformer.in_channels - design.transformer.out_channels
+        inputs["side"] = like.new_zeros(len(like), channels, *like.shape[2:])
+    return inputs
+
+
+class Videos:
+    def __init__(self, config: WanI2VConfig, design: Design, encoders: Encoders) -> None:
+        self._config, self._design, self._encoders = config, design, encoders
+        self._sampler, self._goal = sampler_for(config), design.replaces and config.flow.goal
+
+    def noise(self, seeds: Sequence[int], window: int = 0) -> Tensor:
+        generators = generators_for("sample", *([window] if window else []), positions=seeds)
+        return draw_noise(
+            (self._design.transformer.out_channels, *self._design.shape(self._config)), generators
+        )
+
+    def decode(self, latents: Tensor) -> NDArray[np.uint8]:
+        return to_frames(self._encoders.codec.decode(latents[:, :, :-1] if self._goal else latents))
+
+    def clips(
+        self, model: nn.Module, given: Encoded, text: Tensor, negative: Tensor, noise: Tensor
+    ) -> NDArray[np.uint8]:
+        """Where frames replace latents, `given["latents"]` holds the first ones and then any goal."""
+        noise, known, places = noise.to(text.device), given.get("latents"), None
+        if known is not None and self._goal:
+            places = [*range(known.shape[2] - 1), -1]
+        inputs = model_inputs(self._design, given, noise)
+        return self.decode(self._sampler.sample(model, noise, known, text, negative, given=places, **inputs))
+
+    def windows(self, model: nn.Module, prompt: Prompt) -> NDArray[np.uint8]:
+        """Each window after the first starts from the last frames so far, encoded anew, and adds the rest."""
+        self._check(prompt)
+        config, encoders = self._config, self._encoders
+        negative, *texts = encoders.embed([config.sampling.negative_text or "", *prompt.instructions]).split(
+            1
+        )
+        encoders.release()
+        if prompt.image is None:
+            return self.clips(model, {}, texts[0], negative, self.noise([prompt.seed])).squeeze(0)
+        # A model with a longer history sees the scene standing still.
+        history = self._fitted(prompt.image).expand(-1, config.given_frames, -1, -1, -1)
+        parts: list[NDArray[np.uint8]] = []
+        for number, text in enumerate(texts):
+            goal = self._fitted(prompt.goals[number]) if prompt.goals else None
+            given = encoders.conditions(history, goal)
+            if self._design.replaces:
+                given["latents"] = encoders.latents(history, goal)
+            frames = self.clips(model, given, text, negative, self.noise([prompt.seed], number))
+            parts.append(frames[0, history.shape[1] if parts else 0 :])
+            history = torch.from_numpy(frames[:, -(config.sampling.overlap or config.given_frames) :])
+            history = history.to(encoders.device)
+        return np.concatenate(parts)
+
+    def _check(self, prompt: Prompt) -> None:
+        windows = len(prompt.instructions)
+        if not self._config.takes_frames and (prompt.image is not None or windows > 1):
+            raise UsageError("this run makes one clip from text alone; give one --instruction and no --image")
+        if self._config.takes_frames and prompt.image is None:
+            raise UsageError("this run makes a video from its first frame; give one with --image")
+        if self._config.flow.goal and len(prompt.goals) != windows:
+            raise UsageError("this run was trained with flow.goal; give a --goal for each --instruction")
+        if prompt.goals and not self._config.flow.goal:
+            raise UsageError("this run was trained without flow.goal; give no --goal")
+
+    def _fitted(self, image: NDArray[np.uint8]) -> Tensor:
+        """[1, 1, H, W, 3], cropped and resized as the clips of training were."""
+        size = self._config.data.size
+        top, left, height, width = centre_crop((image.shape[0], image.shape[1]), size)
+        picture = Image.fromarray(image[top : top + height, left : left + width])
+        pixels = np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR))
+        return torch.from_numpy(pixels)[None, None].to(self._encoders.device)

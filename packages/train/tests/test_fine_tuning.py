@@ -1,0 +1,483 @@
+"""From small random pipelines that diffusers saved, through `train`, and back into diffusers."""
+
+import json
+import re
+import shutil
+import string
+import threading
+from functools import cache
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file
+
+from kinoloom.data_io import open_dataset
+from kinoloom.models import draw_noise
+from kinoloom.models.pretrained import Pretrained, umt5, vae, write_transformer
+from kinoloom.train.cli import main
+from kinoloom.train.recipes.base import generators_for
+from kinoloom.train.recipes.wan import videos
+
+SIDE, FRAMES, STEPS, GUIDANCE = 32, 5, 4, 2.0
+INSTRUCTION, NEGATIVE = " Move to the  red &amp; blue block", "blurry"
+
+CONFIG = f"""
+recipe = "wan_i2v"
+run.dir = "run"
+cache.dir = "cache"
+data = {{ path = %s, frames = {FRAMES}, size = [{SIDE}, {SIDE}], held_out = 0.25, statistics = false }}
+text.dropout = 0.3
+train = {{ steps = 3, batch_size = 2 }}
+optim.lr = 3e-2
+eval.clips = 2
+[sampling]
+steps = {STEPS}
+schedule = "diffusers"
+text_guidance = {GUIDANCE}
+negative_text = "{NEGATIVE}"
+clips = 0
+"""
+
+VAE_2_2 = {
+    "decoder_base_dim": 4,
+    "z_dim": 48,
+    "is_residual": True,
+    "in_channels": 12,
+    "out_channels": 12,
+    "patch_size": 2,
+    "scale_factor_spatial": 16,
+    "latents_mean": [float(word) for word in vae._MEAN_2_2.split()],
+    "latents_std": [float(word) for word in vae._STD_2_2.split()],
+}
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+
+def random_pipeline(kind):
+    """Like Wan 2.1 "t2v" or "i2v", or like Wan 2.2 "ti2v" or "experts" (which is I2V-A14B)."""
+    torch.manual_seed(0)
+    channels = 48 if kind == "ti2v" else 16
+    letters = [(letter, -3.0) for letter in "▁&" + string.ascii_letters]
+    text = transformers.UMT5Config(vocab_size=64, d_model=12, d_kv=4, d_ff=12, num_layers=2, num_heads=2)
+    parts = {
+        "tokenizer": transformers.T5TokenizerFast(
+            vocab=[("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *letters], extra_ids=0
+        ),
+        "text_encoder": transformers.UMT5EncoderModel(text),
+        "vae": diffusers.AutoencoderKLWan(base_dim=4, **VAE_2_2 if kind == "ti2v" else {}),
+        "scheduler": diffusers.UniPCMultistepScheduler(
+            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
+        ),
+    }
+    for name in ("transformer", "transformer_2") if kind == "experts" else ("transformer",):
+        parts[name] = diffusers.WanTransformer3DModel(
+            num_attention_heads=2,
+            attention_head_dim=12,
+            in_channels=36 if kind in ("i2v", "experts") else channels,
+            out_channels=channels,
+            text_dim=12,
+            freq_dim=16,
+            ffn_dim=20,
+            num_layers=2,
+            **{"image_dim": 10, "added_kv_proj_dim": 24} if kind == "i2v" else {},
+        )
+    if kind == "t2v":
+        return diffusers.WanPipeline(**parts)
+    if kind == "i2v":
+        sizes = {"hidden_size": 10, "intermediate_size": 8, "num_hidden_layers": 3, "num_attention_heads": 1}
+        tower = transformers.CLIPVisionConfig(**sizes, image_size=28, patch_size=14, hidden_act="gelu")
+        parts["image_encoder"] = transformers.CLIPVisionModel(tower)
+        parts["image_processor"] = transformers.CLIPImageProcessor(
+            size={"height": 28, "width": 28}, do_center_crop=False
+        )
+    boundary = 0.9 if kind == "experts" else None
+    return diffusers.WanImageToVideoPipeline(
+        **parts, expand_timesteps=kind == "ti2v", boundary_ratio=boundary
+    )
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    @cache
+    def folder(kind):
+        path = tmp_path_factory.mktemp(kind)
+        random_pipeline(kind).save_pretrained(path, max_shard_size="100KB")
+        return path
+
+    return folder
+
+
+def official_clip(tower):
+    state = {name.removeprefix("vision_model."): each for name, each in tower.state_dict().items()}
+    tensors = {
+        "textual.norm.weight": torch.ones(3),
+        "visual.cls_embedding": state["embeddings.class_embedding"][None, None],
+        "visual.pos_embedding": state["embeddings.position_embedding.weight"][None],
+        "visual.patch_embedding.weight": state["embeddings.patch_embedding.weight"],
+    }
+    names = {
+        "norm1": "layer_norm1",
+        "norm2": "layer_norm2",
+        "attn.proj": "self_attn.out_proj",
+        "mlp.0": "mlp.fc1",
+        "mlp.2": "mlp.fc2",
+    }
+    for kind in ("weight", "bias"):
+        tensors[f"visual.pre_norm.{kind}"] = state[f"pre_layrnorm.{kind}"]
+        tensors[f"visual.post_norm.{kind}"] = state[f"post_layernorm.{kind}"]
+        for number in range(tower.config.num_hidden_layers):
+            theirs, ours = f"visual.transformer.{number}", f"encoder.layers.{number}"
+            tensors |= {
+                f"{theirs}.{key}.{kind}": state[f"{ours}.{name}.{kind}"] for key, name in names.items()
+            }
+            fused = [state[f"{ours}.self_attn.{letter}_proj.{kind}"] for letter in "qkv"]
+            tensors[f"{theirs}.attn.to_qkv.{kind}"] = torch.cat(fused)
+    return tensors
+
+
+def as_official(source, folder):
+    pipeline, weights = diffusers.DiffusionPipeline.from_pretrained(source), Pretrained(source).transformer()
+    write_transformer(folder, weights.config, weights.items())
+    (folder / "kinoloom.json").unlink()
+    settings = pipeline.vae.config
+    codec = {vae.official_name(name, settings): each for name, each in pipeline.vae.state_dict().items()}
+    torch.save(codec, folder / f"Wan2.{1 + settings.is_residual}_VAE.pth")
+    text = {umt5.official_name(name): each for name, each in pipeline.text_encoder.state_dict().items()}
+    torch.save(text, folder / "models_t5_umt5-xxl-enc-bf16.pth")
+    shutil.copytree(source / "tokenizer", folder / "google/umt5-xxl")
+    if pipeline.image_encoder is not None:
+        torch.save(
+            official_clip(pipeline.image_encoder),
+            folder / "models_clip_open-clip-xlm-roberta-large-vit-huge-14.pth",
+        )
+    return folder
+
+
+class Tuning:
+    """A run that starts from a pretrained folder, with its commands."""
+
+    def __init__(self, project, dataset, monkeypatch):
+        self.project, self.folder, self._patch = project, project.config.parent, monkeypatch
+        project.config.write_text(CONFIG % json.dumps(str(dataset)))
+        episode = open_dataset(dataset)[0]
+        self.image, self.goal = map(
+            Image.fromarray, episode.frames(episode.cameras[0], [0, len(episode) - 1])
+        )
+        self.image.save(self.folder / "image.png")
+        self.goal.save(self.folder / "goal.png")
+        self.settings = []
+
+    def start(self, source, *settings):
+        self.settings = [f"pretrained.path={source}", *settings]
+        assert main(self.words()) == 0
+        return self.project.curve()
+
+    def words(self, *settings):
+        return self.project.words(*self.settings, *settings)
+
+    def export(self, layout, name="export"):
+        assert (
+            main(
+                [
+                    "export",
+                    "--run-dir",
+                    str(self.project.run),
+                    "--to",
+                    layout,
+                    "--out",
+                    str(self.folder / name),
+                ]
+            )
+            == 0
+        )
+        return self.folder / name
+
+    def ours(self, *options):
+        """What `train sample` makes, [N, H, W, 3] in [0, 1], before it is rounded to bytes."""
+        made, rounded = [], videos.to_frames
+        with self._patch.context() as patch:
+            patch.setattr(videos, "to_frames", lambda video: made.append(video) or rounded(video))
+            words = [
+                "sample",
+                *self.words(),
+                "--instruction",
+                INSTRUCTION,
+                "--out",
+                self.folder / "a.mp4",
+                *options,
+            ]
+            if "recipe=wan_t2v" not in self.settings:
+                words += ["--image", self.folder / "image.png"]
+            assert main([str(word) for word in words]) == 0
+        return (made[0][0].movedim(0, -1).numpy() + 1) / 2
+
+    def theirs(self, folder, lora=None, **options):
+        pipeline = diffusers.DiffusionPipeline.from_pretrained(folder)
+        if lora:
+            pipeline.load_lora_weights(lora.parent, weight_name=lora.name)
+        if isinstance(pipeline, diffusers.WanImageToVideoPipeline):
+            options["image"] = self.image
+        side = SIDE // pipeline.vae_scale_factor_spatial
+        return pipeline(
+            prompt=INSTRUCTION,
+            negative_prompt=NEGATIVE,
+            height=SIDE,
+            width=SIDE,
+            num_frames=FRAMES,
+            num_inference_steps=STEPS,
+            guidance_scale=1 + GUIDANCE,
+            latents=draw_noise(
+                (pipeline.vae.config.z_dim, 2, side, side), generators_for("sample", positions=[0])
+            ),
+            **options,
+        ).frames[0]
+
+
+@pytest.fixture
+def tuning(project, dataset, monkeypatch):
+    return Tuning(project, dataset, monkeypatch)
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The encoders that were loaded."""
+    loaded = []
+    for name in ("vae", "text_encoder", "image_encoder"):
+        load = getattr(Pretrained, name)
+        monkeypatch.setattr(Pretrained, name, lambda *given, n=name, f=load: loaded.append(n) or f(*given))
+    return loaded
+
+
+def distance(video, other):
+    assert video.shape == other.shape == (FRAMES, SIDE, SIDE, 3)
+    return np.abs(video - other).max()
+
+
+@pytest.mark.parametrize("lora", [False, True], ids=["whole", "lora"])
+@pytest.mark.parametrize("kind", ["t2v", "i2v", "ti2v"])
+def test_diffusers_makes_our_video_from_the_export(tuning, published, loads, kind, lora):
+    settings = ["recipe=wan_t2v"] * (kind == "t2v") + ["lora.rank=2", "lora.alpha=6"] * lora
+    assert main(["cache", *tuning.project.words(f"pretrained.path={published(kind)}", *settings)]) == 0
+    assert sorted(loads) == ["image_encoder"] * (kind == "i2v") + ["text_encoder", "vae"]
+    loads.clear()
+    tuning.start(published(kind), *settings)
+    assert not loads
+
+    ours = tuning.ours()
+    assert distance(ours, tuning.theirs(published(kind))) > 0.02
+    assert distance(ours, tuning.theirs(tuning.export("diffusers"))) < 1e-3
+    if lora:
+        adapters = tuning.export("lora", "adapters.safetensors")
+        assert distance(ours, tuning.theirs(published(kind), adapters)) < 1e-3
+        usual = r"diffusion_model\.blocks\.\d\.(\w+_attn\.[qkvo](_img)?|ffn\.[02])\.lora_[AB]\.weight"
+        assert all(re.fullmatch(usual, name) for name in load_file(adapters))
+
+
+@pytest.mark.parametrize("kind", ["i2v", "ti2v"])
+def test_the_official_layout_gives_the_same_run(tuning, published, tmp_path, kind):
+    expected = tuning.start(published(kind))
+    shutil.rmtree(tuning.project.run)
+    assert tuning.start(as_official(published(kind), tmp_path / "official")) == pytest.approx(
+        expected, abs=1e-5
+    )
+    assert distance(tuning.ours(), tuning.theirs(tuning.export("diffusers"))) < 1e-3
+
+    again, converted = Pretrained(tuning.export("official", "again")), Pretrained(tuning.folder / "export")
+    assert again.layout == "official" and again.width("text") == 12
+    assert all(map(torch.equal, again.transformer().values(), converted.transformer().values()))
+
+
+def test_the_video_planners_way_runs_in_diffusers_with_the_average(tuning, published, refused):
+    way = ["model.first_frame=replace_padded", "flow.forcing=rand_history", "flow.noisy_history=0.5"]
+    tuning.start(published("i2v"), *way, "ema.decay=0.9", "sampling.solver=euler")
+    assert distance(tuning.ours(), tuning.theirs(tuning.export("diffusers"))) < 1e-3
+    assert distance(tuning.ours(), tuning.ours("--set", "ema.decay=0")) > 2e-3
+
+    exported = tuning.export("official", "official")
+    shutil.rmtree(tuning.project.run)
+    tuning.start(published("i2v"), f"pretrained.transformer={exported}", "train.steps=1")
+    (design,) = tuning.project.run.glob("checkpoints/*/assets/wan.json")
+    assert json.loads(design.read_text())["first_frame"] == "replace_padded"
+    shutil.rmtree(tuning.project.run)
+    (exported / "kinoloom.json").unlink()
+    assert "set model.first_frame" in refused(tuning.words())
+
+
+def test_an_expert_trains_its_own_noise_levels(tuning, published, monkeypatch, refused):
+    from kinoloom.train.recipes.wan import recipe
+
+    levels, loss = [], recipe.flow_loss
+    monkeypatch.setattr(
+        recipe, "flow_loss", lambda *given, **more: levels.append(given[3]) or loss(*given, **more)
+    )
+    tuning.start(published("experts"), "pretrained.expert=high")
+    assert 0.9 <= torch.cat(levels).min() < torch.cat(levels).max() <= 1
+    sample = ["sample", *tuning.words(), "--image", tuning.folder / "image.png", "--instruction", "go"]
+    assert "runs both experts" in refused([*sample, "--out", tuning.folder / "a.mp4"])
+
+    before = diffusers.DiffusionPipeline.from_pretrained(published("experts"))
+    after = diffusers.DiffusionPipeline.from_pretrained(tuning.export("diffusers"))
+    assert after.config.boundary_ratio == 0.9
+    assert torch.equal(after.transformer_2.proj_out.weight, before.transformer_2.proj_out.weight)
+    assert 0 < (after.transformer.proj_out.weight - before.transformer.proj_out.weight).abs().max() < 0.1
+    assert Pretrained(tuning.export("official", "official")).has_experts
+
+
+def test_a_goal_in_the_side_channels_is_the_last_image_of_diffusers(tuning, published):
+    source = published("experts")
+    tuning.start(source, "pretrained.expert=high", "flow.noise_range=[0, 1]", "flow.goal=true")
+    exported, ours = tuning.export("diffusers"), tuning.ours("--goal", tuning.folder / "goal.png")
+    shutil.rmtree(exported / "transformer_2")
+    shutil.copytree(exported / "transformer", exported / "transformer_2")
+    assert distance(ours, tuning.theirs(exported, last_image=tuning.goal)) < 1e-3
+    assert distance(ours, tuning.theirs(exported)) > 2e-3
+
+
+def test_the_cache_gives_the_losses_and_figures_of_encoding_each_step(tuning, published, loads):
+    expected = tuning.start(published("i2v"), "sampling.clips=2", "cache.latents=false")
+    figures = tuning.project.figures()
+    assert not (tuning.folder / "cache/latents").exists() and {"psnr", "ssim"} < set(figures)
+    shutil.rmtree(tuning.project.run)
+    assert tuning.start(published("i2v"), "sampling.clips=2") == pytest.approx(expected, abs=1e-5)
+    assert tuning.project.figures() == pytest.approx(figures, abs=1e-3)
+    loads.clear()
+    assert main(["eval", *tuning.words()]) == 0
+    assert loads == ["vae"]
+
+
+def test_changed_weights_are_noticed_and_moved_ones_are_not(tuning, published, loads, tmp_path, refused):
+    def change(part):
+        path = sorted(source.glob(f"{part}/*.safetensors"))[0]
+        content = path.read_bytes()
+        path.write_bytes(content[:-4] + bytes([content[-4] ^ 1]) + content[-3:])
+
+    expected = tuning.start(published("t2v"), "lora.rank=2", "checkpoint.every=2")
+    shutil.rmtree(tuning.project.run / "checkpoints/step-00000003")
+    source = shutil.copytree(published("t2v"), tmp_path / "moved")
+    loads.clear()
+    assert tuning.start(source, "lora.rank=2") == expected and not loads
+    change("transformer")
+    assert "does not hold the transformer" in refused(tuning.words("train.steps=4"))
+    for part, name, loaded in (("vae", "VAE", "vae"), ("text_encoder", "text encoder", "text_encoder")):
+        change(part)
+        assert f"does not hold the {name}" in refused(tuning.words())
+        shutil.rmtree(tuning.project.run)
+        loads.clear()
+        tuning.start(source)
+        assert loads == [loaded]
+
+
+def test_a_small_new_transformer_on_pretrained_encoders(tuning, published):
+    sizes = ["model.dim=24", "model.num_heads=2", "model.num_layers=1", "train.steps=1"]
+    tuning.start(published("i2v"), "recipe=wan_toy", "pretrained.encoders_only=true", *sizes)
+    config = Pretrained(tuning.export("diffusers")).transformer().config
+    assert (config.num_layers, config.text_dim, config.image_dim) == (1, 12, 10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "message"),
+    [
+        ("i2v", "recipe=wan_t2v", 'set recipe = "wan_i2v"'),
+        ("i2v", "model.first_frame=replace", "takes 36 channels"),
+        ("i2v", "sampling.history_guidance=1", "set it to 0"),
+        ("t2v", "model.first_frame=concat", 'set model.first_frame to "replace"'),
+        ("t2v", "model.preset=wan2.1-t2v-1.3b", "does not have the sizes"),
+        ("t2v", "model.dim=24", "model.dim has no effect"),
+        ("t2v", "pretrained.expert=low", "remove pretrained.expert"),
+        ("t2v", "pretrained.path=Wan-AI/Wan2.1-T2V-1.3B", "goes in pretrained.hub"),
+        ("t2v", "pretrained.path={source}/vae", "holds no Wan transformer|not beside it"),
+        ("ti2v", "data.size=[48, 48]", r"multiples of \[32, 32\]"),
+        ("experts", "run.seed=0", "set pretrained.expert"),
+    ],
+)
+def test_settings_that_do_not_fit_the_weights(tuning, published, refused, kind, setting, message):
+    source = published(kind)
+    assert re.search(
+        message, refused(tuning.words(f"pretrained.path={source}", setting.format(source=source)))
+    )
+
+
+def test_an_encoder_with_a_tensor_missing_is_not_filled_up_at_random(tuning, published, tmp_path, refused):
+    source = shutil.copytree(published("t2v"), tmp_path / "source")
+    settings = json.loads((source / "text_encoder/config.json").read_text())
+    (source / "text_encoder/config.json").write_text(json.dumps(settings | {"num_layers": 3}))
+    assert "text_encoder lacks encoder.block.2" in refused(tuning.words(f"pretrained.path={source}"))
+
+
+@pytest.fixture
+def hub(published, tmp_path, monkeypatch):
+    """A server on loopback that stands in for the Hub, with one model. Gives the files that were fetched."""
+    from huggingface_hub import constants
+
+    source, commit, fetched = published("experts"), "c" * 40, []
+    files = {str(path.relative_to(source)): path.read_bytes() for path in source.rglob("*") if path.is_file()}
+    tree = [
+        {"type": "file", "path": name, "size": len(data), "oid": sha1(data).hexdigest()}
+        for name, data in files.items()
+    ]
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path = self.path.partition("?")[0]
+            name = path.partition(f"/resolve/{commit}/")[2]
+            info = {"id": "robots/wan", "sha": commit, "siblings": [{"rfilename": each} for each in files]}
+            body = files.get(name) or json.dumps(tree if "/tree/" in path else info).encode()
+            self.send_response(200 if "robots/wan/" in f"{path}/" else 404)
+            for header in {
+                "Content-Length": len(body),
+                "ETag": sha1(body).hexdigest(),
+                "X-Repo-Commit": commit,
+            }.items():
+                self.send_header(*header)
+            self.end_headers()
+            return name, body
+
+        def do_GET(self):
+            name, body = self.do_HEAD()
+            fetched.append(name)
+            self.wfile.write(body)
+
+        def log_message(self, *given):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        for name, value in {
+            "ENDPOINT": address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": template,
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield fetched
+        server.shutdown()
+
+
+def test_from_the_hub_only_what_is_used_is_fetched(tuning, published, hub, monkeypatch, refused):
+    expected = tuning.start(published("experts"), "pretrained.expert=low")
+    shutil.rmtree(tuning.project.run)
+    tuning.settings = ["pretrained.hub=robots/wan", "pretrained.expert=low"]
+    assert "robots/none could not be had" in refused(tuning.words("pretrained.hub=robots/none"))
+    assert main(tuning.words()) == 0 and tuning.project.curve() == expected
+    assert {name.partition("/")[0] for name in hub if name.endswith(".safetensors")} == {
+        "transformer_2",
+        "vae",
+        "text_encoder",
+    }
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    hub.clear()
+    assert main(tuning.words("train.steps=4")) == 0 and not hub
