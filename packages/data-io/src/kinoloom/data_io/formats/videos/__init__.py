@@ -35,8 +35,8 @@ def detect(path: Path) -> bool:
 def read(path: Path, *, allow_outside: bool = False) -> Dataset:
     if tables := manifest.choose(path):
         return SpanDataset("videos", path, manifest.read_manifests(path, tables, allow_outside))
-    manifest.require_none_misnamed(path)
     lister = Lister()
+    lister.notes += manifest.passed_over(path)
     for video in find_videos(path) if path.is_dir() else [path.name]:
         lister.add(video, split=split_named(video.partition("/")[0]))
     return SpanDataset("videos", path, lister.listing())

@@ -31,8 +31,10 @@ def number(cell: object) -> float | None:
 
 
 def count(cell: object) -> int | None:
-    """A whole number. Only thousands can follow its separator, unless they are all zeros after a point."""
-    if (grouped := _GROUPED.fullmatch(word := text(cell))) and not word.endswith(".000"):
+    """A whole number. Three digits after a separator are therefore thousands."""
+    if grouped := _GROUPED.fullmatch(word := text(cell)):
+        if re.fullmatch(r"\d+\.000", word):
+            raise ValueError(f"could be {word[:-4]} or {word.replace('.', '')}")
         word = word.replace(grouped[1], "")
     value = number(word)
     if value is not None and not value.is_integer():

@@ -2,8 +2,9 @@
 
 import math
 import re
+import unicodedata
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from ...episode import Crop
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
 from ...indexes import Arrays, cached_index
+from ...terminal import say
 
 _VERSION = 1
 _SPLITS = {
@@ -34,6 +36,7 @@ _ROW = np.dtype(
     ]
 )
 _BLOCK_ROWS = 1 << 16
+_SLOW_BYTES = 20 << 20
 
 
 def split_in(name: str) -> str:
@@ -43,7 +46,7 @@ def split_in(name: str) -> str:
 
 def split_named(name: str) -> str:
     """The split that is called just so, or ""."""
-    return _SPLITS.get(name.lower(), "")
+    return _SPLITS.get(name.lower().rstrip("."), "")
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,8 @@ class Lister:
         annotations say that the file holds. A `crop` of no height or width runs to the picture's edge.
         """
         videos, captions, names, splits = self._texts.values()
-        split = split_named(split) or split.lower()
+        split = unicodedata.normalize("NFKC", split)
+        split = split_named(split) or split
         self._rows.append(
             (
                 videos.setdefault(video, len(videos)),
@@ -160,11 +164,13 @@ class Lister:
 
 
 def cached_listing(
-    kind: str, source: Path, files: Iterable[Path], settings: Iterable[str], fill: Callable[[Lister], None]
+    kind: str, source: Path, files: Collection[Path], settings: Iterable[str], fill: Callable[[Lister], None]
 ) -> Listing:
     """What `fill` lists, parsed again only when the annotation `files` or the `settings` change."""
 
     def build() -> Arrays:
+        if sum(file.stat().st_size for file in files) > _SLOW_BYTES:
+            say(f"reading the annotations of {source}, which is needed only once")
         fill(lister := Lister())
         return lister.arrays()
 

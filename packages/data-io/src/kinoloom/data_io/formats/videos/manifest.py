@@ -1,6 +1,7 @@
 """Tables with a row for each clip and caption."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from ...files import inside
 from . import cells
 from .listing import Lister, Listing, Texts, cached_listing, split_in, split_named
 from .tables import SUFFIXES, Row, columns_in, read_rows
-from .walking import children, find_videos, folder_of, is_video, stem
+from .walking import children, find_videos, folder_of, is_video, stem, walk
 
 _SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_timestamp", "_time_s", "_time_seconds")
 COLUMNS = {
@@ -49,12 +50,7 @@ def is_manifest(path: Path) -> bool:
 
 
 def manifests_in(folder: Path) -> list[Path]:
-    """The tables that list videos, leaving aside the .json that many tools put beside each video."""
-    tables = children(folder, _TABLE)
-    if any(table.suffix.lower() == ".json" for table in tables):
-        videos = {stem(path.name) for path in children(folder, ".*") if is_video(path.name)}
-        tables = [t for t in tables if t.suffix.lower() != ".json" or stem(t.stem) not in videos]
-    return [table for table in tables if is_manifest(table)]
+    return list(filter(is_manifest, _tables_in(folder)))
 
 
 def choose(folder: Path) -> list[Path]:
@@ -75,11 +71,14 @@ def choose(folder: Path) -> list[Path]:
     return found
 
 
-def require_none_misnamed(folder: Path) -> None:
-    """A table that is plainly meant as the manifest must not be passed over in silence."""
-    for table in children(folder, r".*\.(csv|tsv|jsonl|ndjson)"):
-        if table.stem.lower() in _USUAL_NAMES or "caption" in columns_in(table, COLUMNS):
+def passed_over(folder: Path) -> list[str]:
+    """A note on each table of a folder that has no manifest. One that was plainly meant as it is an error."""
+    tables = _tables_in(folder)
+    for table in tables:
+        named = table.stem.lower() in _USUAL_NAMES or split_named(table.stem)
+        if named or "caption" in columns_in(table, COLUMNS):
             raise _no_video_column(table)
+    return [f"{table.name} is not read, as it has no column of videos" for table in tables[:8]]
 
 
 def read_manifests(source: Path, tables: Sequence[Path], allow_outside: bool) -> Listing:
@@ -90,6 +89,15 @@ def read_manifests(source: Path, tables: Sequence[Path], allow_outside: bool) ->
             _read(table, root, allow_outside, lister)
 
     return _locate(root, cached_listing("manifest", source, tables, [str(allow_outside)], fill))
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """Without those named after a video, which many tools put beside each."""
+    if not (tables := children(folder, _TABLE)):
+        return []
+    videos = {stem(name) for name in next(walk(folder))[2] if is_video(name)}
+    alone = len(tables) == 1
+    return [t for t in tables if stem(t.stem) not in videos or (alone and t.suffix.lower() != ".json")]
 
 
 def _no_video_column(table: Path) -> DatasetError:
@@ -165,10 +173,19 @@ def _locate(root: Path, listing: Listing) -> Listing:
     for path in find_videos(root):
         name, suffix = path.rpartition("/")[2], len(path) - path.rindex(".")
         for spelling in {path, name, path[:-suffix], name[:-suffix]}:
-            known[spelling.lower()] = None if spelling.lower() in known else path
+            known[_folded(spelling)] = None if _folded(spelling) in known else path
     for number in lost:
-        paths[number] = known.get(paths[number].lower()) or paths[number]
-    return replace(listing, rows=_join_recordings(listing, paths), videos=Texts.of(paths))
+        paths[number] = known.get(_folded(paths[number])) or paths[number]
+    named = any(map(is_video, listing.videos))
+    listing = replace(listing, rows=_join_recordings(listing, paths), videos=Texts.of(paths))
+    if named and (strays := [number for number in lost if not is_video(paths[number])]):
+        note = f"rows left out, as they name no video: {len(strays)}, starting with {paths[strays[0]]!r}"
+        return listing.where(~np.isin(listing.rows["video"], strays), note)  # Such as a row of totals.
+    return listing
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFC", path).lower()
 
 
 def _join_recordings(listing: Listing, paths: list[str]) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from ...errors import DatasetError
+from .walking import is_video
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
@@ -157,7 +158,9 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator
             if quotes % 2 and any("\n" in cell or "\r" in cell for cell in cells):
                 raise row.error("a quotation mark is never closed")
             ended, quotes = reader.line_num, 0
-            if not "".join(cells).strip(" \t\x1a\u00a0\ufeff") or cells[0].startswith("# "):
+            if not "".join(cells).strip(" \t\x1a\u00a0\ufeff"):
+                continue
+            if cells[0].startswith(("# ", "```")) and not any(map(is_video, cells)):
                 continue
             if cells[-1:] == names[-1:] and [key(cell) for cell in cells] == [key(name) for name in names]:
                 continue
