@@ -54,7 +54,7 @@ def _apply(entry: Entry, dataset: Dataset) -> None:
         dataset.cameras = tuple(dict.fromkeys((*main, *others, *dataset.cameras)))
         dataset.action_columns = action or dataset.action_columns
         dataset.state_columns = state or dataset.state_columns
-        dataset.fps = dataset.fps or entry.fps
+        dataset.fps = dataset.fps or (float(entry.fps) if entry.fps else None)
     dataset.entry = entry
 
 
