@@ -28,5 +28,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         level: level % 10,
         shuffle: [Shuffle::None, Shuffle::Byte, Shuffle::Bit][usize::from(choice % 3)],
     };
-    assert!(decompress(&compress(input, settings, None).unwrap(), 0).as_deref() == Some(input));
+    let frame = compress(input, settings, None).unwrap().pieces().collect::<Vec<_>>().concat();
+    assert!(decompress(&frame, 0).as_deref() == Some(input));
 });

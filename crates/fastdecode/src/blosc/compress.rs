@@ -1,5 +1,7 @@
 //! Writes a frame.
 
+use std::borrow::Cow;
+use std::iter;
 use std::num::{NonZeroU8, NonZeroUsize};
 
 use super::codec::{Codec, Compressor};
@@ -29,8 +31,21 @@ struct Worker {
     streams: Vec<u8>,
 }
 
+/// A frame in pieces, so that it is copied only once, to where it will stay.
+pub struct Compressed<'a> {
+    /// The header and the offsets of the blocks.
+    head: Vec<u8>,
+    body: Vec<Cow<'a, [u8]>>,
+}
+
+impl Compressed<'_> {
+    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        iter::once(&*self.head).chain(self.body.iter().map(AsRef::as_ref))
+    }
+}
+
 /// The frame is the same for any number of threads, and at most 16 bytes longer than `data`.
-pub fn compress(data: &[u8], settings: Settings, threads: Option<NonZeroUsize>) -> Result<Vec<u8>> {
+pub fn compress(data: &[u8], settings: Settings, threads: Option<NonZeroUsize>) -> Result<Compressed<'_>> {
     if data.len() > MAX_BYTES {
         return Err(Error::Argument(format!(
             "a blosc frame holds at most {MAX_BYTES} bytes, not {}. Compress the data in parts",
@@ -59,11 +74,11 @@ pub fn compress(data: &[u8], settings: Settings, threads: Option<NonZeroUsize>) 
         })?;
         header.frame_bytes = HEADER_BYTES + blocks.iter().map(|block| 4 + block.len()).sum::<usize>();
         if header.frame_bytes < HEADER_BYTES + data.len() {
-            return Ok(assemble(&header, &blocks));
+            return Ok(assemble(&header, blocks));
         }
     }
     (header.stored, header.frame_bytes) = (true, HEADER_BYTES + data.len());
-    Ok([&header.to_bytes(), data].concat())
+    Ok(Compressed { head: header.to_bytes().into(), body: vec![data.into()] })
 }
 
 fn compress_block(header: &Header, level: u8, block: &[u8], worker: &mut Worker) -> Vec<u8> {
@@ -87,14 +102,12 @@ fn compress_block(header: &Header, level: u8, block: &[u8], worker: &mut Worker)
     out.clone()
 }
 
-fn assemble(header: &Header, blocks: &[Vec<u8>]) -> Vec<u8> {
-    let mut frame = Vec::with_capacity(header.frame_bytes);
-    frame.extend_from_slice(&header.to_bytes());
+fn assemble(header: &Header, blocks: Vec<Vec<u8>>) -> Compressed<'static> {
+    let mut head = header.to_bytes().to_vec();
     let mut offset = HEADER_BYTES + 4 * blocks.len();
-    for block in blocks {
-        frame.extend_from_slice(&(offset as u32).to_le_bytes());
+    for block in &blocks {
+        head.extend_from_slice(&(offset as u32).to_le_bytes());
         offset += block.len();
     }
-    blocks.iter().for_each(|block| frame.extend_from_slice(block));
-    frame
+    Compressed { head, body: blocks.into_iter().map(Cow::Owned).collect() }
 }

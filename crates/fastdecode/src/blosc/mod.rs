@@ -14,7 +14,7 @@ mod transpose;
 use std::num::NonZeroUsize;
 
 pub use codec::Codec;
-pub use compress::{Settings, compress};
+pub use compress::{Compressed, Settings, compress};
 pub use decompress::Frame;
 pub use shuffle::Shuffle;
 

@@ -146,8 +146,10 @@ mod vector {
                 for (number, group) in items.chunks_exact(32 * N).enumerate() {
                     let mut registers: [__m256i; N] = [cast([0u8; 32]); N];
                     for (i, register) in registers.iter_mut().enumerate() {
-                        let low: [u8; 16] = pod_read_unaligned(&group[16 * i..][..16]);
-                        *register = cast([low, pod_read_unaligned(&group[16 * (N + i)..][..16])]);
+                        // Joined as arrays of bytes, the halves would be taken apart byte by byte.
+                        let low = pod_read_unaligned(&group[16 * i..][..16]);
+                        let high = pod_read_unaligned(&group[16 * (N + i)..][..16]);
+                        *register = cpu.avx._mm256_set_m128i(high, low);
                     }
                     for _ in 0..4 {
                         registers = riffle(cpu, registers);

@@ -1,5 +1,6 @@
 //! `blosc_decompress` and `blosc_compress`.
 
+use std::io::Write;
 use std::num::NonZeroU8;
 
 use pyo3::exceptions::PyValueError;
@@ -67,7 +68,9 @@ fn blosc_compress<'py>(
     };
     let (data, threads) = (extract_bytes(buffer, "buffer")?, extract_threads(threads)?);
     let frame = detached(buffer.py(), || blosc::compress(&data, settings, threads))?;
-    Ok(PyBytes::new(buffer.py(), &frame))
+    PyBytes::new_with(buffer.py(), frame.pieces().map(<[u8]>::len).sum(), |mut room| {
+        Ok(frame.pieces().try_for_each(|piece| room.write_all(piece))?)
+    })
 }
 
 fn choose<T: Copy>(argument: &str, given: &str, options: &[(&str, T)]) -> PyResult<T> {
