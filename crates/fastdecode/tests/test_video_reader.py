@@ -25,6 +25,15 @@ def test_sources_and_indices_of_every_type(videos):
     assert VideoReader(path).frames([], size=(8, 9)).shape == (0, 8, 9, 3)
 
 
+def test_frames_go_into_a_part_of_the_callers_array(videos):
+    video, batch = VideoReader(videos.write()), np.zeros((3, 2, 20, 30, 3), np.uint8)
+    first, last = batch[0], batch[2]
+    assert video.frames([7, 2], (20, 30), out=first) is first
+    assert video.frames_at(video.timestamps[[5, 5]], (20, 30), out=last) is last
+    np.testing.assert_array_equal([*first, *last], video.frames([7, 2, 5, 5], (20, 30)))
+    assert not batch[1].any()
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
@@ -36,6 +45,10 @@ def test_sources_and_indices_of_every_type(videos):
         ({"indices": [0], "size": (0, 4)}, ValueError, "from 1 to 16384"),
         ({"indices": [0], "size": (-1, 4)}, ValueError, "negative"),
         ({"indices": [0], "crop": (0, 90, 8, 8)}, ValueError, "64 high and 96 wide"),
+        ({"indices": [0], "out": np.empty((2, 64, 96, 3), np.uint8)}, ValueError, r"shape \[1, 64, 96, 3\]"),
+        ({"indices": [0], "out": np.empty((1, 64, 96, 3), np.int8)}, ValueError, "of uint8"),
+        ({"indices": [0], "out": np.empty((1, 64, 96, 3), np.uint8, "F")}, ValueError, "C-contiguous"),
+        ({"indices": [0], "out": np.ndarray((1, 64, 96, 3), np.uint8, bytes(18432))}, ValueError, "writable"),
         ({"indices": [0] * 10**6, "size": (16384, 16384)}, MemoryError, "allocate"),
     ],
 )

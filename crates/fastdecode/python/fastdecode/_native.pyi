@@ -27,7 +27,12 @@ class VideoReader:
     @property
     def timestamps(self) -> NDArray[np.float64]: ...
     def frames(
-        self, indices: _Indices, size: tuple[int, int] | None = None, *, crop: _Crop | None = None
+        self,
+        indices: _Indices,
+        size: tuple[int, int] | None = None,
+        *,
+        crop: _Crop | None = None,
+        out: NDArray[np.uint8] | None = None,
     ) -> NDArray[np.uint8]: ...
     def frames_at(
         self,
@@ -35,6 +40,7 @@ class VideoReader:
         size: tuple[int, int] | None = None,
         *,
         crop: _Crop | None = None,
+        out: NDArray[np.uint8] | None = None,
     ) -> NDArray[np.uint8]: ...
 
 def decode_clips(

@@ -2,8 +2,9 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::slice;
 
-use numpy::{PyArray1, PyArray4, PyArrayMethods};
+use numpy::{PyArray1, PyArray4, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -69,29 +70,31 @@ impl VideoReader {
     /// The frames at `indices` as (N, H, W, 3) uint8, RGB. Any order, repeats and negatives.
     ///
     /// `crop` is (top, left, height, width) and is applied before the resize to `size`, which is
-    /// (height, width).
-    #[pyo3(signature = (indices, size=None, *, crop=None))]
+    /// (height, width). With `out`, the frames are written to that array, which is returned.
+    #[pyo3(signature = (indices, size=None, *, crop=None, out=None))]
     fn frames<'py>(
         &self,
         indices: &Bound<'py, PyAny>,
         size: Option<[i64; 2]>,
         crop: Option<[i64; 4]>,
+        out: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Frames<'py>> {
         let frames = self.0.frames(&extract_indices(indices)?)?;
-        decode_one(indices.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?)
+        decode_one(indices.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?, out)
     }
 
     /// The frames on display at the times `seconds`; otherwise like `frames`.
-    #[pyo3(signature = (seconds, size=None, *, crop=None))]
+    #[pyo3(signature = (seconds, size=None, *, crop=None, out=None))]
     fn frames_at<'py>(
         &self,
         seconds: &Bound<'py, PyAny>,
         size: Option<[i64; 2]>,
         crop: Option<[i64; 4]>,
+        out: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Frames<'py>> {
         let times: Vec<f64> = seconds.try_iter()?.map(|time| time?.extract()).collect::<PyResult<_>>()?;
         let frames = self.0.frames_at(&times)?;
-        decode_one(seconds.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?)
+        decode_one(seconds.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?, out)
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
@@ -146,25 +149,39 @@ fn decode_clips<'py>(
             video.clip(video.frames(&indices)?, size, crop)
         })
     })?;
-    decode(py, &clips, threads)
+    let arrays = clips.iter().map(|clip| allocate(py, clip)).collect::<PyResult<Vec<_>>>()?;
+    decode(py, &clips, &arrays, threads)?;
+    Ok(arrays)
 }
 
-fn decode_one(py: Python<'_>, clip: Clip) -> PyResult<Frames<'_>> {
-    Ok(decode(py, &[clip], Some(NonZeroUsize::MIN))?.remove(0))
+fn decode_one<'py>(py: Python<'py>, clip: Clip, out: Option<Bound<'py, PyAny>>) -> PyResult<Frames<'py>> {
+    let array = out.map_or_else(|| allocate(py, &clip), |out| check_out(&out, &clip))?;
+    decode(py, &[clip], slice::from_ref(&array), Some(NonZeroUsize::MIN))?;
+    Ok(array)
 }
 
-/// Decodes straight into arrays that numpy allocates, so that too large a one is a `MemoryError`.
-fn decode<'py>(py: Python<'py>, clips: &[Clip], threads: Option<NonZeroUsize>) -> PyResult<Vec<Frames<'py>>> {
-    let empty = py.import("numpy")?.getattr("empty")?;
-    let allocate = |clip: &Clip| Ok(empty.call1((clip.shape(), numpy::dtype::<u8>(py)))?.cast_into()?);
-    let arrays: Vec<Frames> = clips.iter().map(allocate).collect::<PyResult<_>>()?;
-    let mut borrows: Vec<_> = arrays.iter().map(|array| array.readwrite()).collect();
+/// numpy allocates, so that too large an array is a `MemoryError`.
+fn allocate<'py>(py: Python<'py>, clip: &Clip) -> PyResult<Frames<'py>> {
+    Ok(py.import("numpy")?.call_method1("empty", (clip.shape(), numpy::dtype::<u8>(py)))?.cast_into()?)
+}
+
+fn check_out<'py>(out: &Bound<'py, PyAny>, clip: &Clip) -> PyResult<Frames<'py>> {
+    let shape = clip.shape();
+    let fits = |array: &&Frames| array.shape() == shape && array.is_c_contiguous();
+    out.cast().ok().filter(fits).cloned().ok_or_else(|| {
+        PyValueError::new_err(format!("out must be a C-contiguous numpy array of uint8 with shape {shape:?}"))
+    })
+}
+
+fn decode(py: Python<'_>, clips: &[Clip], arrays: &[Frames], threads: Option<NonZeroUsize>) -> PyResult<()> {
+    let borrows = arrays.iter().map(|array| array.try_readwrite()).collect::<Result<Vec<_>, _>>();
+    let mut borrows =
+        borrows.map_err(|_| PyValueError::new_err("out must be writable, and in use by no other call"))?;
     let jobs = (clips.iter().zip(&mut borrows))
         .map(|(clip, array)| Ok((clip, array.as_slice_mut()?)))
         .collect::<PyResult<_>>()?;
     detached(py, || parallel::try_map(jobs, threads, |(clip, rgb): (&Clip, &mut [u8])| clip.decode(rgb)))?;
-    drop(borrows);
-    Ok(arrays)
+    Ok(())
 }
 
 /// A source that no longer needs the GIL.
