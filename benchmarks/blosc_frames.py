@@ -110,7 +110,7 @@ def main() -> int:
     parser.add_argument("samples", type=Path)
     parser.add_argument("--compress", action="store_true")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=31)
     options = parser.parse_args()
     print(f"python-blosc {blosc.__version__}; medians, in uncompressed bytes\n")
     return (compression if options.compress else decompression)(

@@ -36,10 +36,10 @@ class Work:
 
 
 WORKS = {
-    "frame": Work("One frame", {"AV1": 1.15, "H.264": 1.5}, {"AV1": 60, "H.264": 10}, 1),
-    "clip": Work("Clip", {"AV1": 1.2, "H.264": 1.3}, {"AV1": 4, "H.264": 4}, 49),
-    "whole": Work("Whole video", {"AV1": 1, "H.264": 1}, {"AV1": 1, "H.264": 1}, None, None),
-    "hour": Work("Frame of an hour", {"AV1": 2, "H.264": 2}, {"AV1": 10, "H.264": 6}, 1, None),
+    "frame": Work("One frame", {"AV1": 1.15, "H.264": 1.5}, {"AV1": 100, "H.264": 16}, 1),
+    "clip": Work("Clip", {"AV1": 1.2, "H.264": 1.3}, {"AV1": 6, "H.264": 8}, 49),
+    "whole": Work("Whole video", {"AV1": 1, "H.264": 1}, {"AV1": 2, "H.264": 4}, None, None),
+    "hour": Work("Frame of an hour", {"AV1": 2, "H.264": 2}, {"AV1": 30, "H.264": 10}, 1, None),
 }
 
 
@@ -89,7 +89,7 @@ def try_settings(request: Request, clock: Callable[[], float]) -> dict[tuple[str
                 trials[name] = took
             except Exception as error:
                 print(f"  {reader}, {name}: {str(error).splitlines()[0][:100]}", file=sys.stderr)
-        limit = 1.5 * min(trials.values(), default=0) + 0.02  # A first call may load code.
+        limit = 2 * min(trials.values(), default=0) + 0.02  # A first call may load code.
         usable |= {(reader, name): settings[name] for name in trials if trials[name] <= limit}
     return usable
 
@@ -100,7 +100,8 @@ def measure(
     """Mean milliseconds per request, each request at its best of `rounds`, each on a new path.
 
     The readers take turns on each request, so that a slow spell of the machine hits them alike.
-    A setting that takes over twice as long as the best peer sits out the later rounds.
+    A setting sits out the later rounds if it takes twice as long as the best peer, or a quarter
+    longer than another setting of its reader.
     """
     requests = draw_requests(work, videos, count)
     settings = try_settings(requests[0], clock)
@@ -115,8 +116,11 @@ def measure(
                 runs = {key: lambda s=setting, r=fresh: deque(s(r), 0) for key, setting in settings.items()}
                 for key, run in rng.sample([*runs.items(), (FLOOR, floors[number])], len(runs) + 1):
                     times[key][number] = min(times[key][number], seconds(run, clock))
-            limit = 2 * min(times[key].mean() for key in settings if key[0] in report.PEERS)
-            settings = {key: setting for key, setting in settings.items() if times[key].mean() <= limit}
+            means = {key: times[key].mean() for key in settings}
+            limit = 2 * min(mean for key, mean in means.items() if key[0] in report.PEERS)
+            for key, mean in means.items():
+                if mean > min(limit, *(1.25 * means[other] for other in means if other[0] == key[0])):
+                    del settings[key]
     row = {"floor_ms": 1e3 * times.pop(FLOOR).mean(), "ms": {}, "setting": {}}
     for (reader, name), best in sorted(times.items(), key=lambda item: -item[1].mean()):
         row["ms"][reader], row["setting"][reader] = 1e3 * best.mean(), name

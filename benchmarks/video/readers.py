@@ -48,6 +48,12 @@ def ours(request: Request, batch: int | None = None) -> Iterator[Any]:
         yield video.frames(indices, request.size)
 
 
+def ours_reusing(request: Request) -> Iterator[Any]:
+    video, out = fastdecode.VideoReader(request.path), None
+    for index in request.indices:
+        yield (out := video.frames([index], request.size, out=out))
+
+
 def pyav(request: Request, seek_each: bool = False) -> Iterator[Any]:
     """It is told the timestamps and keeps its scaler."""
     height, width = request.size or (None, None)
@@ -103,7 +109,7 @@ def settings(request: Request) -> dict[str, dict[str, Setting]]:
     bind, times = functools.partial, layout(request.video).frame_times
     if len(request.indices) == len(times):
         return {
-            "fastdecode": {"stream": bind(ours, batch=1), "batches of 16": bind(ours, batch=16)},
+            "fastdecode": {"stream": ours_reusing, "batches of 16": bind(ours, batch=16)},
             "torchcodec": {
                 "stream": bind(torchcodec, seek_mode="approximate", batch=1),
                 "batches of 16": bind(torchcodec, seek_mode="approximate", batch=16),
