@@ -14,7 +14,8 @@ import fastdecode
 from ..errors import DatasetError
 from ..files import RESTORE
 
-_BLOSC_HEADER = struct.Struct("<4s3I")
+BLOSC_HEADER = struct.Struct("<4s3I")
+"""Versions, flags and item size; then the bytes of the data, of a block and of the frame."""
 _BLOSC_STORED = 0x02
 
 
@@ -84,7 +85,7 @@ class BloscFile:
 
     def __init__(self, path: Path) -> None:
         self._file = file = File(path)
-        self._kind, size, self._block, stored = _BLOSC_HEADER.unpack(file.read(0, _BLOSC_HEADER.size))
+        self._kind, size, self._block, stored = BLOSC_HEADER.unpack(file.read(0, BLOSC_HEADER.size))
         self.size: int = size
         if self._kind[0] not in (1, 2) or not self._block:
             raise ValueError("it has no Blosc 1 header")
@@ -93,9 +94,9 @@ class BloscFile:
         if self._kind[2] & _BLOSC_STORED:
             return
         count = -(-size // self._block)
-        if _BLOSC_HEADER.size + 4 * count > stored:
+        if BLOSC_HEADER.size + 4 * count > stored:
             raise ValueError("it has more blocks than bytes")
-        self._starts = np.frombuffer(file.read(_BLOSC_HEADER.size, 4 * count), "<u4").astype(np.int64)
+        self._starts = np.frombuffer(file.read(BLOSC_HEADER.size, 4 * count), "<u4").astype(np.int64)
         if (self._starts >= stored).any():
             raise ValueError("a block lies outside it")
         # Threads write their blocks in any order.
@@ -104,16 +105,16 @@ class BloscFile:
 
     def read(self, start: int, count: int) -> bytes | memoryview:
         if self._kind[2] & _BLOSC_STORED or not count:
-            return self._file.read(_BLOSC_HEADER.size + start, count)
+            return self._file.read(BLOSC_HEADER.size + start, count)
         # A short last block cannot stand alone in a frame, so the one before it comes along.
         first = max(min(start // self._block, self.size // self._block - 1), 0)
         stop = -(-(start + count) // self._block)
         starts = self._starts[first:stop]
         low, high = int(starts.min()), int(self._stops[first:stop].max())
-        head = _BLOSC_HEADER.size + 4 * len(starts)
+        head = BLOSC_HEADER.size + 4 * len(starts)
         size = min(stop * self._block, self.size) - first * self._block
         frame = (
-            _BLOSC_HEADER.pack(self._kind, size, self._block, head + high - low)
+            BLOSC_HEADER.pack(self._kind, size, self._block, head + high - low)
             + (starts - low + head).astype("<u4").tobytes()
             + self._file.read(low, high - low)
         )

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import fastdecode
-
 from ...unpickling.tensors import STREAM_MAGIC, STREAM_VERSION
+from .compression import write_frame
 from .package import Arm
 
 MAX_OBSERVATION_BYTES = 2_147_483_631 - (16 << 20)
@@ -37,11 +36,11 @@ def write_package(path: Path, arms: Sequence[Arm]) -> None:
 
     That name does not end in .dat, since trainers take every such file, hidden or not, for a package.
     """
-    frame = fastdecode.blosc_compress(b"".join(_pickle(arms)), typesize=4, threads=1)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.partial")
     try:
-        partial.write_bytes(frame)
+        with partial.open("wb") as file:
+            write_frame(file, list(_pickle(arms)))
         partial.replace(path)
     except OSError as error:
         error.filename, error.filename2 = str(path), None
@@ -96,7 +95,7 @@ def _call(module: str, name: str, *arguments: bytes) -> bytes:
 
 
 def _array(values: NDArray[np.float32]) -> list[Any]:
-    """In parts, so that the data are copied only once."""
+    """In parts, so that the data are not copied."""
     data = np.ascontiguousarray(values, "<f4")
     empty = _call(
         "numpy.core.multiarray", "_reconstruct", _name("numpy", "ndarray"), _plain((0,)), _plain(b"b")
@@ -107,7 +106,7 @@ def _array(values: NDArray[np.float32]) -> list[Any]:
         state,
         pickle.BINBYTES,
         struct.pack("<I", data.nbytes),
-        data.data,
+        data.data.cast("B"),
         pickle.TUPLE,
         pickle.BUILD,
     ]
