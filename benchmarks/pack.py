@@ -157,7 +157,9 @@ def main():
 
         contenders = {
             "ours": lambda: pack(root / "raw", fresh("ours"), Settings(CAMERAS), workers=arguments.workers),
-            "keyframes only": lambda: pool.map(partial(pack_plainly, fresh("keyframes only"), False), folders, 1),
+            "keyframes only": lambda: pool.map(
+                partial(pack_plainly, fresh("keyframes only"), False), folders, 1
+            ),
             "every frame": lambda: pool.map(partial(pack_plainly, fresh("every frame"), True), folders, 1),
         }
         seconds = median_seconds(list(contenders.values()), arguments.rounds)

@@ -73,7 +73,9 @@ class Simulator:
         return np.array([*position, 0, 0.6, 0, 0.8, float(step < length // 2 + 2 * arm)])
 
     @classmethod
-    def write(cls, folder, length=10, *, arms=1, size=(12, 16), cameras=None, protocol=4, variation=None):
+    def write(
+        cls, folder, length=10, *, arms=1, size=(12, 16), cameras=None, protocol=4, variation=None, objects=1
+    ):
         """With 10 steps, the keyframes are [5, 9] for one arm and [5, 7, 9] for two."""
         folder.mkdir(parents=True)
         cameras, steps = cameras or (ONE_ARM if arms == 1 else TWO_ARMS), []
@@ -100,11 +102,13 @@ class Simulator:
             ]
             if arms == 1:
                 steps.append(
-                    Observation(**fields[0], front_rgb=None, task_low_dim_state=np.ones(3), misc=misc)
+                    Observation(
+                        **fields[0], front_rgb=None, task_low_dim_state=np.ones(3 * objects), misc=misc
+                    )
                 )
             else:
                 right, left = (ArmData(**each, ignore_collisions=np.array(0.0)) for each in fields)
-                shared = {"perception_data": {}, "task_low_dim_state": (np.ones(3),), "misc": misc}
+                shared = {"perception_data": {}, "task_low_dim_state": (np.ones(3 * objects),), "misc": misc}
                 steps.append(Bimanual(right=right, left=left, **shared))
         demo = Demo(_observations=steps, random_seed=np.random.RandomState(0).get_state(), variation_number=0)
         (folder / "low_dim_obs.pkl").write_bytes(cls.dumps(demo, protocol))
@@ -132,7 +136,10 @@ LIBERO_LENGTHS = {"open_the_drawer": {0: 8, 2: 5, 10: 9}, "turn_on_the_stove": {
 
 
 def write_libero(root, size=(6, 8)):
-    """Step t of the n-th demo has 20 n + t as its first action, and as the red of both views' first pixel."""
+    """Step t of the n-th demo has 20 n + t as its first action, and as the first byte of both views.
+
+    The two tasks have different numbers of objects.
+    """
     import torch
 
     demos = [(task, *each) for task, lengths in LIBERO_LENGTHS.items() for each in lengths.items()]
@@ -140,7 +147,12 @@ def write_libero(root, size=(6, 8)):
         (folder := root / "libero_goal" / task / f"demo_{number}").mkdir(parents=True)
         rng = np.random.default_rng(order)
         gripper = "robot0_gripper_qpos" if order % 2 else "robot0_gripper_pos"
-        for name, width in {"robot0_joint_pos": 7, "robot0_eef": 7, gripper: 2, "object_states": 56}.items():
+        for name, width in {
+            "robot0_joint_pos": 7,
+            "robot0_eef": 7,
+            gripper: 2,
+            "object_states": 56 if order < 3 else 28,
+        }.items():
             np.save(folder / name, rng.normal(size=(length, width)))
         marks = 20 * order + np.arange(length)
         np.save(folder / "actions", np.column_stack([marks, rng.uniform(-1, 1, (length, 6))]))

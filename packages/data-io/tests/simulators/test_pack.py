@@ -149,7 +149,7 @@ def test_resizing_keeps_the_geometry(tmp_path, simulator):
         assert np.abs(np.divide(before["wrist"], (2, 3)) - after["wrist"]).max() <= 1
 
 
-def test_the_original_options(raw, tmp_path, simulator):
+def test_the_original_options(raw, tmp_path, simulator, capsys):
     for name in ("open_jar/variation0", "open_jar/variation2", "other/variation1"):
         simulator.write(raw / name / "episodes/episode0", 2)
     options = (
@@ -157,6 +157,7 @@ def test_the_original_options(raw, tmp_path, simulator):
     )
     assert pack(raw, tmp_path / "out", *options.split(), "--store_intermediate_actions", "0") == 0
     assert files(tmp_path / "out") == [f"open_jar+1/ep{number}.dat" for number in (0, 10, 2)]
+    assert "left out 2 of the episodes" in capsys.readouterr().err
     slots = plainly(tmp_path / "out/open_jar+1/ep10.dat")
     assert (len(slots), list(slots[3][0]), slots[1].shape[1]) == (5, ["front", "overhead"], 2)
     simulator.write(raw / "two/episode0", 2, arms=2)

@@ -129,6 +129,7 @@ def test_faults_of_pictures_name_their_file(raw):
     episode = open_dataset(raw)[1]
     before = episode.fingerprint("overhead")
     shutil.rmtree(folder / "wrist_rgb")
+    shutil.rmtree(folder / "front_depth")
     (folder / "front_rgb/7.png").unlink()
     os.truncate(folder / "overhead_rgb/1.png", 60)
     Image.fromarray(np.ones((12, 16), np.uint16)).save(folder / "overhead_depth/2.png")
@@ -137,15 +138,15 @@ def test_faults_of_pictures_name_their_file(raw):
     assert episode.fingerprint("overhead") != before
     for read, message in [
         (lambda: episode.frames("wrist", [0]), "wrist_rgb is missing or empty"),
+        (lambda: episode.point_cloud("front", [0]), "front_depth is missing or empty"),
         (lambda: episode.frame_size("front"), r"front_rgb/7\.png, the frame of step 7, is missing"),
         (lambda: episode.frames("overhead", [0, 1]), r"overhead_rgb/1\.png.* cut off"),
         (lambda: episode.depth("overhead", [2]), r"overhead_depth/2\.png is not 8-bit RGB"),
     ]:
         with pytest.raises(DatasetError, match=message):
             read()
-    extra, depth = episode.problems()
+    (extra,) = episode.problems()
     assert "left_shoulder_rgb has a frame for step 8" in extra
-    assert "not 8-bit RGB" in depth
 
 
 def test_tasks_with_different_arms_under_one_root(raw, simulator):

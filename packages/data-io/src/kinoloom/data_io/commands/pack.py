@@ -77,6 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
         show_progress=True,
         tell=say,
     )
+    if report.left_out:
+        say(f"--offset and --max_variations left out {report.left_out} of the episodes")
     say(f"{output}: {report.packed} packed, {report.skipped} finished before, {len(report.failures)} failed")
     return 1 if report.failures else 0
 

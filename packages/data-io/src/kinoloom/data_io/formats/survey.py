@@ -25,6 +25,7 @@ class Facts:
     cameras: list[str] = field(default_factory=list)
     columns: dict[str, list[int]] = field(default_factory=dict)
     """The shape of one row of each."""
+    depth_cameras: list[str] = field(default_factory=list)
     fault: str | None = None
     """Why the episode cannot be read. It then counts as empty, so that the others stay usable."""
 
@@ -42,7 +43,7 @@ class SurveyedDataset(Dataset):
     def survey(self) -> Self:
         """Find the lengths, the cameras of any episode and the columns of every episode."""
         stamps = [" ".join(map(_stamp, files)) for files in self._files()]
-        index = cached_index(f"{self.format}-1", self.path, stamps, lambda: self._build(len(stamps)))
+        index = cached_index(f"{self.format}-2", self.path, stamps, lambda: self._build(len(stamps)))
         self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
         self.lengths = np.array([each.length for each in self.facts], np.int64)
         sound = [each for each in self.facts if each.fault is None]

@@ -27,6 +27,8 @@ class Report:
     packed: int = 0
     skipped: int = 0
     """Those that were finished before."""
+    left_out: int = 0
+    """Those of other variations."""
     failures: list[str] = field(default_factory=list)
 
 
@@ -58,7 +60,9 @@ def pack(
         except DatasetError as error:
             fail(place, error)
             continue
-        if variations is None or variation in variations:
+        if variations is not None and variation not in variations:
+            report.left_out += 1
+        else:
             path = output / f"{place.task_folder.name}+{variation}" / f"ep{place.number}.dat"
             if (first := jobs.setdefault(path, place)) is not place:
                 fail(place, f"{first.name} is {path} already; pack one of their folders to another --output")

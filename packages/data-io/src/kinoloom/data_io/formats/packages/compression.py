@@ -45,7 +45,8 @@ def _compress(data: bytes) -> bytes:
 
 def _pieces(parts: Sequence[bytes | memoryview], size: int) -> Iterator[list[memoryview]]:
     piece, room = list[memoryview](), size
-    for rest in map(memoryview, parts):
+    for part in parts:
+        rest = memoryview(part)
         while len(rest):
             piece.append(rest[:room])
             rest, room = rest[room:], room - len(piece[-1])

@@ -1,6 +1,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class RLBenchDataset(SurveyedDataset):
 
     def survey(self) -> "RLBenchDataset":
         super().survey()
+        self.depth_cameras = tuple(dict.fromkeys(name for each in self.facts for name in each.depth_cameras))
         state = [arm + name for arm in _ARMS for name in ("gripper_pose", "gripper_open")]
         self.state_columns = tuple(name for name in state if name in self.columns)
         self.action_columns = tuple(f"{arm}action" for arm in _ARMS if f"{arm}action" in self.columns)
@@ -39,7 +41,7 @@ class RLBenchDataset(SurveyedDataset):
 
     def _facts(self, index: int) -> Facts:
         demo = Demo(self.places[index])
-        return Facts(len(demo.steps), demo.cameras(), demo.steps.shapes())
+        return Facts(len(demo.steps), demo.cameras(), demo.steps.shapes(), demo.cameras("depth"))
 
     def _episode(self, index: int) -> "RLBenchEpisode":
         return RLBenchEpisode(self, index)
@@ -81,7 +83,7 @@ class RLBenchEpisode(Episode):
 
     @property
     def depth_cameras(self) -> list[str]:
-        return self._demo.cameras("depth") if len(self) else []
+        return list(self.dataset.depth_cameras) if len(self) else []
 
     def intrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
         """[N, 3, 3], for pictures of the stored size."""
@@ -110,24 +112,18 @@ class RLBenchEpisode(Episode):
         if fault := self.dataset.facts[self.index].fault:
             yield fault
             return
-        for camera in self._demo.cameras():
+        for kind in ("rgb", "depth"):
+            for camera in self._demo.cameras(kind):
+                if (last := max(self._demo.pictures(camera, kind))) >= len(self):
+                    yield (
+                        f"{self._demo.folder}/{camera}_{kind} has a frame for step {last}, but the episode "
+                        f"has {len(self)} steps; {RECORD_AGAIN}"
+                    )
+        for camera, part in product(self._demo.cameras("depth"), ("intrinsics", "extrinsics")):
             try:
-                self._check_camera(camera)
+                self._demo.steps.calibration(camera, part, range(len(self)))
             except DatasetError as error:
                 yield str(error)
-
-    def _check_camera(self, camera: str) -> None:
-        steps = range(len(self))
-        for kind in ("rgb", "depth") if camera in self.depth_cameras else ("rgb",):
-            if (last := max(self._demo.pictures(camera, kind))) >= len(self):
-                raise DatasetError(
-                    f"{self._demo.folder / f'{camera}_{kind}'} has a frame for step {last}, "
-                    f"but the episode has {len(self)} steps; {RECORD_AGAIN}"
-                )
-        if camera in self.depth_cameras:
-            for _ in self._demo.depths(camera, steps):
-                pass
-            self.intrinsics(camera, steps), self.extrinsics(camera, steps)
 
     def _column(self, name: str) -> NDArray[Any]:
         return self._demo.steps.column(name)
