@@ -4,7 +4,7 @@
 
 PYTHON is an interpreter that has `lerobot`. The dataset is made in FOLDER unless it is there, laid out as
 LeRobot records: a row group for each episode, and each episode's statistics in the list of episodes. Every
-turn is a new process. LeRobot's first turn, which copies the tables into its cache, is shown by itself.
+turn is a new process. LeRobot first copies the tables into FOLDER-cache, which is not timed.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -32,8 +31,12 @@ def make(root: Path, episodes: int) -> None:
     random = np.random.default_rng(0)
     with LeRobotWriter(root, FPS) as writer:
         for number in range(PER_VIDEO):
-            columns = {name: random.random((LENGTH, 7), np.float32) for name in ("action", "observation.state")}
-            writer.add_episode(f"task {number}", columns, {CAMERA: np.full((LENGTH, 64, 64, 3), number, np.uint8)})
+            columns = {
+                name: random.random((LENGTH, 7), np.float32) for name in ("action", "observation.state")
+            }
+            writer.add_episode(
+                f"task {number}", columns, {CAMERA: np.full((LENGTH, 64, 64, 3), number, np.uint8)}
+            )
 
     def repeated(table: pa.Table, count: int, changes: dict[str, np.ndarray]) -> pa.Table:
         table = table.take(np.arange(count) % len(table))
@@ -54,7 +57,11 @@ def make(root: Path, episodes: int) -> None:
     places |= {f"videos/{CAMERA}/file_index": numbers // PER_VIDEO}
     listing = root / "meta/episodes/chunk-000/file-000.parquet"
     pq.write_table(repeated(pq.read_table(listing), episodes, places), listing)
-    totals = {"total_episodes": episodes, "total_frames": episodes * LENGTH, "splits": {"train": f"0:{episodes}"}}
+    totals = {
+        "total_episodes": episodes,
+        "total_frames": episodes * LENGTH,
+        "splits": {"train": f"0:{episodes}"},
+    }
     info = root / "meta/info.json"
     info.write_text(json.dumps(json.loads(info.read_text()) | totals))
 
@@ -69,7 +76,12 @@ def turn(who: str, root: str) -> None:
         imported = time.perf_counter()
         dataset = LeRobotDataset("local/benchmark", root, return_uint8=True)
         item = dataset[(dataset.num_episodes * 2 // 3) * LENGTH + 7]
-        sample = item["task"], item["action"].tolist(), item["observation.state"].tolist(), item[CAMERA].numel()
+        sample = (
+            item["task"],
+            item["action"].tolist(),
+            item["observation.state"].tolist(),
+            item[CAMERA].numel(),
+        )
     else:
         import kinoloom.data_io.formats.lerobot.reader  # noqa: F401
         from kinoloom.data_io import open_dataset
@@ -85,25 +97,30 @@ def turn(who: str, root: str) -> None:
 
 
 def compare(root: Path, python: str, rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as cache:
+    cache = Path(f"{root}-cache")
 
-        def take(who: str) -> list:
-            command = [python if who == "LeRobot" else sys.executable, __file__, "turn", who, str(root)]
-            settings = os.environ | {"HF_HOME": cache, "HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": cache}
-            done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=True)
-            return json.loads(done.stdout.splitlines()[-1])
+    def take(who: str) -> list:
+        command = [python if who == "LeRobot" else sys.executable, __file__, "turn", who, str(root)]
+        settings = os.environ | {"HF_HOME": str(cache), "HF_HUB_OFFLINE": "1"}
+        done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True, check=True)
+        return json.loads(done.stdout.splitlines()[-1])
 
-        turns = {"LeRobot, first time": [take("LeRobot")], "kinoloom, first time": [take("kinoloom")]}
-        for _ in range(rounds):
-            for who in ("LeRobot", "kinoloom"):
-                turns.setdefault(who, []).append(take(who))
+    if not cache.exists():
+        take("LeRobot")
+    turns: dict[str, list] = {"LeRobot": [], "kinoloom": []}
+    for _ in range(rounds):
+        for who, own in turns.items():
+            own.append(take(who))
     if len({json.dumps(one[3]) for own in turns.values() for one in own}) != 1:
         raise SystemExit(f"the samples differ: {turns}")
-    medians = {who: [statistics.median(one[n] for one in own) for n in range(3)] for who, own in turns.items()}
+    medians = {
+        who: [statistics.median(one[n] for one in own) for n in range(3)] for who, own in turns.items()
+    }
     peer = medians["LeRobot"]
     print(f"{'':<22}{'open and read':>22}{'with imports':>22}{'peak':>10}")
     for who, (imports, work, peak) in medians.items():
-        times = f"{work:12.3f} s{work / peer[1]:7.3f}x{imports + work:12.3f} s{(imports + work) / sum(peer[:2]):7.3f}x"
+        pairs = (work, peer[1]), (imports + work, peer[0] + peer[1])
+        times = "".join(f"{seconds:12.3f} s{seconds / other:7.3f}x" for seconds, other in pairs)
         print(f"{who:<22}{times}{peak:7.0f} MB")
 
 

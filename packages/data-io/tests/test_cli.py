@@ -14,6 +14,7 @@ def test_generate_then_inspect(tmp_path, capsys):
     assert [summary[key] for key in ("format", "episodes", "frames")] == ["lerobot", 3, 51]
     assert summary["camera_sizes"] == {name: {"height": 32, "width": 32} for name in summary["cameras"]}
     assert summary["columns"]["action"] == {"dtype": "float32", "shape": [3]}
+    assert (summary["splits"], summary["action_columns"]) == ({"train": 3}, ["action"])
 
 
 def test_text_from_a_dataset_cannot_drive_the_terminal(v2, capsys):

@@ -1,8 +1,10 @@
 import io
 import json
 import pickle
+import re
 import shutil
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -127,6 +129,133 @@ def test_pictures_inside_the_table(v2, numbered):
     assert np.array_equal(dataset[0].frames("top", [11, 2]), pictures[[11, 2]])
     assert np.array_equal(dataset[0].frames("top", [5], crop=(1, 40, 9, 20)), pictures[5:6, 1:10, 40:60])
     assert numbered.read(Clips(dataset, 2, size=(8, 32))[6].frames) == [6, 7]
+
+
+@pytest.mark.parametrize("stored", ["nested", "flat", "channels first", "paths"])
+def test_pictures_that_are_plain_arrays_or_paths(v2, numbered, stored):
+    pictures, feature = numbered.draw(range(12), height=8), {"dtype": "uint8", "shape": [8, 64, 3]}
+    if stored == "paths":
+        for step, pixels in enumerate(pictures):
+            Image.fromarray(pixels).save(v2 / f"{step}.png")
+        cells = [{"bytes": None, "path": "../" * (step == 0) + f"{step}.png"} for step in range(12)]
+        feature["dtype"] = "image"
+    else:
+        layouts = {"flat": pictures.reshape(12, -1), "channels first": pictures.transpose(0, 3, 1, 2)}
+        cells = layouts.get(stored, pictures).tolist()
+    edit_info(v2, features={"top": feature})
+    edit_table(v2 / V2_TABLE, top=cells)
+    episode = open_dataset(v2)[0]
+    assert (episode.cameras, episode.columns) == (["top"], [])
+    assert np.array_equal(episode.frames("top", [11, 2]), pictures[[11, 2]])
+    if stored == "paths":
+        with pytest.raises(DatasetError, match="outside the dataset"):
+            episode.frames("top", [0])
+    else:
+        assert episode.column("top").tolist() == cells
+
+
+def test_depth_in_files_and_in_video(v2):
+    def tiff(pixels):
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "TIFF")
+        return {"bytes": buffer.getvalue()}
+
+    codes = np.broadcast_to(np.arange(0, 4096, 372, dtype=np.uint16)[:, None, None], (12, 64, 64)).copy()
+    edit_table(v2 / V2_TABLE, near=[tiff(pixels) for pixels in codes])
+    with av.open(str(v2 / V2_VIDEO), "w") as container:
+        stream = container.add_stream("libx265", 10, {"x265-params": "lossless=1:log-level=none:pools=none"})
+        stream.height, stream.width, stream.pix_fmt = 64, 64, "gray12le"
+        for pixels in codes:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="gray12le")))
+        container.mux(stream.encode(None))
+    scale = {"is_depth_map": True, "video.depth_min": 0.5, "video.depth_max": 7.5, "video.shift": 0.5}
+    edit_info(
+        v2, features={"near": {"dtype": "image", "info": scale}, "top": {"dtype": "video", "info": scale}}
+    )
+    episode, steps = open_dataset(v2)[0], [11, 0, 7]
+    assert (episode.cameras, episode.depth_cameras) == ([], ["near", "top"])
+    assert episode.depth("near", steps) == pytest.approx(codes[steps] / 1000)
+    assert np.allclose(episode.depth("top", steps), np.exp(codes[steps] / 4095 * np.log(8)) - 0.5)
+
+
+def test_splits(v2):
+    edit_info(v2, splits={"train": "0:2", "val": "2:100", "odd": "80%"})
+    dataset = open_dataset(v2)
+    assert {name: part.tolist() for name, part in dataset.splits.items()} == {"train": [0, 1], "val": [2]}
+    assert len(dataset.notes) == 2
+
+
+V3_TABLE = "data/chunk-000/file-000.parquet"
+
+
+def edit_text(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("layout", "damage", "message"),
+    [
+        ("v3", lambda root: edit_info(root, total_frames=36), '"total_frames" is 36, but 35'),
+        ("v3", lambda root: edit_table(root / LISTING, **{"data/file_index": [0, 7, 0]}), "1: .*file-007"),
+        (
+            "v3",
+            lambda root: edit_table(root / LISTING, dataset_from_index=[0, 12, None]),
+            "2: .*are 15 to 35",
+        ),
+        ("v3", lambda root: edit_table(root / LISTING, tasks=[["task 0"], ["task 0"], []]), "1: .*rows say"),
+        ("v3", lambda root: edit_table(root / LISTING, episode_index=[5, 6, 7]), "only unlisted"),
+        (
+            "v3",
+            lambda root: edit_table(root / V3_TABLE, frame_index=[*range(34), 0]),
+            "2: .*jumps at step 19",
+        ),
+        ("v3", lambda root: (root / V3_TABLE).with_stem("file-001").write_text("PAR1"), "file-001.* cut off"),
+        (
+            "v3",
+            lambda root: shutil.copy(root / V3_TABLE, (root / V3_TABLE).with_stem("file-001")),
+            "both have",
+        ),
+        ("v3", lambda root: (root / "meta/tasks.parquet").unlink(), "no list of tasks"),
+        (
+            "v3",
+            lambda root: edit_table(root / LISTING, **{"videos/top/from_timestamp": [0, 1.1, 1.5]}),
+            "episodes 0 and 1 the same frames",
+        ),
+        (
+            "v2",
+            lambda root: shutil.copy(root / V2_TABLE, (root / V2_TABLE).with_stem("episode_9")),
+            "not listed",
+        ),
+        ("v2", lambda root: edit_text(root / "meta/tasks.jsonl", "task 1", "x"), "1: .*'task 1' is not in"),
+        ("v2", lambda root: edit_table(root / V2_TABLE, task_index=[9] * 12), '0: .*"task_index" 9 is not'),
+        (
+            "v2",
+            lambda root: edit_text(root / "meta/info.json", '"video"', '"video", "shape": [9, 9, 3]'),
+            "32 high",
+        ),
+        (
+            "v2",
+            lambda root: edit_text(root / "meta/info.json", '"action": {', '"action": {"shape": [5],'),
+            r"have \[2",
+        ),
+        (
+            "v2",
+            lambda root: shutil.copy(root / "videos/chunk-001/top/episode_000002.mp4", root / V2_VIDEO),
+            "20 frames",
+        ),
+    ],
+)
+def test_what_reading_works_around_is_a_problem(request, layout, damage, message):
+    def problems():
+        dataset = open_dataset(root)
+        return [
+            *dataset.problems(),
+            *(f"{each.index}: {text}" for each in dataset for text in each.problems()),
+        ]
+
+    root = request.getfixturevalue(layout)
+    assert not problems()
+    damage(root)
+    assert any(re.search(message, text) for text in problems()), problems()
 
 
 def test_v2_with_the_field_names_of_v3_and_a_stray_file(v2, check):

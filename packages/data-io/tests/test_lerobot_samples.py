@@ -18,6 +18,7 @@ def test_numbers_and_metadata(samples, name):
     camera, fps, lengths, width, total, task = EXPECTED[name]
     dataset = open_dataset(samples / name)
     assert dataset.format == "lerobot"
+    assert not [text for each in (dataset, *dataset) for text in each.problems()]
     assert (dataset[0].cameras, dataset[0].fps) == ([f"observation.images.{camera}"], fps)
     assert dataset[0].task.startswith(task)
     assert all(episode.task != "valid" for episode in dataset)

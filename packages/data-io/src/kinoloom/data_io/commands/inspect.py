@@ -34,7 +34,9 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
     """Totals come from the metadata; sizes, shapes and the task from the first episode's files."""
     notes = list(dataset.notes)
     sizes, columns, task = {}, {}, None
+    depths: list[str] = []
     for episode in dataset[:1]:
+        depths = episode.depth_cameras
         with _noting(notes):
             task = episode.task
         for name in episode.columns:
@@ -48,27 +50,38 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
         "path": str(dataset.path),
         "format": dataset.format,
         "version": dataset.version,
+        "catalogue": dataset.entry.name if dataset.entry else None,
         "robot": dataset.robot,
         "episodes": len(dataset),
         "frames": int(dataset.lengths.sum()),
         "fps": dataset.fps,
+        "splits": {name: len(indices) for name, indices in dataset.splits.items()},
         "first_task": task,
         "cameras": list(dataset.cameras),
         "camera_sizes": sizes,
+        "depth_cameras": depths,
         "columns": columns,
+        "action_columns": list(dataset.action_columns),
+        "state_columns": list(dataset.state_columns),
         "notes": notes,
     }
 
 
 def _as_text(summary: dict[str, Any]) -> str:
     rows = [("format", f"{summary['format']} {summary['version'] or ''}")]
-    for key in ("robot", "episodes", "frames", "fps", "first_task"):
+    for key in ("catalogue", "robot", "episodes", "frames", "fps", "first_task"):
         if summary[key] is not None:
             rows.append((key.replace("_", " "), summary[key]))
+    if summary["splits"]:
+        rows.append(("splits", ", ".join(f"{name} {count}" for name, count in summary["splits"].items())))
     for camera in summary["cameras"]:
         size = summary["camera_sizes"].get(camera)
         rows.append(("camera", f"{camera}  {size['width']}x{size['height']}" if size else camera))
+    rows += [("depth", camera) for camera in summary["depth_cameras"]]
     for name, column in summary["columns"].items():
         rows.append(("column", f"{name}  {column['dtype']}{column['shape'] or ''}"))
+    for role in ("action", "state"):
+        if names := summary[f"{role}_columns"]:
+            rows.append((role, " + ".join(names)))
     rows += [("note", note) for note in summary["notes"]]
     return "\n".join([summary["path"], *(f"  {label:<11}{value}" for label, value in rows)])

@@ -4,25 +4,31 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any
-
-from numpy.typing import NDArray
+from typing import Generic, Protocol, TypeVar
 
 _ENTRY_BYTES = 512
 """About what a key and an array cost besides their data."""
 
 
-class Recent:
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+_Array = TypeVar("_Array", bound=_Sized)
+
+
+class Recent(Generic[_Array]):
     """Safe among threads and across a fork. Make one for a module, since it is never collected."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._arrays: OrderedDict[Hashable, NDArray[Any]] = OrderedDict()
+        self._arrays: OrderedDict[Hashable, _Array] = OrderedDict()
         self._bytes = 0
         self._lock = lock = threading.Lock()
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
-    def get(self, key: Hashable, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    def get(self, key: Hashable, make: Callable[[], _Array]) -> _Array:
         """The array is shared, so callers must not change it."""
         with self._lock:
             if key in self._arrays:

@@ -138,6 +138,9 @@ class Hdf5Dataset(Dataset):
         for index in indices:
             yield index, Hdf5Episode(self, range(len(self))[index])._columns(names)
 
+    def rates(self) -> NDArray[np.float64]:
+        return np.array([self._surveys[place[0]].fps or self.fps or np.nan for place in self._places])
+
     def problems(self) -> Iterator[str]:
         for found in self._surveys.values():
             yield from found.problems

@@ -4,14 +4,18 @@ import math
 import re
 import string
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...errors import DatasetError
 from ...files import RESTORE, inside, read_json
+from ..arrays import role_of
 
 _FIELDS = ("episode_chunk", "episode_index", "chunk_index", "file_index", "video_key")
+_STATED = ("total_episodes", "total_frames", "splits")
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)?|float(16|32|64)?|double")
 
 
@@ -62,23 +66,37 @@ class Info:
     labels: dict[str, list[str]]
     data: Template
     video: Template | None
+    shapes: dict[str, tuple[int, ...]]
+    """The declared shape of each feature that has one."""
+    depths: dict[str, dict[str, Any]]
+    """The features that are depth maps, with what says how they are stored."""
+    stated: dict[str, Any]
+    """The totals and splits, which reading does not depend on."""
 
     @property
     def shares_files(self) -> bool:
         """Whether one file holds many episodes, as it does from v3.0 on."""
         return self.version.startswith("v3")
 
-    @property
+    @cached_property
     def videos(self) -> list[str]:
         return [name for name, dtype in self.dtypes.items() if dtype == "video"]
 
-    @property
+    @cached_property
     def images(self) -> list[str]:
-        return [name for name, dtype in self.dtypes.items() if dtype == "image"]
+        """The pictures inside the tables, whether encoded or plain arrays."""
+        return [name for name, dtype in self.dtypes.items() if dtype == "image" or name in self.plain_images]
 
-    @property
+    @cached_property
+    def plain_images(self) -> list[str]:
+        arrays = [name for name in self.shapes if self.dtypes[name] == "uint8"]
+        return [name for name in arrays if role_of(name, np.dtype(np.uint8), self.shapes[name]) == "camera"]
+
+    @cached_property
     def numeric(self) -> list[str]:
-        return [name for name, dtype in self.dtypes.items() if _NUMERIC.fullmatch(dtype)]
+        return [
+            n for n, dtype in self.dtypes.items() if _NUMERIC.fullmatch(dtype) and n not in self.plain_images
+        ]
 
 
 def read_info(root: Path, *, allow_outside: bool = False) -> Info:
@@ -102,11 +120,18 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
     for key, value in (("fps", fps), ("chunks_size", chunks_size)):
         if not (math.isfinite(value) and value > 0):
             raise DatasetError(f'{path}: "{key}" is {value}; set it to a positive number')
-    dtypes = {}
+    dtypes, shapes, depths = {}, {}, {}
     for name, feature in field("features", dict).items():
         if not isinstance(feature, dict) or not isinstance(feature.get("dtype"), str):
             raise DatasetError(f'{path}: feature {name!r} has no "dtype"; correct it, or {RESTORE}')
         dtypes[name] = feature["dtype"].strip().lower()
+        if isinstance(shape := feature.get("shape"), list) and all(isinstance(side, int) for side in shape):
+            shapes[name] = tuple(shape)
+        parts = [part for key in ("video_info", "info") if isinstance(part := feature.get(key), dict)]
+        details = {key.removeprefix("video."): value for part in parts for key, value in part.items()}
+        # Older datasets flag a video as depth without saying how to get distances back, so it stays a camera.
+        if details.get("is_depth_map") and (dtypes[name] == "image" or "depth_min" in details):
+            depths[name] = details
     return Info(
         version=version,
         fps=float(fps),
@@ -116,6 +141,9 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         labels={name: _labels(feature.get("names")) for name, feature in raw["features"].items()},
         data=Template(root, field("data_path", str), allow_outside),
         video=Template(root, field("video_path", str), allow_outside) if "video" in dtypes.values() else None,
+        shapes=shapes,
+        depths=depths,
+        stated={key: raw[key] for key in _STATED if raw.get(key) is not None},
     )
 
 

@@ -1,6 +1,7 @@
 """The lists of episodes and tasks under `meta/`, held by column so that large datasets open quickly."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,11 @@ def read_listing(root: Path, info: Info) -> Listing:
             if name not in table.column_names:
                 raise DatasetError(f'{source} has no column "{name}"; {RESTORE}')
         table = table.take(np.argsort(_numbers(source, table, "episode_index"), kind="stable"))
-        numbers = {name: _numbers(source, table, name) for name in table.column_names if name != "tasks"}
+        ranges = [name for name in ("dataset_from_index", "dataset_to_index") if name in table.column_names]
+        numbers = {n: _numbers(source, table, n) for n in table.column_names if n not in ("tasks", *ranges)}
+        for name in ranges:  # Reading does not need them, so they may hold anything.
+            with suppress(pa.ArrowException):
+                numbers[name] = table[name].cast(pa.float64()).to_numpy()
     except (pa.ArrowException, OverflowError) as error:
         raise DatasetError(
             f"{source} has a value of the wrong type ({error}); correct it, or {RESTORE}"
@@ -88,7 +93,7 @@ def _from_parquet(files: list[Path]) -> pa.Table:
             names = [
                 name
                 for name in file.schema_arrow.names
-                if name in ("episode_index", "length", "tasks")
+                if name in ("episode_index", "length", "tasks", "dataset_from_index", "dataset_to_index")
                 or (name.startswith(("data/", "videos/")) and name.endswith(places))
             ]
             tables.append(file.read(names, use_threads=False))

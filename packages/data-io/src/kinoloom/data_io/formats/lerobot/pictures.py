@@ -1,6 +1,6 @@
-"""Cameras stored inside the parquet files, as a PNG or JPEG for each row."""
+"""Cameras stored inside the parquet files: for each row a PNG or JPEG, the path of one, or a plain array."""
 
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,15 +8,47 @@ from numpy.typing import NDArray
 
 from ...episode import Crop, Size
 from ...errors import DatasetError
-from ...files import RESTORE
-from ...pictures import decode_frames
+from ...files import RESTORE, inside
+from ...pictures import decode_frames, fit_frames
+from ..arrays import read_rgb
+from .info import Info
+from .tables import to_array
 
 
 def decode_pictures(
-    column: pa.ChunkedArray, steps: NDArray[np.int64], size: Size | None, crop: Crop | None, where: str
+    column: pa.ChunkedArray,
+    steps: NDArray[np.int64],
+    size: Size | None,
+    crop: Crop | None,
+    info: Info,
+    camera: str,
+    where: str,
 ) -> NDArray[np.uint8]:
-    cells = [column[step].as_py() for step in steps.tolist() or [0]]
-    buffers: list[Any] = [cell.get("bytes") if isinstance(cell, dict) else cell for cell in cells]
-    if not all(isinstance(buffer, bytes) for buffer in buffers):
-        raise DatasetError(f"{where} has rows with no picture embedded; {RESTORE}")
-    return decode_frames(buffers, size, crop, f"{where}, steps {steps.tolist()}")[: len(steps)]
+    chosen = steps if steps.size else np.array([0])
+    if not (isinstance(column.type, pa.BaseExtensionType) or "list" in str(column.type).partition("<")[0]):
+        buffers = stored_files(column, chosen, info, where)
+        return decode_frames(buffers, size, crop, f"{where}, steps {steps.tolist()}")[: len(steps)]
+
+    def read(rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        pixels = np.concatenate([to_array(column.slice(row, 1), where) for row in rows.tolist()])
+        shape = info.shapes.get(camera, ())
+        return pixels.reshape(-1, *shape) if pixels.shape[1:] == (np.prod(shape),) else pixels
+
+    return fit_frames(read_rgb(read, chosen, len(column), where), size, crop)[: len(steps)]
+
+
+def stored_files(column: pa.ChunkedArray, steps: NDArray[np.int64], info: Info, where: str) -> list[bytes]:
+    files = []
+    for step in steps.tolist():
+        cell = column[step].as_py()
+        cell = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+        if isinstance(cell, str):
+            path = Path(info.data.root, inside(cell, where, allow_outside=info.data.allow_outside))
+            try:
+                cell = path.read_bytes()
+            except OSError as error:
+                raise DatasetError(f"{where} needs {path} ({error.strerror}); {RESTORE}") from None
+        if not isinstance(cell, bytes):
+            raise DatasetError(f"{where} has rows with no picture embedded; {RESTORE}")
+        files.append(cell)
+    return files

@@ -1,5 +1,6 @@
 """Joins the metadata, the tables and the videos of a LeRobot dataset into episodes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -14,10 +15,11 @@ import fastdecode
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
+from . import problems
 from .info import read_info
 from .listing import is_wordless, read_listing, read_tasks
-from .pictures import decode_pictures
-from .tables import Place, Tables, parquet_file
+from .pictures import decode_pictures, stored_files
+from .tables import Place, Tables
 
 _PROBED_EPISODES = 64
 """How many episodes are tried, evenly spread, before a camera or a table counts as absent."""
@@ -38,7 +40,10 @@ class LeRobotDataset(Dataset):
         ).tolist()
         for camera in self._info.videos:
             self._place_unlisted_videos(camera)
-        self.cameras = self._find_cameras(probes)
+        pictured = self._find_cameras(probes)
+        self.cameras = tuple(name for name in pictured if name not in self._info.depths)
+        self._depths = [name for name in pictured if name in self._info.depths]
+        self._find_splits()
         self.columns = self._find_columns(probes)
         self.labels = self._info.labels
         read = {*self._info.videos, *self._info.images, *self._info.numeric}
@@ -58,6 +63,23 @@ class LeRobotDataset(Dataset):
 
     def expects_instructions(self) -> bool:
         return not is_wordless(self.path)
+
+    def problems(self) -> Iterator[str]:
+        return problems.of_dataset(self)
+
+    def _find_splits(self) -> None:
+        """A split is a range of `episode_index`, such as "0:50"."""
+        stated, ids = self._info.stated.get("splits"), self._listing.numbers["episode_index"]
+        splits = {}
+        for name, text in stated.items() if isinstance(stated, dict) else ():
+            if not (ends := re.fullmatch(r"\s*(\d{0,18})\s*:\s*(\d{0,18})\s*", str(text))):
+                self.notes += (f"split {name} is left out, as {text!r} is no range of episodes",)
+                continue
+            start, stop = int(ends[1] or 0), int(ends[2] or ids[-1] + 1)
+            splits[name] = np.flatnonzero((ids >= start) & (ids < stop))
+            if len(splits[name]) < stop - start:
+                self.notes += (f"split {name} is {text}, but has only {len(splits[name])} episodes",)
+        self.splits = splits
 
     def _place_unlisted_videos(self, camera: str) -> None:
         """Where episodes do not name their video, a new file begins wherever their clock falls back."""
@@ -93,8 +115,8 @@ class LeRobotDataset(Dataset):
     def _find_columns(self, probes: list[int]) -> tuple[str, ...]:
         declared = self._info.numeric
         for index in probes:
-            with suppress(DatasetError), parquet_file(self._place(index).path) as file:
-                stored = file.schema_arrow.names
+            with suppress(DatasetError):
+                stored = self._tables.names_in(self._place(index).path)
                 self.notes += tuple(
                     f"column {c} is declared but not stored" for c in declared if c not in stored
                 )
@@ -141,6 +163,10 @@ class LeRobotDataset(Dataset):
     def _tasks(self) -> dict[int, str]:
         return read_tasks(self.path)
 
+    @cached_property
+    def _task_texts(self) -> set[str]:
+        return set(self._tasks.values())
+
 
 class LeRobotEpisode(Episode):
     dataset: LeRobotDataset
@@ -162,6 +188,17 @@ class LeRobotEpisode(Episode):
     def timestamps_s(self) -> NDArray[np.float64] | None:
         stored = "timestamp" in self.dataset.columns
         return self._column("timestamp").reshape(-1).astype(np.float64) if stored else None
+
+    @property
+    def depth_cameras(self) -> list[str]:
+        return list(self.dataset._depths)
+
+    def column(self, name: str) -> NDArray[Any]:
+        """Pictures that are plain arrays count as a camera, and can be had as they are stored too."""
+        return self._column(name) if name in self.dataset._info.plain_images else super().column(name)
+
+    def problems(self) -> Iterator[str]:
+        return problems.of_episode(self)
 
     def video(self, camera: str) -> VideoSpan | None:
         if camera not in self.dataset._info.videos or not len(self):
@@ -189,9 +226,25 @@ class LeRobotEpisode(Episode):
     ) -> NDArray[np.uint8]:
         if camera in self.dataset._info.images:
             path, column = self.dataset._tables.read_arrow(self.dataset._place(self.index), camera)
-            return decode_pictures(column, steps, size, crop, f"{path}: {camera} of episode {self.index}")
+            where = f"{path}: {camera} of episode {self.index}"
+            return decode_pictures(column, steps, size, crop, self.dataset._info, camera, where)
         with self._video(camera) as video:
             return video.frames(self._frame_numbers(video, camera, steps), size, crop=crop)
+
+    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
+        from . import depth
+
+        info, chosen = self.dataset._info, steps if steps.size else np.array([0])
+        if camera in info.images:
+            path, column = self.dataset._tables.read_arrow(self.dataset._place(self.index), camera)
+            where = f"{path}: {camera} of episode {self.index}"
+            maps = depth.from_files(stored_files(column, chosen, info, where), info.depths[camera], where)
+        else:
+            with self._video(camera) as video:
+                times_s = video.timestamps[self._frame_numbers(video, camera, chosen)] - video.timestamps[0]
+            path = self.dataset._video_path(self.index, camera)
+            maps = depth.from_video(path, times_s.tolist(), info.depths[camera])
+        return maps[: len(steps)]
 
     def _frame_size(self, camera: str) -> Size:
         if camera in self.dataset._info.images:
@@ -217,15 +270,20 @@ class LeRobotEpisode(Episode):
         except fastdecode.DecodeError as error:
             raise DatasetError(f"episode {self.index}: {error}") from error
 
+    def _frame_range(self, video: fastdecode.VideoReader, camera: str) -> tuple[int, int]:
+        span_s = np.subtract(self.dataset._span_s(self.index, camera), 0.5 / video.fps)
+        first, stop = video.timestamps.searchsorted(span_s).tolist()
+        return first, stop
+
     def _frame_numbers(
         self, video: fastdecode.VideoReader, camera: str, steps: NDArray[np.int64]
     ) -> NDArray[np.int64]:
         """A frame per row where the counts agree, whatever the clocks say; otherwise the nearest in time."""
-        start_s, end_s = self.dataset._span_s(self.index, camera)
-        shown_s, half_frame_s = video.timestamps, 0.5 / video.fps
-        first, stop = shown_s.searchsorted((start_s - half_frame_s, end_s - half_frame_s)).tolist()
+        first, stop = self._frame_range(video, camera)
         if stop - first == len(self):
-            return steps + int(first)
+            return steps + first
+        start_s, _ = self.dataset._span_s(self.index, camera)
+        shown_s, half_frame_s = video.timestamps, 0.5 / video.fps
         if "timestamp" in self.dataset.columns:
             wanted_s = start_s + self._column("timestamp").reshape(-1)[steps].astype(np.float64)
         else:

@@ -1,7 +1,6 @@
 """The rows of an episode in the parquet files under `data/`."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -16,10 +15,11 @@ from numpy.typing import NDArray
 
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
+from ..recent import Recent
 from .info import Template
 
-CACHE_BYTES = 256 << 20
-"""How much of the decoded row groups a dataset keeps, in each process."""
+_GROUPS = Recent[pa.ChunkedArray](256 << 20)
+"""Decoded columns of row groups."""
 
 _SCANNED_ROWS = 1 << 14
 
@@ -81,8 +81,6 @@ class Tables:
         self._template = template
         self._shared = shared
         self._homes: dict[int, str] | None = None
-        self._groups: OrderedDict[tuple[str, int, str], pa.ChunkedArray] = OrderedDict()
-        self._bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tables, (self._template, self._shared)
@@ -105,6 +103,22 @@ class Tables:
                 )
         return path, pa.chunked_array(chunks, None if chunks else pa.null())
 
+    def home(self, place: Place) -> str:
+        """The file that really holds an episode."""
+        return self._locate(place)[0]
+
+    def episodes_in(self, path: str) -> Collection[int]:
+        """The `episode_index` values in a shared file."""
+        return self._open(path)[1].runs
+
+    def names_in(self, path: str) -> list[str]:
+        try:
+            metadata = _footer(path, stamp(path))
+        except OSError as error:
+            raise DatasetError(f"{path} cannot be read ({error.strerror}); {RESTORE}") from None
+        names: list[str] = metadata.schema.to_arrow_schema().names
+        return names
+
     def read_many(self, places: Sequence[Place], names: Sequence[str]) -> Iterator[Columns]:
         """Streams each file once, past the cache. What is irregular is left to `read`, to explain."""
         for path, group in groupby(places, self._home_finder()):
@@ -121,7 +135,7 @@ class Tables:
 
         @cache
         def episodes_in(path: str) -> Container[int]:
-            return self._open(path)[1].runs if Path(path).exists() else ()
+            return self.episodes_in(path) if Path(path).exists() else ()
 
         def home(place: Place) -> str:
             as_listed = not self._shared or place.episode_id in episodes_in(place.path)
@@ -183,16 +197,11 @@ class Tables:
         return self._homes[place.episode_id]
 
     def _group(self, path: str, version: str, group: int, name: str) -> pa.ChunkedArray:
-        key = (version, group, name)
-        column = self._groups.pop(key, None)
-        if column is None:
+        def read() -> pa.ChunkedArray:
             with parquet_file(path, metadata=_footer(path, version)) as file:
-                column = _read(file, path, group, name)
-            self._bytes += column.nbytes
-            while self._groups and self._bytes > CACHE_BYTES:
-                self._bytes -= self._groups.popitem(last=False)[1].nbytes
-        self._groups[key] = column
-        return column
+                return _read(file, path, group, name)
+
+        return _GROUPS.get((version, group, name), read)
 
 
 def _stream(

@@ -13,7 +13,7 @@ from ..recent import Recent
 from . import records
 from .info import Feature
 
-_BOUNDS = Recent(128 << 20)
+_BOUNDS = Recent[NDArray[np.int64]](128 << 20)
 """Where each step's value lies in the lists that were read last."""
 
 _MAX_VALUE_BYTES = 1 << 30

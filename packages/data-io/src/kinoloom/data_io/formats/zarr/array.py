@@ -19,7 +19,7 @@ from ..recent import Recent
 from . import codecs
 from .stores import METADATA, Store
 
-_CHUNKS = Recent(256 << 20)
+_CHUNKS = Recent[NDArray[Any]](256 << 20)
 _ABSENT = 2**64 - 1
 _NUMERIC = re.compile(r"[<>|]?[biuf][1248]|bool|u?int(8|16|32|64)|float(16|32|64)")
 
