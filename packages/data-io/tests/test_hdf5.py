@@ -72,7 +72,8 @@ def test_robomimic(tmp_path):
     assert {name: part.tolist() for name, part in dataset.splits.items()} == {"train": [0, 2], "valid": [1]}
     episode = dataset[1]
     assert episode.cameras == ["obs/agentview_image"] and episode.state.shape == (6, 9)
-    assert np.array_equal(episode.frames("obs/agentview_image", [5, 0, 1, 5]), PICTURES[[5, 0, 1, 5]])
+    for _ in range(2):  # The second read goes straight to the bytes.
+        assert np.array_equal(episode.frames("obs/agentview_image", [5, 0, 1, 5]), PICTURES[[5, 0, 1, 5]])
     assert episode.frames("obs/agentview_image", []).shape == (0, 16, 24, 3)
     assert np.array_equal(episode.depth("obs/agentview_depth", [2]), PICTURES[2:3, ..., 0] / np.float32(100))
     assert [columns["actions"].sum() for _, columns in dataset.read_columns([2, 0], ["actions"])] == [420, 0]

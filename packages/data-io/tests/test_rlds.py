@@ -150,7 +150,7 @@ def test_metadata_that_disagrees_with_the_records(zoo):
     edit_json(zoo / "features.json", change)
     edit_json(zoo / "dataset_info.json", lambda raw: raw["splits"][0].update(shardLengths=["1", "7"]))
     dataset = open_dataset(zoo)
-    assert dataset.notes == ("sound is not read, as its type is not supported",)
+    assert "sound is not read" in dataset.notes[0] and "hold 5 episodes" in dataset.notes[1]
     found = "\n".join(faults(dataset))
     assert all(part in found for part in ("says 7", "ghost of episode 0", "1 steps, not 3"))
     with pytest.raises(DatasetError, match="3 values for 3 steps of shape"):

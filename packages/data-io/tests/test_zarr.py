@@ -86,6 +86,10 @@ def test_pictures_in_other_ranges_and_axes(tmp_path, stored):
     assert np.array_equal(open_dataset(path)[2].frames("img", [1]), pictures[5:6])
 
 
+def test_grey_pictures(tmp_path):
+    assert_reads(write(tmp_path, PICTURES[..., 0], chunks="auto"), PICTURES[..., :1].repeat(3, 3))
+
+
 @pytest.mark.parametrize(
     "codec", [("zstd", 1, 2, 50_000), ("lz4", 5, 1, 0), ("blosclz", 5, 0, 0), ("lz4", 0)]
 )

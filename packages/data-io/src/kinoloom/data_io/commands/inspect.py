@@ -70,7 +70,7 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
 def _as_text(summary: dict[str, Any]) -> str:
     rows = [("format", f"{summary['format']} {summary['version'] or ''}")]
     for key in ("catalogue", "robot", "episodes", "frames", "fps", "first_task"):
-        if summary[key] is not None:
+        if summary[key] not in (None, ""):
             rows.append((key.replace("_", " "), summary[key]))
     if summary["splits"]:
         rows.append(("splits", ", ".join(f"{name} {count}" for name, count in summary["splits"].items())))

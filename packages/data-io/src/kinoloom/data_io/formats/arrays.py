@@ -32,11 +32,12 @@ def role_of(name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> Role:
     """What an array is, given the shape of one of its steps."""
     if "depth" in name.lower() and dtype.itemsize > 1 and len([n for n in shape if n != 1]) == 2:
         return "depth"
-    if len(shape) == 3 and (shape[0] in (1, 3, 4) or shape[2] in (1, 3, 4)):
-        named = _PICTURE.search(name) and not _NO_PICTURE.search(name)
-        if (named and dtype.kind in "fiu" and sorted(shape)[1] > 4) or (dtype == np.uint8 and shape[1] > 4):
-            return "camera"
-    return "column"
+    named = _PICTURE.search(name) and not _NO_PICTURE.search(name)
+    if len(shape) == 3 and {shape[0], shape[2]} & {1, 3, 4} and shape[1] > 4:
+        is_picture = dtype == np.uint8 or (named and dtype.kind in "fiu" and sorted(shape)[1] > 4)
+    else:
+        is_picture = len(shape) == 2 and min(shape) > 4 and dtype == np.uint8 and named
+    return "camera" if is_picture else "column"
 
 
 def state_of(shapes: Mapping[str, Sequence[int]], *usual: Sequence[str]) -> tuple[str, ...]:
@@ -66,6 +67,7 @@ def read_rgb(
         pixels = pixels >> 8
     if pixels.dtype != np.uint8:
         pixels = pixels.clip(0, 255).astype(np.uint8)
+    pixels = pixels[..., None] if pixels.ndim == 3 else pixels
     if pixels.ndim != 4 or not {pixels.shape[1], pixels.shape[3]} & {1, 3, 4}:
         raise DatasetError(f"{where} has the shape {pixels.shape[1:]}, which is no picture; export it again")
     if pixels.shape[3] not in (1, 3, 4):

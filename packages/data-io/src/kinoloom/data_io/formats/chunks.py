@@ -43,18 +43,14 @@ def blosc_rows(
 ) -> NDArray[Any]:
     """Rows of a chunk in C order, decoding only the blocks from the first row's to the last's."""
     row_bytes = math.prod(chunk[1:]) * dtype.itemsize
-    check_blosc_size(frame, row_bytes * chunk[0])
+    if len(frame) >= _HEADER.size and (size := _HEADER.unpack_from(frame)[4]) != row_bytes * chunk[0]:
+        raise ValueError(f"it holds {size} bytes, where its shape needs {row_bytes * chunk[0]}")
     first, stop = int(rows.min()), int(rows.max()) + 1
     part, skipped = _blocks(frame, first * row_bytes, stop * row_bytes)
     data = fastdecode.blosc_decompress(part, threads=1)[
         first * row_bytes - skipped : stop * row_bytes - skipped
     ]
     return np.frombuffer(data, dtype).reshape(-1, *chunk[1:])[rows - first]
-
-
-def check_blosc_size(frame: bytes, expected: int) -> None:
-    if len(frame) >= _HEADER.size and (size := _HEADER.unpack_from(frame)[4]) != expected:
-        raise ValueError(f"it holds {size} bytes, where its shape needs {expected}")
 
 
 def _blocks(frame: bytes, start: int, stop: int) -> tuple[bytes, int]:

@@ -17,9 +17,11 @@ from ...errors import DatasetError
 from ...files import RESTORE, stamp
 from ...indexes import Arrays, cached_index
 from ...pictures import decode_frames, fit_frames
+from ...terminal import progress
 from ..arrays import camera_order, natural, read_rgb, state_of, to_metres
+from .plain import Plain, plain_of
 from .source import Source, opened, rows_of
-from .survey import Survey, survey
+from .survey import ENCODED, Survey, survey
 
 _STATES = (
     ["observations/qpos"],
@@ -28,6 +30,11 @@ _STATES = (
     [f"obs/robot0_{part}" for part in ("eef_pos", "eef_quat", "gripper_qpos")],
     ["obs/state"],
 )
+_SILENT_FILES = 200
+
+_PLAIN: dict[str, Plain] = {}
+"""By the stamp of the file and the name of the array."""
+_MAX_PLAIN = 100_000
 
 
 class Hdf5Dataset(Dataset):
@@ -68,8 +75,12 @@ class Hdf5Dataset(Dataset):
 
     def _survey_all(self, files: list[str]) -> dict[str, Survey]:
         def build() -> Arrays:
-            text = json.dumps([asdict(self._survey(file)) for file in files])
-            return {"surveys": np.frombuffer(text.encode(), np.uint8)}
+            found = []
+            with progress(f"Indexing {self.path}", len(files), show=len(files) > _SILENT_FILES) as advance:
+                for file in files:
+                    found.append(asdict(self._survey(file)))
+                    advance(len(found), "")
+            return {"surveys": np.frombuffer(json.dumps(found).encode(), np.uint8)}
 
         stamps = [str(self._allow_outside), *(stamp(file) if Path(file).exists() else file for file in files)]
         kept = json.loads(cached_index("hdf5-1", self.path, stamps, build)["surveys"].tobytes())
@@ -132,12 +143,6 @@ class Hdf5Dataset(Dataset):
     def _episode(self, index: int) -> Episode:
         return Hdf5Episode(self, index)
 
-    def read_columns(
-        self, indices: Sequence[int], names: Sequence[str]
-    ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
-        for index in indices:
-            yield index, Hdf5Episode(self, range(len(self))[index])._columns(names)
-
     def rates(self) -> NDArray[np.float64]:
         return np.array([self._surveys[place[0]].fps or self.fps or np.nan for place in self._places])
 
@@ -197,36 +202,36 @@ class Hdf5Episode(Episode):
             yield str(error)
 
     def _column(self, name: str) -> NDArray[Any]:
-        return self._columns([name])[name]
-
-    def _columns(self, names: Sequence[str]) -> dict[str, NDArray[Any]]:
-        for name in names:
-            self._require("column", name, self.dataset.columns)
-        with self._open(", ".join(names)) as (source, file):
-            return {name: rows_of(self._array(source, file, name), np.arange(len(self))) for name in names}
+        return self._rows(name, np.arange(len(self)))
 
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
-        where = self._where(camera)
-        with self._open(camera) as (source, file):
-            array = self._array(source, file, camera)
-            if array.ndim > 2:
-                rows = read_rgb(lambda rows: rows_of(array, rows), steps, len(self), where)
-                buffers = None
-            else:
-                buffers = [bytes(row) for row in rows_of(array, steps if steps.size else np.array([0]))]
-        if buffers is not None and not self._survey.upside_down:
-            frames = decode_frames(buffers, size, crop, where)[: len(steps)]
-            # ALOHA hands RGB to OpenCV's encoder, which takes it for BGR.
-            return np.ascontiguousarray(frames[..., ::-1]) if self._survey.layout == "aloha" else frames
-        if buffers is not None:
-            rows = decode_frames(buffers, None, None, where)[: len(steps)]
-        return fit_frames(rows[:, ::-1] if self._survey.upside_down else rows, size, crop)
+        where, upside_down = self._where(camera), self._survey.upside_down
+        if self._survey.arrays.get(camera) != ENCODED:
+            frames = read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), where)
+            return fit_frames(frames[:, ::-1] if upside_down else frames, size, crop)
+        files = [bytes(row) for row in self._rows(camera, steps if steps.size else np.array([0]))]
+        if upside_down:
+            return fit_frames(decode_frames(files, None, None, where)[: len(steps), ::-1], size, crop)
+        frames = decode_frames(files, size, crop, where)[: len(steps)]
+        # ALOHA hands RGB to OpenCV's encoder, which takes it for BGR.
+        return np.ascontiguousarray(frames[..., ::-1]) if self._survey.layout == "aloha" else frames
 
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
-        with self._open(camera) as (source, file):
-            return to_metres(rows_of(self._array(source, file, camera), steps))
+        return to_metres(self._rows(camera, steps))
+
+    def _rows(self, name: str, steps: NDArray[np.int64]) -> NDArray[Any]:
+        key = self.fingerprint(name)
+        if key and (plain := _PLAIN.get(key)) and plain.shape[0] == len(self):
+            return plain.rows(steps)
+        with self._open(name) as (source, file):
+            array = self._array(source, file, name)
+            if key and (plain := plain_of(array, self._path)):
+                if len(_PLAIN) >= _MAX_PLAIN:
+                    _PLAIN.clear()
+                _PLAIN[key] = plain
+            return rows_of(array, steps)
 
     def _array(self, source: Source, file: Any, name: str) -> Any:
         array = source.get(file, f"{self._group}/{name}")

@@ -17,6 +17,9 @@ from ...files import RESTORE
 from ..arrays import natural, role_of
 from .source import Source, rows_of
 
+ENCODED = ["camera", []]
+"""The entry in `Survey.arrays` of a camera whose rows are JPEG or PNG files."""
+
 _DEMO = re.compile(r"(demo|episode|traj)_?\d+")
 _INSTRUCTIONS = ("language_instruction", "instruction", "language_raw", "task_description", "task")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PN")
@@ -32,7 +35,7 @@ class Survey:
     fault: str = ""
     episodes: list[tuple[str, int, str]] = field(default_factory=list)
     """The group, length and instruction of each."""
-    arrays: dict[str, tuple[str, list[int]]] = field(default_factory=dict)
+    arrays: dict[str, list[Any]] = field(default_factory=dict)
     """The role of each array of an episode, and the shape of one step."""
     unread: list[str] = field(default_factory=list)
     """The arrays that do not have a number for each step."""
@@ -63,7 +66,7 @@ def survey(source: Source, file: Any) -> Survey:
     return found
 
 
-def is_encoded(array: Any) -> bool:
+def _is_encoded(array: Any) -> bool:
     """Whether each row is a JPEG or PNG file: padded bytes, a string, or bytes of variable length."""
     is_bytes = array.dtype.kind in "SVO" if array.ndim == 1 else array.ndim == 2 and array.dtype == np.uint8
     return is_bytes and len(array) > 0 and bytes(rows_of(array, np.array([0]))[0])[:3] in _SIGNATURES
@@ -130,10 +133,10 @@ def _find_arrays(source: Source, file: Any, found: Survey) -> None:
                 continue
             if len(array) != length and not (observed and len(array) > 1):
                 continue
-            if is_encoded(array) or (key.startswith("observations/images/") and array.ndim < 3):
-                found.arrays[key] = "camera", []
+            if _is_encoded(array) or (key.startswith("observations/images/") and array.ndim < 3):
+                found.arrays[key] = ENCODED
             elif array.dtype.kind in "biuf":
-                found.arrays[key] = role_of(key, array.dtype, array.shape[1:]), list(array.shape[1:])
+                found.arrays[key] = [role_of(key, array.dtype, array.shape[1:]), list(array.shape[1:])]
     found.unread = sorted(k for k in seen - {*found.arrays, *_INSTRUCTIONS} if not k.startswith("compress"))
 
 

@@ -99,7 +99,7 @@ def _leaves(key: str, node: dict[str, Any], depth: int) -> Iterator[Feature]:
             plain = leaf.encoding == "none" and not depth and -1 not in leaf.shape
             yield replace(leaf, nested=True) if plain else Feature(leaf.key, "unknown")
     elif "text" in node or node.get("tensor", {}).get("dtype") in ("string", "str", "object"):
-        yield Feature(key, "unknown" if node.get("tensor", {}).get("shape") else "text")
+        yield Feature(key, "unknown" if node.get("tensor", {}).get("shape", {}).get("dimensions") else "text")
     elif "classLabel" in node:
         yield Feature(key, "none", np.dtype(np.int64))
     elif (spec := node.get("image") or node.get("tensor")) and _NUMERIC.fullmatch(spec["dtype"]):

@@ -80,6 +80,8 @@ class RldsDataset(Dataset):
             self.notes += (
                 f"only {len(self._shards)} of {len(listed)} shards are here, and only they are read",
             )
+        if (expected := sum(shard.episodes for shard in self._shards)) != len(self):
+            self.notes += (f"the shards hold {len(self)} episodes, where dataset_info.json says {expected}",)
         if lost := np.count_nonzero(self._index["start"] == LOST):
             self.notes += (f"{lost} episodes lie in damaged or cut-off shards, and count as one frame each",)
 
