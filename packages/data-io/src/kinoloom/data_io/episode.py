@@ -128,6 +128,14 @@ class Episode(ABC):
         """The instruction at one step, for episodes in which it changes."""
         return self.task
 
+    def tasks_by_step(self) -> list[tuple[int, str]]:
+        """Each instruction in turn, with the step at which it takes over."""
+        tasks = [(0, self.task_at(0) if len(self) else self.task)]
+        for step in self._possible_task_changes():
+            if (task := self.task_at(step)) != tasks[-1][1]:
+                tasks.append((step, task))
+        return tasks
+
     @property
     def fps(self) -> float | None:
         return self.dataset.fps
@@ -212,6 +220,9 @@ class Episode(ABC):
 
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
         raise NotImplementedError
+
+    def _possible_task_changes(self) -> Sequence[int]:
+        return () if type(self).task_at is Episode.task_at else range(1, len(self))
 
     def _steps(self, indices: ArrayLike) -> NDArray[np.int64]:
         steps = np.asarray(indices)

@@ -84,13 +84,5 @@ def rate_of(episode: Episode) -> float | None:
     return float(f"{1 / period:.3g}") if 0 < period < np.inf else None
 
 
-def instructions_of(episode: Episode) -> list[tuple[int, str]]:
-    """Each instruction, with the step at which it takes over."""
-    if type(episode).task_at is Episode.task_at or not len(episode):
-        return [(0, episode.task)]
-    texts = [episode.task_at(step) for step in range(len(episode))]
-    return [(step, text) for step, text in enumerate(texts) if not step or text != texts[step - 1]]
-
-
 def _commonest(counts: Mapping[str, Counter[_Value]]) -> dict[str, _Value]:
     return {name: seen.most_common(1)[0][0] for name, seen in counts.items() if seen}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
 from ..shards import Runner, split
-from ..survey import Survey, instructions_of, survey
+from ..survey import Survey, survey
 from .episode import check_camera, check_columns, check_depth, check_timestamps
 from .findings import Finding, Findings, Recorder, listed
 
@@ -86,7 +86,7 @@ def _check_episode(episode: Episode, usual: Survey, quick: bool, found: Recorder
     with found.reading("timestamps", "the timestamps"):
         check_timestamps(episode, found)
     with found.reading("instruction", "the instruction"):
-        instructions = instructions_of(episode)
+        instructions = episode.tasks_by_step()
         blank = [step for step, text in instructions if not text.strip()]
         if len(blank) == len(instructions):
             seen.wordless.append(episode.index)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..episode import Episode
 from ..errors import DatasetError
 from ..formats.lerobot.assembly import Recorded
-from ..survey import describe, instructions_of, kind_of, rate_of
+from ..survey import describe, kind_of, rate_of
 from .plan import KEYFRAME, Plan
 
 _RATE_TOLERANCE = 0.02
@@ -47,7 +47,7 @@ def read_numbers(episode: Episode, plan: Plan, steps: NDArray[np.int64]) -> Reco
             raise DatasetError(f"the depth of {camera!r} has another size than elsewhere; leave out --depth")
     if plan.keyframes:
         columns[KEYFRAME] = np.isin(steps, episode.keyframes or [])
-    starts = {int(steps.searchsorted(step)): text for step, text in instructions_of(episode)}
+    starts = {int(steps.searchsorted(step)): text for step, text in episode.tasks_by_step()}
     instructions = [
         (start, _storable(text if text.strip() else plan.options.task or text))
         for start, text in starts.items()

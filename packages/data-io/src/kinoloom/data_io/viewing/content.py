@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..survey import instructions_of, rate_of
+from ..survey import rate_of
 
 _Value = TypeVar("_Value")
 
@@ -76,7 +76,7 @@ class Content:
                 "length": len(episode),
                 "fps": _tried(lambda: rate_of(episode), None, errors),
                 "splits": [name for name, members in dataset.splits.items() if index in members],
-                "instructions": _tried(lambda: instructions_of(episode), [(0, "")], errors),
+                "instructions": _tried(episode.tasks_by_step, [(0, "")], errors),
                 "keyframes": _tried(lambda: list(map(int, episode.keyframes or [])), list[int](), errors),
                 "streams": [_describe(episode, *stream) for stream in _streams(episode)],
                 "columns": [{"name": name, "labels": dataset.labels.get(name, ())} for name in columns],

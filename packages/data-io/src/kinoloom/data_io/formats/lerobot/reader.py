@@ -218,6 +218,11 @@ class LeRobotEpisode(Episode):
             return None
         return f"{files}{dataset._span_s(self.index, camera)}{len(self)}:{dataset.fps}:{self.index}"
 
+    def _possible_task_changes(self) -> Sequence[int]:
+        if len(self.dataset._listing.tasks_of(self.index)) == 1 or "task_index" not in self.dataset.columns:
+            return ()
+        return [int(step) + 1 for step in np.flatnonzero(np.diff(self._column("task_index").ravel()))]
+
     def _column(self, name: str) -> NDArray[Any]:
         return self.dataset._tables.read(self.dataset._place(self.index), name)
 
