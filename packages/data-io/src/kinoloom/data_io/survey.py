@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .episode import Dataset, Episode, Size
+from .formats.recent import move_on
 
 Kind = tuple[str, tuple[int, ...]]
 """The dtype of a column, and the shape of one of its rows."""
@@ -47,6 +48,7 @@ def survey(dataset: Dataset) -> Survey:
             failures.setdefault(name, str(error))
 
     for position in np.linspace(0, len(filled) - 1, min(len(filled), _PROBED_EPISODES), dtype=int):
+        move_on()
         with trying(""):
             episode = dataset[int(filled[position])]
             for name in episode.columns:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
+from ..formats.recent import move_on
 from ..shards import Runner, split
 from ..survey import Survey, survey
 from .episode import check_camera, check_columns, check_depth, check_timestamps
@@ -68,6 +69,7 @@ def check(runner: Runner, quick: bool) -> Findings:
 def _check_shard(usual: Survey, quick: bool, dataset: Dataset, shard: list[int]) -> _Seen:
     seen = _Seen()
     for index in shard:
+        move_on()
         found = Recorder(seen.findings, index)
         with found.reading("metadata", "the episode"):
             _check_episode(dataset[index], usual, quick, found, seen)

@@ -22,6 +22,7 @@ from ..files import remove, replacing
 from ..formats.lerobot.assembly import Recorded
 from ..formats.lerobot.rolling import Footage
 from ..formats.lerobot.summary import Shades
+from ..formats.recent import move_on
 from .footage import CameraWriter
 from .numbers import choose_steps, read_numbers
 from .plan import Plan
@@ -96,6 +97,7 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
             for number, camera in enumerate(plan.cameras)
         }
         for index in shard:
+            move_on()
             if not dataset.lengths[index]:
                 treated["empty"].append(index)
                 continue
@@ -162,6 +164,7 @@ def _is_current(folder: Path, plan: Plan, dataset: Dataset) -> bool:
         if index["key"] != _key(plan, dataset) or index["skipped"]:
             return False
         for row in index["rows"]:
+            move_on()
             episode = dataset[row["episode"]]
             numbers = read_numbers(episode, plan, choose_steps(episode, plan)[0])
             if _digest(episode, plan, numbers) != row["digest"]:

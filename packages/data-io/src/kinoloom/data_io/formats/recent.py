@@ -4,7 +4,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 _ENTRY_BYTES = 512
 """About what a key and an array cost besides their data."""
@@ -17,6 +17,14 @@ class _Sized(Protocol):
 
 _Array = TypeVar("_Array", bound=_Sized)
 
+_ALL: list["Recent[Any]"] = []
+
+
+def move_on() -> None:
+    """For work that visits each episode once: drop what was not used since the call before."""
+    for recent in _ALL:
+        recent.sweep()
+
 
 class Recent(Generic[_Array]):
     """Safe among threads and across a fork. Make one for a module, since it is never collected."""
@@ -25,6 +33,8 @@ class Recent(Generic[_Array]):
         self._max_bytes = max_bytes
         self._arrays: OrderedDict[Hashable, _Array] = OrderedDict()
         self._bytes = 0
+        self._stale: set[Hashable] = set()
+        _ALL.append(self)
         self._lock = lock = threading.Lock()
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
@@ -33,12 +43,20 @@ class Recent(Generic[_Array]):
         with self._lock:
             if key in self._arrays:
                 self._arrays.move_to_end(key)
+                self._stale.discard(key)
                 return self._arrays[key]
         array = make()
         with self._lock:
+            self._stale.discard(key)
             if key not in self._arrays:
                 while self._arrays and self._bytes + array.nbytes > self._max_bytes:
                     self._bytes -= self._arrays.popitem(last=False)[1].nbytes + _ENTRY_BYTES
                 self._arrays[key] = array
                 self._bytes += array.nbytes + _ENTRY_BYTES
         return array
+
+    def sweep(self) -> None:
+        with self._lock:
+            for key in self._stale & self._arrays.keys():
+                self._bytes -= self._arrays.pop(key).nbytes + _ENTRY_BYTES
+            self._stale = set(self._arrays)

@@ -47,7 +47,10 @@ class RollingTable:
         table = pa.table(columns)
         if self._writer is None or number != self._number:
             self.close()
-            self._writer = pq.ParquetWriter(make_room(self._root, self._template, number), table.schema)
+            path = make_room(self._root, self._template, number)
+            # Trying a dictionary on measured values takes most of the time, and saves nothing.
+            repeating = [name for name in OWN_COLUMNS if name != "index"]
+            self._writer = pq.ParquetWriter(path, table.schema, use_dictionary=repeating)
             self._number = number
         self._writer.write_table(table.select(self._writer.schema.names))
 
