@@ -160,7 +160,7 @@ def test_metadata_that_disagrees_with_the_records(zoo):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("dataset_info.json", lambda raw: raw.update(fileFormat="array_record"), "array_record files"),
+        ("dataset_info.json", lambda raw: raw.update(fileFormat="array_record"), "'array_record' files"),
         ("dataset_info.json", lambda raw: raw.pop("splits"), "lacks 'splits'"),
         ("dataset_info.json", lambda raw: raw.update(name="../zoo"), "outside the dataset"),
         ("features.json", lambda raw: raw["featuresDict"]["features"].pop("steps"), "not RLDS"),
@@ -169,8 +169,9 @@ def test_metadata_that_disagrees_with_the_records(zoo):
 )
 def test_bad_metadata_is_named(zoo, name, change, message):
     edit_json(zoo / name, change)
-    with pytest.raises(DatasetError, match=message):
+    with pytest.raises(DatasetError, match=message) as caught:
         open_dataset(zoo)
+    assert str(caught.value).count(name) == 1
 
 
 def test_shards_outside_are_read_when_allowed(zoo):

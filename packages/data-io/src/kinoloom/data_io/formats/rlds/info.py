@@ -54,10 +54,10 @@ def read_shards(root: Path, *, allow_outside: bool) -> tuple[str, str | None, li
     path = root / "dataset_info.json"
     raw, shards = read_json(path), []
     try:
-        name, kind = str(raw["name"]), raw.get("fileFormat") or "tfrecord"
+        name, kind = str(raw["name"]), (raw.get("fileFormat") or "tfrecord").strip().lower()
         if kind != "tfrecord":
             raise DatasetError(
-                f"{path}: {kind} files are not read; use `tfds convert_format --out_file_format tfrecord`"
+                f"{path}: {kind!r} files are not read; use `tfds convert_format --out_file_format tfrecord`"
             )
         for split in sorted(raw["splits"], key=lambda split: split["name"] != "train"):
             counts = [int(count) for count in split.get("shardLengths", [])]
@@ -69,6 +69,8 @@ def read_shards(root: Path, *, allow_outside: bool) -> tuple[str, str | None, li
                 relative = _expand(split.get("filepathTemplate") or _TEMPLATE, fields)
                 relative = inside(relative, path, allow_outside=allow_outside)
                 shards.append(Shard(str(root / relative), str(split["name"]), count))
+    except DatasetError:
+        raise
     except _MALFORMED as error:
         raise _malformed(path, error) from None
     return name, str(raw["version"]) if raw.get("version") else None, shards
@@ -85,6 +87,8 @@ def read_features(root: Path) -> tuple[dict[str, Feature], dict[str, Feature]]:
         steps = _leaves("steps", top.pop("steps")["sequence"]["feature"], 0)
         once = [leaf for name, node in top.items() for leaf in _leaves(name, node, 1)]
         return {leaf.key.removeprefix("steps/"): leaf for leaf in steps}, {leaf.key: leaf for leaf in once}
+    except DatasetError:
+        raise
     except _MALFORMED as error:
         raise _malformed(path, error) from None
 
