@@ -5,7 +5,7 @@ import re
 import shutil
 import string
 import threading
-from functools import cache
+from functools import cache, partial
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -220,8 +220,8 @@ class Tuning:
             assert main([str(word) for word in words]) == 0
         return (made[0][0].movedim(0, -1).numpy() + 1) / 2
 
-    def theirs(self, folder, lora=None, **options):
-        pipeline = diffusers.DiffusionPipeline.from_pretrained(folder)
+    def theirs(self, folder, lora=None, load=diffusers.DiffusionPipeline.from_pretrained, **options):
+        pipeline = load(folder)
         if lora:
             pipeline.load_lora_weights(lora.parent, weight_name=lora.name)
         if isinstance(pipeline, diffusers.WanImageToVideoPipeline):
@@ -294,6 +294,13 @@ def test_the_official_layout_gives_the_same_run(tuning, published, tmp_path, kin
     again, converted = Pretrained(tuning.export("official", "again")), Pretrained(tuning.folder / "export")
     assert again.layout == "official" and again.width("text") == 12
     assert all(map(torch.equal, again.transformer().values(), converted.transformer().values()))
+
+
+def test_adapters_that_teach_text_to_video_a_first_frame(tuning, published):
+    tuning.start(published("t2v"), "lora.rank=2")
+    load = partial(diffusers.WanImageToVideoPipeline.from_pretrained, expand_timesteps=True)
+    theirs = tuning.theirs(published("t2v"), tuning.export("lora", "adapters.safetensors"), load)
+    assert distance(tuning.ours(), theirs) < 1e-3
 
 
 def test_the_video_planners_way_runs_in_diffusers_with_the_average(tuning, published, refused):
@@ -374,6 +381,27 @@ def test_changed_weights_are_noticed_and_moved_ones_are_not(tuning, published, l
         loads.clear()
         tuning.start(source)
         assert loads == [loaded]
+
+
+@pytest.mark.parametrize(
+    ("settings", "tolerance"),
+    [(["parallel.context=2"], 1e-4), (["lora.rank=2", "train.precision=bfloat16"], 0.03)],
+    ids=["whole", "lora"],
+)
+def test_ranks_train_from_the_cache_without_the_encoders_libraries(
+    tuning, published, forker, settings, tolerance
+):
+    expected = tuning.start(published("i2v"), *settings, "train.activation_checkpointing=1", "optim.lr=1e-3")
+    alone = Pretrained(tuning.export("official", "alone")).transformer()
+    shutil.rmtree(tuning.project.run)
+    ranks = forker.ranks(
+        2, tuning.words(), last_first="import sys; sys.modules.update(diffusers=None, transformers=None)"
+    )
+    assert [each.wait() for each in ranks] == [0, 0], [each.output for each in ranks]
+    assert tuning.project.curve() == pytest.approx(expected, abs=tolerance)
+    together, name = Pretrained(tuning.export("official", "together")).transformer(), "blocks.1.ffn.0.weight"
+    change = alone[name] - Pretrained(published("i2v")).transformer()[name]
+    assert (together[name] - alone[name]).norm() < 0.3 * change.norm()
 
 
 def test_a_small_new_transformer_on_pretrained_encoders(tuning, published):

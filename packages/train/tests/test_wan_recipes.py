@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from skimage.metrics import structural_similarity
 
-from kinoloom.data_io import Clips, LeRobotWriter
+from kinoloom.data_io import Clips, DatasetError, LeRobotWriter
 from kinoloom.models import Sampler, WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
 from kinoloom.models.wan.config import PRESETS
@@ -112,6 +111,17 @@ def test_a_long_video_has_an_instruction_for_each_window_and_no_frame_twice(
     assert not torch.equal(noises[0], noises[2])
 
 
+def test_sampling_holds_the_blocks_in_the_precision_of_their_products(finished, project, monkeypatch):
+    shutil.copytree(finished.run, project.run)
+    made = spy(monkeypatch, videos.Videos, "windows")
+    for precision in ("float32", "bfloat16"):
+        sampled(project, "--set", f"train.precision={precision}")
+        model = made[-1][0][1]
+        assert model.blocks[0].ffn[0].weight.dtype == getattr(torch, precision)
+        assert model.head.head.weight.dtype == torch.float32
+    assert np.abs(made[0][2].astype(int) - made[1][2]).mean() < 2
+
+
 def test_sample_and_export_name_what_is_wrong(finished, project, refused, tmp_path):
     shutil.copytree(finished.run, project.run)
     assert "give one with --image" in refused(sample_words(project, image=None))
@@ -164,6 +174,32 @@ def test_training_from_the_cache_repeats_the_losses_and_decodes_nothing(finished
     assert project.figures() == pytest.approx(finished.figures(), abs=0.01)
 
 
+def test_ranks_share_the_caching(project, forker, monkeypatch):
+    assert "the cache is complete" in forker.run(3, ["cache", *project.words("train.steps=3")])
+    encoded, embedded = spy(monkeypatch, Encoders, "clips"), spy(monkeypatch, Encoders, "embed")
+    assert main(project.words("train.steps=3", "cache.latents=true")) == 0
+    assert not encoded and not embedded
+
+
+def test_random_cuts_are_not_cached_unless_that_is_asked_for(project, capsys):
+    assert main(["cache", *project.words(*SHORT, "data.long=random_cut")]) == 0
+    said = capsys.readouterr().err
+    assert "holds the middle of each clip" in said and "set cache.latents = true" in said
+
+
+def test_the_cache_replaces_bad_clips_and_counts_them(project, monkeypatch):
+    read = Clips._read
+
+    def broken(clips, episode, *given):
+        if episode.index == clips.episodes[0]:
+            raise DatasetError("its video is cut short")
+        return read(clips, episode, *given)
+
+    monkeypatch.setattr(Clips, "_read", broken)
+    assert main(project.words("train.steps=4", "data.skip_bad=0.5", "cache.latents=true")) == 0
+    assert sum(project.curve("skipped").values()) > 0
+
+
 def test_the_cache_follows_the_data_and_the_settings(project, tmp_path, monkeypatch, refused):
     def write(seed, task):
         shutil.rmtree(tmp_path / "data", ignore_errors=True)
@@ -214,17 +250,11 @@ def test_the_cache_follows_the_data_and_the_settings(project, tmp_path, monkeypa
 
 
 def test_ssim_is_that_of_scikit_image():
-    generator = np.random.default_rng(0)
-    true = generator.integers(0, 256, (3, 6, 8, 3), np.uint8).repeat(4, 1).repeat(4, 2)
-    frames = np.clip(true + generator.normal(0, 30, true.shape), 0, 255).astype(np.uint8)
-    options = {
-        "gaussian_weights": True,
-        "use_sample_covariance": False,
-        "data_range": 255,
-        "channel_axis": -1,
-    }
-    expected = np.mean([structural_similarity(a, b, **options) for a, b in zip(frames, true, strict=True)])
-    assert 0.5 < expected < 0.95 and scoring.ssim(frames, true) == pytest.approx(expected, abs=1e-9)
+    """The value is from 0.26, with `gaussian_weights=True` and `use_sample_covariance=False`."""
+    n, y, x, c = np.ogrid[:3, :24, :32, :3]
+    true = ((y // 4 * 37 + x // 4 * 91 + c * 53 + n * 17) % 256).astype(np.uint8)
+    frames = (0.8 * true + (7 * x * x + 13 * y * y + 5 * x * y + 29 * c + n) % 50).astype(np.uint8)
+    assert scoring.ssim(frames, true) == pytest.approx(0.9373705038325554, abs=1e-9)
 
 
 def test_every_preset_can_be_named():

@@ -76,7 +76,7 @@ def export(config: Config, out: Path, layout: str, dtype: str) -> None:
 def sample(config: Config, prompt: Prompt, out: Path) -> None:
     saved, world = RunFolder(config.run.dir).trained(config), World(local_device())
     recipe = config.build()
-    model = set_up_model(config, recipe, saved.assets(), world, saved, ema=True)
+    model = set_up_model(config, recipe, saved.assets(), world, saved, ema=True, compact=True)
     with evaluating(model, config, world.device):
         write_video(out, *recipe.sample(model, prompt))
     say(f"wrote {out}")

@@ -149,7 +149,7 @@ def fill(
                 sizes.append(store.write(entry.path, {name: each[0] for name, each in encoded.items()}))
                 if first and len(sizes) == 1:
                     count = len(needed) * (part.step or 1)
-                    say(f"about {count:,} clips take {count * sizes[0] / 1e9:.3g} GB in {store.folder}")
+                    say(f"about {count:,} clips take {count * sizes[0] / 1e9:,.2f} GB in {store.folder}")
             advance(done, f"{len(sizes):,} new")
     encoders.release()
     _fill_text(store, encoders, tasks, show=first)

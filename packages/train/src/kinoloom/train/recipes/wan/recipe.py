@@ -39,6 +39,9 @@ class WanI2V(Recipe):
         self._store: cache.Store | None = None
 
     def open_data(self, part: slice) -> None:
+        if self.config.pretrained.has_encoders:  # A wrong name shows before the data has been gone through.
+            with as_usage_errors():
+                _ = self.published.model
         self.data = ClipData(self.config, part)
 
     def check_data(self, assets: Assets, *, resuming: bool) -> None:
