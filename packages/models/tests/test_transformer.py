@@ -3,9 +3,10 @@ import torch
 from diffusers import WanTransformer3DModel
 from torch.utils.flop_counter import FlopCounterMode
 
-from kinoloom.models import WanConfig, WanTransformer
+from kinoloom.models import LoRA, WanConfig, WanTransformer
 from kinoloom.models.wan.cpu_gelu import CpuGELU
 from kinoloom.models.wan.layouts import diffusers_name
+from kinoloom.models.wan.memory import block_memory
 from kinoloom.models.wan.padding import collapse
 
 SMALL = {"ffn_dim": 80, "num_layers": 2, "text_dim": 24, "out_channels": 6}
@@ -146,6 +147,28 @@ def test_a_block_compiles_whole_and_computes_the_same():
     expected = model(*inputs)
     model.blocks[0].compile(backend="eager", fullgraph=True)
     torch.testing.assert_close(model(*inputs), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("image_dim", "frozen"), [(None, False), (8, False), (None, True)])
+def test_a_blocks_memory_is_what_autograd_keeps(dtype, image_dim, frozen):
+    config = WanConfig(dim=64, num_heads=2, in_channels=6, image_dim=image_dim, **SMALL)
+    model, kept = WanTransformer(config).to(dtype), {}
+    if frozen:
+        LoRA(rank=1).attach(model, dtype)
+
+    def keep(tensor):
+        if tensor.numel() >= 200 * 64:  # Smaller ones do not grow with the tokens, or hardly.
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    def watched(*inputs, forward=model.blocks[1].forward):
+        with torch.autograd.graph.saved_tensors_hooks(keep, id):
+            return forward(*inputs)
+
+    model.blocks[1].forward = watched
+    inputs = torch.randn(1, 6, 2, 20, 20), torch.ones(1), torch.randn(1, 20, 24)
+    model(*inputs, image_dim and torch.randn(1, 3, 8))
+    assert sum(map(len, kept.values())) == block_memory(config, 200, 0, dtype, frozen=frozen).kept
 
 
 def test_wrong_shapes_are_named():

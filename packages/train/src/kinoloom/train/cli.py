@@ -17,9 +17,11 @@ from . import launch
 from .config import Config, load_config
 from .errors import EXPECTED, UsageError, as_train_error
 from .nodes import Nodes
+from .plan.cluster import Cluster
 from .run_folder import RunFolder
 
 _COMMANDS = {
+    "plan": "Work out a run's size and its memory on each GPU, with no weights or data.",
     "cache": "Encode a run's clips and instructions ahead of training; again, only what is missing.",
     "export": "Write a run's newest checkpoint as a model that other programs load.",
     "eval": "Evaluate a run's newest checkpoint, and write its eval.json, samples and report again.",
@@ -36,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         config = _config(arguments)
         if command == "sample":
             _sample(config, arguments)
+        elif command == "plan":
+            _plan(arguments)
         elif command == "export":
             _export(config, arguments)
         else:
@@ -97,6 +101,8 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         )
         parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the MP4 file to write")
         parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
+    elif command == "plan":
+        Cluster.add_options(parser)
     elif command == "export":
         parser.add_argument(
             "--out", type=Path, required=True, metavar="PATH", help="a new folder, or for lora a new file"
@@ -128,15 +134,15 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _config(arguments: argparse.Namespace) -> Config:
+def _config(arguments: argparse.Namespace, more: Sequence[str] = ()) -> Config:
     if arguments.run_dir is None:
-        return load_config(arguments.config, arguments.set)
+        return load_config(arguments.config, [*arguments.set, *more])
     if not (arguments.run_dir / "config.toml").is_file():
         raise UsageError(
             f"{arguments.run_dir} is not a run folder, as it has no config.toml; give the run.dir of a run"
         )
     here = "run." + tomli_w.dumps({"dir": str(arguments.run_dir)})  # The folder may have been moved.
-    return load_config(arguments.run_dir / "config.toml", [here, *arguments.set])
+    return load_config(arguments.run_dir / "config.toml", [here, *arguments.set, *more])
 
 
 def _run_in_ranks(
@@ -156,6 +162,13 @@ def _run_in_ranks(
         from . import jobs
 
         {None: jobs.train, "eval": jobs.evaluate, "cache": jobs.cache}[command](config)
+
+
+def _plan(arguments: argparse.Namespace) -> None:
+    cluster = Cluster.parse(arguments)
+    from .plan.command import show_plan
+
+    show_plan(lambda more: _config(arguments, more), cluster, as_json=arguments.json)
 
 
 def _sample(config: Config, arguments: argparse.Namespace) -> None:

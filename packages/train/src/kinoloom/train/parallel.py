@@ -40,6 +40,12 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
+def recomputed(blocks: int, config: Config) -> list[bool]:
+    """Which blocks run again in the backward pass."""
+    share = config.train.activation_checkpointing
+    return [math.floor((n + 1) * share + 0.5) > math.floor(n * share + 0.5) for n in range(blocks)]
+
+
 def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -> None:
     """Change the model in place, so that its parameters keep their names."""
     if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler := _compiler()):
@@ -48,9 +54,9 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
         teams = _mesh(world, team=world.teams, context=world.context)
         with world.together():
             recipe.split_context(model, teams.get_group("context"))
-    blocks, share = list(recipe.blocks(model)), config.train.activation_checkpointing
-    for number, block in enumerate(blocks):
-        if math.floor((number + 1) * share + 0.5) > math.floor(number * share + 0.5):
+    blocks = list(recipe.blocks(model))
+    for block, again in zip(blocks, recomputed(len(blocks), config), strict=True):
+        if again:
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         if config.train.compile:
             block.forward = torch.compile(block.forward)

@@ -67,7 +67,7 @@ class Stepper:
         )
         rate = learning_rate(config, step)
         applied = self._update(step, rate, loss, norm)
-        (peak,) = world.max(_peak_bytes(world.device))
+        (peak,) = world.max(peak_bytes(world.device))
         seconds = time.perf_counter() - began
         row = {
             "step": step,
@@ -106,7 +106,7 @@ class Stepper:
         return finite
 
 
-def _peak_bytes(device: torch.device) -> int:
+def peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

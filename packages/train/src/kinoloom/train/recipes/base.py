@@ -15,6 +15,7 @@ from torch.distributed import ProcessGroup
 from torch.utils.data import Dataset
 
 from ..errors import UsageError
+from .footprint import Footprint
 
 Batch = dict[str, Any]
 """A training batch may hold `skipped`: for each sample "", or the bad episode that it replaces, and why."""
@@ -81,6 +82,10 @@ class Prompt:
 
 class Recipe(ABC):
     """Its methods are called in the order that they stand here."""
+
+    def footprint(self) -> Footprint:
+        """For `train plan`, which calls nothing else. It opens no data and allocates no weights."""
+        raise UsageError("this recipe cannot say what it needs; try a few steps, and read peak_memory_gb")
 
     @abstractmethod
     def open_data(self, part: slice) -> None:

@@ -52,20 +52,33 @@ def stored_design(config: WanI2VConfig, assets: Assets) -> Design:
 
 
 def planned_design(config: WanI2VConfig) -> Design:
-    """With no pretrained model, or with its preset, this opens and fetches nothing."""
+    """It fetches nothing, and reads only the headers of a pretrained model that has no preset."""
     if not config.pretrained.has_encoders:
         sizes = replace(_own_sizes(config), out_channels=config.codec.channels, text_dim=config.text.width)
         return _fresh(config, sizes, config.codec.stride, config.text.length)
     if config.model.preset is None:
-        return new_design(config, Published(config))
+        if config.pretrained.path is None:
+            raise UsageError(f"the sizes of {config.pretrained.hub} are not known yet; set model.preset")
+        return _published_design(config, Published(config))
     sizes = WanConfig.preset(config.model.preset)
     return _fresh(config, sizes, (4, 16, 16) if sizes.out_channels == 48 else (4, 8, 8), _UMT5_TOKENS)
 
 
 def new_design(config: WanI2VConfig, published: Published) -> Design:
-    settings = config.pretrained
-    if not settings.has_encoders:
+    if not config.pretrained.has_encoders:
         return planned_design(config)
+    design = _published_design(config, published)
+    parts = [
+        "vae",
+        "text",
+        *["image"] * bool(design.transformer.image_dim),
+        *["transformer"] * bool(config.lora.rank),
+    ]
+    return replace(design, digests={part: published.digest(part) for part in parts})
+
+
+def _published_design(config: WanI2VConfig, published: Published) -> Design:
+    settings = config.pretrained
     sizes = published.weights.config if settings.has_weights else _own_sizes(config)
     model, fields = published.model, {"vae": "out_channels", "text": "text_dim"}
     fields |= {"image": "image_dim"} if sizes.image_dim else {}
@@ -80,8 +93,7 @@ def new_design(config: WanI2VConfig, published: Published) -> Design:
     else:
         widths = {name: model.width(encoder) for encoder, name in fields.items()}
         design = _fresh(config, WanConfig(**asdict(sizes) | widths), model.stride(), _UMT5_TOKENS)
-    parts = [*fields, *(["transformer"] if config.lora.rank else [])]
-    return replace(design, digests={part: published.digest(part) for part in parts})
+    return design
 
 
 def _own_sizes(config: WanI2VConfig) -> WanConfig:

@@ -1,5 +1,6 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,10 +20,12 @@ from ...data import ClipData
 from ...errors import UsageError
 from ...parallel import compute_dtype
 from ..base import Assets, Batch, Evaluation, Prompt, Recipe, Spread, Work, generators_for
+from ..footprint import Footprint
 from . import cache, export
 from .config import WanI2VConfig
-from .design import Design, new_design, stored_design
+from .design import Design, new_design, planned_design, stored_design
 from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
+from .footprint import footprint
 from .published import Published, as_usage_errors
 from .scoring import Scored, score, summarize
 from .videos import Videos, model_inputs
@@ -37,6 +40,14 @@ class WanI2V(Recipe):
     def __init__(self, config: WanI2VConfig) -> None:
         self.config, self.published = config, Published(config)
         self._store: cache.Store | None = None
+
+    def footprint(self) -> Footprint:
+        with as_usage_errors():
+            self.design = design = planned_design(self.config)
+            one_block = replace(design, transformer=replace(design.transformer, num_layers=1))
+            with torch.device("meta"):
+                sample = self.network(one_block, torch.device("cpu"))
+            return footprint(self.config, design, sample, self.work({"task": [""]}))
 
     def open_data(self, part: slice) -> None:
         if self.config.pretrained.has_encoders:  # A wrong name shows before the data has been gone through.

@@ -1,0 +1,99 @@
+"""Looks for the mildest settings that make a run fit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from ..errors import UsageError
+from .cluster import Cluster
+from .memory import Plan
+
+Planner = Callable[[Cluster, Sequence[str]], Plan]
+"""The plan for a cluster with further `--set` settings. It raises `UsageError` for those that cannot run."""
+
+_MOST_NODES = 256
+
+
+def remedies(plan: Plan, planner: Planner) -> Iterator[tuple[list[str], Plan]]:
+    """Settings and the plan with them: for the same training here, or else on more machines or changed."""
+    if same := _fitted(plan.cluster, planner, compromise=False):
+        yield same
+        return
+    doubled = takewhile(lambda nodes: nodes <= _MOST_NODES, (plan.cluster.nodes << n for n in range(1, 9)))
+    larger = (_fitted(replace(plan.cluster, nodes=nodes), planner, compromise=False) for nodes in doubled)
+    yield from filter(
+        None, (_fitted(plan.cluster, planner, compromise=True), next(filter(None, larger), None))
+    )
+
+
+def _fitted(cluster: Cluster, planner: Planner, *, compromise: bool) -> tuple[list[str], Plan] | None:
+    """Apply one kind of change after another until the run fits, then take back what it fits without."""
+
+    def attempt(settings: dict[str, str]) -> Plan | None:
+        try:
+            return planner(cluster, _words(settings))
+        except UsageError:
+            return None
+
+    chosen: dict[str, str] = {}
+    # More ranks than samples have to share them.
+    for context in _divisors(cluster.ranks):
+        if plan := attempt(chosen):
+            break
+        chosen = {"parallel.context": str(context), "train.accumulation": "1"}
+    if not (plan := plan or attempt(chosen)):
+        return None
+    for change in _changes(plan, compromise=compromise):
+        if plan.fits:
+            break
+        if (changed := attempt(chosen | change)) and changed.total <= plan.total:
+            chosen, plan = chosen | change, changed
+    if not plan.fits:
+        return None
+    for key in list(chosen):
+        fewer = {name: value for name, value in chosen.items() if name != key}
+        if (without := attempt(fewer)) and without.fits:
+            chosen, plan = fewer, without
+    return _words(chosen), plan
+
+
+def _changes(plan: Plan, *, compromise: bool) -> Iterator[dict[str, str]]:
+    """The least harmful first. A later value of a key replaces an earlier one."""
+    config, cluster, footprint = plan.config, plan.cluster, plan.footprint
+    train, parallel = config.train, config.parallel
+
+    def one_at_a_time(context: int) -> int:
+        return max(train.batch_size // max(cluster.ranks // context, 1), 1)
+
+    yield from map(_setting, footprint.savings)
+    if compromise:
+        yield {"train.precision": "bfloat16"} if cluster.gpus else {}
+        yield from map(_setting, footprint.compromises)
+    yield {"checkpoint.asynchronous": "false"} if not cluster.gpus else {}
+    for passes in _divisors(one_at_a_time(parallel.context)):
+        if passes > train.accumulation:
+            yield {"train.accumulation": str(passes)}
+    yield {"parallel.strategy": "fsdp"}
+    for share in (0.25, 0.5, 0.75, 1):
+        if share > train.activation_checkpointing:
+            yield {"train.activation_checkpointing": str(share)}
+    for copies in reversed(_divisors(parallel.copies(cluster.nodes))):
+        yield {"parallel.replicate": str(copies)}
+    for context in _divisors(cluster.ranks):
+        if context > parallel.context:
+            yield {"parallel.context": str(context), "train.accumulation": str(one_at_a_time(context))}
+    if compromise:
+        yield {"ema.decay": "0"}
+
+
+def _divisors(number: int) -> list[int]:
+    return [n for n in range(1, number + 1) if number % n == 0]
+
+
+def _setting(word: str) -> dict[str, str]:
+    key, _, value = word.partition("=")
+    return {key: value}
+
+
+def _words(settings: dict[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]

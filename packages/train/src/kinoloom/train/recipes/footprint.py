@@ -1,0 +1,59 @@
+"""What a recipe tells `train plan`. The recipe counts its own model, and the plan spreads it over ranks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Part:
+    """A block, or all that lies outside the blocks. Activations are in bytes, for one sample on one rank."""
+
+    trained: int
+    frozen: int
+    frozen_bytes: int
+    kept: int
+    """The activations kept for the backward pass."""
+    kept_if_recomputed: int = 0
+    working: int = 0
+    """What its backward pass needs besides."""
+
+    @classmethod
+    def of(
+        cls, parameters: Iterable[Tensor], kept: int, kept_if_recomputed: int = 0, working: int = 0
+    ) -> Self:
+        tensors = list(parameters)
+        frozen = [each for each in tensors if not each.requires_grad]
+        return cls(
+            sum(each.numel() for each in tensors if each.requires_grad),
+            sum(each.numel() for each in frozen),
+            sum(each.nbytes for each in frozen),
+            kept,
+            kept_if_recomputed,
+            working,
+        )
+
+
+@dataclass(frozen=True)
+class Footprint:
+    blocks: list[Part]
+    rest: Part
+    tokens: int
+    flops: float
+    """Of training on one sample, as in `Work`."""
+    encoders: int = 0
+    """Bytes of the frozen encoders that every rank holds in training."""
+    encoding: int = 0
+    """What they need besides while they encode one sample."""
+    caching: int = 0
+    """The peak of filling a cache, which happens before the model exists."""
+    decoder: int = 0
+    """Bytes of what only the last evaluation loads."""
+    evaluating: int = 0
+    """What that needs for each sample."""
+    savings: tuple[str, ...] = ()
+    """The recipe's own settings that save memory and train the same model, as for `--set`."""
+    compromises: tuple[str, ...] = ()
+    """Those that save memory by training something else."""

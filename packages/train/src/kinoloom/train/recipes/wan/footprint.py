@@ -1,0 +1,94 @@
+"""The memory of a Wan run, from its config and at most the headers of its files."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from kinoloom.data_io import catalogue
+from kinoloom.models.pretrained.files import TensorFiles
+from kinoloom.models.wan.memory import block_memory
+
+from ...parallel import compute_dtype
+from ..base import Work
+from ..footprint import Footprint, Part
+from .config import WanI2VConfig
+from .design import Design
+from .published import Published
+
+_IMAGE_TOKENS = 257
+_UMT5, _CLIP = 5_680_910_336, 632_000_000
+_VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}
+"""By stride: parameters, and the bytes that encoding and decoding hold for each pixel of one frame. The VAE
+works through a clip four frames at a time, so these do not grow with its length."""
+
+
+def footprint(config: WanI2VConfig, design: Design, sample: nn.Module, work: Work) -> Footprint:
+    """`sample` is the model with a single block, and `work` that of one clip."""
+    sizes, dtype, (frames, height, width) = (
+        design.transformer,
+        compute_dtype(config, torch.device("cpu")),
+        design.shape(config),
+    )
+    tokens = frames * math.ceil(sizes.tokens((1, height, width)) / config.parallel.context)
+    context = design.text_length + (_IMAGE_TOKENS if sizes.image_dim else 0)
+    memory = block_memory(sizes, tokens, context, dtype, frozen=config.lora.rank > 0)
+    traded = tokens * sizes.dim * dtype.itemsize * (config.parallel.context > 1)
+    adapters = tokens * 8 * config.lora.rank * dtype.itemsize
+    block = Part.of(
+        sample.get_submodule("blocks").parameters(),
+        memory.kept + traded + adapters,
+        memory.input,
+        memory.working,
+    )
+    latents = 4 * frames * height * width * (2 * sizes.in_channels + 4 * sizes.out_channels)
+    inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
+    outside = (each for name, each in sample.named_parameters() if not name.startswith("blocks."))
+    rest = Part.of(outside, 3 * memory.input + inputs)  # The head keeps three tensors like a block's input.
+    plain = Footprint([block] * sizes.num_layers, rest, work.tokens, work.flops)
+    if not config.pretrained.has_encoders:
+        return plain
+
+    counts, pixels = _encoder_sizes(config, design), math.prod(config.data.size)
+    published, per_encoded, per_decoded = _VAES[design.stride[1]]
+    thinner = math.sqrt(counts["vae"] / published)
+    video = 4 * 3 * config.data.frames
+    encoding, decoding = (round(pixels * (thinner * each + 2 * video)) for each in (per_encoded, per_decoded))
+    of_clips, of_text = 4 * (counts["vae"] + counts.get("image", 0)), dtype.itemsize * counts["text"]
+    cached = _cached(config)
+    return replace(
+        plain,
+        encoders=0 if cached else of_clips + of_text,
+        encoding=0 if cached else encoding,
+        caching=max(of_clips + encoding, of_text) if cached else 0,
+        decoder=4 * counts["vae"] if cached else 0,
+        evaluating=0 if config.sampling.clips == 0 else max(decoding, memory.kept // 3),
+        savings=() if cached else ("cache.latents=true",),
+        compromises=("lora.rank=32",) if config.pretrained.has_weights and not config.lora.rank else (),
+    )
+
+
+def _encoder_sizes(config: WanI2VConfig, design: Design) -> dict[str, int]:
+    """Their parameters: those of the published ones, unless the model's folder is here."""
+    counts = {"vae": _VAES[design.stride[1]][0], "text": _UMT5}
+    counts |= {"image": _CLIP} if design.transformer.image_dim else {}
+    if config.pretrained.path is None or not config.pretrained.path.is_dir():
+        return counts
+    model = Published(config).model
+    for encoder in counts:
+        files = [file for file in model.files(encoder) if file.suffix in (".safetensors", ".pth")]
+        shapes = {name: shape for file in files for name, shape in TensorFiles(file).shapes.items()}
+        found = sum(math.prod(shape) for name, shape in shapes.items() if not name.startswith("textual."))
+        counts[encoder] = found or counts[encoder]
+    return counts
+
+
+def _cached(config: WanI2VConfig) -> bool:
+    if config.cache.latents is not None:
+        return config.cache.latents
+    for member in config.data.members().values():
+        usual = catalogue.lookup(member.name) if member.name else member
+        if (member.crop or usual.crop) == "random" or (member.long or usual.long) == "random_cut":
+            return False
+    return True
