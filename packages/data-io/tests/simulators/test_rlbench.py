@@ -110,12 +110,13 @@ def test_an_episode_in_both_forms_counts_once(tmp_path, simulator):
     ]
 
 
-def test_a_damaged_episode_leaves_the_others_readable(raw):
+def test_a_damaged_episode_leaves_the_others_readable(raw, capsys):
     assert open_dataset(raw).lengths.tolist() == [10, 8, 6]
     os.truncate(raw / EPISODES / "episode2/low_dim_obs.pkl", 999)
     dataset = open_dataset(raw)
     assert dataset.lengths.tolist() == [10, 0, 6]
     assert "episode2/low_dim_obs.pkl is cut off" in dataset.notes[0]
+    assert capsys.readouterr().err == f"warning: {dataset.notes[0]}\n"
     assert "cut off" in next(dataset[1].problems())
     assert dataset[2].actions.shape == (6, 8)
     with pytest.raises(DatasetError, match="cut off"):

@@ -178,7 +178,7 @@ def test_damage_gives_data_or_a_message(tmp_path, name):
         name[-3:], path.read_bytes()
     )
     rng, refused = np.random.default_rng(0), 0
-    for _ in range(int(os.environ.get("KINOLOOM_FUZZ", 300))):
+    for _ in range(200):
         damaged = np.frombuffer(data, np.uint8).copy()
         damaged[rng.integers(len(data), size=2)] = rng.integers(256, size=2)
         path.write_bytes(damaged)

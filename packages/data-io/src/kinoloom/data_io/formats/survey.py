@@ -14,7 +14,7 @@ from ..episode import Dataset
 from ..errors import DatasetError
 from ..files import stamp
 from ..indexes import Arrays, cached_index
-from ..terminal import progress
+from ..terminal import progress, say
 
 _QUIET_EPISODES = 200
 
@@ -51,6 +51,7 @@ class SurveyedDataset(Dataset):
             if not sound:
                 raise DatasetError(faults[0])
             self.notes += (f"{len(faults)} of the episodes cannot be read and count as empty: {faults[0]}",)
+            say(f"warning: {self.notes[-1]}")  # Whatever walks the episodes would pass over these in silence.
         self.cameras = tuple(dict.fromkeys(camera for each in sound for camera in each.cameras))
         shapes = Counter((name, tuple(shape)) for each in sound for name, shape in each.columns.items())
         self.columns = tuple(key[0] for key, count in shapes.items() if count == len(sound))
