@@ -14,7 +14,7 @@ def subfolders(folder: Path, limit: int | None = None) -> list[Path]:
     """In order of name, without hidden ones. With a `limit` it is a glance, which never fails."""
     with suppress(*((OSError,) if limit else (NotADirectoryError,))), os.scandir(folder) as entries:
         names = [e.name for e in islice(entries, limit) if not e.name.startswith(".") and e.is_dir()]
-        return [folder / name for name in sorted(names)]
+        return [folder / name for name in sorted(names) if name != "lost+found"]  # Only root may list it.
     return []
 
 
