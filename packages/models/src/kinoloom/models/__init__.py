@@ -6,12 +6,14 @@ from .hashed_text import HashedTextEncoder
 from .lora import LoRA
 from .patch_image import PatchImageEncoder
 from .pca_codec import PCACodec
+from .procedure_cloning import BehaviourCloning, SearchNetwork, SearchPolicy
 from .sampling import Sampler
 from .wan.config import WanConfig
 from .wan.side import side_channels
 from .wan.transformer import WanTransformer
 
 __all__ = [
+    "BehaviourCloning",
     "FlowMatching",
     "HashedTextEncoder",
     "ImageEncoder",
@@ -19,6 +21,8 @@ __all__ = [
     "PCACodec",
     "PatchImageEncoder",
     "Sampler",
+    "SearchNetwork",
+    "SearchPolicy",
     "TextEncoder",
     "VideoCodec",
     "WanConfig",

@@ -126,15 +126,14 @@ def _open(key: str, member: Member, config: Config) -> Dataset:
 
 def _generated(config: Config) -> Path:
     settings = config.data.tabletop
+    kind = "tabletop" if settings.task == "reach" else f"tabletop-{settings.task}"
     path = (
-        config.cache.dir / f"tabletop-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}"
+        config.cache.dir / f"{kind}-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}"
     )
     if not path.exists():
         with locked(path.with_name(f".{path.name}.lock")):
             if not path.exists():
                 for leftover in path.parent.glob(f".{path.name}.partial-*"):
                     remove(leftover)
-                tabletop.generate(
-                    path, settings.episodes, size=settings.size, seed=settings.seed, show_progress=True
-                )
+                tabletop.generate(path, **settings.model_dump(), show_progress=True)
     return path

@@ -2,17 +2,21 @@ import argparse
 from pathlib import Path
 
 from ..tabletop import generate
+from ..tabletop.tasks import TASKS
 from ..terminal import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
+    parser.add_argument(
+        "--task", type=str.lower, choices=TASKS, default="reach", help="what the arm does (default: %(default)s)"
+    )
     parser.add_argument("--episodes", type=int, default=200, help="how many (default: %(default)s)")
     parser.add_argument("--size", type=int, default=64, help="side of the picture (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="chooses the scenes (default: %(default)s)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    generate(arguments.out, arguments.episodes, size=arguments.size, seed=arguments.seed, show_progress=True)
+    generate(arguments.out, arguments.episodes, task=arguments.task, size=arguments.size, seed=arguments.seed, show_progress=True)
     say(f"wrote {arguments.episodes} episodes to {arguments.out}")
     return 0

@@ -6,19 +6,28 @@ from ..errors import DatasetError
 from ..formats.lerobot.writer import LeRobotWriter
 from ..terminal import progress
 from .render import render
-from .simulator import FPS, Tabletop
+from .simulator import FPS
+from .tasks import TASKS
 
 ROBOT = "kinoloom_tabletop"
-"""The `Dataset.robot` of generated datasets."""
+"""The `Dataset.robot` of generated datasets of reaching. Other tasks add their name."""
 
 VERSION = 1
 """Rises when the same seed would give other episodes."""
 
 
 def generate(
-    path: str | os.PathLike[str], episodes: int, *, size: int = 64, seed: int = 0, show_progress: bool = False
+    path: str | os.PathLike[str],
+    episodes: int,
+    *,
+    task: str = "reach",
+    size: int = 64,
+    seed: int = 0,
+    show_progress: bool = False,
 ) -> None:
     """Write the expert's episodes as a LeRobot v3.0 dataset. Each depends on its number and the seed."""
+    if task not in TASKS:
+        raise DatasetError(f"the tabletop has no task {task!r}; use one of: {', '.join(TASKS)}")
     if episodes < 1:
         raise DatasetError(f"cannot generate {episodes} episodes; ask for at least 1")
     if not 16 <= size <= 1024:
@@ -27,14 +36,16 @@ def generate(
         raise DatasetError(f"the seed is {seed}; use 0 or more")
     names = dict.fromkeys(("observation.state", "action"), ("x", "y", "grip"))
     with (
-        LeRobotWriter(path, FPS, robot=ROBOT, names=names) as writer,
+        LeRobotWriter(
+            path, FPS, robot=ROBOT if task == "reach" else f"{ROBOT}_{task}", names=names
+        ) as writer,
         progress("generating episodes", episodes, show=show_progress) as advance,
     ):
         for number in range(episodes):
-            scene = Tabletop.random(np.random.default_rng([seed, number]))
-            states, actions = scene.demonstrate()
+            rng = np.random.default_rng([seed, number])
+            scenes, actions = TASKS[task].random(rng).demonstrate(rng)
+            states, blocks = np.stack([s.state for s in scenes]), np.stack([s.blocks for s in scenes])
+            frames = render(blocks, states, size, scenes[0].trays, [scene.held for scene in scenes])
             columns = {"observation.state": states.astype(np.float32), "action": actions.astype(np.float32)}
-            writer.add_episode(
-                scene.instruction, columns, {"observation.images.top": render(scene.blocks, states, size)}
-            )
+            writer.add_episode(scenes[0].instruction, columns, {"observation.images.top": frames})
             advance(number + 1, "")

@@ -58,6 +58,8 @@ class Member(Source):
 
 
 class Tabletop(Section):
+    task: Literal["reach", "place", "play"] = "reach"
+    """Reach the named block, put it in the named tray, or move and grasp aimlessly."""
     episodes: PositiveInt = 1200
     """How many to generate."""
     size: int = Field(default=64, ge=16, le=1024)
