@@ -5,12 +5,13 @@ import signal
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from .config import Config
 from .errors import EXPECTED, TrainError, as_train_error
-from .recipes.base import Batch
+from .parallel import gathered
+from .recipes.base import Batch, Item
 from .stopping import SIGNALS
 from .world import World
 
@@ -78,8 +79,8 @@ def training_batches(
 class RankSpread:
     """The `Spread` that recipes evaluate with. Its batches are as large as those of a training pass."""
 
-    def __init__(self, config: Config, world: World) -> None:
-        self._world = world
+    def __init__(self, config: Config, world: World, model: nn.Module) -> None:
+        self._world, self._model = world, model
         self._batch_size = math.ceil(config.train.batch_size / world.teams / config.train.accumulation)
 
     def __call__(
@@ -94,6 +95,13 @@ class RankSpread:
                 # A rank with nothing left still runs the model, since the others need its shards.
                 batch = default_collate([load(item) for item in items or [0]])
             results += compute(_to_device(batch, world))[: len(items)]
+        return [result for part in world.gather(results)[:: world.context] for result in part]
+
+    def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
+        world = self._world
+        mine = [items[number] for number in share(range(len(items)), world.team, world.teams)]
+        with gathered(self._model), world.together():
+            results = list(compute(mine)) if mine else []
         return [result for part in world.gather(results)[:: world.context] for result in part]
 
 

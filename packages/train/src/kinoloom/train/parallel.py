@@ -105,6 +105,19 @@ def accumulating(model: nn.Module, *, last: bool) -> Iterator[None]:
 
 
 @contextmanager
+def gathered(model: nn.Module) -> Iterator[None]:
+    """Keep the weights whole on every rank, so that calling the model needs no other rank."""
+    sharded = [module for module in model.modules() if isinstance(module, FSDPModule)]
+    for module in sharded:
+        module.set_reshard_after_forward(False, recurse=False)
+        module.unshard()
+    yield
+    for module in sharded:
+        module.set_reshard_after_forward(module is not sharded[0], recurse=False)
+        module.reshard()
+
+
+@contextmanager
 def evaluating(model: nn.Module, config: Config, device: torch.device) -> Iterator[None]:
     model.eval()
     with torch.no_grad(), autocast(config, device):

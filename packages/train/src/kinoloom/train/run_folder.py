@@ -21,7 +21,7 @@ CHECKPOINT_VERSION = 1
 _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
 
-_STREAM_KEYS = ("run.seed", "data")
+_STREAM_KEYS = ("run.seed", "data", "optim.kind")
 _FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|workers|statistics)")
 """The recipe checks a dataset by its contents, so it may move."""
 

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .config import Config
 from .ema import Ema
 from .errors import TrainError
-from .optim import build_optimizer, clip_gradients, learning_rate
+from .optim import build_optimizer, clip_gradients, epoch_samples, learning_rate
 from .parallel import accumulating, autocast, for_training
 from .recipes.base import Batch, Recipe, Work, generators_for
 from .world import World
@@ -34,6 +34,7 @@ class Stepper:
         self._model, self._ema, self._skipped = for_training(model, config, world), ema, skipped
         self.optimizer = build_optimizer(model, config)
         self._dropped_in_a_row = 0
+        self._epoch_samples = epoch_samples(config, recipe)
 
     def __call__(self, step: int, batches: Iterator[tuple[list[int], Batch]]) -> dict[str, float]:
         """Return the step's row of metrics."""
@@ -42,6 +43,7 @@ class Stepper:
         total = torch.zeros((), device=world.device)
         works: list[Work] = []
         causes: list[str] = []
+        measures: dict[str, Tensor] = {}
         for number in range(1, config.train.accumulation + 1):
             asked = time.perf_counter()
             positions, batch = next(batches)
@@ -53,19 +55,22 @@ class Stepper:
                 part = losses.sum() / config.train.batch_size
                 (part * world.teams).backward()  # The teams' gradients are averaged, and we want their sum.
             total += part.detach()
+            for name, values in self._recipe.measures().items():
+                measures[name] = values.detach().float().sum() + measures.get(name, 0)
             if world.leads_team:
                 works += filter(None, [self._recipe.work(batch)])
                 causes += filter(None, batch.get("skipped", ()))
 
         norm = clip_gradients(self._model, config)
-        loss, all_waited, tokens, flops, skipped = world.sum(
+        loss, all_waited, tokens, flops, skipped, *sums = world.sum(
             total.item() / world.context,
             waited,
             sum(work.tokens for work in works),
             sum(work.flops for work in works),
             len(causes),
+            *(each.item() / world.context / config.train.batch_size for each in measures.values()),
         )
-        rate = learning_rate(config, step)
+        rate = learning_rate(config, step, self._epoch_samples)
         applied = self._update(step, rate, loss, norm)
         (peak,) = world.max(peak_bytes(world.device))
         seconds = time.perf_counter() - began
@@ -77,6 +82,7 @@ class Stepper:
             "data_wait": round(min(all_waited / world.size / seconds, 1.0), 4),
             "peak_memory_gb": round(peak / 1e9, 3),
         }
+        row |= {name: mean for name, mean in zip(measures, sums, strict=True) if math.isfinite(mean)}
         if tokens:
             row |= {"tokens_per_s": round(tokens / seconds, 2), "flops_per_s": round(flops / seconds)}
         if skipped or "skipped" in batch:

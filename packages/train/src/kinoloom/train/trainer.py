@@ -73,7 +73,7 @@ class Trainer:
         self.config, self.recipe, self.assets, self.world = config, recipe, assets, world
         self.model = set_up_model(config, recipe, assets, world, saved, ema=not training)
         self.parameters = sum(parameter.numel() for parameter in self.model.parameters())
-        self.spread = RankSpread(config, world)
+        self.spread = RankSpread(config, world, self.model)
         self.skipped = Counter(saved.skipped if saved else {})
         self.step = saved.step if saved else 0
         self._saved = saved
@@ -131,7 +131,7 @@ class Trainer:
             evaluation = self.recipe.evaluate(self.model, self.spread)
         if (loss := self._held_out_loss()) is not None:
             evaluation.figures["held_out_loss"] = Figure(
-                loss, "The training loss on held-out clips, at fixed noise."
+                loss, "The training loss on held-out samples, with any noise fixed."
             )
         return evaluation
 

@@ -9,7 +9,11 @@ from ..terminal import say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
     parser.add_argument(
-        "--task", type=str.lower, choices=TASKS, default="reach", help="what the arm does (default: %(default)s)"
+        "--task",
+        type=str.lower,
+        choices=TASKS,
+        default="reach",
+        help="what the arm does (default: %(default)s)",
     )
     parser.add_argument("--episodes", type=int, default=200, help="how many (default: %(default)s)")
     parser.add_argument("--size", type=int, default=64, help="side of the picture (default: %(default)s)")
@@ -17,6 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    generate(arguments.out, arguments.episodes, task=arguments.task, size=arguments.size, seed=arguments.seed, show_progress=True)
+    generate(
+        arguments.out,
+        arguments.episodes,
+        task=arguments.task,
+        size=arguments.size,
+        seed=arguments.seed,
+        show_progress=True,
+    )
     say(f"wrote {arguments.episodes} episodes to {arguments.out}")
     return 0

@@ -11,7 +11,7 @@ from .grid import MOVES, Maze
 from .render import render
 
 
-class MazeEnv(gymnasium.Env[NDArray[np.uint8], int]):
+class MazeEnv(gymnasium.Env[NDArray[np.uint8], np.int64]):
     """The seed of `reset` fixes the walls, the goal and the start.
 
     An observation is `Maze.observe`. Reaching the goal gives reward 1 and ends the episode, which is cut off
@@ -33,7 +33,7 @@ class MazeEnv(gymnasium.Env[NDArray[np.uint8], int]):
         self.position, self.moves = self.maze.start, 0
         return self.maze.observe(self.position), {"distance": int(self.maze.distances[self.position])}
 
-    def step(self, action: int) -> tuple[NDArray[np.uint8], float, bool, bool, dict[str, Any]]:
+    def step(self, action: int | np.int64) -> tuple[NDArray[np.uint8], float, bool, bool, dict[str, Any]]:
         if action not in range(len(MOVES)):
             raise ValueError(f"an action is 0, 1, 2 or 3, not {action!r}")
         self.position, self.moves = self.maze.move(self.position, int(action)), self.moves + 1

@@ -48,7 +48,7 @@ class Placing(Tabletop):
         return np.append(position + way * _PACE / max(distance, _PACE), carrying != (distance < _NEAR))
 
     def disturbed(self, action: Points, rng: np.random.Generator) -> Points:
-        return action + np.append(rng.normal(0, _WOBBLE, 2), 0)
+        return np.append(action[:2] + rng.normal(0, _WOBBLE, 2), action[2])
 
     def is_over(self, step: int) -> bool:
         return self.outcome() is not None
@@ -63,7 +63,7 @@ class Playing(Tabletop):
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
         scene = super().random(rng)
-        position, plan = scene.state[:2], []
+        position, plan = scene.state[:2], list[list[float]]()
         for _ in range(4):
             to_block = rng.random() < 0.5
             goal = rng.permutation(scene.blocks)[0] if to_block else rng.uniform(0.1, 0.9, 2)

@@ -1,7 +1,7 @@
 """The settings that every recipe shares."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import tomli_w
 from pydantic import (
@@ -11,6 +11,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     field_validator,
+    model_validator,
 )
 
 from .data import Cache, Data
@@ -48,14 +49,26 @@ class Train(Section):
 
 
 class Optim(Section):
+    kind: Literal["adamw", "adam", "sgd"] = "adamw"
+    """With "adamw" the weights decay directly; "adam" and "sgd" add the decay to the gradient."""
     lr: PositiveFloat = 1e-4
-    """The peak learning rate of AdamW."""
+    """The peak learning rate."""
     betas: tuple[float, float] = (0.9, 0.95)
-    """The decay of its two moments."""
+    """The decay of Adam's two moments."""
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    """That of SGD."""
     weight_decay: NonNegativeFloat = 0.0
     """Applied to every parameter."""
     warmup_steps: NonNegativeInt = 0
     """The rate rises linearly over these first steps."""
+    warmup_epochs: NonNegativeInt = 0
+    """Or over these first passes over the data."""
+    warmup_lr: PositiveFloat | None = None
+    """A constant rate for the warm-up, in place of the rise."""
+    decay_epochs: NonNegativeInt = 0
+    """After the warm-up, the rate is cut each time that this many passes end; 0 for never."""
+    decay_factor: float = Field(default=0.1, gt=0, le=1)
+    """What each cut multiplies it by."""
     cooldown: float = Field(default=0.0, ge=0, le=1)
     """The rate falls linearly towards 0 over this last share of the steps."""
     clip_norm: NonNegativeFloat = 1.0
@@ -67,6 +80,12 @@ class Optim(Section):
         if not all(0 <= beta < 1 for beta in betas):
             raise ValueError("both must be at least 0 and below 1")
         return betas
+
+    @model_validator(mode="after")
+    def _one_warmup(self) -> Self:
+        if self.warmup_steps and self.warmup_epochs:
+            raise ValueError("warmup_steps and warmup_epochs are both set; set one to 0")
+        return self
 
 
 class Ema(Section):

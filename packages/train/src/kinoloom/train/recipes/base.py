@@ -24,6 +24,7 @@ Assets = dict[str, bytes]
 """Small files by name, such as a fitted codec, that travel with every checkpoint."""
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 class Spread(Protocol):
@@ -35,16 +36,23 @@ class Spread(Protocol):
         The work is shared among the ranks. `compute` must call the model equally often for any batch.
         """
 
+    def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
+        """What `compute` gives for each item, where it may call any part of the model, any number of times.
+
+        Each rank takes some of the items, and holds the whole model meanwhile.
+        """
+
 
 @dataclass(frozen=True)
 class Comparison:
-    """A sampled video and the true one, each [N, H, W, 3] uint8."""
+    """A sampled video and the true one where there is one, each [N, H, W, 3] uint8."""
 
     title: str
     note: str
     sampled: NDArray[np.uint8]
-    true: NDArray[np.uint8]
+    true: NDArray[np.uint8] | None
     fps: float
+    labels: tuple[str, str] = ("sampled", "true")
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class Figure:
 class Evaluation:
     figures: dict[str, Figure] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
+    caption: str = "Each video shows the sample on the left and the true held-out clip on the right."
 
 
 @dataclass(frozen=True)
@@ -142,6 +151,10 @@ class Recipe(ABC):
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         """The loss of each sample, [B]. All that is random comes from that sample's generator."""
+
+    def measures(self) -> Mapping[str, Tensor]:
+        """More figures for the log, [B] each, about the last call of `loss`. Always the same names."""
+        return {}
 
     def work(self, batch: Batch) -> Work | None:
         """For the rates in the log. Called after `loss`, with the same batch."""

@@ -26,6 +26,14 @@ _SHOWN_HEIGHT = 192
 
 _STRIP_FRAMES = 9
 
+_OWN_METRICS = {"step", "step_s", "loss", "held_out_loss", "lr", "grad_norm", "dropped", "skipped"} | {
+    "data_wait",
+    "tokens_per_s",
+    "flops_per_s",
+    "peak_memory_gb",
+}
+"""The trainer's. Any others are the recipe's, and get a chart each."""
+
 
 def write_results(
     config: Config, evaluation: Evaluation, step: int, parameters: int, skipped: Counter[str]
@@ -43,8 +51,10 @@ def write_results(
         stale.unlink()
 
     rows = RunFolder(folder).metrics()
+    measures = {name: None for row in rows for name in row if name not in _OWN_METRICS}
     charts = [
         chart("Loss", rows, {"loss": "training", "held_out_loss": "held out"}, log=True),
+        *(chart(name.replace("_", " ").capitalize(), rows, {name: ""}) for name in measures),
         chart("Learning rate", rows, {"lr": ""}),
         chart("Gradient norm", rows, {"grad_norm": ""}, log=True),
         chart("Share of a step spent waiting for data", rows, {"data_wait": ""}),
@@ -63,6 +73,7 @@ def write_results(
         figures=evaluation.figures,
         charts=[each for each in charts if each],
         samples=samples,
+        caption=evaluation.caption,
         skipped=skipped.most_common(),
     )
     write_text(folder / "report.html", page)
@@ -70,17 +81,21 @@ def write_results(
 
 def _write_sample(path: Path, comparison: Comparison) -> dict[str, Any]:
     """The video has the sample on the left and the truth on the right, so the two cannot drift apart."""
-    sampled, true = comparison.sampled, comparison.true
-    zoom = math.ceil(_SHOWN_HEIGHT / true.shape[1])
-    pair = np.concatenate([sampled, true], axis=2).repeat(zoom, axis=1).repeat(zoom, axis=2)
+    films = [film for film in (comparison.sampled, comparison.true) if film is not None]
+    length, height = films[0].shape[:2]
+    zoom = math.ceil(_SHOWN_HEIGHT / height)
+    pair = np.concatenate(films, axis=2).repeat(zoom, axis=1).repeat(zoom, axis=2)
     write_video(path, pair, comparison.fps)
-    picks = np.linspace(0, len(true) - 1, min(len(true), _STRIP_FRAMES)).round().astype(int)
-    shrink = max(true.shape[1] // _SHOWN_HEIGHT, 1)
+    picks = np.linspace(0, length - 1, min(length, _STRIP_FRAMES)).round().astype(int)
+    shrink = max(height // _SHOWN_HEIGHT, 1)
     return {
         "title": comparison.title,
         "note": comparison.note,
         "video": _data_url("video/mp4", path.read_bytes()),
-        "strips": [_png(np.concatenate(video[picks], axis=1), shrink) for video in (sampled, true)],
+        "strips": {
+            label: _png(np.concatenate(film[picks], axis=1), shrink)
+            for label, film in zip(comparison.labels, films, strict=False)
+        },
     }
 
 
