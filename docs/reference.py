@@ -3,11 +3,10 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
-from kinoloom.train.config import Config
 from kinoloom.train.recipes import RECIPES, config_class
 
 PAGE = Path(__file__).with_name("configuration.md")
@@ -18,8 +17,7 @@ def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
-        elif get_origin(field.annotation) is dict:
-            member = get_args(field.annotation)[1]
+        elif get_origin(field.annotation) is dict and (member := get_args(field.annotation)[1]) is not Any:
             own = [key for key in member.model_fields if key not in schema.model_fields]
             yield f"| `{prefix}{name}.NAME` | | {' '.join((field.description or '').split())} |\n"
             yield from (
@@ -33,15 +31,16 @@ def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 def page() -> str:
     text = PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK
-    shared = list(rows(Config))
-    tables = {tuple(shared): ["every recipe"]}
+    users: dict[str, list[str]] = {}
     for recipe in RECIPES:
-        own = tuple(row for row in rows(config_class(recipe, __file__)) if row not in shared)
-        tables.setdefault(own, []).append(f"`{recipe}`")
-    for table, names in tables.items():
-        text += f"\n## Keys of {', '.join(names)}\n\n| Key | Default | Meaning |\n|---|---|---|\n" + "".join(
-            table
-        )
+        for row in rows(config_class(recipe, __file__)):
+            users.setdefault(row, []).append(f"`{recipe}`")
+    tables: dict[str, str] = {}
+    for row, names in sorted(users.items(), key=lambda item: -len(item[1])):
+        title = "every recipe" if len(names) == len(RECIPES) else ", ".join(names)
+        tables[title] = tables.get(title, "") + row
+    for title, table in tables.items():
+        text += f"\n## Keys of {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n{table}"
     return text
 
 

@@ -1,10 +1,12 @@
+import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from kinoloom.data_io import LeRobotWriter
+from kinoloom.data_io import LeRobotWriter, write_video
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
 from kinoloom.train.data import ClipData
@@ -15,8 +17,7 @@ SHORT = ("train.steps=4", "eval.videos=0", "sampling.steps=1")
 
 
 def write(path, episodes=8, cameras=("top",), fps=10):
-    """Each episode has a video file of its own, and a grey of its own."""
-    with LeRobotWriter(path, fps, video_file_mb=1e-6) as writer:
+    with LeRobotWriter(path, fps) as writer:
         for episode in range(episodes):
             frames = np.full((7, 16, 32, 3), 20 * episode, np.uint8)
             columns = {"action": np.full((7, 2), episode, np.float32)}
@@ -84,3 +85,53 @@ def test_the_shipped_mixtures_name_every_dataset_that_is_missing(name, count, tm
     with pytest.raises(ValueError, match="agibot_world does not exist") as raised:
         Sources(config)
     assert str(raised.value).count("episodes download") == count
+
+
+def test_a_bad_episode_stops_the_run_or_is_replaced_and_counted(project, tmp_path, refused):
+    path = tmp_path / "damaged"
+    for number in range(8):
+        write_video(path / f"{number}.mp4", np.full((7, 16, 16, 3), 20 * number, np.uint8), 10)
+    settings = (f"data.path={path}", *SHORT)
+    first, second = Sources(load_config(project.config, settings)).named[""].training[:2]
+    videos = [path / f"{index}.mp4" for index in (first, second)]
+    videos[0].write_bytes(videos[0].read_bytes()[:300])
+    message = refused(project.words(*settings))
+    assert f"episode {first}" in message and "data.skip_bad" in message
+
+    assert main(project.words(*settings, "data.skip_bad=0.2")) == 0
+    losses, replaced = project.curve(), sum(project.curve("skipped").values())
+    assert replaced == project.figures()["skipped"].popitem()[1] > 0
+    assert f"episode {first} of" in (project.run / "report.html").read_text()
+    shutil.rmtree(project.run)
+    assert main(project.words(*settings, "data.skip_bad=0.2", "data.workers=1")) == 0
+    assert project.curve() == losses
+
+    shutil.rmtree(project.run)
+    videos[1].write_bytes(b"no video")
+    assert "2 of the 6 training episodes" in refused(project.words(*settings, "data.skip_bad=0.2"), status=1)
+
+
+def test_a_run_that_was_parted_by_share_stays_so(project, tmp_path):
+    path = write(tmp_path / "parted")
+    info = json.loads((path / "meta/info.json").read_text())
+    (path / "meta/info.json").write_text(json.dumps(info | {"splits": {"train": "0:7", "val": "7:8"}}))
+    sources = Sources(load_config(project.config, [f"data.path={path}"]))
+    assert sources.named[""].held_out == [7]
+    record = json.loads(sources.assets()["data.json"])
+    del record["split"]
+    sources.check_against({"data.json": json.dumps(record).encode()}, resuming=True)
+    assert len(sources.named[""].held_out) == 2
+
+
+def test_one_run_mixes_every_real_sample_that_has_a_camera(project):
+    samples = ROOT.parent / "shared" / "samples"
+    if not samples.is_dir():
+        pytest.skip("the real samples are not here")
+    weights = {"lerobot-v20-gr1-sim": 1, "lerobot-v21-g1-real": 3, "lerobot-v30-so101-sim": 1}
+    weights |= {"rlds-bridge": 2, "zarr2-pusht": 2, "rlbench": 1}
+    mix = ["data.path=none", f"data.root={samples}", "data.fps=5", "train.batch_size=10", "eval.clips=10"]
+    mix += [f"data.mix.{name}.weight={weight}" for name, weight in weights.items()]
+    drawn = clip_data(project, *mix).training.batch(range(20))
+    assert Counter(clip.source for clip in drawn) == {name: 2 * weight for name, weight in weights.items()}
+    assert main(project.words(*mix, *SHORT)) == 0
+    assert len(project.curve()) == 4 and project.figures()["clips"] >= 9

@@ -2,6 +2,14 @@
 
 import gymnasium
 
+from .tabletop import ROBOT
+
+OF_ROBOT: dict[str | None, str] = {
+    ROBOT: "kinoloom/TabletopReach-v0",
+    f"{ROBOT}_place": "kinoloom/TabletopPlace-v0",
+}
+"""The environment of generated episodes, by their `Dataset.robot`."""
+
 for _task, _steps in (("reach", 30), ("place", 60)):
     gymnasium.register(
         f"kinoloom/Tabletop{_task.title()}-v0",

@@ -67,6 +67,8 @@ class Samples(ABC, Generic[S]):
 class EpisodeSamples(Samples[S]):
     """Samples of one dataset, `counts[i]` of them from `episodes[i]`. Each pass shows every one once."""
 
+    cameras: tuple[str, ...]
+
     def __init__(
         self, dataset: Dataset, episodes: NDArray[np.int64], counts: NDArray[np.int64], skip_bad: bool
     ) -> None:

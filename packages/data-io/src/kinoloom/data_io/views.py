@@ -15,6 +15,7 @@ import fastdecode
 from .episode import Crop, Dataset, Episode, Size, VideoSpan
 from .errors import DatasetError
 from .frame_cache import FrameCache
+from .pictures import fit_frames
 
 _TILE_ASPECT = 4 / 3
 _KEPT_VIDEOS = 1 << 16
@@ -63,6 +64,15 @@ def tiles(count: int, size: Size) -> list[Crop]:
     lefts = np.linspace(0, size[1], columns + 1).astype(int).tolist()
     cells = (divmod(number, columns) for number in range(count))
     return [(tops[r], lefts[c], tops[r + 1] - tops[r], lefts[c + 1] - lefts[c]) for r, c in cells]
+
+
+def tiled(pictures: Sequence[NDArray[np.uint8]], size: Size) -> NDArray[np.uint8]:
+    """[H, W, 3] pictures of any sizes as the one picture that a `View` of their cameras gives."""
+    whole = np.zeros((*size, 3), np.uint8)
+    for picture, (top, left, height, width) in zip(pictures, tiles(len(pictures), size), strict=True):
+        crop = centre_crop((picture.shape[0], picture.shape[1]), (height, width))
+        whole[top : top + height, left : left + width] = fit_frames(picture[None], (height, width), crop)[0]
+    return whole
 
 
 class View:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +19,9 @@ from .views import RandomCrop, View
 class Window(Sample):
     frames: dict[str, NDArray[np.uint8]]
     """[N, H, W, 3] RGB for each camera."""
-    state: NDArray[Any] | None
+    state: NDArray[np.float32] | None
     """[N, D] float32, or None where the dataset has none; likewise `actions`."""
-    actions: NDArray[Any] | None
+    actions: NDArray[np.float32] | None
     padded: dict[str, NDArray[np.bool_]]
     """For "frames", "state" and "actions", [N]: true where a row lies outside the episode."""
     task: str
@@ -35,18 +34,19 @@ class Windows(EpisodeSamples[Window]):
 
     `frames`, `state` and `actions` are offsets from that step, as in `frames=[-1, 0], actions=range(50)`.
     They count steps, or with `fps`, intervals of `1 / fps` seconds. Rows outside the episode repeat its first
-    or last step, and `Window.padded` marks them. `cameras` is by default all of them; the other options are
-    those of `Clips`.
+    or last step, and `Window.padded` marks them. `cameras` is by default all of them, and `tiled` makes
+    them one picture of that name. The other options are those of `Clips`.
     """
 
     def __init__(
         self,
         dataset: Dataset,
         *,
-        frames: Sequence[int] = (0,),
-        state: Sequence[int] = (0,),
-        actions: Sequence[int] = (0,),
+        frames: Sequence[float] = (0,),
+        state: Sequence[float] = (0,),
+        actions: Sequence[float] = (0,),
         cameras: Sequence[str] | None = None,
+        tiled: bool = False,
         size: Size | None = None,
         fps: float | None = None,
         episodes: Sequence[int] | None = None,
@@ -57,9 +57,11 @@ class Windows(EpisodeSamples[Window]):
         if fps is not None and not fps > 0:
             raise ValueError(f"fps must be positive, not {fps}")
         names = [cameras] if isinstance(cameras, str) else dataset.cameras if cameras is None else cameras
-        self._views = {name: View(dataset, name, size, cache, crop) for name in names if len(frames)}
+        self.cameras = tuple(names) if len(frames) else ()
+        shown = {"tiled": self.cameras} if tiled and len(frames) else {name: (name,) for name in self.cameras}
+        self._views = {name: View(dataset, each, size, cache, crop) for name, each in shown.items()}
         offsets = {"frames": frames, "state": state, "actions": actions}
-        self._offsets = {name: np.asarray(each, np.int64) for name, each in offsets.items()}
+        self._offsets = {name: np.asarray(each, np.float64) for name, each in offsets.items()}
         self._strides, self._rows = strides(dataset, fps), Rows(dataset, finite=True)
         chosen = chosen_episodes(dataset, episodes)
         super().__init__(dataset, chosen, dataset.lengths[chosen], skip_bad)

@@ -8,6 +8,7 @@ from .patch_image import PatchImageEncoder
 from .pca_codec import PCACodec
 from .procedure_cloning import BehaviourCloning, SearchNetwork, SearchPolicy
 from .sampling import Sampler
+from .wan.acting import WanPolicy, WanWorld, policy_losses, sample_policy
 from .wan.config import WanConfig
 from .wan.side import side_channels
 from .wan.transformer import WanTransformer
@@ -26,8 +27,12 @@ __all__ = [
     "TextEncoder",
     "VideoCodec",
     "WanConfig",
+    "WanPolicy",
     "WanTransformer",
+    "WanWorld",
     "draw_noise",
     "flow_loss",
+    "policy_losses",
+    "sample_policy",
     "side_channels",
 ]

@@ -92,11 +92,13 @@ def flow_loss(
     noise: Tensor,
     *,
     side: Tensor | None = None,
+    counted: Tensor | None = None,
     **conditions: Tensor | None,
 ) -> Tensor:
     """The mean squared error of the velocity for each sample, [B], at noise levels `sigmas`, [B, T].
 
-    Clean frames are left out: their noise never reaches the model, so it cannot be predicted.
+    Clean frames are left out: their noise never reaches the model, so it cannot be predicted. So are
+    those where `counted`, [B, T], is false.
     `side`, [B, channels, T, H, W], follows the noisy channels in the model's input. `conditions`, such as
     `image`, go to the model by name.
     """
@@ -104,5 +106,5 @@ def flow_loss(
     mixed = torch.lerp(latents, noise, sigmas[:, None, :, None, None])
     velocity = model(with_side(mixed, side), TIMESTEPS * sigmas, text, **conditions)
     errors = (velocity.float() - (noise - latents)).square().mean((1, 3, 4))
-    noisy = sigmas > 0
+    noisy = sigmas > 0 if counted is None else counted & (sigmas > 0)
     return (errors * noisy).sum(1) / noisy.sum(1).clamp(min=1)

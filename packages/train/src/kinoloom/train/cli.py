@@ -18,6 +18,7 @@ from .config import Config, load_config
 from .errors import EXPECTED, UsageError, as_train_error
 from .nodes import Nodes
 from .plan.cluster import Cluster
+from .policy import command as serving
 from .run_folder import RunFolder
 
 _COMMANDS = {
@@ -26,6 +27,7 @@ _COMMANDS = {
     "export": "Write a run's newest checkpoint as a model that other programs load.",
     "eval": "Evaluate a run's newest checkpoint, and write its eval.json, samples and report again.",
     "sample": "Make a video from an image and an instruction, with a run's newest checkpoint.",
+    "serve": "Answer a robot's observations with a policy's actions, in openpi's websocket protocol.",
 }
 
 
@@ -35,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser(command).parse_args(words[1:] if command else words)
     launch.follow_launcher()
     try:
+        if command == "serve":
+            return serving.run(arguments)
         config = _config(arguments)
         if command == "sample":
             _sample(config, arguments)
@@ -60,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser(command: str | None) -> argparse.ArgumentParser:
+    if command == "serve":
+        return serving.parser(_COMMANDS[command])
     if command is None:
         others = "".join(f"\n  train {name:<8}{summary}" for name, summary in _COMMANDS.items())
         parser = argparse.ArgumentParser(
@@ -99,6 +105,10 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
             metavar="FILE",
             help="the last frame of each window, for a run with flow.goal",
         )
+        parser.add_argument(
+            "--actions", type=Path, metavar="FILE", help="for a world model, a .npy of [steps, D]"
+        )
+        parser.add_argument("--robot", metavar="NAME", help="the member of data.mix whose actions they are")
         parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the MP4 file to write")
         parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
     elif command == "plan":
@@ -110,9 +120,9 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
         parser.add_argument(
             "--to",
             type=str.lower,
-            choices=("diffusers", "official", "lora"),
-            default="diffusers",
-            help="a pipeline, Wan's own layout, or adapters for diffusers and ComfyUI (default: %(default)s)",
+            choices=("diffusers", "official", "lora", "policy"),
+            help="a pipeline (the default), Wan's own layout, adapters for diffusers and ComfyUI, "
+            "or (the default for a policy) a folder for load_policy and `train serve`",
         )
         parser.add_argument(
             "--dtype",
@@ -177,23 +187,36 @@ def _sample(config: Config, arguments: argparse.Namespace) -> None:
     RunFolder(config.run.dir).trained(config)
     image = None if arguments.image is None else _read_image(arguments.image)
     goals = [_read_image(path) for path in arguments.goal]
+    actions = None if arguments.actions is None else _read_actions(arguments.actions)
     from . import jobs
     from .recipes.base import Prompt
 
-    jobs.sample(config, Prompt(arguments.instruction, arguments.seed, image, goals), arguments.out)
+    prompt = Prompt(arguments.instruction, arguments.seed, image, goals, actions, arguments.robot)
+    jobs.sample(config, prompt, arguments.out)
 
 
 def _export(config: Config, arguments: argparse.Namespace) -> None:
     out, one_file = arguments.out, arguments.to == "lora"
     if one_file != (out.suffix == ".safetensors"):
         remedy = "is one file; end its name with" if one_file else "is a folder; choose a name without"
-        raise UsageError(f"--out {out}: an export --to {arguments.to} {remedy} .safetensors")
+        raise UsageError(f"--out {out}: this export {remedy} .safetensors")
     if out.exists() and (one_file or not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"--out {out} exists; remove it, or choose another name")
     RunFolder(config.run.dir).trained(config)
     from . import jobs
 
     jobs.export(config, out, arguments.to, arguments.dtype)
+
+
+def _read_actions(path: Path) -> NDArray[np.float32]:
+    try:
+        actions = np.asarray(np.load(path, mmap_mode="r"), np.float32)
+        if not np.isfinite(actions).all():
+            raise ValueError("it holds NaN or infinity")
+    except (OSError, ValueError, TypeError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"{path} cannot be read as actions ({cause}); give a .npy file of numbers") from None
+    return actions
 
 
 def _read_image(path: Path) -> NDArray[np.uint8]:

@@ -1,13 +1,14 @@
-"""From the `data` and `cache` settings to training and held-out clips."""
+"""From the `data` and `cache` settings to training and held-out samples."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic
 
 from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, catalogue, tabletop
 from kinoloom.data_io.clips import NoClips
 from kinoloom.data_io.frame_cache import MIN_BYTES
-from kinoloom.data_io.samples import blame
+from kinoloom.data_io.samples import EpisodeSamples, S, blame
 from kinoloom.data_io.terminal import say
 
 from .config import Config
@@ -20,8 +21,8 @@ _PROBED_EPISODES = 2000
 """How many episodes of a dataset are opened before the first step. Faults in others show when met."""
 
 
-class ClipData:
-    """The clips of a run. No episode gives both training and held-out clips."""
+class RunData(ABC, Generic[S]):
+    """The samples of a run. No episode gives both training and held-out ones."""
 
     def __init__(self, config: Config, part: slice) -> None:
         self._config, self._cache = config, None
@@ -33,7 +34,7 @@ class ClipData:
         self.fps = config.data.fps or next((each.fps for each in datasets if each.fps), _UNKNOWN_FPS)
         self.is_tabletop = all(each.robot == tabletop.ROBOT for each in datasets)
         self._told: set[str] = set()
-        self._take_clips()
+        self._take_samples()
         if not config.data.skip_bad:
             self._probe(part)
         if config.data.mix and not part.start:
@@ -42,7 +43,7 @@ class ClipData:
 
     def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
         self.sources.check_against(assets, resuming=resuming)
-        self._take_clips()
+        self._take_samples()
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         self.sources.check_skipped(causes)
@@ -54,18 +55,18 @@ class ClipData:
     def held_out_count(self) -> int:
         return len(self._chosen)
 
-    def held_out_sample(self, number: int) -> dict[str, Any]:
+    def held_out(self, number: int) -> S:
         assert self._held_out is not None
-        clip = self._held_out[self._chosen[number]]
-        if clip.skipped and clip.skipped not in self._told:
-            self._told.add(clip.skipped)
-            say(f"replaced a held-out clip of {clip.skipped}")
-        return {"number": number, "frames": clip.frames, "task": clip.task}
+        sample = self._held_out[self._chosen[number]]
+        if sample.skipped and sample.skipped not in self._told:
+            self._told.add(sample.skipped)
+            say(f"replaced a held-out sample of {sample.skipped}")
+        return sample
 
-    def _take_clips(self) -> None:
+    def _take_samples(self) -> None:
         named = self.sources.named
-        self.training: Mixture[Clip] = Mixture(
-            {key: self._clips(source, source.training) for key, source in named.items()},
+        self.training: Mixture[S] = Mixture(
+            {key: self._samples(source, source.training) for key, source in named.items()},
             {key: source.settings.weight for key, source in named.items()},
             relative=self._config.data.weighting == "relative",
         )
@@ -74,12 +75,41 @@ class ClipData:
             weight = source.settings.held_out_weight
             if source.dataset.lengths[source.held_out].any() and weight != 0:
                 with suppress(NoClips):
-                    members[key] = self._clips(source, source.held_out)
+                    members[key] = self._samples(source, source.held_out)
                     weights[key] = weight or source.settings.weight
         self._held_out = Mixture(members, weights) if members else None
         self._chosen = self._held_out.spread(self._config.eval.clips) if self._held_out else []
 
-    def _clips(self, source: Source, episodes: list[int]) -> Clips:
+    @abstractmethod
+    def _samples(self, source: Source, episodes: list[int]) -> EpisodeSamples[S]: ...
+
+    def _crop(self, rule: str | None) -> RandomCrop | None:
+        return (
+            RandomCrop(self._config.data.crop_scale, self._config.data.crop_ratio)
+            if rule == "random"
+            else None
+        )
+
+    def _probe(self, part: slice) -> None:
+        held_out = self._held_out.members.values() if self._held_out else ()
+        for clips in (*self.training.members.values(), *held_out):
+            for index in clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part].tolist():
+                episode = clips.dataset[index]
+                try:
+                    for camera in clips.cameras if len(episode) else ():
+                        episode.frame_size(camera)
+                except DatasetError as error:
+                    raise DatasetError(
+                        f"{blame(episode, error)} (to train without such episodes, set data.skip_bad)"
+                    ) from error
+
+
+class ClipData(RunData[Clip]):
+    def held_out_sample(self, number: int) -> dict[str, Any]:
+        clip = self.held_out(number)
+        return {"number": number, "frames": clip.frames, "task": clip.task}
+
+    def _samples(self, source: Source, episodes: list[int]) -> Clips:
         data, settings = self._config.data, source.settings
         rules: dict[str, Any] = {}
         if settings.name:
@@ -87,9 +117,7 @@ class ClipData:
             rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
             rules["source_fps"] = entry.task_fps
         rules |= settings.model_dump(exclude={"path", "name", "weight", "held_out_weight"}, exclude_none=True)
-        rules["crop"] = (
-            RandomCrop(data.crop_scale, data.crop_ratio) if rules.get("crop") == "random" else None
-        )
+        rules["crop"] = self._crop(rules.get("crop"))
         return Clips(
             source.dataset,
             data.frames,
@@ -100,17 +128,3 @@ class ClipData:
             skip_bad=data.skip_bad > 0,
             **rules,
         )
-
-    def _probe(self, part: slice) -> None:
-        held_out = self._held_out.members.values() if self._held_out else ()
-        for clips in (*self.training.members.values(), *held_out):
-            assert isinstance(clips, Clips)
-            for index in clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part].tolist():
-                episode = clips.dataset[index]
-                try:
-                    for camera in clips.cameras if len(episode) else ():
-                        episode.frame_size(camera)
-                except DatasetError as error:
-                    raise DatasetError(
-                        f"{blame(episode, error)} (to train without such episodes, set data.skip_bad)"
-                    ) from error

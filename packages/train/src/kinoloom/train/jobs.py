@@ -66,7 +66,7 @@ def cache(config: Config) -> None:
             say("the cache is complete")
 
 
-def export(config: Config, out: Path, layout: str, dtype: str) -> None:
+def export(config: Config, out: Path, layout: str | None, dtype: str) -> None:
     saved = RunFolder(config.run.dir).trained(config)
     weights = read_weights(saved, ema=config.ema.decay > 0)
     config.build().export(saved.assets(), weights, out, layout, getattr(torch, dtype))

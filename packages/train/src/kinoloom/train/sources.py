@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,12 +49,18 @@ class Sources:
             sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
             self.named[key] = Source(datasets[key], member, *sides)
 
-    def assets(self) -> dict[str, bytes]:
+    def assets(self, required: Mapping[str, Mapping[str, Any]] | None = None) -> dict[str, bytes]:
+        """`required` holds options of `compute_statistics` by member, for a recipe that needs statistics."""
         data, assets = self._config.data, {"data.json": json.dumps(self._record()).encode()}
         for key, source in self.named.items():
-            if data.statistics and (source.dataset.action_columns or source.dataset.state_columns):
+            if (data.statistics or required) and (
+                source.dataset.action_columns or source.dataset.state_columns
+            ):
                 assets[statistics_asset(key)] = statistics_file(
-                    source.dataset, self._config.cache.dir, skip_bad=data.skip_bad > 0
+                    source.dataset,
+                    self._config.cache.dir,
+                    (required or {}).get(key, {}),
+                    skip_bad=data.skip_bad > 0,
                 )
         return assets
 

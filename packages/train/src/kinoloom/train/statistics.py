@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
@@ -20,27 +22,33 @@ _LAYOUT = "lerobot"
 _PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
 
 
-def statistics_file(dataset: Dataset, cache_dir: Path, *, skip_bad: bool = False) -> bytes:
+def statistics_file(
+    dataset: Dataset, cache_dir: Path, options: Mapping[str, Any], *, skip_bad: bool = False
+) -> bytes:
     """The content of a file that `norm_stats.load` reads. `skip_bad` leaves out episodes with bad numbers."""
     choices = [] if dataset.entry is None else [*dataset.state_columns, *dataset.action_columns]
     choices += ["skip_bad"] if skip_bad else []
+    choices += map(repr, options.items())
     path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir, choices)}.json"
     with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
         norm_stats.load(path)
         return path.read_bytes()
     say(f"computing the statistics of {dataset.path}")
     try:
-        episodes = _sound_episodes(dataset) if skip_bad else None
-        stats = compute_statistics(dataset, episodes=episodes, quantiles=norm_stats.LAYOUTS[_LAYOUT])
+        if skip_bad:
+            options = {**options, "episodes": _sound(dataset, options.get("episodes", range(len(dataset))))}
+        stats = compute_statistics(dataset, **options, quantiles=norm_stats.LAYOUTS[_LAYOUT])
     except DatasetError as error:
+        if options:
+            raise
         raise DatasetError(f"{error} (to train without statistics, set data.statistics = false)") from error
     norm_stats.save(path, stats, _LAYOUT)
     return path.read_bytes()
 
 
-def _sound_episodes(dataset: Dataset) -> list[int]:
+def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
     sound, rows = [], Rows(dataset, finite=True)
-    for index in range(len(dataset)):
+    for index in episodes:
         try:
             rows.of(index)
             sound.append(index)

@@ -81,14 +81,34 @@ class WanTransformer(nn.Module):
         text: [B, tokens, text_dim]. Padding rows are attended to like any other, as in the published models.
         image: [B, tokens, image_dim] CLIP features, if and only if the config has `image_dim`.
         """
+        return self.denoise(latents, timesteps, text, image)[0]
+
+    def denoise(
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        text: Tensor,
+        image: Tensor | None,
+        *,
+        cue: Tensor | None = None,
+        places: Tensor | None = None,
+        extra: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For models that wrap this one: the velocity, what `extra` became, and the embedded timesteps.
+
+        cue: [B, T, dim], added to the embedded timesteps.
+        places: [S, dim], added to the S tokens of each frame.
+        extra: [B, E, S, dim] tokens that follow the video as further frames; `timesteps` covers them too.
+        """
         config = self.config
         batch, _, frames, height, width = latents.shape
         rows, columns = config.patch_size
+        length = frames + (0 if extra is None else extra.shape[1])
         if height % rows or width % columns:
             raise ValueError(f"latents of {height}x{width} do not split into patches of {rows}x{columns}")
-        if timesteps.shape not in ((batch,), (batch, 1), (batch, frames)):
+        if timesteps.shape not in ((batch,), (batch, 1), (batch, length)):
             raise ValueError(
-                f"timesteps must be [{batch}] or [{batch}, {frames}], not {list(timesteps.shape)}"
+                f"timesteps must be [{batch}] or [{batch}, {length}], not {list(timesteps.shape)}"
             )
         if (image is None) != (self.img_emb is None):
             raise ValueError("give image features if and only if the model's config has image_dim")
@@ -96,21 +116,28 @@ class WanTransformer(nn.Module):
         # The convolution's stride is its kernel, so it is a linear layer on patches, which is faster.
         weight = self.patch_embedding.weight.flatten(1)
         patches = rearrange(latents, "b c t (h p) (w q) -> b t (h w) (c p q)", p=rows, q=columns)
-        rotary = rotary_table((frames, height // rows, width // columns), config.head_dim, latents.device)
+        rotary = rotary_table((length, height // rows, width // columns), config.head_dim, latents.device)
         split = None if self._group is None else Split(self._group, patches.shape[2], config.num_heads)
         if split is not None:
             patches, rotary = split.own(patches, 2), split.own(rotary, 1)
         x = F.linear(patches.to(weight.dtype), weight, self.patch_embedding.bias).float()
+        if places is not None:
+            x = x + (places if split is None else split.own(places, 0))
+        if extra is not None:
+            x = torch.cat([x, extra if split is None else split.own(extra, 2)], dim=1)
 
         time = self.time_embedding(sinusoid(timesteps.reshape(batch, -1), config.freq_dim))
+        time = time if cue is None else time + cue
         modulation = self.time_projection(time).view(batch, -1, 1, 6, config.dim)
         text, text_bias = collapse(text)
         text = self.text_embedding(text)
         image = None if self.img_emb is None else self.img_emb(image)
         for block in self.blocks:
             x = block(x, modulation, rotary, text, text_bias, image, split)
-        x = self.head(x, time) if split is None else split.gather(self.head(x, time))
+        x, after = self.head(x[:, :frames], time[:, :frames]), x[:, frames:]
+        if split is not None:
+            x, after = split.gather(x), after if extra is None else split.gather(after)
         pattern = "b t (h w) (p q c) -> b c t (h p) (w q)"
         velocity: Tensor = rearrange(x, pattern, h=height // rows, p=rows, q=columns)
         # FSDP hooks the backward pass onto the output, and in-place edits of a view would drop the hook.
-        return velocity.clone() if velocity._is_view() else velocity
+        return velocity.clone() if velocity._is_view() else velocity, after, time

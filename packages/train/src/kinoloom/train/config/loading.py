@@ -106,6 +106,8 @@ def _leaves(schema: type[BaseModel], given: list[str], prefix: str = "") -> Iter
             named = {key.removeprefix(within).partition(".")[0] for key in given if key.startswith(within)}
             for each in sorted(named) or ["NAME"]:
                 yield from _leaves(section, given, f"{within}{each}.")
+        elif get_origin(kind) is dict:
+            yield from ((key, Any) for key in [*given, f"{within}NAME"] if key.startswith(within))
         elif _is_section(kind):
             yield from _leaves(kind, given, within)
         else:

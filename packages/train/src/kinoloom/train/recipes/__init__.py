@@ -13,6 +13,8 @@ RECIPES = {
     "wan_i2v": "kinoloom.train.recipes.wan.config:WanI2VConfig",
     "wan_t2v": "kinoloom.train.recipes.wan.config:WanT2VConfig",
     "wan_toy": "kinoloom.train.recipes.wan.config:WanToyConfig",
+    "wan_world": "kinoloom.train.recipes.acting.config:WanWorldConfig",
+    "wan_policy": "kinoloom.train.recipes.acting.config:WanPolicyConfig",
     "pc_bfs": "kinoloom.train.recipes.maze.config:ProcedureCloningConfig",
 }
 

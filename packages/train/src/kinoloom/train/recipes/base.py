@@ -87,6 +87,9 @@ class Prompt:
     image: NDArray[np.uint8] | None = None
     goals: Sequence[NDArray[np.uint8]] = ()
     """The last frame of each window."""
+    actions: NDArray[np.float32] | None = None
+    """[steps, D] in the units of `robot`, a member of the run's mixture."""
+    robot: str | None = None
 
 
 class Recipe(ABC):
@@ -187,10 +190,13 @@ class Recipe(ABC):
         assets: Assets,
         weights: Iterable[tuple[str, Tensor]],
         out: Path,
-        layout: str,
+        layout: str | None,
         dtype: torch.dtype,
     ) -> None:
-        """Write a checkpoint's `weights`, which are read one at a time, to `out`. Needs no other method."""
+        """Write a checkpoint's `weights`, which are read one at a time, to `out`. Needs no other method.
+
+        With no `layout`, it takes its usual one.
+        """
         raise UsageError("this run's recipe has no export; use its checkpoints through `train`")
 
 

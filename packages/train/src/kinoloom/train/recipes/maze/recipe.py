@@ -72,9 +72,11 @@ class ProcedureCloning(Recipe):
 
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
         assert isinstance(model, Learners)
-        figures = {}
+        figures: dict[str, Figure] = {}
         for number, (size, seeds) in enumerate(self._tests):
-            ours, baseline, fallbacks = np.array(spread.apart(seeds, partial(self._solve, model, size))).T
+            ours, baseline, fallbacks = np.array(
+                spread.apart(seeds, partial(self._solve, model, size)), float
+            ).T
             end, mazes = f"_{size}" if number else "", f"{len(seeds)} unseen {size}x{size} mazes"
             figures |= {
                 f"success_rate{end}": Figure(ours.mean(), f"The share of {mazes} solved by a shortest path."),
@@ -92,8 +94,9 @@ class ProcedureCloning(Recipe):
             lambda some: [animation(model.search, size, seed, self.device) for size, seed in some],
         )
         caption = (
-            "The network's search is on the left and the true one on the right. It spreads from the green goal "
-            "to the red agent, and a cell's colour is its move: orange down, blue right, violet up, green left."
+            "The network's search is on the left and the true one on the right. It spreads from the "
+            "green goal to the red agent, and a cell's colour is its move: orange down, blue right, "
+            "violet up and green left."
         )
         return Evaluation(figures, films, caption)
 
@@ -104,7 +107,7 @@ class ProcedureCloning(Recipe):
 
     def _solve(self, model: Learners, size: int, seeds: Sequence[int]) -> list[tuple[bool, bool, int]]:
         """For each maze, whether the search and the baseline solve it. A group's first has its fallbacks."""
-        settings, results = self.config.search, []
+        settings, results = self.config.search, list[tuple[bool, bool, int]]()
         limit = round(settings.max_bfs_steps * max(size / self.config.mazes.size, 1) ** 2)
         for start in range(0, len(seeds), group := max(_CELLS_AT_ONCE // size**2, 1)):
             some = seeds[start : start + group]

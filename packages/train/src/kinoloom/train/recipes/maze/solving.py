@@ -57,8 +57,8 @@ def animation(network: Act, size: int, seed: int, device: torch.device) -> Compa
         stepwise.act(observation)
         assert stepwise.maps is not None
         learned.append(stepwise.maps[0].byte().cpu().numpy())
-    films = [render(env.maze, env.maze.start, maps) for maps in (np.stack(learned), true)]
+    ours, theirs = (render(env.maze, env.maze.start, maps) for maps in (np.stack(learned), true))
     note = f"{len(true) - 1} passes, after which {(learned[-1] != true[-1]).sum()} cells differ"
     return Comparison(
-        f"A {size}x{size} maze", note, *films, fps=max(len(true) / 5, 4), labels=("learned", "true")
+        f"A {size}x{size} maze", note, ours, theirs, fps=max(len(true) / 5, 4), labels=("learned", "true")
     )

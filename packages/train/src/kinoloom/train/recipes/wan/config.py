@@ -24,7 +24,7 @@ _OF_GIVEN_FRAMES = (
 class WanI2VConfig(Config):
     """From given frames and an instruction to video."""
 
-    model_keys: ClassVar = (
+    model_keys: ClassVar[tuple[str, ...]] = (
         "recipe",
         "pretrained.expert",
         "pretrained.encoders_only",

@@ -1,7 +1,7 @@
 """A run's frozen encoders: pretrained ones, or stand-ins that need no download. Each loads on first use."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kinoloom.data_io import Clip, Mixture
 from kinoloom.models import (
     HashedTextEncoder,
     ImageEncoder,
@@ -122,9 +121,9 @@ class Encoders:
         return conditions
 
 
-def fitted_codec(config: WanI2VConfig, clips: Mixture[Clip]) -> bytes:
+def fitted_codec(config: WanI2VConfig, clips: Iterable[NDArray[np.uint8]]) -> bytes:
     codec = PCACodec(config.codec.channels, config.codec.stride)
-    codec.fit(to_video(torch.from_numpy(clips[i].frames)[None]) for i in clips.spread(config.codec.clips))
+    codec.fit(to_video(torch.from_numpy(frames)[None]) for frames in clips)
     return safetensors.torch.save(codec.state_dict())
 
 

@@ -59,11 +59,17 @@ class WanI2V(Recipe):
         self.data.check_against(assets, resuming=resuming)
 
     def prepare(self) -> Assets:
+        clips = self.data.training
+        frames = (clips[index].frames for index in clips.spread(self.config.codec.clips))
+        return self.model_assets(frames, self.data.fps) | self.data.assets()
+
+    def model_assets(self, clips: Iterable[NDArray[np.uint8]], fps: float) -> Assets:
+        """What `build_model` needs. `clips` are read only where a codec is to be fitted."""
         with as_usage_errors():
             assets = new_design(self.config, self.published).assets()
         if not self.config.pretrained.has_encoders:
-            assets[CODEC_ASSET] = fitted_codec(self.config, self.data.training)
-        return assets | self.data.assets() | {"video.json": json.dumps({"fps": self.data.fps}).encode()}
+            assets[CODEC_ASSET] = fitted_codec(self.config, clips)
+        return assets | {"video.json": json.dumps({"fps": fps}).encode()}
 
     def fill_cache(
         self, assets: Assets, device: torch.device, part: slice, *, training: bool, asked: bool = False
@@ -133,9 +139,12 @@ class WanI2V(Recipe):
             noise_range=settings.noise_range or self.design.noise_range,
         )
 
-    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+    def with_dropout(self, tasks: Sequence[str], generators: Sequence[torch.Generator]) -> list[str]:
         dropped = [bool(torch.rand((), generator=each) < self.config.text.dropout) for each in generators]
-        tasks = ["" if drop else task for task, drop in zip(batch["task"], dropped, strict=True)]
+        return ["" if drop else task for task, drop in zip(tasks, dropped, strict=True)]
+
+    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+        tasks = self.with_dropout(batch["task"], generators)
         sigmas = self.flow.sigmas(self.design.shape(self.config)[0], generators)
         return self._flow_loss(model, batch, tasks, sigmas, generators)
 
@@ -150,15 +159,17 @@ class WanI2V(Recipe):
     def check_skipped(self, causes: Mapping[str, int]) -> None:
         self.data.check_skipped(causes)
 
-    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
+    def held_out_sigmas(self, numbers: Sequence[int]) -> Tensor:
         frames, (low, high) = self.design.shape(self.config)[0], self.flow.noise_range
         noisy = torch.ones(frames)
         noisy[self.flow.given(frames)] = 0
+        shares = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in numbers])
+        return (low + (high - low) * shares[:, None]) * noisy
 
+    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
         def losses(batch: Batch) -> list[float]:
             numbers = batch["number"].tolist()
-            shares = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in numbers])
-            sigmas = (low + (high - low) * shares[:, None]) * noisy
+            sigmas = self.held_out_sigmas(numbers)
             generators = generators_for("held out", positions=numbers)
             return self._flow_loss(model, batch, batch["task"], sigmas, generators).tolist()
 
@@ -216,6 +227,8 @@ class WanI2V(Recipe):
         return self.sample(model, Prompt([instruction], seed, image))
 
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
+        if prompt.actions is not None:
+            raise UsageError("this run takes no --actions; the recipe wan_world does")
         if (levels := self.flow.noise_range) != (0, 1):
             raise UsageError(
                 f"this run trained the noise levels {list(levels)} alone, and a video needs all of them; "
@@ -228,13 +241,22 @@ class WanI2V(Recipe):
         assets: Assets,
         weights: Iterable[tuple[str, Tensor]],
         out: Path,
-        layout: str,
+        layout: str | None,
         dtype: torch.dtype,
     ) -> None:
+        if layout == "policy":
+            raise UsageError("this run makes no actions; use --to diffusers, official or lora")
         design = stored_design(self.config, assets)
         with as_usage_errors():
             export.export(
-                self.config, design, self.published, assets, weights, out=out, layout=layout, dtype=dtype
+                self.config,
+                design,
+                self.published,
+                assets,
+                weights,
+                out=out,
+                layout=layout or "diffusers",
+                dtype=dtype,
             )
 
     def _held_out_sample(self, number: int) -> Batch:

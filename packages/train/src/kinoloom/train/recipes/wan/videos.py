@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from kinoloom.data_io.views import centre_crop
 from kinoloom.models import Sampler, draw_noise
+from kinoloom.models.flow import Denoiser
 
 from ...errors import UsageError
 from ..base import Prompt, generators_for
@@ -46,7 +47,7 @@ class Videos:
         return to_frames(self._encoders.codec.decode(latents[:, :, :-1] if self._goal else latents))
 
     def clips(
-        self, model: nn.Module, given: Encoded, text: Tensor, negative: Tensor, noise: Tensor
+        self, model: Denoiser, given: Encoded, text: Tensor, negative: Tensor, noise: Tensor
     ) -> NDArray[np.uint8]:
         """Where frames replace latents, `given["latents"]` holds the first ones and then any goal."""
         noise, known, places = noise.to(text.device), given.get("latents"), None
@@ -55,7 +56,7 @@ class Videos:
         inputs = model_inputs(self._design, given, noise)
         return self.decode(self._sampler.sample(model, noise, known, text, negative, given=places, **inputs))
 
-    def windows(self, model: nn.Module, prompt: Prompt) -> NDArray[np.uint8]:
+    def windows(self, model: Denoiser, prompt: Prompt) -> NDArray[np.uint8]:
         """Each window after the first starts from the last frames so far, encoded anew, and adds the rest."""
         self._check(prompt)
         config, encoders = self._config, self._encoders

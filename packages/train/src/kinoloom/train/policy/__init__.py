@@ -1,0 +1,1 @@
+"""Using a trained policy: loading it, rolling it out, and serving it."""

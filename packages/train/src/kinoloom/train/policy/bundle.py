@@ -1,0 +1,47 @@
+"""A policy in one folder: `policy.json`, `config.toml`, `weights.safetensors` and `assets/`."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from kinoloom.data_io.files import replacing
+
+from ..config import Config
+from ..errors import UsageError
+from ..recipes.base import Assets
+
+FORMAT_VERSION = 1
+MANIFEST = "policy.json"
+_WEIGHTS = "weights.safetensors"
+
+
+def write(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor]) -> None:
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in assets.items()}
+    with replacing(out) as partial:
+        (partial / "assets").mkdir(parents=True)
+        for name, content in assets.items():
+            (partial / "assets" / name).write_bytes(content)
+        (partial / "config.toml").write_text(config.to_toml(), encoding="utf-8")
+        (partial / MANIFEST).write_text(json.dumps({"version": FORMAT_VERSION, "assets": digests}, indent=1))
+        try:
+            safetensors.torch.save_file(weights, partial / _WEIGHTS)
+        except SafetensorError as error:
+            raise OSError(f"{out} cannot be written ({error})") from None
+
+
+def read(path: Path) -> tuple[Assets, dict[str, Tensor]]:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        if manifest["version"] > FORMAT_VERSION:
+            raise UsageError(f"{path} has format version {manifest['version']}; upgrade kinoloom-train")
+        assets = {each.name: each.read_bytes() for each in path.glob("assets/*")}
+        for name, digest in manifest["assets"].items():
+            if hashlib.sha256(assets.get(name, b"")).hexdigest() != digest:
+                raise ValueError(f"assets/{name} is missing or changed")
+        return assets, safetensors.torch.load_file(path / _WEIGHTS)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
+        raise UsageError(f"the policy {path} is damaged ({error}); copy or export it again") from None

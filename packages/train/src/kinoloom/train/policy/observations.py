@@ -1,0 +1,114 @@
+"""Finds the pictures, the state and the instruction in an observation, under the names that people use."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..recipes.acting.config import Inputs
+from ..recipes.acting.robots import Rows, Units
+
+_STATE = ("state", "agent_pos", "qpos", "proprio", "observation")
+_INSTRUCTION = ("prompt", "instruction", "task", "language_instruction", "task_description", "mission")
+_PLAIN_IMAGE = ("image", "pixels", "rgb", "base_0_rgb")
+
+
+class Observation:
+    """Nested keys are joined with "/". Whatever is missing or malformed raises `ValueError`."""
+
+    def __init__(self, observation: Any, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._values = dict(
+            _flattened(observation if isinstance(observation, Mapping) else {"observation": observation})
+        )
+
+    def has_picture(self) -> bool:
+        return any(map(_is_picture, self._values.values()))
+
+    def pictures(self, cameras: Sequence[str]) -> list[NDArray[np.uint8]]:
+        """[H, W, 3] each. A lone camera takes a lone picture, whatever it is called."""
+        keys = [key for key, value in self._values.items() if _is_picture(value)]
+        if (given := self._inputs.cameras) and len(given) != len(cameras):
+            raise ValueError(f"inputs.cameras needs a key for each of: {', '.join(cameras)}")
+        found = [_match(name, keys) for name in given or cameras]
+        if found == [None] and not given:
+            found = [*keys] if len(keys) == 1 else [_first(_PLAIN_IMAGE, keys)]
+        for name, key in zip(given or cameras, found, strict=True):
+            if key is None or found.count(key) > 1:
+                raise self._lacks(f"picture {name!r}, [H, W, 3] uint8", "inputs.cameras")
+        return [_picture(key, self._values[key]) for key in found if key]
+
+    def state(self, units: Units) -> Rows | None:
+        if not units.state_size:
+            return None
+        keys = [key for key, value in self._values.items() if not _is_picture(value)]
+        found = [_match(name, keys) for name in self._inputs.state or units.robot.state_columns]
+        if None in found and not self._inputs.state:
+            found = [_first(_STATE, keys)]
+        if None in found:
+            raise self._lacks(f"state of {units.state_size} numbers", "inputs.state")
+        parts = [np.asarray(self._values[key]).ravel() for key in found if key]
+        if any(part.dtype.kind not in "biuf" for part in parts) or sum(map(len, parts)) != units.state_size:
+            got = ", ".join(f"{len(part)} of {part.dtype}" for part in parts)
+            raise ValueError(f"the state must be {units.state_size} numbers, not {got}")
+        with np.errstate(over="ignore"):
+            state = np.concatenate(parts).astype(np.float32)
+        if not np.isfinite(state).all():
+            raise ValueError("the state holds NaN or infinity")
+        return state
+
+    def instruction(self) -> str:
+        if (key := _first(_INSTRUCTION, list(self._values))) is None:
+            return self._inputs.instruction or ""
+        text = self._values[key]
+        text = text.item() if isinstance(text, np.ndarray) and text.size == 1 else text
+        if not isinstance(text, str | bytes):
+            raise ValueError(f"{key!r} must be text, not {type(text).__name__}")
+        return text.decode(errors="replace") if isinstance(text, bytes) else text
+
+    def _lacks(self, what: str, setting: str) -> ValueError:
+        keys = ", ".join(repr(key[:80]) for key in list(self._values)[:20]) or "no keys"
+        return ValueError(f"the observation has no {what}, but {keys}; add it, or name its key in {setting}")
+
+
+def _flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        name = prefix + (key.decode(errors="replace") if isinstance(key, bytes) else str(key))
+        if isinstance(value, Mapping) and name.count("/") < 8:
+            yield from _flattened(value, f"{name}/")
+        else:
+            yield name, value.numpy(force=True) if hasattr(value, "numpy") else value
+
+
+def _match(name: str, keys: Sequence[str]) -> str | None:
+    """The key of that name, or else the one key that has the most last words in common with it."""
+    words = re.split("[./]", name.lower())
+    for count in range(len(words), 0, -1):
+        if found := [key for key in keys if re.split("[./]", key.lower())[-count:] == words[-count:]]:
+            return name if name in found else found[0] if len(found) == 1 else None
+    return None
+
+
+def _first(names: Sequence[str], keys: Sequence[str]) -> str | None:
+    return next(filter(None, (_match(name, keys) for name in names)), None)
+
+
+def _is_picture(value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray)
+        and value.ndim == 3
+        and 3 in (value.shape[0], value.shape[2])
+        and value.size > 0
+    )
+
+
+def _picture(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Channels may come first, and floats run from 0 to 1."""
+    pixels = pixels if pixels.shape[2] == 3 else pixels.transpose(1, 2, 0)
+    if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if pixels.dtype != np.uint8:
+        raise ValueError(f"the picture {key!r} is {pixels.dtype}; give uint8, or floats from 0 to 1")
+    return np.ascontiguousarray(pixels)

@@ -1,0 +1,135 @@
+"""Serves a policy in openpi's protocol.
+
+The server first sends its metadata, and then answers each observation with `{"actions": ...}`. Messages are
+msgpack, with each array as a map of its bytes, dtype and shape. An error is a text message.
+"""
+
+import ipaddress
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+from http import HTTPStatus
+from typing import TYPE_CHECKING, Any
+
+import msgpack
+import numpy as np
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+from websockets.sync.server import Server, ServerConnection, serve
+
+from kinoloom.data_io.terminal import say
+
+from ..errors import UsageError
+
+if TYPE_CHECKING:
+    from .policy import Policy
+
+_MOST_ITEMS = 1 << 16
+"""In a list or map, each of which costs far more memory than its bytes in the request."""
+
+
+def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Server:
+    """A larger request closes its connection, with code 1009. Web pages are refused."""
+    lock = threading.Lock()
+
+    def answer(message: str | bytes) -> str | bytes:
+        try:
+            observation = _unpack(message)
+            with lock:
+                began = time.perf_counter()
+                actions = policy.act(observation)
+        except ValueError as error:
+            say(f"refused a request: {error}")
+            return str(error)
+        return _pack(
+            {"actions": actions, "server_timing": {"infer_ms": 1000 * (time.perf_counter() - began)}}
+        )
+
+    def converse(connection: ServerConnection) -> None:
+        with suppress(ConnectionClosed):
+            connection.send(_pack(policy.metadata))
+            for message in connection:
+                connection.send(answer(message))
+
+    def health(connection: ServerConnection, request: Request) -> Response | None:
+        return connection.respond(HTTPStatus.OK, "OK\n") if request.path == "/healthz" else None
+
+    logger = logging.getLogger(__name__)
+    logger.addFilter(
+        lambda record: "handshake" not in record.getMessage()
+    )  # A stray visitor is no fault of ours.
+    try:
+        server = serve(
+            converse,
+            host,
+            port,
+            origins=[None],
+            process_request=health,
+            compression=None,
+            max_size=max_bytes,
+            max_queue=2,
+            logger=logger,
+        )
+    except (OSError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(
+            f"cannot listen on {host}:{port} ({cause}); choose another --host or --port"
+        ) from None
+    address, port = server.socket.getsockname()[:2]
+    say(f"serving on ws://{address}:{port}")
+    if not ipaddress.ip_address(address).is_loopback:
+        say("the protocol has no password: anyone who can reach this address can use the policy")
+    return server
+
+
+def _pack(message: dict[str, Any]) -> bytes:
+    def array(values: Any) -> dict[bytes, Any]:
+        return {
+            b"__ndarray__": True,
+            b"data": values.tobytes(),
+            b"dtype": values.dtype.str,
+            b"shape": values.shape,
+        }
+
+    return bytes(msgpack.packb(message, default=array))
+
+
+def _unpack(message: str | bytes) -> dict[Any, Any]:
+    left = _MOST_ITEMS
+
+    def counted(items: Any) -> Any:
+        nonlocal left
+        if (left := left - len(items) - 1) < 0:
+            raise ValueError("it has too many items; send pictures as arrays")
+        return _array(items) if isinstance(items, dict) else items
+
+    try:
+        observation = msgpack.unpackb(
+            message,
+            object_hook=counted,
+            list_hook=counted,
+            max_array_len=_MOST_ITEMS,
+            max_map_len=_MOST_ITEMS,
+        )
+    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError) as error:
+        raise ValueError(
+            f"the request is not an observation in msgpack ({str(error)[:200] or type(error).__name__})"
+        ) from None
+    if not isinstance(observation, dict):
+        raise ValueError(f"the request is a {type(observation).__name__}; send a dict")
+    return observation
+
+
+def _array(fields: dict[Any, Any]) -> Any:
+    if b"__npgeneric__" in fields:
+        return fields[b"data"]
+    if b"__ndarray__" not in fields:
+        return fields
+    dtype = np.dtype(str(fields[b"dtype"]))
+    if dtype.kind not in "biufSU" or math.prod(map(int, fields[b"shape"][:32])) * dtype.itemsize != len(
+        fields[b"data"]
+    ):
+        raise ValueError(f"an array of {dtype} does not fit its bytes, or holds no numbers")
+    return np.frombuffer(fields[b"data"], dtype).reshape(fields[b"shape"])

@@ -1,0 +1,95 @@
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributed import ProcessGroup
+
+from kinoloom.models import WanTransformer
+
+from ..base import Assets, Batch, Recipe, Spread, generators_for
+from ..wan.recipe import WanI2V
+from .config import ActingConfig
+from .data import WindowData, WindowStream, in_model_units
+from .robots import Robots
+
+
+class ActingRecipe(Recipe):
+    """Wraps the transformer of the video recipe, and takes its encoders and published weights as they are."""
+
+    def __init__(self, config: ActingConfig) -> None:
+        self._config, self.wan = config, WanI2V(config)
+
+    @abstractmethod
+    def _wrap(self, video: WanTransformer, tokens: int) -> nn.Module: ...
+
+    @abstractmethod
+    def _losses(
+        self,
+        model: nn.Module,
+        batch: Batch,
+        text: Tensor,
+        sigmas: Tensor,
+        generators: Sequence[torch.Generator],
+    ) -> Tensor:
+        """`sigmas` is [B, T], for the latent frames."""
+
+    def open_data(self, part: slice) -> None:
+        self.data = WindowData(self._config, part)
+
+    def check_data(self, assets: Assets, *, resuming: bool) -> None:
+        self.data.check_against(assets, resuming=resuming)
+
+    def prepare(self) -> Assets:
+        windows = self.data.training
+        clips = (windows[index].frames["tiled"] for index in windows.spread(self._config.codec.clips))
+        return self.data.assets() | self.wan.model_assets(clips, self.data.fps)
+
+    def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
+        video, design = self.wan.build_model(assets, device), self.wan.design
+        assert isinstance(video, WanTransformer)
+        self.robots, self.device = Robots(assets, self._config.actions), device
+        self.frames, *grid = design.shape(self._config)
+        return self._wrap(video, design.transformer.tokens((1, grid[0], grid[1])))
+
+    def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
+        self.wan.split_context(model.get_submodule("video"), group)
+
+    def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
+        return self.wan.blocks(model.get_submodule("video"))
+
+    def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        return (
+            (f"video.{name}", each) for name, each in self.wan.initial_weights(model.get_submodule("video"))
+        )
+
+    def samples(self) -> WindowStream:
+        return WindowStream(self.data, self.robots, self._config.run.seed)
+
+    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+        text = self.wan.encoders.embed(self.wan.with_dropout(batch["task"], generators))
+        sigmas = self.wan.flow.sigmas(self.frames, generators).to(self.device)
+        return self._losses(model, batch, text, sigmas, generators)
+
+    def check_skipped(self, causes: Mapping[str, int]) -> None:
+        self.data.check_skipped(causes)
+
+    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
+        def losses(batch: Batch) -> list[float]:
+            numbers, text = batch["number"].tolist(), self.wan.encoders.embed(batch["task"])
+            sigmas = self.wan.held_out_sigmas(numbers).to(self.device)
+            return self._losses(
+                model, batch, text, sigmas, generators_for("held out", positions=numbers)
+            ).tolist()
+
+        count = self.data.held_out_count
+        return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
+
+    def _held_out_sample(self, number: int) -> Batch:
+        return in_model_units(self.data.held_out(number), self.robots) | {"number": number}
+
+    def _real_latents(self, batch: Batch) -> Tensor:
+        """[B, T]: whether any picture in a latent frame lies within the episode."""
+        real: Tensor = batch["real_frames"]
+        return torch.cat([real[:, :1], real[:, 1 :: self.wan.design.stride[0]]], dim=1)
