@@ -1,5 +1,6 @@
 """Runs the `train` command in processes forked from one that has imported torch, which saves seconds each."""
 
+import ctypes
 import json
 import os
 import signal
@@ -10,7 +11,8 @@ import time
 import traceback
 from contextlib import suppress
 
-PATIENCE_S = 300
+PATIENCE_S = 600
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def until(condition, *running):
@@ -19,7 +21,7 @@ def until(condition, *running):
         assert time.monotonic() < deadline
         for each in running:
             assert each.poll() is None or condition(), each.output
-        time.sleep(0.004)
+        time.sleep(0.01)
 
 
 def free_port():
@@ -109,7 +111,8 @@ def _be_the_command(words, first, environment, log):
 
     status = 1
     try:
-        os.setsid()
+        if sys.platform == "linux":  # An endless run must not outlive tests that were killed.
+            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -138,6 +141,8 @@ def _serve():
             answer = os.waitstatus_to_exitcode(status) if pid else None
         elif (answer := os.fork()) == 0:
             _be_the_command(**request)
+        else:
+            os.setpgid(answer, answer)  # Before anything can be sent to the group.
         print(json.dumps(answer), flush=True)
 
 

@@ -30,7 +30,7 @@ def test_two_launchers_train_together_and_a_signal_to_one_saves(finished, projec
     until(lambda: project.logged() >= 4, *nodes)
     os.kill(nodes[1].pid, signal.SIGUSR1)
     assert [each.wait() for each in nodes] == [0, 0], [each.output for each in nodes]
-    assert "4 ranks with fsdp on cpu, 2 nodes, 2 copies in 2 shards" in nodes[0].output
+    assert "4 ranks with fsdp on cpu, 2 nodes, 2 copies" in nodes[0].output
     (step,) = project.saved()
     assert project.logged() == step and f"stopped by SIGUSR1 and saved step {step}" in nodes[0].output
     assert main(project.words()) == 0

@@ -38,8 +38,9 @@ def kill_during_a_save(project, ranks, rng):
 def test_twenty_kills_lose_only_the_steps_since_the_last_checkpoint(project, forker, tmp_path):
     rng, newest = random.Random(0), 0
     settings = "optim.cooldown=0", "checkpoint.every=2", "checkpoint.keep=1", "ema.decay=0.9", "eval.every=5"
+    settings += ("model.num_layers=1",)
     for kill in range(20):
-        ranks = forker.ranks(2 if kill % 5 < 2 else 1, project.words(ENDLESS, *settings))
+        ranks = forker.ranks(2 if kill % 3 == 0 else 1, project.words(ENDLESS, *settings))
         until(lambda: "parameters" in ranks[0].output, *ranks)  # noqa: B023
         assert not newest or f"resuming after step {newest}\n" in ranks[0].output
         if kill % 4:  # Otherwise it is still loading the checkpoint, or writing the log anew.

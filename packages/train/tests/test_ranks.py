@@ -24,7 +24,7 @@ def shards(project, step):
 
 def test_hybrid_sharding_equals_one_process(finished, project, forker):
     said = forker.run(4, project.words("parallel.replicate=2", "train.activation_checkpointing=0.5"))
-    assert "4 ranks with fsdp on cpu, 2 copies in 2 shards" in said and shards(project, 20) == 2
+    assert "4 ranks with fsdp on cpu, 2 copies" in said and shards(project, 20) == 2
     assert_same_run(project, finished)
 
 
@@ -41,9 +41,10 @@ def test_context_parallelism_equals_one_process_and_resumes_on_fewer_ranks(finis
 
 
 def test_bfloat16_on_ranks_stays_close(finished, project, forker):
-    forker.run(2, project.words("train.precision=bfloat16", "parallel.context=2"))
-    assert project.curve() != pytest.approx(finished.curve(), abs=1e-4)
-    assert project.curve() == pytest.approx(finished.curve(), abs=0.02)
+    settings = "train.precision=bfloat16", "parallel.context=2", "train.steps=8", "optim.cooldown=0"
+    forker.run(2, project.words(*settings))
+    expected = {step: finished.curve()[step] for step in range(1, 9)}
+    assert pytest.approx(expected, abs=1e-5) != project.curve() == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize(

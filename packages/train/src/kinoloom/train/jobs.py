@@ -127,7 +127,7 @@ def _layout(config: Config, world: World) -> str:
     copies = parallel.copies(world.nodes) if parallel.strategy == "fsdp" else 1
     details = {
         f"{world.nodes} nodes": world.nodes > 1,
-        f"{copies} copies in {world.size // copies} shards": copies > 1,
+        f"{copies} copies": copies > 1,
         f"context {world.context}": world.context > 1,
     }
     layout = f"{world.size} ranks with {parallel.strategy} on {world.device.type}"
