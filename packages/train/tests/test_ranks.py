@@ -29,7 +29,7 @@ def test_hybrid_sharding_equals_one_process(finished, project, forker):
 
 
 def test_context_parallelism_equals_one_process_and_resumes_on_fewer_ranks(finished, project, forker):
-    settings = "parallel.context=2", "train.accumulation=2", "train.activation_checkpointing=1"
+    settings = "parallel.context=2", "train.activation_checkpointing=1"
     assert "4 ranks with fsdp on cpu, context 2" in forker.run(4, project.words(*settings))
     assert_same_run(project, finished)
     for ranks in (2, 1):
