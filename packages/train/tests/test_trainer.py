@@ -117,6 +117,16 @@ def test_blocks_share_their_compiled_code(toys, monkeypatch, refused):
     assert 1 <= counter.frame_count <= 3  # The first block, the others, and all of them without gradients.
 
 
+def test_a_failure_of_the_compiler_names_its_cache(toys, monkeypatch, refused):
+    def broken(graph, inputs):
+        raise ImportError("kernel.so: file too short")
+
+    monkeypatch.setenv("CXX", sys.executable)
+    with torch.compiler.set_stance(force_backend=broken):
+        message = refused(toys("a").words("train.compile=true"), status=1)
+    assert "file too short" in message and "delete its cache" in message
+
+
 @pytest.mark.slow
 def test_compiled_and_sharded_wan_blocks_give_the_same_losses(finished, project, forker):
     forker.run(

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from .config import Config
-from .errors import UsageError
+from .errors import TrainError, UsageError
 from .recipes.base import Recipe
 from .world import World
 
@@ -72,6 +72,23 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
         dtype = torch.bfloat16 if halved and (module is not model or not blocks) else None
         policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
         fully_shard(module, mesh=mesh, mp_policy=policy)
+
+
+@contextmanager
+def explaining_compiler() -> Iterator[None]:
+    """A kill while compiling can leave a cut file in PyTorch's cache, on which every resume would fail."""
+    try:
+        yield
+    except RuntimeError as error:
+        from torch._dynamo.exc import ShortenTraceback
+        from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+        if not isinstance(error, ShortenTraceback):
+            raise
+        cause = str(error).strip().partition("\n\n")[0].replace("\n", " ")
+        raise TrainError(
+            f"torch.compile failed ({cause}); delete its cache, {cache_dir()}, or set train.compile = false"
+        ) from None
 
 
 def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:
