@@ -21,7 +21,6 @@ BASE = """
 recipe = "wan_i2v"
 cache.dir = "cache"
 data = { tabletop.episodes = 16, held_out = 0, statistics = false }
-codec.clips = 16
 train.steps = 2
 """
 LONG = "model.dim=96 model.ffn_dim=384 model.num_layers=12 data.size=[128,128] train.batch_size=64"
@@ -66,7 +65,8 @@ def compare(name: str, folder: Path) -> None:
         options = [f"--set={setting}" for setting in (*settings.split(), f"run.dir={run}")]
         options += ["--config=base.toml", f"--nproc={ranks}"]
         with chdir(folder), redirect_stdout(io.StringIO()) as printed:
-            main(["plan", "--json", *options])
+            if status := main(["plan", "--json", *options]):
+                sys.exit(status)
         plan = json.loads(printed.getvalue())
         command = [sys.executable, "-m", "kinoloom.train", *options]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)

@@ -42,7 +42,7 @@ def reference_for(config):
     [
         WanConfig(dim=96, num_heads=3, in_channels=6, **SMALL),
         WanConfig(dim=256, num_heads=2, in_channels=10, image_dim=20, **SMALL),
-        WanConfig(dim=256, num_heads=2, in_channels=6, **SMALL),
+        WanConfig(dim=256, num_heads=2, in_channels=6, **SMALL | {"ffn_dim": 512}),
     ],
     ids=["text", "clip", "few keys"],
 )
@@ -132,7 +132,7 @@ def test_the_cpus_gelu_is_pytorchs():
 
 @torch.no_grad()
 def test_hooks_see_every_layer_and_keep_what_they_saw():
-    model, seen = randomized(WanConfig(dim=32, num_heads=2, in_channels=6, **SMALL)), {}
+    model, seen = randomized(WanConfig(dim=32, num_heads=2, in_channels=6, **SMALL | {"ffn_dim": 9000})), {}
     layers = {module for module in model.modules() if isinstance(module, torch.nn.Linear)}
     for layer in layers:
         layer.register_forward_hook(lambda layer, _, out: seen.update({layer: (out, out.clone())}))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .config import WanConfig
 from .context import Split
-from .cpu_gelu import CpuGELU, gelu_into
+from .cpu_gelu import PIECE, CpuGELU, gelu_into
 from .cpu_norm import CpuRMSNorm
 from .positions import rotate
 
@@ -77,7 +77,7 @@ class FeedForward(nn.Sequential):
     def forward(self, input: Tensor) -> Tensor:
         up, gelu, down = self
         x = up(input)
-        if not _eager_cpu(x) or x.dtype != torch.float32 or _hooked(gelu):
+        if not _eager_cpu(x) or x.dtype != torch.float32 or x.numel() < PIECE or _hooked(gelu):
             x = gelu(x)
         elif x.requires_grad or _hooked(up):
             x = CpuGELU.apply(x.contiguous())  # type: ignore[no-untyped-call]

@@ -10,11 +10,12 @@ from torch import Tensor
 
 _A = 2 * math.sqrt(2 / math.pi)
 _B = 0.044715 * _A
-_PIECE = 1 << 18
+PIECE = 1 << 18
+"""For less than this, the one pass of PyTorch's own is quicker."""
 
 
 def _pieces(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    return zip(*(x.view(-1).split(_PIECE) for x in tensors), strict=True)
+    return zip(*(x.view(-1).split(PIECE) for x in tensors), strict=True)
 
 
 def _gate(x: Tensor) -> Tensor:
