@@ -43,14 +43,17 @@ RUNS = {
 
 
 def publish(folder: Path) -> None:
-    """A random pipeline with a transformer of 100 M parameters and a text encoder of 130 M."""
+    """A random pipeline with a transformer of 100 M parameters and a text encoder of 130 M.
+
+    As in umT5-XXL, a fifth of the encoder is its vocabulary.
+    """
     import diffusers
     import transformers
 
     letters = [(letter, 0.0) for letter in ("<pad>", "</s>", "<unk>", *"▁" + string.ascii_letters)]
     diffusers.WanPipeline(
         transformers.T5TokenizerFast(vocab=letters, extra_ids=0),
-        transformers.UMT5EncoderModel(transformers.UMT5Config(num_layers=1)),
+        transformers.UMT5EncoderModel(transformers.UMT5Config(vocab_size=48_000, num_layers=44)),
         diffusers.AutoencoderKLWan(base_dim=4),
         diffusers.UniPCMultistepScheduler(),
         diffusers.WanTransformer3DModel(num_attention_heads=8, text_dim=512, ffn_dim=4096, num_layers=6),
@@ -76,7 +79,6 @@ def compare(name: str, folder: Path) -> None:
         planned, peak = plan["memory_gb"], max(row["peak_memory_gb"] for row in rows)
     print(
         f"{name:14} planned {planned:5.2f} GB, measured {peak:5.2f} GB, {planned / peak - 1:+4.0%}",
-        plan["memory_parts_gb"],
         flush=True,
     )
 

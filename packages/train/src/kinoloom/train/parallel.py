@@ -1,5 +1,6 @@
 """Spreads a plain single-device model over the ranks."""
 
+import ctypes
 import math
 import os
 import shutil
@@ -54,6 +55,8 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
         teams = _mesh(world, team=world.teams, context=world.context)
         with world.together():
             recipe.split_context(model, teams.get_group("context"))
+    if config.train.activation_checkpointing and world.device.type == "cpu":
+        _give_back_freed_tensors()
     blocks = list(recipe.blocks(model))
     for block, again in zip(blocks, recomputed(len(blocks), config), strict=True):
         if again:
@@ -96,6 +99,14 @@ def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:
     if world.size > 1 and config.parallel.strategy == "ddp":
         return DistributedDataParallel(model, gradient_as_bucket_view=True)
     return model
+
+
+def _give_back_freed_tensors() -> None:
+    """glibc's heap seldom reuses the holes that recomputed blocks leave, so large tensors must bypass it."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 64 << 20)
+        mallopt(mmap_threshold, 1 << 20)
 
 
 def _compiler() -> str:
