@@ -44,6 +44,7 @@ def test_an_official_folder_keeps_its_heads_and_its_way(state, tmp_path):
     config = WanConfig(**vars(CONFIG) | {"num_heads": 4})
     write_transformer(tmp_path, config, state.items(), first_frame="replace_padded")
     assert load_file(tmp_path / "diffusion_pytorch_model.safetensors").keys() == state.keys()
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
     written = json.loads((tmp_path / "config.json").read_text())
     assert (written["model_type"], written["in_dim"], written["dim"]) == ("i2v", 12, 128)
     weights = TransformerWeights(tmp_path)

@@ -90,11 +90,14 @@ def _unpickled(file: Path) -> dict[str, Tensor]:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    path.touch()
+    usual = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
     try:
         save_file({name: each.contiguous() for name, each in tensors.items()}, path, {"format": "pt"})
     except SafetensorError as error:  # It stands for a failed write too, such as to a full disk.
         code = re.search(r"os error (\d+)", str(error))
         raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None
+    path.chmod(usual)
 
 
 def write_shards(folder: Path, tensors: Iterable[tuple[str, Tensor]], shard_bytes: int) -> None:
