@@ -86,8 +86,8 @@ class Plan:
             "encoders": footprint.encoders,
         }
         training = model | {"optimizer": 2 * trained}
-        if self.cluster.ranks > 1 and not self.sharded:
-            training["communication"] = trained  # DDP's buckets.
+        if buckets := self.cluster.ranks > 1 and not self.sharded:
+            training["gradient buckets"] = trained  # DDP moves each gradient there, but not between passes.
         if (
             not self.cluster.gpus
             and config.checkpoint.asynchronous
@@ -100,7 +100,7 @@ class Plan:
         yield "encoding", training | {"gradients": earlier, "activations": footprint.encoding}
         for when, gradients, activations, copies in self._pass():
             held = {
-                "gradients": max(earlier, gradients),
+                "gradients": earlier if buckets else max(earlier, gradients),
                 "activations": activations,
                 "copies of weights": copies,
             }
