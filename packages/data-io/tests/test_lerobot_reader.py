@@ -182,6 +182,17 @@ def test_splits(v2):
     dataset = open_dataset(v2)
     assert {name: part.tolist() for name, part in dataset.splits.items()} == {"train": [0, 1], "val": [2]}
     assert len(dataset.notes) == 2
+    edit_info(v2, splits={"train": "0:1"})
+    dataset = open_dataset(v2)
+    assert dataset.splits["train"].tolist() == [0, 1, 2] and "lacks 2 of the episodes" in dataset.notes[0]
+
+
+def test_recordings_of_our_own(v2):
+    (path := v2 / "meta/recordings.json").write_text('{"version": 1, "recordings": [0, 0]}')
+    assert open_dataset(v2).recordings.tolist() == [0, 0, 2]
+    path.write_text('{"version": 2, "recordings": [0, 0]}')
+    with pytest.raises(DatasetError, match=r"recordings\.json.*version 1"):
+        open_dataset(v2)
 
 
 V3_TABLE = "data/chunk-000/file-000.parquet"

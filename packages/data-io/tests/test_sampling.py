@@ -138,6 +138,14 @@ def test_a_description_changes_with_all_that_the_pixels_depend_on():
     assert len({key(), *others}) == 7 and key() == key(min_frames=2)
 
 
+def test_an_episode_too_damaged_to_have_a_length_passes_the_length_filters():
+    data = Made([6, 1, 1, 3], bad=[1])
+    for rule in ({"min_frames": 4}, {"short": "discard"}):
+        assert Clips(data, 4, **rule).episodes.tolist() == [0, 1]
+    with pytest.raises(DatasetError, match="cut off"):
+        Clips(Made([1], bad=[0]), 4, min_frames=4)[0]
+
+
 def test_a_bad_episode_is_named_or_replaced_the_same_way_each_time():
     data = Made([6, 6, 6], bad=[1])
     with pytest.raises(DatasetError, match=r"episode 1 \(demo_1\) of /made: the file is cut off"):

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from kinoloom.data_io import DatasetError, open_dataset
+from kinoloom.data_io import DatasetError, check_dataset, compute_statistics, convert_to_lerobot, open_dataset
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_ego4d(tmp_path, numbered, shown):
             open_dataset(tmp_path)
 
 
-def test_raw_droid(tmp_path, numbered, shown):
+def test_raw_droid(tmp_path, tmp_path_factory, numbered, shown):
     top = tmp_path / "1.0.1"
     widths = {"action/cartesian_position": 6, "action/gripper_position": 0}
     widths |= {f"observation/robot_state/{name[7:]}": width for name, width in widths.items()}
@@ -192,6 +192,18 @@ def test_raw_droid(tmp_path, numbered, shown):
     assert dataset[0].actions[-1].tolist() == [8] * 6 + [1008] and dataset[2].state[9, -1] == 3009
     assert "metadata_L+a+4.json is not valid JSON" in next(dataset.problems())
     assert [e.name for e in open_dataset(folder)] == ["L+a+3"]
+    assert {each.count for each in compute_statistics(dataset).values()} == {9 + 10}
+    assert {each.count for each in compute_statistics(dataset, episodes=[1]).values()} == {9}
+
+    repeats = [note.episode for note in check_dataset(dataset).notes if note.kind == "duplicate"]
+    assert not repeats  # A second instruction is no copy.
+
+    notes = convert_to_lerobot(dataset, out := tmp_path_factory.mktemp("converted"))
+    assert any("recordings left out: 1" in note for note in notes)
+    converted = open_dataset(out)
+    assert (converted.fps, converted.recordings.tolist()) == (15, [0, 0, 1])
+    assert shown(converted[1], "observation.images.wrist") == [100, 108]
+    assert np.array_equal(converted[2].actions, dataset[2].actions)
 
     for video in list(top.rglob("*.mp4")):
         video.unlink()
@@ -222,6 +234,10 @@ def test_agibot_world(tmp_path, numbered, shown):
     ]
     assert dataset.cameras == ("head", "hand_left") and dataset.recordings.tolist() == [0, 0, 1]
     assert dataset[1].actions.shape == (10, 22) and dataset[1].state[0, [0, -1]].tolist() == [4010, 7010]
+
+    assert not check_dataset(dataset).faults
+    write_numbers(tmp_path / "proprio_stats/3/61/proprio_stats.h5", widths, 25)
+    assert "has 20 frames for the 25 rows" in next(dataset[0].problems())
 
     with h5py.File(numbers, "a") as file:
         del file["action/joint/position"], file["state/head"]

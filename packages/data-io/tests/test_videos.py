@@ -131,6 +131,19 @@ def test_trims_crops_rates_splits_and_filters(root, contents):
     assert len({episode.fingerprint("video") for episode in dataset}) == 3
 
 
+@pytest.mark.parametrize(
+    ("header", "times"),
+    [
+        ("start_ms,end_ms", "500,1200"),
+        ("Start (ms),End (ms)", '500.000,"1,200"'),
+        ("clip_start,clip_end", ".5,1.2"),
+    ],
+)
+def test_other_names_and_units_of_times(root, contents, header, times):
+    (root / "metadata.csv").write_text(f"video,{header}\nclips/a.mp4,{times}\n")
+    assert contents(open_dataset(root)) == [("", list(range(5, 12)))]
+
+
 def test_a_manifest_for_each_split(root):
     for split in ("train", "test"):
         shutil.copytree(root / "clips", root / split)

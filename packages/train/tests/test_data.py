@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kinoloom.data_io import LeRobotWriter, write_video
+from kinoloom.data_io import DatasetError, LeRobotWriter, write_video
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
 from kinoloom.train.data import ClipData
+from kinoloom.train.errors import TrainError
 from kinoloom.train.sources import Sources
 
 ROOT = Path(__file__).parents[3]
@@ -101,7 +102,7 @@ def test_a_bad_episode_stops_the_run_or_is_replaced_and_counted(project, tmp_pat
     assert main(project.words(*settings, "data.skip_bad=0.2")) == 0
     losses, replaced = project.curve(), sum(project.curve("skipped").values())
     assert replaced == project.figures()["skipped"].popitem()[1] > 0
-    assert f"episode {first} of" in (project.run / "report.html").read_text()
+    assert f"episode {first} ({first}.mp4) of" in (project.run / "report.html").read_text()
     shutil.rmtree(project.run)
     assert main(project.words(*settings, "data.skip_bad=0.2", "data.workers=1")) == 0
     assert project.curve() == losses
@@ -109,6 +110,28 @@ def test_a_bad_episode_stops_the_run_or_is_replaced_and_counted(project, tmp_pat
     shutil.rmtree(project.run)
     videos[1].write_bytes(b"no video")
     assert "2 of the 6 training episodes" in refused(project.words(*settings, "data.skip_bad=0.2"), status=1)
+
+
+def test_nothing_is_left_out_in_silence(project, tmp_path, capsys):
+    path, rows = tmp_path / "listed", ["video,split"]
+    for number, (length, split) in enumerate([(7, "train"), (7, "train"), (2, "train"), (7, "test")]):
+        write_video(path / f"{number}.mp4", np.zeros((length, 16, 16, 3), np.uint8), 10)
+        rows.append(f"{number}.mp4,{split}")
+    (path / "metadata.csv").write_text("\n".join([*rows, "lost.mp4,train"]))
+
+    def data(skip_bad):
+        settings = [f"data.path={path}", "data.min_frames=5", "data.held_out=0", f"data.skip_bad={skip_bad}"]
+        return ClipData(load_config(project.config, settings), slice(0, None, 1))
+
+    with pytest.raises(DatasetError, match=r"lost\.mp4.*is missing.*data\.skip_bad"):
+        data(0)
+    with pytest.raises(TrainError, match="1 of the 4 training episodes"):
+        data(0.2)
+    data(0.25)
+    said = capsys.readouterr().err
+    for part in ("unreadable videos: 1", "1 of 5 episodes are in neither", "1 of 5 episodes are too short"):
+        assert part in said
+    assert "skipped: 1, such as episode 4 (lost.mp4)" in said
 
 
 def test_a_run_that_was_parted_by_share_stays_so(project, tmp_path):

@@ -200,7 +200,7 @@ def test_what_is_finished_is_skipped_and_what_is_cut_off_is_packed_again(raw, tm
     inode, whole = kept.stat().st_ino, cut.read_bytes()
     os.truncate(cut, len(whole) - 1)
     dataset = open_dataset(out)
-    assert dataset.lengths.tolist() == [2, 0, 2]
+    assert dataset.lengths.tolist() == [2, 1, 2]
     assert "ep2.dat is cut off" in next(dataset[1].problems())
     with pytest.warns(UserWarning, match="ep2.dat is cut off"):
         assert len(KeyframeDataset(out)) == 4

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kinoloom.data_io import DatasetError, episode_keyframes, open_dataset
+from kinoloom.data_io import Clips, DatasetError, cli, episode_keyframes, open_dataset
 from kinoloom.data_io.formats.rlbench.geometry import project
 
 EPISODES = "open_jar/variation1/episodes"
@@ -110,13 +110,23 @@ def test_an_episode_in_both_forms_counts_once(tmp_path, simulator):
     ]
 
 
-def test_a_damaged_episode_leaves_the_others_readable(raw, capsys):
+def test_a_damaged_episode_leaves_the_others_readable(raw, tmp_path, capsys):
     assert open_dataset(raw).lengths.tolist() == [10, 8, 6]
     os.truncate(raw / EPISODES / "episode2/low_dim_obs.pkl", 999)
     dataset = open_dataset(raw)
-    assert dataset.lengths.tolist() == [10, 0, 6]
+    assert dataset.lengths.tolist() == [10, 1, 6]
     assert "episode2/low_dim_obs.pkl is cut off" in dataset.notes[0]
-    assert capsys.readouterr().err == f"warning: {dataset.notes[0]}\n"
+    out = str(tmp_path / "out")
+    for words, status in (
+        (["stats"], 2),
+        (["convert", out, "--workers=1"], 2),
+        (["convert", out, "--workers=1", "--skip-bad"], 0),
+    ):
+        assert cli.main([words[0], str(raw), *words[1:]]) == status
+        assert "episode2/low_dim_obs.pkl is cut off" in capsys.readouterr().err.replace(dataset.notes[0], "")
+    assert open_dataset(out).lengths.tolist() == [10, 6]
+    with pytest.raises(DatasetError, match=r"episode 1 \(.*episode2\).*cut off"):
+        Clips(dataset, 2, long="speedup", min_frames=4)[1]
     assert "cut off" in next(dataset[1].problems())
     assert dataset[2].actions.shape == (6, 8)
     with pytest.raises(DatasetError, match="cut off"):

@@ -161,6 +161,8 @@ def test_a_small_file_cannot_take_much(load, monkeypatch):
     load(pickle.dumps(torch.zeros(1)))
     with pytest.raises(DatasetError, match="more than 200 instructions"):
         load(pickle.dumps([torch.zeros(1) for _ in range(3)]))
+    with pytest.raises(DatasetError, match="more text than"):  # Each scalar is a copy of its bytes.
+        load(pickle.dumps([np.str_(letter * 1000) for letter in "ab"]))
 
 
 def test_every_cut_is_noticed(load):

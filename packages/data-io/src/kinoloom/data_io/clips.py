@@ -16,7 +16,7 @@ from fastdecode import DecodeError
 from .episode import Dataset, Episode, Size
 from .errors import DatasetError
 from .frame_cache import FrameCache
-from .samples import EpisodeSamples, Sample, chosen_episodes, strides
+from .samples import EpisodeSamples, Sample, chosen_episodes, strides, unmeasured
 from .views import RandomCrop, View
 
 Long = Literal["every_start", "random_cut", "speedup"]
@@ -84,6 +84,8 @@ class Clips(EpisodeSamples[Clip]):
         kept = (lengths >= min_frames) & (max_frames is None or lengths <= max_frames)
         if short == "discard":
             kept &= lengths >= spans
+        # A damaged episode must be met and named, and not pass for a short one.
+        kept |= np.isin(chosen, list(unmeasured(dataset, chosen[~kept], self.cameras)))
         if lengths.any() and not lengths[kept].any():
             least = max(min_frames, int(spans.min()) if short == "discard" else 1)
             wanted = f"at least {least}" if max_frames is None else f"{least} to {max_frames}"

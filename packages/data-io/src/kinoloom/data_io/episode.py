@@ -50,7 +50,7 @@ class Dataset(Sequence["Episode"]):
     notes: tuple[str, ...] = ()
     """Oddities of the files that the reader works around."""
     lengths: NDArray[np.int64]
-    """The number of frames of each episode."""
+    """The number of frames of each episode. It is 1 for one too damaged to tell, whose reading raises."""
     recordings: NDArray[np.int64] | None = None
     """Where several episodes are cut from one recording, the number of each episode's recording."""
     splits: Mapping[str, NDArray[np.int64]] = MappingProxyType({})
@@ -95,6 +95,10 @@ class Dataset(Sequence["Episode"]):
         if self.fps:
             return np.full(len(self), float(self.fps))
         return np.array([episode.fps or np.nan for episode in self], np.float64)
+
+    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
+        """These episodes, less any that is an earlier one of them again under another instruction."""
+        return episodes
 
     def problems(self) -> Iterator[str]:
         """Where the metadata disagrees with the data, as a whole: each with its file, cause and remedy."""

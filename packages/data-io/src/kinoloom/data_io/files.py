@@ -115,3 +115,10 @@ def stamp(path: str | Path) -> str:
     """Text that changes when the file is edited or replaced, even with its modification time restored."""
     stat = os.stat(path)  # noqa: PTH116 - on the loader's hot path, where a Path costs more than the call
     return f"{path}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+
+
+def stamp_or_absent(path: str | Path) -> str:
+    try:
+        return stamp(path)
+    except OSError:
+        return f"{path}:absent"

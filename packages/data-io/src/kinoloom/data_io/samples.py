@@ -131,6 +131,19 @@ def chosen_episodes(dataset: Dataset, episodes: Sequence[int] | None) -> NDArray
     return np.arange(len(dataset)) if episodes is None else np.asarray(episodes, np.int64)
 
 
+def unmeasured(dataset: Dataset, episodes: NDArray[np.int64], cameras: Sequence[str]) -> dict[int, str]:
+    """The episodes whose one step stands in for a length that could not be read, each with the cause."""
+    causes = {}
+    for index in episodes[dataset.lengths[episodes] == 1].tolist():
+        episode = dataset[index]
+        try:
+            for camera in cameras:
+                episode.frame_size(camera)
+        except DatasetError as error:
+            causes[index] = f"{episode}: {error}"
+    return causes
+
+
 def strides(dataset: Dataset, fps: float | None, source_fps: float | None = None) -> NDArray[np.float64]:
     """How many steps of each episode pass in `1 / fps` seconds; 1 where either rate is unknown."""
     if fps is None or source_fps is not None:

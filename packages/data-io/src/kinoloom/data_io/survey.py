@@ -33,7 +33,8 @@ class Survey:
 
 
 def survey(dataset: Dataset) -> Survey:
-    filled = np.flatnonzero(dataset.lengths)
+    # Damaged episodes have one step, and in a partial download they may be most.
+    filled = np.flatnonzero(dataset.lengths > (1 if dataset.lengths.max(initial=0) > 1 else 0))
     kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
     sizes: dict[str, Counter[Size]] = defaultdict(Counter)
     depth_sizes: dict[str, Counter[Size]] = defaultdict(Counter)

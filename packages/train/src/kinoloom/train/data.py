@@ -1,14 +1,14 @@
 """From the `data` and `cache` settings to training and held-out samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic
 
 from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, catalogue, tabletop
 from kinoloom.data_io.clips import NoClips
 from kinoloom.data_io.frame_cache import MIN_BYTES
-from kinoloom.data_io.samples import EpisodeSamples, S, blame
+from kinoloom.data_io.samples import EpisodeSamples, S, blame, unmeasured
 from kinoloom.data_io.terminal import say
 
 from .config import Config
@@ -19,6 +19,8 @@ _UNKNOWN_FPS = 10.0
 
 _PROBED_EPISODES = 2000
 """How many episodes of a dataset are opened before the first step. Faults in others show when met."""
+
+_OR_SKIP = "(to train without such episodes, set data.skip_bad)"
 
 
 class RunData(ABC, Generic[S]):
@@ -35,18 +37,26 @@ class RunData(ABC, Generic[S]):
         self.is_tabletop = all(each.robot == tabletop.ROBOT for each in datasets)
         self._told: set[str] = set()
         self._take_samples()
+        # Each gives a single sample, which a run may never draw.
+        self._damaged = [
+            cause
+            for each in self.training.members.values()
+            for cause in unmeasured(each.dataset, each.episodes, each.cameras).values()
+        ]
         if not config.data.skip_bad:
+            if self._damaged:
+                raise DatasetError(f"{self._damaged[0]} {_OR_SKIP}")
             self._probe(part)
-        if config.data.mix and not part.start:
-            for key, share in self.training.shares.items():
-                say(f"{key}: {len(self.training.members[key]):,} clips, {share:.1%} of the samples")
+        self.check_skipped(())
+        for line in () if part.start else self._account():
+            say(line)
 
     def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
         self.sources.check_against(assets, resuming=resuming)
         self._take_samples()
 
     def check_skipped(self, causes: Iterable[str]) -> None:
-        self.sources.check_skipped(causes)
+        self.sources.check_skipped([*self._damaged, *causes])
 
     def assets(self) -> dict[str, bytes]:
         return self.sources.assets()
@@ -90,6 +100,25 @@ class RunData(ABC, Generic[S]):
             else None
         )
 
+    def _account(self) -> Iterator[str]:
+        """What the run leaves out of each dataset, and each one's share."""
+        for key, source in self.sources.named.items():
+            dataset, samples = source.dataset, self.training.members[key]
+            yield from (f"note: {dataset.path}: {note}" for note in dataset.notes)
+            left_out = {
+                "in neither the training nor the held-out split": len(dataset)
+                - len(source.training)
+                - len(source.held_out),
+                "too short or too long": len(source.training) - len(samples.episodes),
+            }
+            for reason, count in left_out.items():
+                if count:
+                    yield f"note: {dataset.path}: {count:,} of {len(dataset):,} episodes are {reason}"
+            if key:
+                yield f"{key}: {len(samples):,} clips, {self.training.shares[key]:.1%} of the samples"
+        if self._damaged:
+            yield f"warning: training episodes skipped: {len(self._damaged):,}, such as {self._damaged[0]}"
+
     def _probe(self, part: slice) -> None:
         held_out = self._held_out.members.values() if self._held_out else ()
         for clips in (*self.training.members.values(), *held_out):
@@ -99,9 +128,7 @@ class RunData(ABC, Generic[S]):
                     for camera in clips.cameras if len(episode) else ():
                         episode.frame_size(camera)
                 except DatasetError as error:
-                    raise DatasetError(
-                        f"{blame(episode, error)} (to train without such episodes, set data.skip_bad)"
-                    ) from error
+                    raise DatasetError(f"{blame(episode, error)} {_OR_SKIP}") from error
 
 
 class ClipData(RunData[Clip]):

@@ -13,7 +13,7 @@ from kinoloom.data_io.files import stamp
 from kinoloom.data_io.rows import Rows
 from kinoloom.data_io.terminal import say
 
-_VERSION = 1
+_VERSION = 2
 """Rises when the same files would give other statistics."""
 
 _LAYOUT = "lerobot"

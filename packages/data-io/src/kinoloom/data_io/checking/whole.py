@@ -108,6 +108,7 @@ def _duplicates(dataset: Dataset, digests: NDArray[np.uint64]) -> list[Finding]:
     _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
     originals = firsts[owners]
     copies = np.flatnonzero((originals != np.arange(len(digests))) & (digests != 0))
+    copies = np.intersect1d(copies, dataset.distinct(np.arange(len(dataset))))
     messages = dict.fromkeys(copies.tolist(), "repeats the actions of an earlier episode")
     for name, members in dataset.splits.items():
         for index in copies[np.isin(copies, members) & ~np.isin(originals[copies], members)].tolist():

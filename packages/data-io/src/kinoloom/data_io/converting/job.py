@@ -76,7 +76,8 @@ def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list
         receipt.write_text(signature)
         root.replace(out)
     resumed = [f"{sum(reused)} episodes were taken over from an earlier run"] if any(reused) else []
-    return [*resumed, *_told(plan, treated), *plan.notes, *notes, *skipped]
+    inherited = [f"in the source, {note}" for note in dataset.notes]
+    return [*resumed, *inherited, *_told(plan, treated), *plan.notes, *notes, *skipped]
 
 
 def _told(plan: Plan, treated: dict[str, list[int]]) -> list[str]:

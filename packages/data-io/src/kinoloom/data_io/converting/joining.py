@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset
 from ..formats.lerobot.assembly import Assembly, Numbering
+from ..formats.lerobot.recordings import write_recordings
 from ..formats.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, make_room
 from .parts import read_part, video_path
 from .plan import Plan
@@ -43,6 +44,8 @@ def join(
         splits, notes = _splits(dataset, kept)
         wordless = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
         assembly.finish(dataset.robot, _labels(dataset, plan), splits, wordless=wordless)
+    if dataset.recordings is not None:
+        write_recordings(root, dataset.recordings[kept])
     for name in own.keys() - repeated:
         notes.append(f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}")
     for camera, used in codecs.items():

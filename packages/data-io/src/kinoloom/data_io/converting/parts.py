@@ -101,16 +101,18 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
             if not dataset.lengths[index]:
                 treated["empty"].append(index)
                 continue
+            episode = None
             try:
                 episode = dataset[index]
                 converted[index], treatments = _convert(episode, plan, writers)
             except DatasetError as error:
+                name = f" ({episode.name})" if episode is not None and episode.name else ""
                 if not skip_bad:
                     raise DatasetError(
-                        f"episode {index} cannot be converted: {error}. `episodes check` lists all such "
-                        "episodes, and --skip-bad leaves them out"
+                        f"episode {index}{name} cannot be converted: {error}. `episodes check` lists all "
+                        "such episodes, and --skip-bad leaves them out"
                     ) from error
-                skipped.append(f"episode {index} was left out: {error}")
+                skipped.append(f"episode {index}{name} was left out: {error}")
                 continue
             digests[index] = _digest(episode, plan, converted[index])
             for treatment in treatments:

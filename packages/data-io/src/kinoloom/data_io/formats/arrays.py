@@ -18,9 +18,9 @@ _NO_STATE = re.compile(r"embed|language|instruction|time|demo_(start|end)|intrin
 _STATE_WIDTH = 64
 
 
-def natural(name: str) -> list[str | int]:
+def natural(name: str) -> str:
     """A sort key that puts "demo_2" before "demo_10"."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def camera_order(names: Iterable[str]) -> tuple[str, ...]:

@@ -54,7 +54,7 @@ class KeyframeDataset(Dataset[dict[str, Any]]):
             raise DatasetError(faults[0])
         for fault in faults:
             warnings.warn(f"a package is left out: {fault}", stacklevel=2)
-        self._episodes = [index for index in chosen if dataset.lengths[index]]
+        self._episodes = [index for index in chosen if dataset.facts[index].length]
         self._starts = np.cumsum([0, *dataset.lengths[self._episodes]])
         self.cameras = list(cameras or open_package(dataset.files[self._episodes[0]]).cameras)
         for index in self._episodes:

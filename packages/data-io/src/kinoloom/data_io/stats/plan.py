@@ -104,14 +104,14 @@ def make_plan(
 
 
 def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray[np.int64]:
-    """The chosen episodes that have frames, in the order of the files."""
+    """The chosen episodes that have frames, each once, in the order of the files."""
     if episodes is None:
         chosen = np.arange(len(dataset))
     else:
         chosen = np.array(sorted(set(map(operator.index, episodes))), dtype=np.int64)
     if (outside := chosen[(chosen < 0) | (chosen >= len(dataset))]).size:
         raise DatasetError(f"{dataset.path} has no episode {outside[0]}; choose from 0 to {len(dataset) - 1}")
-    chosen = chosen[dataset.lengths[chosen] > 0]
+    chosen = dataset.distinct(chosen[dataset.lengths[chosen] > 0])
     if not chosen.size:
         raise DatasetError(f"{dataset.path}: there are no frames to count; choose episodes that have some")
     return chosen

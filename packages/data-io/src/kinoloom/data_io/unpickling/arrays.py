@@ -14,6 +14,7 @@ from .sources import Memory, Source, Span
 _MAX_AXES = 32
 _MAX_REPEATED_ITEMS = 1 << 20
 """How large a view may be where it has more items than its storage, as after `expand`."""
+_LONGEST_NUMBER_BYTES = 32
 _PLAIN_DTYPE = re.compile(r"[biufcSU]\d{1,6}")
 
 
@@ -137,6 +138,8 @@ def _from_buffer(machine: Machine, data: Any, dtype: Any, shape: Any, order: Any
 def _scalar(machine: Machine, dtype: Any, data: Any) -> Any:
     if type(data) is not bytes:
         raise ValueError("the data of a numpy scalar are no short bytes")
+    if len(data) > _LONGEST_NUMBER_BYTES:
+        machine.charge_text(len(data))
     if isinstance(dtype, np.dtype) and dtype.kind == "U":
         return data.decode("utf-32-be" if dtype.byteorder == ">" else "utf-32-le").rstrip("\0")
     return _array(data, dtype, ())[()]

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
-from ...files import RESTORE, stamp
+from ...files import RESTORE, stamp, stamp_or_absent
 from ...indexes import Arrays, cached_index
 from ...pictures import decode_frames, fit_frames
 from ...terminal import progress
 from ..arrays import camera_order, natural, read_rgb, state_of, to_metres
+from .contents import ENCODED, Contents, contents_of
 from .plain import Plain, plain_of
 from .source import Source, opened, rows_of
-from .survey import ENCODED, Survey, survey
 
 _STATES = (
     ["observations/qpos"],
@@ -43,19 +43,17 @@ class Hdf5Dataset(Dataset):
     def __init__(self, path: Path, files: Sequence[Path], allow_outside: bool = False) -> None:
         self.path, self._allow_outside = path, allow_outside
         self._root = path if path.is_dir() else path.parent
-        surveys = self._survey_all([str(file) for file in files])
-        self._surveys = {file: found for file, found in surveys.items() if found.layout or found.fault}
-        sound = {file: found for file, found in surveys.items() if found.layout}
+        contents = self._index([str(file) for file in files])
+        self._files = {file: found for file, found in contents.items() if found.layout or found.fault}
+        sound = {file: found for file, found in contents.items() if found.layout}
         if not sound:
             raise DatasetError(
-                next((found.fault for found in self._surveys.values()), None)
+                next((found.fault for found in self._files.values()), None)
                 or f"{path} holds no episodes; expected HDF5 groups data/demo_<n>, as robomimic and LIBERO "
                 'write them, or "observations", as ALOHA does'
             )
         self._require_alike(sound)
-        self._places = [
-            (file, *episode) for file, found in self._surveys.items() for episode in found.episodes
-        ]
+        self._places = [(file, *episode) for file, found in self._files.items() for episode in found.episodes]
         self.lengths = np.array([place[2] for place in self._places], np.int64)
         first = next(iter(sound.values()))
         self.version, self.robot = first.layout, first.robot
@@ -65,43 +63,44 @@ class Hdf5Dataset(Dataset):
 
         unread = sorted({name for found in sound.values() for name in found.unread} - set(self._roles))
         self.notes += tuple(f"{name} is not read, as it has no numbers for each step" for name in unread)
-        self.notes += tuple(f"{file} holds no episodes" for file in surveys if file not in self._surveys)
+        self.notes += tuple(f"{file} holds no episodes" for file in contents if file not in self._files)
         if first.fps_is_assumed:
             self.notes += (f"no rate is stored, so the usual {first.fps:g} Hz is assumed",)
         if first.upside_down:
             self.notes += ("pictures are stored upside down, and are turned upright",)
-        if lost := len(self._surveys) - len(sound):
+        if lost := len(self._files) - len(sound):
             self.notes += (f"{lost} files cannot be read, and count as one episode of one frame each",)
 
-    def _survey_all(self, files: list[str]) -> dict[str, Survey]:
+    def _index(self, files: list[str]) -> dict[str, Contents]:
         def build() -> Arrays:
             found = []
             with progress(f"Indexing {self.path}", len(files), show=len(files) > _SILENT_FILES) as advance:
                 for file in files:
-                    found.append(asdict(self._survey(file)))
+                    found.append(asdict(self._look_into(file)))
                     advance(len(found), "")
             return {"surveys": np.frombuffer(json.dumps(found).encode(), np.uint8)}
 
-        stamps = [str(self._allow_outside), *(stamp(file) if Path(file).exists() else file for file in files)]
+        stamps = [str(self._allow_outside), *map(stamp_or_absent, files)]
         kept = json.loads(cached_index("hdf5-1", self.path, stamps, build)["surveys"].tobytes())
         # A fault may lie outside the file, as a lock or a missing link does, and be gone by now.
         return {
-            f: self._survey(f) if one["fault"] else Survey(**one) for f, one in zip(files, kept, strict=True)
+            f: self._look_into(f) if one["fault"] else Contents(**one)
+            for f, one in zip(files, kept, strict=True)
         }
 
-    def _survey(self, path: str) -> Survey:
+    def _look_into(self, path: str) -> Contents:
         try:
             with self._open(path, path) as (source, file):
-                return survey(source, file)
+                return contents_of(source, file)
         except DatasetError as error:
-            return Survey(fault=str(error), episodes=[("/", 1, "")])
+            return Contents(fault=str(error), episodes=[("/", 1, "")])
 
     def _open(self, path: str, what: str) -> AbstractContextManager[tuple[Source, Any]]:
         return opened(path, what, self._root, allow_outside=self._allow_outside)
 
-    def _require_alike(self, surveys: dict[str, Survey]) -> None:
+    def _require_alike(self, contents: dict[str, Contents]) -> None:
         """robomimic keeps the same demonstrations side by side, with and without pictures."""
-        (first, model), *others = surveys.items()
+        (first, model), *others = contents.items()
         for file, found in others:
             if found.layout != model.layout or (
                 found.layout == "robomimic" and {*found.arrays} != {*model.arrays}
@@ -113,20 +112,20 @@ class Hdf5Dataset(Dataset):
     def _find_splits(self) -> None:
         numbers = {place[:2]: index for index, place in enumerate(self._places)}
         splits: dict[str, set[int]] = {}
-        for file, found in self._surveys.items():
+        for file, found in self._files.items():
             for split, groups in found.splits.items():
                 splits.setdefault(split, set()).update(
                     numbers[file, g] for g in groups if (file, g) in numbers
                 )
         self.splits = {split: np.array(sorted(indices), np.int64) for split, indices in splits.items()}
 
-    def _assign_roles(self, surveys: list[Survey]) -> None:
-        counts = Counter(name for found in surveys for name in found.arrays)
-        arrays = {name: entry for found in surveys for name, entry in found.arrays.items()}
+    def _assign_roles(self, contents: list[Contents]) -> None:
+        counts = Counter(name for found in contents for name in found.arrays)
+        arrays = {name: entry for found in contents for name, entry in found.arrays.items()}
         self._roles: dict[str, str] = {}
         for name in sorted(arrays, key=natural):
             role = arrays[name][0]
-            if 2 * counts[name] < len(surveys):
+            if 2 * counts[name] < len(contents):
                 self.notes += (f"{name} is not read, as only {counts[name]} of the files have it",)
             elif role == "column" or not name.startswith("next_obs/"):  # The same pictures, a step later.
                 # LIBERO's depth is the renderer's buffer, not a distance.
@@ -144,10 +143,10 @@ class Hdf5Dataset(Dataset):
         return Hdf5Episode(self, index)
 
     def rates(self) -> NDArray[np.float64]:
-        return np.array([self._surveys[place[0]].fps or self.fps or np.nan for place in self._places])
+        return np.array([self._files[place[0]].fps or self.fps or np.nan for place in self._places])
 
     def problems(self) -> Iterator[str]:
-        for found in self._surveys.values():
+        for found in self._files.values():
             yield from found.problems
 
 
@@ -157,12 +156,12 @@ class Hdf5Episode(Episode):
     def __init__(self, dataset: Hdf5Dataset, index: int) -> None:
         super().__init__(dataset, index)
         self._path, self._group, _, self._task = dataset._places[index]
-        self._survey = dataset._surveys[self._path]
+        self._contents = dataset._files[self._path]
 
     @property
     def name(self) -> str:
         file, demo = Path(self._path), self._group.rpartition("/")[2]
-        if demo and len(self.dataset._surveys) == 1:
+        if demo and len(self.dataset._files) == 1:
             return demo
         return str(file.relative_to(self.dataset._root).with_suffix("") / demo)
 
@@ -172,14 +171,14 @@ class Hdf5Episode(Episode):
 
     @property
     def fps(self) -> float | None:
-        return self._survey.fps or self.dataset.fps
+        return self._contents.fps or self.dataset.fps
 
     @property
     def depth_cameras(self) -> list[str]:
         return [name for name, role in self.dataset._roles.items() if role == "depth"]
 
     def fingerprint(self, camera: str) -> str | None:
-        if self._survey.linked:
+        if self._contents.linked:
             return None
         try:
             return f"{stamp(self._path)}:{self._group}/{camera}"
@@ -207,8 +206,8 @@ class Hdf5Episode(Episode):
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
-        where, upside_down = self._where(camera), self._survey.upside_down
-        if self._survey.arrays.get(camera) != ENCODED:
+        where, upside_down = self._where(camera), self._contents.upside_down
+        if self._contents.arrays.get(camera) != ENCODED:
             frames = read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), where)
             return fit_frames(frames[:, ::-1] if upside_down else frames, size, crop)
         files = [bytes(row) for row in self._rows(camera, steps if steps.size else np.array([0]))]
@@ -216,7 +215,7 @@ class Hdf5Episode(Episode):
             return fit_frames(decode_frames(files, None, None, where)[: len(steps), ::-1], size, crop)
         frames = decode_frames(files, size, crop, where)[: len(steps)]
         # ALOHA hands RGB to OpenCV's encoder, which takes it for BGR.
-        return np.ascontiguousarray(frames[..., ::-1]) if self._survey.layout == "aloha" else frames
+        return np.ascontiguousarray(frames[..., ::-1]) if self._contents.layout == "aloha" else frames
 
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
         return to_metres(self._rows(camera, steps))
@@ -242,8 +241,8 @@ class Hdf5Episode(Episode):
         return array
 
     def _open(self, what: str) -> AbstractContextManager[tuple[Source, Any]]:
-        if self._survey.fault:
-            raise DatasetError(self._survey.fault)
+        if self._contents.fault:
+            raise DatasetError(self._contents.fault)
         return self.dataset._open(self._path, self._where(what))
 
     def _where(self, what: str) -> str:

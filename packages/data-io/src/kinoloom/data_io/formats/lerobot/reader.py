@@ -19,6 +19,7 @@ from . import problems
 from .info import read_info
 from .listing import is_wordless, read_listing, read_tasks
 from .pictures import decode_pictures, stored_files
+from .recordings import read_recordings
 from .tables import Place, Tables
 
 _PROBED_EPISODES = 64
@@ -35,6 +36,7 @@ class LeRobotDataset(Dataset):
         self._tables = Tables(self._info.data, self._info.shares_files)
         self.version, self.robot, self.fps = self._info.version, self._info.robot, self._info.fps
         self.lengths = self._listing.numbers["length"]
+        self.recordings = read_recordings(path, self._listing.numbers["episode_index"])
         probes = np.unique(
             np.linspace(0, len(self) - 1, min(len(self), _PROBED_EPISODES), dtype=int)
         ).tolist()
@@ -79,6 +81,10 @@ class LeRobotDataset(Dataset):
             splits[name] = np.flatnonzero((ids >= start) & (ids < stop))
             if len(splits[name]) < stop - start:
                 self.notes += (f"split {name} is {text}, but has only {len(splits[name])} episodes",)
+        if list(splits) == ["train"] and (others := len(self) - len(splits["train"])):
+            # Tools that append or merge episodes leave the old range, since LeRobot never reads it.
+            self.notes += (f"the only split, train, lacks {others} of the episodes; it is taken to be all",)
+            splits["train"] = np.arange(len(self))
         self.splits = splits
 
     def _place_unlisted_videos(self, camera: str) -> None:

@@ -21,7 +21,7 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     from .reader import LiberoDataset
 
-    return LiberoDataset(path, find_demos(path)).survey()
+    return LiberoDataset(path, find_demos(path)).gather()
 
 
 def find_demos(path: Path) -> list[Path]:

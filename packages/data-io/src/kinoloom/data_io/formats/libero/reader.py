@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...episode import Crop, Episode, Size, VideoSpan
+from ...episode import Crop, Size, VideoSpan
 from ...errors import DatasetError
 from ...files import stamp
-from ..survey import Facts, SurveyedDataset
+from ..facts import Facts, FactsDataset, FactsEpisode
 from .demo import CAMERAS, COLUMNS, STATE_COLUMNS, frame_size, picture_file, read_column, read_frames
 
 
-class LiberoDataset(SurveyedDataset):
+class LiberoDataset(FactsDataset):
     format = "libero"
     fps = 20.0
     """The rate of LIBERO's controller. The files do not record it."""
@@ -21,8 +21,8 @@ class LiberoDataset(SurveyedDataset):
     def __init__(self, path: Path, folders: list[Path]) -> None:
         self.path, self.folders = path, folders
 
-    def survey(self) -> "LiberoDataset":
-        super().survey()
+    def gather(self) -> "LiberoDataset":
+        super().gather()
         self.state_columns = tuple(name for name in STATE_COLUMNS if name in self.columns)
         self.action_columns = ("actions",) if "actions" in self.columns else ()
         return self
@@ -40,7 +40,7 @@ class LiberoDataset(SurveyedDataset):
         return LiberoEpisode(self, index)
 
 
-class LiberoEpisode(Episode):
+class LiberoEpisode(FactsEpisode):
     dataset: LiberoDataset
 
     @property
@@ -55,13 +55,9 @@ class LiberoEpisode(Episode):
     def task(self) -> str:
         return self._folder.parent.name.removesuffix("_demo").replace("_", " ")
 
-    @property
-    def columns(self) -> list[str]:
-        return self.dataset.columns_of(self.index)
-
     def fingerprint(self, camera: str) -> str | None:
         with suppress(DatasetError, OSError):
-            return stamp(picture_file(self._folder, camera))
+            return None if self._fault else stamp(picture_file(self._folder, camera))
         return None
 
     def video(self, camera: str) -> VideoSpan | None:
@@ -69,22 +65,13 @@ class LiberoEpisode(Episode):
         path = picture_file(self._folder, camera)
         return VideoSpan(path, 0) if path.suffix == ".mp4" else None
 
-    def problems(self) -> Iterator[str]:
-        if fault := self.dataset.facts[self.index].fault:
-            yield fault
-
-    def _length(self) -> int:
-        if fault := self.dataset.facts[self.index].fault:
-            raise DatasetError(fault)
-        return len(self)
-
     def _column(self, name: str) -> NDArray[Any]:
-        return read_column(self._folder, name, self._length())
+        return read_column(self._folder, name, len(self))
 
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
-        return read_frames(picture_file(self._folder, camera), self._length(), steps, size, crop)
+        return read_frames(picture_file(self._folder, camera), len(self), steps, size, crop)
 
     def _frame_size(self, camera: str) -> Size:
-        return frame_size(picture_file(self._folder, camera), self._length())
+        return frame_size(picture_file(self._folder, camera), len(self))

@@ -19,7 +19,7 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     from .reader import PackageDataset
 
-    return PackageDataset(path, _find(path, None)).survey()
+    return PackageDataset(path, _find(path, None)).gather()
 
 
 def task_and_variation(folder: Path) -> tuple[str, int]:

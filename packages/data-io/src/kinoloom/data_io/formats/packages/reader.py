@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...episode import Crop, Episode, Size
+from ...episode import Crop, Size
 from ...errors import DatasetError
 from ...files import stamp
 from ...pictures import fit_frames
-from ..survey import Facts, SurveyedDataset
+from ..facts import Facts, FactsDataset, FactsEpisode
 from . import task_and_variation
 from .package import RGB, XYZ, Package, open_package
 
 _PREFIXES = {1: ("",), 2: ("right.", "left.")}
 
 
-class PackageDataset(SurveyedDataset):
+class PackageDataset(FactsDataset):
     """An episode's steps are the observations of its package: the start and each keyframe but the last."""
 
     format = "rlbench-packages"
@@ -24,8 +24,8 @@ class PackageDataset(SurveyedDataset):
     def __init__(self, path: Path, files: list[Path]) -> None:
         self.path, self.files = path, files
 
-    def survey(self) -> "PackageDataset":
-        super().survey()
+    def gather(self) -> "PackageDataset":
+        super().gather()
         self.state_columns = tuple(name for name in self.columns if name.rpartition(".")[2] == "gripper")
         self.action_columns = tuple(name for name in self.columns if name.rpartition(".")[2] == "action")
         return self
@@ -42,7 +42,7 @@ class PackageDataset(SurveyedDataset):
         return PackageEpisode(self, index)
 
 
-class PackageEpisode(Episode):
+class PackageEpisode(FactsEpisode):
     dataset: PackageDataset
 
     @property
@@ -61,10 +61,6 @@ class PackageEpisode(Episode):
     @property
     def variation(self) -> int:
         return task_and_variation(self._file.parent)[1]
-
-    @property
-    def columns(self) -> list[str]:
-        return self.dataset.columns_of(self.index)
 
     @property
     def keyframes(self) -> list[int]:

@@ -15,4 +15,4 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     from .reader import RLBenchDataset
 
-    return RLBenchDataset(path, find_places(path)).survey()
+    return RLBenchDataset(path, find_places(path)).gather()

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...episode import Crop, Episode, Size
+from ...episode import Crop, Size
 from ...errors import DatasetError
 from ...files import stamp
 from ...pictures import fit_frames
+from ..facts import Facts, FactsDataset, FactsEpisode
 from ..folders import subfolders
-from ..survey import Facts, SurveyedDataset
 from .demo import Demo
 from .listing import STEPS_FILE, Place
 from .steps import RECORD_AGAIN, TWO_ARMS
@@ -21,14 +21,14 @@ from .steps import RECORD_AGAIN, TWO_ARMS
 _ARMS = ("", *TWO_ARMS)
 
 
-class RLBenchDataset(SurveyedDataset):
+class RLBenchDataset(FactsDataset):
     format = "rlbench"
 
     def __init__(self, path: Path, places: list[Place]) -> None:
         self.path, self.places = path, places
 
-    def survey(self) -> "RLBenchDataset":
-        super().survey()
+    def gather(self) -> "RLBenchDataset":
+        super().gather()
         self.depth_cameras = tuple(dict.fromkeys(name for each in self.facts for name in each.depth_cameras))
         state = [arm + name for arm in _ARMS for name in ("gripper_pose", "gripper_open")]
         self.state_columns = tuple(name for name in state if name in self.columns)
@@ -47,7 +47,7 @@ class RLBenchDataset(SurveyedDataset):
         return RLBenchEpisode(self, index)
 
 
-class RLBenchEpisode(Episode):
+class RLBenchEpisode(FactsEpisode):
     dataset: RLBenchDataset
 
     def __init__(self, dataset: RLBenchDataset, index: int) -> None:
@@ -72,18 +72,16 @@ class RLBenchEpisode(Episode):
         return self._demo.variation
 
     @property
-    def columns(self) -> list[str]:
-        return self.dataset.columns_of(self.index)
-
-    @property
     def keyframes(self) -> list[int] | None:
         needed = [arm + name for arm in _ARMS for name in ("gripper_open", "joint_velocities")]
+        if self._fault or not len(self):
+            return None
         recorded = sum(name in self.columns for name in needed)
-        return self._demo.keyframes() if len(self) and recorded == 2 * len(self._demo.steps.arms) else None
+        return self._demo.keyframes() if recorded == 2 * len(self._demo.steps.arms) else None
 
     @property
     def depth_cameras(self) -> list[str]:
-        return list(self.dataset.depth_cameras) if len(self) else []
+        return list(self.dataset.depth_cameras) if len(self) and not self._fault else []
 
     def intrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
         """[N, 3, 3], for pictures of the stored size."""
@@ -102,6 +100,8 @@ class RLBenchEpisode(Episode):
         return np.ascontiguousarray(points.transpose(0, 2, 3, 1))
 
     def fingerprint(self, camera: str) -> str | None:
+        if self._fault:
+            return None
         with suppress(DatasetError, OSError):
             folder = self._demo.folder / f"{camera}_rgb"
             stamps = [stamp(f"{folder}/{name}") for name in self._demo.pictures(camera, "rgb").values()]
@@ -109,8 +109,8 @@ class RLBenchEpisode(Episode):
         return None
 
     def problems(self) -> Iterator[str]:
-        if fault := self.dataset.facts[self.index].fault:
-            yield fault
+        if self._fault:
+            yield self._fault
             return
         for kind in ("rgb", "depth"):
             for camera in self._demo.cameras(kind):

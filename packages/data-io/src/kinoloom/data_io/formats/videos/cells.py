@@ -55,6 +55,12 @@ def seconds(cell: object) -> float | None:
         raise ValueError("is not a time, such as 83.5 or 00:01:23.5") from None
 
 
+def milliseconds(cell: object) -> float | None:
+    """Three digits after a comma or a space are thousands, and after a point a fraction."""
+    word = text(cell)
+    return count(word) if "." not in word and _GROUPED.fullmatch(word) else number(word)
+
+
 def flag(cell: object) -> bool | None:
     if (word := text(cell).lower()) in _TRUTH:
         return _TRUTH[word]

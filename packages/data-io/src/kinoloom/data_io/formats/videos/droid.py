@@ -69,8 +69,8 @@ class Droid(RobotDataset):
         spans = np.stack(
             [measure(path, v, slack=1, kind=f"spans-{c}") for c, v in zip(_CAMERAS, views, strict=True)]
         )
-        shortest = spans[spans["length"].argmin(axis=0), np.arange(spans.shape[1])]
-        shortest["unread"] = spans["unread"].all(axis=0)
+        chosen = np.lexsort((spans["length"], spans["unread"]), axis=0)[0]
+        shortest = spans[chosen, np.arange(spans.shape[1])]
         super().__init__("droid", path, views[0], shortest)
         self.find_parts("droid", (), _MORE_COLUMNS)
 

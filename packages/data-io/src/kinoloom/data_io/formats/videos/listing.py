@@ -19,7 +19,7 @@ from ...files import RESTORE, stamp
 from ...indexes import Arrays, cached_index
 from ...terminal import say
 
-_VERSION = 1
+_VERSION = 2
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),

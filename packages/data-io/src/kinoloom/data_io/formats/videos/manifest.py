@@ -19,6 +19,9 @@ from .tables import SUFFIXES, Row, columns_in, read_rows
 from .walking import children, find_videos, folder_of, is_video, stem, walk
 
 _SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_timestamp", "_time_s", "_time_seconds")
+_MILLISECONDS = ("_ms", "_time_ms", "_timestamp_ms")
+_STARTS = ("start", "begin", "clip_start", "segment_start", "t_start", "time_start")
+_ENDS = ("end", "stop", "clip_end", "segment_end", "t_end", "time_end")
 COLUMNS = {
     "video": (
         *("video_path", "video", "video_file", "mp4_path", "file_name", "file", "file_path", "path"),
@@ -28,8 +31,10 @@ COLUMNS = {
         *("caption", "gemini_caption", "original_caption", "captions", "text", "prompt", "instruction"),
         *("language_instruction", "task", "description", "narration", "label"),
     ),
-    "start": [word + unit for word in ("start", "begin") for unit in _SECONDS],
-    "end": [word + unit for word in ("end", "stop") for unit in _SECONDS],
+    "start": [word + unit for word in _STARTS for unit in _SECONDS],
+    "end": [word + unit for word in _ENDS for unit in _SECONDS],
+    "start_ms": [word + unit for word in _STARTS for unit in _MILLISECONDS],
+    "end_ms": [word + unit for word in _ENDS for unit in _MILLISECONDS],
     "duration": ("duration", "duration_s", "duration_sec", "duration_seconds"),
     "trim_start": ("trim_start", "start_frame", "start_frame_index"),
     "trim_end": ("trim_end", "end_frame", "stop_frame", "end_frame_index"),
@@ -144,8 +149,7 @@ def _captions(cell: object) -> list[str]:
 
 def _span(row: Row) -> tuple[float | None, float | None, bool]:
     """Times win over frames, since tables that have both often count frames at a rate of their own."""
-    start: float | None = row.get("start", cells.seconds)
-    end: float | None = row.get("end", cells.seconds)
+    start, end = _time_s(row, "start"), _time_s(row, "end")
     if start is not None and end is None and (duration := row.get("duration", cells.seconds)):
         end = start + duration
     if not (timed := start is not None or end is not None):
@@ -153,6 +157,13 @@ def _span(row: Row) -> tuple[float | None, float | None, bool]:
     if end is not None and end <= (start or 0):
         raise row.error(f"it ends at {end:g}, which is not after its start at {start or 0:g}")
     return start, end, timed
+
+
+def _time_s(row: Row, column: str) -> float | None:
+    if (seconds := row.get(column, cells.seconds)) is not None:
+        return seconds
+    milliseconds = row.get(f"{column}_ms", cells.milliseconds)
+    return None if milliseconds is None else milliseconds / 1000
 
 
 def _crop(row: Row) -> Crop:

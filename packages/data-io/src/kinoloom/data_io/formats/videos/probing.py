@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import fastdecode
 
-from ...files import stamp
+from ...files import stamp_or_absent
 from ...indexes import Arrays, cached_index
 from ...terminal import progress
 from .listing import Listing
@@ -55,7 +55,7 @@ def measure(
             spans[chosen] = cached_index(
                 f"{kind}-1",
                 source / str(done),
-                [asked, str(slack), *map(_stamp, paths)],
+                [asked, str(slack), *map(stamp_or_absent, paths)],
                 partial(_probe_all, paths, rows[chosen], cuts - cuts[0], slack or 0, done, bar),
             )["spans"]
     return spans
@@ -109,10 +109,3 @@ def _declared(rows: NDArray[Any]) -> NDArray[Any]:
     spans["length"] = np.maximum(stop - spans["first"], 1)
     spans["fps"] = rows["fps"]
     return spans
-
-
-def _stamp(path: str) -> str:
-    try:
-        return stamp(path)
-    except OSError:
-        return path

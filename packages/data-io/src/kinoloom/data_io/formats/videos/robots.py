@@ -47,6 +47,23 @@ class RobotDataset(SpanDataset):
 class RobotEpisode(SpanEpisode):
     dataset: RobotDataset
 
+    def problems(self) -> Iterator[str]:
+        """What cannot be read at all is left to whoever reads it."""
+        yield from super().problems()
+        path, rows = self.dataset.numbers_file(self.index), None
+        with suppress(DatasetError), _opened(path) as file:
+            arrays = (_array(file, name) for name in self.dataset.state_columns)
+            rows = next((len(array) for array in arrays if array is not None), None)
+        if rows is None:
+            return
+        for camera in self.cameras:
+            with suppress(DatasetError), self._video(camera) as video:
+                if abs(len(video) - rows) > 1:  # The publishers' videos often lack the last step.
+                    yield (
+                        f"{self._path(camera)} has {len(video)} frames for the {rows} rows of {path.name}, "
+                        f"so they may be misaligned; leave the recording out, or {RESTORE}"
+                    )
+
     def _column(self, name: str) -> NDArray[Any]:
         path = self.dataset.numbers_file(self.index)
         with _opened(path) as file:

@@ -52,7 +52,12 @@ class SpanDataset(Dataset):
         return SpanEpisode(self, index)
 
     def rates(self) -> NDArray[np.float64]:
-        return np.array(self.spans["fps"], np.float64)
+        return np.where(np.isnan(self.spans["fps"]), self.fps or np.nan, self.spans["fps"])
+
+    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
+        rows, spans = self.listing.rows[episodes], self.spans[episodes]
+        footage = np.column_stack([rows["video"], rows["crop"], spans["first"], spans["length"]])
+        return episodes[np.sort(np.unique(footage, axis=0, return_index=True)[1])]
 
     def file(self, index: int, camera: str) -> str:
         """The video of one camera, as a path from `root`."""

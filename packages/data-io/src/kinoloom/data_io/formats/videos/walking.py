@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from ..arrays import natural
+
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
 UNREAD_SUFFIXES = (".avi", ".flv", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv")
 """Containers that fastdecode does not open. They are listed all the same, so that none is lost in silence."""
@@ -44,7 +46,7 @@ def walk(root: Path, skip: Collection[str] = ()) -> Iterator[tuple[str, list[str
 def find_videos(root: Path, skip: Collection[str] = ()) -> list[str]:
     """Paths from `root`, with clip_2 before clip_10."""
     paths = [prefix + name for prefix, _, files in walk(root, skip) for name in files if is_video(name)]
-    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), path), path))
+    return sorted(paths, key=lambda path: (natural(path), path))
 
 
 def videos_by_stem(root: Path, skip: Collection[str] = ()) -> dict[str, str]:

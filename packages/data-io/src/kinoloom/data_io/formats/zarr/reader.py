@@ -16,6 +16,8 @@ from . import ENDS
 from .array import Array, Unsupported, open_array
 from .stores import Folder, Store, Zip
 
+_PROBED_ROWS = 32
+
 
 class ZarrDataset(Dataset):
     format = "zarr"
@@ -50,6 +52,16 @@ class ZarrDataset(Dataset):
         robot = {n: self._arrays[n].shape[1:] for n in self.columns if n.startswith(("robot", "obs/"))}
         usual = [name for name in ("state", "agent_pos", "obs") if name in self.columns]
         self.state_columns = tuple(usual[:1]) or state_of(robot)
+        if absent := next(self._absent_chunks(), None):
+            self.notes += (f"chunks such as {absent} are absent, and read as blank; is the download whole?",)
+
+    def _absent_chunks(self) -> Iterator[str]:
+        """Only a few rows are tried, since a store can have a file for each frame."""
+        for name in (*self.cameras, *self.action_columns, *self.state_columns):
+            array = self._arrays[name]
+            rows = min(array.shape[0], int(self._edges[-1]))
+            for row in np.linspace(0, rows - 1, min(rows, _PROBED_ROWS), dtype=int).tolist():
+                yield from (key for key, version in array.files(row, row + 1) if version is None)
 
     def _read_ends(self, store: Store) -> NDArray[Any]:
         if ENDS not in store.below("meta") or not (array := open_array(store, ENDS)):

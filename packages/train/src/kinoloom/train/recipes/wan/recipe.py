@@ -125,7 +125,8 @@ class WanI2V(Recipe):
     def samples(self) -> Dataset[Batch]:
         if self._store is not None:
             return cache.CachedStream(self._store, self.data, self.config.run.seed)
-        return ClipStream(self.data.training, self.config.run.seed)
+        threads = 1 if self.config.data.workers else torch.get_num_threads()
+        return ClipStream(self.data.training, self.config.run.seed, threads=threads)
 
     @cached_property
     def flow(self) -> FlowMatching:

@@ -18,7 +18,7 @@ from ..arrays import natural, role_of
 from .source import Source, rows_of
 
 ENCODED = ["camera", []]
-"""The entry in `Survey.arrays` of a camera whose rows are JPEG or PNG files."""
+"""The entry in `Contents.arrays` of a camera whose rows are JPEG or PNG files."""
 
 _DEMO = re.compile(r"(demo|episode|traj)_?\d+")
 _INSTRUCTIONS = ("language_instruction", "instruction", "language_raw", "task_description", "task")
@@ -29,7 +29,7 @@ _RATES = {"aloha": 50.0, "libero": 20.0}
 
 
 @dataclass
-class Survey:
+class Contents:
     layout: str = ""
     """One of "robomimic", "libero" and "aloha"; empty for a file that holds no episodes."""
     fault: str = ""
@@ -49,17 +49,17 @@ class Survey:
     problems: list[str] = field(default_factory=list)
 
 
-def survey(source: Source, file: Any) -> Survey:
+def contents_of(source: Source, file: Any) -> Contents:
     data = source.get(file, "data")
     names = sorted(filter(_DEMO.fullmatch, data), key=natural) if isinstance(data, h5py.Group) else []
     if names:
         found = _demonstrations(source, file, data, names)
     elif isinstance(source.get(file, "observations"), h5py.Group):
-        found = Survey("aloha", episodes=[("/", _length(source, file), _instruction(source, file))])
+        found = Contents("aloha", episodes=[("/", _length(source, file), _instruction(source, file))])
         _find_arrays(source, file, found)
         found.fps = _rate(file.attrs.get("fps", file.attrs.get("frame_rate")))
     else:
-        return Survey()
+        return Contents()
     found.linked = source.linked
     if found.fps is None and found.layout in _RATES:
         found.fps, found.fps_is_assumed = _RATES[found.layout], True
@@ -72,8 +72,8 @@ def _is_encoded(array: Any) -> bool:
     return is_bytes and len(array) > 0 and bytes(rows_of(array, np.array([0]))[0])[:3] in _SIGNATURES
 
 
-def _demonstrations(source: Source, file: Any, data: Any, names: list[str]) -> Survey:
-    found, path = Survey("robomimic"), file.filename
+def _demonstrations(source: Source, file: Any, data: Any, names: list[str]) -> Contents:
+    found, path = Contents("robomimic"), file.filename
     for name in names:
         try:
             demo = source.get(data, name)
@@ -120,7 +120,7 @@ def _length(source: Source, group: Any) -> int:
     return max(lengths, key=lambda length: (lengths[length], length))
 
 
-def _find_arrays(source: Source, file: Any, found: Survey) -> None:
+def _find_arrays(source: Source, file: Any, found: Contents) -> None:
     """Goes by several episodes, so that a flaw in the first does not hide an array of all others."""
     filled = [episode for episode in found.episodes if episode[1]]
     seen: set[str] = set()

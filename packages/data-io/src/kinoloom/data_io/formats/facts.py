@@ -10,11 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from ..episode import Dataset
+from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..files import stamp
+from ..files import stamp_or_absent
 from ..indexes import Arrays, cached_index
-from ..terminal import progress, say
+from ..terminal import progress
 
 _QUIET_EPISODES = 200
 
@@ -27,10 +27,10 @@ class Facts:
     """The shape of one row of each."""
     depth_cameras: list[str] = field(default_factory=list)
     fault: str | None = None
-    """Why the episode cannot be read. It then counts as empty, so that the others stay usable."""
+    """Why the episode cannot be read. The others stay usable."""
 
 
-class SurveyedDataset(Dataset):
+class FactsDataset(Dataset):
     facts: list[Facts]
 
     @abstractmethod
@@ -40,18 +40,17 @@ class SurveyedDataset(Dataset):
     @abstractmethod
     def _facts(self, index: int) -> Facts: ...
 
-    def survey(self) -> Self:
+    def gather(self) -> Self:
         """Find the lengths, the cameras of any episode and the columns of every episode."""
-        stamps = [" ".join(map(_stamp, files)) for files in self._files()]
+        stamps = [" ".join(map(stamp_or_absent, files)) for files in self._files()]
         index = cached_index(f"{self.format}-2", self.path, stamps, lambda: self._build(len(stamps)))
         self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
-        self.lengths = np.array([each.length for each in self.facts], np.int64)
+        self.lengths = np.array([1 if each.fault else each.length for each in self.facts], np.int64)
         sound = [each for each in self.facts if each.fault is None]
         if faults := [each.fault for each in self.facts if each.fault]:
             if not sound:
                 raise DatasetError(faults[0])
-            self.notes += (f"{len(faults)} of the episodes cannot be read and count as empty: {faults[0]}",)
-            say(f"warning: {self.notes[-1]}")  # Whatever walks the episodes would pass over these in silence.
+            self.notes += (f"{len(faults)} of the episodes cannot be read, the first as {faults[0]}",)
         self.cameras = tuple(dict.fromkeys(camera for each in sound for camera in each.cameras))
         shapes = Counter((name, tuple(shape)) for each in sound for name, shape in each.columns.items())
         self.columns = tuple(key[0] for key, count in shapes.items() if count == len(sound))
@@ -60,9 +59,6 @@ class SurveyedDataset(Dataset):
                 f"only single episodes offer the columns that differ among them: {', '.join(uneven)}",
             )
         return self
-
-    def columns_of(self, index: int) -> list[str]:
-        return list(self.facts[index].columns or self.columns)
 
     def _build(self, count: int) -> Arrays:
         facts = []
@@ -76,8 +72,23 @@ class SurveyedDataset(Dataset):
         return {"facts": np.frombuffer(json.dumps([asdict(each) for each in facts]).encode(), np.uint8)}
 
 
-def _stamp(path: Path) -> str:
-    try:
-        return stamp(path)
-    except OSError:
-        return f"{path}:absent"
+class FactsEpisode(Episode):
+    dataset: FactsDataset
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.dataset.facts[self.index].columns or self.dataset.columns)
+
+    def problems(self) -> Iterator[str]:
+        if self._fault:
+            yield self._fault
+
+    @property
+    def _fault(self) -> str | None:
+        return self.dataset.facts[self.index].fault
+
+    def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
+        """Its length is unknown, so even what is sound of a faulty episode cannot be given."""
+        if self._fault:
+            raise DatasetError(self._fault)
+        super()._require(kind, name, known)
