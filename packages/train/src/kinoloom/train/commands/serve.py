@@ -1,38 +1,33 @@
-"""`train serve`."""
-
 import argparse
 import signal
 from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UsageError
-from .loading import load_policy
+from ..policy.loading import load_policy
+from .settings import add_overrides
 
 
-def parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="train serve", description=description)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("path", nargs="?", type=Path, metavar="PATH", help="an export, or a run folder")
     source.add_argument("--run-dir", type=Path, metavar="DIR", help="the same as PATH")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting; repeatable"
-    )
+    add_overrides(parser)
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: %(default)s)")
     parser.add_argument(
         "--max-request-mb", type=float, default=64, metavar="MB", help="of one message (default: %(default)s)"
     )
-    return parser
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> None:
     """Until Ctrl-C or SIGTERM."""
     if not 0 < arguments.max_request_mb < 1e6:
         raise UsageError(f"--max-request-mb {arguments.max_request_mb}: give a size above 0, such as 64")
     if not arguments.host.strip():
         raise UsageError("--host is empty; give 127.0.0.1, or 0.0.0.0 to listen on every network")
     policy = load_policy(arguments.path or arguments.run_dir, arguments.set)
-    from .server import open_server
+    from ..policy.server import open_server
 
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -44,4 +39,3 @@ def run(arguments: argparse.Namespace) -> int:
             server.serve_forever()
     finally:
         signal.signal(signal.SIGTERM, before)
-    return 0

@@ -1,0 +1,1 @@
+"""One module per command of `train`, each with `add_arguments(parser)` and `run(arguments)`."""

@@ -1,0 +1,40 @@
+import argparse
+from pathlib import Path
+
+from ..errors import UsageError
+from ..run_folder import RunFolder
+from .settings import add_run, config_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="PATH", help="a new folder, or for lora a new file"
+    )
+    parser.add_argument(
+        "--to",
+        type=str.lower,
+        choices=("diffusers", "official", "lora", "policy"),
+        help="a pipeline (the default), Wan's own layout, adapters for diffusers and ComfyUI, "
+        "or (the default for a policy) a folder for load_policy and `train serve`",
+    )
+    parser.add_argument(
+        "--dtype",
+        choices=("float32", "bfloat16"),
+        default="float32",
+        help="of the weights (default: %(default)s)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = config_of(arguments)
+    out, one_file = arguments.out, arguments.to == "lora"
+    if one_file != (out.suffix == ".safetensors"):
+        remedy = "is one file; end its name with" if one_file else "is a folder; choose a name without"
+        raise UsageError(f"--out {out}: this export {remedy} .safetensors")
+    if out.exists() and (one_file or not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"--out {out} exists; remove it, or choose another name")
+    RunFolder(config.run.dir).trained(config)
+    from .. import jobs
+
+    jobs.export(config, out, arguments.to, arguments.dtype)

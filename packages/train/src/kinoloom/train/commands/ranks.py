@@ -1,0 +1,42 @@
+"""What the commands that work on several ranks have in common."""
+
+import argparse
+
+from kinoloom.data_io import open_dataset
+
+from .. import launch
+from ..config import Config
+from ..nodes import Nodes
+from ..run_folder import RunFolder
+
+
+def add_ranks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--nproc", type=_positive, metavar="N", help="ranks to start (default: one per GPU, or one)"
+    )
+    Nodes.add_options(parser)
+
+
+def launched(
+    config: Config, arguments: argparse.Namespace, *, training: bool = False, trained: bool = False
+) -> bool:
+    """Run the command again in its ranks. False where this process is one of them, or the only one."""
+    inside = launch.inside_torchrun()
+    if not inside:  # Ranks check these together, since their machines may differ.
+        if config.data.path is not None:
+            open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
+        if trained:
+            RunFolder(config.run.dir).trained(config)
+    nodes = Nodes() if inside else Nodes.parse(arguments)
+    ranks = launch.count_ranks(arguments.nproc)
+    launch.check_ranks(config, ranks * nodes.count, training=training)
+    if inside or ranks * nodes.count == 1:
+        return False
+    launch.launch(arguments.words, ranks, nodes)
+    return True
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)

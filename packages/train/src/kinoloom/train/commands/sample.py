@@ -1,0 +1,77 @@
+import argparse
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from ..run_folder import RunFolder
+from .settings import add_run, config_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument(
+        "--image", type=Path, metavar="FILE", help="the first frame, unless the run takes none"
+    )
+    parser.add_argument(
+        "--instruction",
+        action="append",
+        required=True,
+        metavar="TEXT",
+        help="what should happen; repeat it for a longer video, with a window for each",
+    )
+    parser.add_argument(
+        "--goal",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="the last frame of each window, for a run with flow.goal",
+    )
+    parser.add_argument(
+        "--actions", type=Path, metavar="FILE", help="for a world model, a .npy of [steps, D]"
+    )
+    parser.add_argument("--robot", metavar="NAME", help="the member of data.mix whose actions they are")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the MP4 file to write")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = config_of(arguments)
+    if arguments.out.suffix.lower() != ".mp4":
+        raise UsageError(f"--out {arguments.out}: the video is an MP4 file; end its name with .mp4")
+    RunFolder(config.run.dir).trained(config)
+    image = None if arguments.image is None else _read_image(arguments.image)
+    goals = [_read_image(path) for path in arguments.goal]
+    actions = None if arguments.actions is None else _read_actions(arguments.actions)
+    from .. import jobs
+    from ..recipes.base import Prompt
+
+    prompt = Prompt(arguments.instruction, arguments.seed, image, goals, actions, arguments.robot)
+    jobs.sample(config, prompt, arguments.out)
+
+
+def _read_actions(path: Path) -> NDArray[np.float32]:
+    try:
+        actions = np.asarray(np.load(path, mmap_mode="r"), np.float32)
+        if not np.isfinite(actions).all():
+            raise ValueError("it holds NaN or infinity")
+    except (OSError, ValueError, TypeError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"{path} cannot be read as actions ({cause}); give a .npy file of numbers") from None
+    return actions
+
+
+def _read_image(path: Path) -> NDArray[np.uint8]:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path, formats=("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")) as image:
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):  # Pillow would clip these to white rather than scale them.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"{path} cannot be read as an image ({cause}); give a PNG or JPEG file") from None

@@ -1,0 +1,34 @@
+"""The options that give a command its config."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import tomli_w
+
+from ..config import Config, load_config
+from ..errors import UsageError
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--run-dir", type=Path, metavar="DIR", help="the run folder")
+    source.add_argument("--config", type=Path, metavar="FILE", help="or the run's TOML config")
+    add_overrides(parser)
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a setting; repeatable"
+    )
+
+
+def config_of(arguments: argparse.Namespace, more: Sequence[str] = ()) -> Config:
+    if arguments.run_dir is None:
+        return load_config(arguments.config, [*arguments.set, *more])
+    if not (arguments.run_dir / "config.toml").is_file():
+        raise UsageError(
+            f"{arguments.run_dir} is not a run folder, as it has no config.toml; give the run.dir of a run"
+        )
+    here = "run." + tomli_w.dumps({"dir": str(arguments.run_dir)})  # The folder may have been moved.
+    return load_config(arguments.run_dir / "config.toml", [here, *arguments.set, *more])
