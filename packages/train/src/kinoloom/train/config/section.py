@@ -10,7 +10,7 @@ class Section(BaseModel):
     @classmethod
     def _tidy(cls, value: Any, info: ValidationInfo) -> Any:
         kind = cls.model_fields[info.field_name or ""].annotation
-        if isinstance(value, bool) and kind is not bool:
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise ValueError(f"cannot be {str(value).lower()}")
         if isinstance(value, str) and not value.strip():
             raise ValueError("cannot be empty")
