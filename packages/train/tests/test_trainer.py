@@ -2,6 +2,7 @@
 
 import json
 import sys
+from copy import copy
 
 import pytest
 import torch
@@ -127,12 +128,28 @@ def test_a_failure_of_the_compiler_names_its_cache(toys, monkeypatch, refused):
     assert "file too short" in message and "delete its cache" in message
 
 
+def test_a_full_gpu_gets_a_message(toys, monkeypatch, refused):
+    def full(*given):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 is full. Of the")
+
+    monkeypatch.setattr(toy_recipe.Block, "forward", full)
+    message = refused(toys("a").words(), status=1)
+    assert "2.00 GiB" in message and "train plan" in message
+
+
 @pytest.mark.slow
-def test_compiled_and_sharded_wan_blocks_give_the_same_losses(finished, project, forker):
-    forker.run(
-        2, project.words("train.compile=true", "train.activation_checkpointing=0.5", "parallel.context=2")
+def test_compiled_and_sharded_wan_blocks_give_the_same_losses(project, forker):
+    """Inductor builds three graphs: forward and backward, and one for the held-out loss."""
+    words = project.words("train.steps=3", "train.activation_checkpointing=1", "sampling.clips=0")
+    plain = copy(project)
+    plain.run = project.run.with_name("plain")
+    assert main([*words, f"--set=run.dir={plain.run}"]) == 0
+    unbroken = "import functools, torch; torch.compile = functools.partial(torch.compile, fullgraph=True)"
+    ranks = forker.ranks(
+        2, [*words, "--set=train.compile=true", "--set=parallel.context=2"], last_first=unbroken
     )
-    project.assert_curves_of(finished)
+    assert [each.wait() for each in ranks] == [0, 0], [each.output for each in ranks]
+    project.assert_curves_of(plain)
 
 
 def test_skips_are_counted_once_across_resumes(toys, refused):

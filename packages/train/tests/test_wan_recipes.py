@@ -181,6 +181,22 @@ def test_ranks_share_the_caching(project, forker, monkeypatch):
     assert not encoded and not embedded
 
 
+def test_a_resume_with_a_smaller_batch_caches_what_it_will_draw(project):
+    cached = "cache.latents=true", "sampling.clips=0"
+    assert main(project.words(*cached, "train.steps=2")) == 0
+    assert main(project.words(*cached, "train.steps=5", "train.batch_size=2")) == 0
+
+
+def test_a_mixture_trains_alike_from_the_cache(project, dataset):
+    mix = [f"data.mix.{key}.path={dataset}" for key in "ab"] + ["data.mix.b.weight=3", "data.path=none"]
+    mix += ["data.mix.b.source_fps=20", "data.fps=10", "train.steps=3", "sampling.clips=0"]
+    assert main(project.words(*mix)) == 0
+    expected = project.curve()
+    shutil.rmtree(project.run)
+    assert main(["cache", *project.words(*mix)]) == main(project.words(*mix, "cache.latents=true")) == 0
+    assert project.curve() == pytest.approx(expected, abs=1e-4)
+
+
 def test_random_cuts_are_not_cached_unless_that_is_asked_for(project, capsys):
     assert main(["cache", *project.words(*SHORT, "data.long=random_cut")]) == 0
     said = capsys.readouterr().err

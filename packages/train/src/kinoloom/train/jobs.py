@@ -11,7 +11,7 @@ from kinoloom.data_io.terminal import say
 from .agreement import require_one_config, require_one_folder
 from .checkpoint import read_weights
 from .config import Config
-from .parallel import evaluating, explaining_compiler
+from .parallel import evaluating, explaining_pytorch
 from .recipes.base import Assets, Prompt, Recipe
 from .report import write_results
 from .run_folder import RunFolder, Saved
@@ -21,7 +21,7 @@ from .trainer import Trainer, set_up_model
 from .world import World, join_world, local_device
 
 
-@explaining_compiler()
+@explaining_pytorch()
 def train(config: Config) -> None:
     """Train, or resume the run in `run.dir`, and then evaluate it."""
     folder, stop = RunFolder(config.run.dir), StopRequest(config.train.max_minutes)
@@ -45,7 +45,7 @@ def train(config: Config) -> None:
             say(f"stopped by {reason} and saved step {trainer.step}; run the command again to resume")
 
 
-@explaining_compiler()
+@explaining_pytorch()
 def evaluate(config: Config) -> None:
     with join_world(config.parallel.context) as world:
         require_one_config(config, world)
@@ -75,7 +75,7 @@ def export(config: Config, out: Path, layout: str | None, dtype: str) -> None:
     say(f"wrote step {saved.step} to {out}")
 
 
-@explaining_compiler()
+@explaining_pytorch()
 def sample(config: Config, prompt: Prompt, out: Path) -> None:
     saved, world = RunFolder(config.run.dir).trained(config), World(local_device())
     recipe = config.build()
@@ -103,8 +103,10 @@ def _recipe(
             recipe.check_data(assets, resuming=resuming)
     if assets is None:
         assets = world.on_main(recipe.prepare)
+    step, start = (saved.step, saved.position) if saved else (0, 0)
+    left = (config.train.steps - step) * config.train.batch_size if resuming else 0
     with world.together():
-        recipe.fill_cache(assets, world.device, part, training=resuming, asked=caching)
+        recipe.fill_cache(assets, world.device, part, range(start, start + left), asked=caching)
     return recipe, assets
 
 

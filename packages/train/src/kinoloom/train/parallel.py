@@ -47,6 +47,14 @@ def recomputed(blocks: int, config: Config) -> list[bool]:
     return [math.floor((n + 1) * share + 0.5) > math.floor(n * share + 0.5) for n in range(blocks)]
 
 
+def make_compact(recipe: Recipe, model: nn.Module, config: Config, device: torch.device) -> None:
+    """For a model that will not be trained: hold its blocks' matrices in the precision of their products."""
+    for block in recipe.blocks(model):
+        for layer in block.modules():
+            if isinstance(layer, nn.Linear):
+                layer.to(compute_dtype(config, device))
+
+
 def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -> None:
     """Change the model in place, so that its parameters keep their names."""
     if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler := _compiler()):
@@ -78,11 +86,17 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
 
 
 @contextmanager
-def explaining_compiler() -> Iterator[None]:
-    """A kill while compiling can leave a cut file in PyTorch's cache, on which every resume would fail."""
+def explaining_pytorch() -> Iterator[None]:
+    """Turns the failures that a setting mends into messages."""
     try:
         yield
+    except torch.OutOfMemoryError as error:
+        cause = ". ".join(str(error).split(". ")[:3]).rstrip(".")
+        raise TrainError(
+            f"{cause}; see that nothing else uses the GPU, and ask `train plan` which settings fit"
+        ) from None
     except RuntimeError as error:
+        # A kill while compiling can leave a cut file in PyTorch's cache, on which every resume would fail.
         from torch._dynamo.exc import ShortenTraceback
         from torch._inductor.runtime.cache_dir_utils import cache_dir
 

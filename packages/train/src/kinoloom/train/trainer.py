@@ -13,7 +13,7 @@ from . import checkpoint
 from .batches import RankSpread, training_batches
 from .config import Config
 from .ema import Ema
-from .parallel import compute_dtype, distribute, evaluating
+from .parallel import distribute, evaluating, make_compact
 from .recipes.base import Assets, Evaluation, Figure, Recipe
 from .run_folder import RunFolder, Saved
 from .saver import Saver
@@ -36,17 +36,14 @@ def set_up_model(
 ) -> nn.Module:
     """The recipe's model, spread over the ranks, with its first weights or those of `saved`.
 
-    For a new run it adds a digest of the frozen weights to `assets`; later they must match it. A `compact`
-    model is not for training: its blocks' matrices are in the precision of their products.
+    For a new run it adds a digest of the frozen weights to `assets`; later they must match it.
     """
     torch.manual_seed(config.run.seed)  # Every rank must start from the same weights.
     with world.together():
         model = recipe.build_model(assets, world.device)
     frozen = FrozenDigest(model)
-    for block in recipe.blocks(model) if compact else ():
-        for layer in block.modules():
-            if isinstance(layer, nn.Linear):
-                layer.to(compute_dtype(config, world.device))
+    if compact:
+        make_compact(recipe, model, config, world.device)
     distribute(recipe, model, config, world)
     with world.together():
         materialize(model, world.device, frozen.watch(recipe.initial_weights), restoring=saved is not None)

@@ -39,7 +39,8 @@ class Spread(Protocol):
     def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
         """What `compute` gives for each item, where it may call any part of the model, any number of times.
 
-        Each rank takes some of the items, and holds the whole model meanwhile.
+        Each rank takes some of the items, and holds the whole model meanwhile. It works alone, so any
+        `split_context` must be undone first.
         """
 
 
@@ -111,14 +112,14 @@ class Recipe(ABC):
         return {}
 
     def fill_cache(
-        self, assets: Assets, device: torch.device, part: slice, *, training: bool, asked: bool = False
+        self, assets: Assets, device: torch.device, part: slice, positions: range, *, asked: bool = False
     ) -> None:
-        """Encode what is missing of this rank's `part` of the held-out samples, and if `training` the rest.
+        """Encode what is missing of this rank's `part` of the held-out samples and of those at `positions`.
 
         `asked` means by `train cache`, and so whatever the settings say.
         """
         if asked:
-            raise UsageError("this recipe has no encoders, and so nothing to cache; train it as it is")
+            raise UsageError("this recipe keeps no cache; train it as it is")
 
     @abstractmethod
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:

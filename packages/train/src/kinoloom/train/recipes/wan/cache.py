@@ -106,15 +106,12 @@ class CachedStream(Dataset[Batch]):
 
 
 class _Needed(Dataset[_Entry | TrainError]):
-    """This rank's part of the held-out clips, and of those that the run's steps will draw."""
+    """This rank's part of the held-out clips, and of those at the positions that the run will draw."""
 
-    def __init__(
-        self, config: WanI2VConfig, store: Store, data: ClipData, part: slice, training: bool
-    ) -> None:
-        self._store, self._data, self._seed = store, data, config.run.seed
-        drawn = config.train.steps * config.train.batch_size if training else 0
-        self._all = drawn >= len(data.training)
-        self._numbers = range(-data.held_out_count, min(drawn, len(data.training)))[part]
+    def __init__(self, store: Store, data: ClipData, seed: int, part: slice, positions: range) -> None:
+        self._store, self._data, self._seed, self._positions = store, data, seed, positions
+        self._all = len(positions) >= len(data.training)
+        self._numbers = range(-data.held_out_count, min(len(positions), len(data.training)))[part]
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -125,18 +122,17 @@ class _Needed(Dataset[_Entry | TrainError]):
             if number < 0:
                 sample = data.held_out_sample(-1 - number)
                 return _Entry(self._store.path_of_pixels(sample["frames"]), sample["task"], sample["frames"])
-            return _entry(
-                self._store, data, number if self._all else data.training.index_at(number, self._seed)
-            )
+            index = number if self._all else data.training.index_at(self._positions[number], self._seed)
+            return _entry(self._store, data, index)
         except EXPECTED as error:
             return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
 
 
 def fill(
-    config: WanI2VConfig, store: Store, encoders: Encoders, data: ClipData, part: slice, *, training: bool
+    config: WanI2VConfig, store: Store, encoders: Encoders, data: ClipData, part: slice, positions: range
 ) -> None:
     """Compute what is missing of this rank's part, with one kind of encoder loaded at a time."""
-    needed, first = _Needed(config, store, data, part, training), not part.start
+    needed, first = _Needed(store, data, config.run.seed, part, positions), not part.start
     entries = DataLoader(needed, batch_size=None, num_workers=config.data.workers)
     tasks, sizes = {"", config.sampling.negative_text or ""} if first else set(), []
     with progress("caching clips", len(needed), show=first) as advance:

@@ -24,8 +24,16 @@ _VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}
 works through a clip four frames at a time, so these do not grow with its length."""
 
 
-def footprint(config: WanI2VConfig, design: Design, sample: nn.Module, work: Work) -> Footprint:
-    """`sample` is the model with a single block, and `work` that of one clip."""
+def work(config: WanI2VConfig, design: Design, clips: int) -> Work:
+    sizes, shape, length = design.transformer, design.shape(config), design.text_length
+    tokens, forward = sizes.tokens(shape), sizes.flops(shape, length)
+    # Frozen layers need no gradient of their weights, which is a third of all but attention itself.
+    attention = 4 * sizes.num_layers * sizes.dim * tokens * (tokens + length)
+    return Work(clips * tokens, clips * (2 * forward + (attention if config.lora.rank else forward)))
+
+
+def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footprint:
+    """`sample` is the model with a single block."""
     sizes, dtype, (frames, height, width) = (
         design.transformer,
         compute_dtype(config, torch.device("cpu")),
@@ -46,7 +54,8 @@ def footprint(config: WanI2VConfig, design: Design, sample: nn.Module, work: Wor
     inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
     outside = (each for name, each in sample.named_parameters() if not name.startswith("blocks."))
     rest = Part.of(outside, 3 * memory.input + inputs)  # The head keeps three tensors like a block's input.
-    plain = Footprint([block] * sizes.num_layers, rest, work.tokens, work.flops)
+    clip = work(config, design, 1)
+    plain = Footprint([block] * sizes.num_layers, rest, clip.tokens, clip.flops)
     if not config.pretrained.has_encoders:
         return plain
 

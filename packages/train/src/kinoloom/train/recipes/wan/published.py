@@ -60,6 +60,12 @@ class Published:
             )
         return TransformerWeights(settings.transformer, preset and WanConfig.preset(preset).num_heads)
 
+    def require_found(self) -> None:
+        """So that a wrong name shows before the data has been gone through."""
+        if self._settings.has_encoders:
+            with as_usage_errors():
+                _ = self.model
+
     def digest(self, part: str) -> str:
         files = self.weights.files if part == "transformer" else self.model.files(part)
         return hashlib.sha256("".join(sorted(map(self._digest, files))).encode()).hexdigest()

@@ -25,7 +25,7 @@ from . import cache, export
 from .config import WanI2VConfig
 from .design import Design, new_design, planned_design, stored_design
 from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
-from .footprint import footprint
+from .footprint import footprint, work
 from .published import Published, as_usage_errors
 from .scoring import Scored, score, summarize
 from .videos import Videos, model_inputs
@@ -43,16 +43,14 @@ class WanI2V(Recipe):
 
     def footprint(self) -> Footprint:
         with as_usage_errors():
-            self.design = design = planned_design(self.config)
+            design = planned_design(self.config)
             one_block = replace(design, transformer=replace(design.transformer, num_layers=1))
             with torch.device("meta"):
                 sample = self.network(one_block, torch.device("cpu"))
-            return footprint(self.config, design, sample, self.work({"task": [""]}))
+            return footprint(self.config, design, sample)
 
     def open_data(self, part: slice) -> None:
-        if self.config.pretrained.has_encoders:  # A wrong name shows before the data has been gone through.
-            with as_usage_errors():
-                _ = self.published.model
+        self.published.require_found()
         self.data = ClipData(self.config, part)
 
     def check_data(self, assets: Assets, *, resuming: bool) -> None:
@@ -72,7 +70,7 @@ class WanI2V(Recipe):
         return assets | {"video.json": json.dumps({"fps": fps}).encode()}
 
     def fill_cache(
-        self, assets: Assets, device: torch.device, part: slice, *, training: bool, asked: bool = False
+        self, assets: Assets, device: torch.device, part: slice, positions: range, *, asked: bool = False
     ) -> None:
         config, members = self.config, self.data.training.members.values()
         varies = any(isinstance(clips, Clips) and clips.varies for clips in members)
@@ -83,11 +81,11 @@ class WanI2V(Recipe):
         )
         if not (used or asked):
             return
-        if varies and training and not part.start:
+        if varies and positions and not part.start:
             say("the cache holds the middle of each clip that would be cut or cropped at random")
         encoders = Encoders(config, stored_design(config, assets), self.published, assets, device)
         self._store = cache.Store(config, encoders)
-        cache.fill(config, self._store, encoders, self.data, part, training=training)
+        cache.fill(config, self._store, encoders, self.data, part, positions)
         if not used and not part.start:
             say("to train from the cache, set cache.latents = true")
 
@@ -150,12 +148,7 @@ class WanI2V(Recipe):
         return self._flow_loss(model, batch, tasks, sigmas, generators)
 
     def work(self, batch: Batch) -> Work:
-        sizes, shape, count = self.design.transformer, self.design.shape(self.config), len(batch["task"])
-        tokens, length = sizes.tokens(shape), self.design.text_length
-        forward = sizes.flops(shape, length)
-        # Frozen layers need no gradient of their weights, which is a third of all but attention itself.
-        attention = 4 * sizes.num_layers * sizes.dim * tokens * (tokens + length)
-        return Work(count * tokens, count * (2 * forward + (attention if self.config.lora.rank else forward)))
+        return work(self.config, self.design, len(batch["task"]))
 
     def check_skipped(self, causes: Mapping[str, int]) -> None:
         self.data.check_skipped(causes)
