@@ -20,6 +20,7 @@ from safetensors.torch import load_file
 from kinoloom.data_io import open_dataset
 from kinoloom.models import draw_noise
 from kinoloom.models.pretrained import Pretrained, umt5, vae, write_transformer
+from kinoloom.train import load_policy
 from kinoloom.train.cli import main
 from kinoloom.train.recipes.base import generators_for
 from kinoloom.train.recipes.wan import videos
@@ -402,6 +403,37 @@ def test_ranks_train_from_the_cache_without_the_encoders_libraries(
     together, name = Pretrained(tuning.export("official", "together")).transformer(), "blocks.1.ffn.0.weight"
     change = alone[name] - Pretrained(published("i2v")).transformer()[name]
     assert (together[name] - alone[name]).norm() < 0.3 * change.norm()
+
+
+@pytest.mark.parametrize("kind", ["i2v", "ti2v"])
+def test_a_new_world_model_is_the_published_one(tuning, published, kind):
+    tuning.start(published(kind), "recipe=wan_world", "lora.rank=2", "optim.lr=1e-12", "train.steps=1")
+    np.save(tuning.folder / "actions.npy", np.ones((FRAMES - 1, 3)))
+    ours = tuning.ours("--actions", tuning.folder / "actions.npy")
+    assert distance(ours, tuning.theirs(published(kind))) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("i2v", ["lora.rank=2", "parallel.strategy=fsdp"]),
+        pytest.param("t2v", ["parallel.strategy=ddp", "actions.video_weight=0"], marks=pytest.mark.slow),
+    ],
+)
+def test_a_policy_from_published_weights_in_bfloat16(tuning, published, forker, loads, kind, settings):
+    policy = ["recipe=wan_policy", "actions.chunk=2", "rollout={episodes=1, max_steps=1}", "ema.decay=0.5"]
+    words = tuning.words(f"pretrained.path={published(kind)}", "train.precision=bfloat16", *policy, *settings)
+    forker.run(2, words)
+    here = [f"cache.dir={tuning.folder / 'cache'}"]
+    ours, exported = load_policy(tuning.project.run), load_policy(tuning.export("policy"), here)
+    assert len(loads) == 2 * (2 + (kind == "i2v"))
+    seen = {"image": tuning.image, "state": np.zeros(3), "prompt": INSTRUCTION}
+    actions = ours.act(seen)
+    assert actions.dtype == np.float32 and np.array_equal(actions, exported.act(seen))
+    ours.reset()
+    assert np.array_equal(actions, ours.act(seen))
+    ours.reset()
+    assert not np.array_equal(actions, ours.act(seen | {"prompt": NEGATIVE}))
 
 
 def test_a_small_new_transformer_on_pretrained_encoders(tuning, published):

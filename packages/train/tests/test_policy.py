@@ -60,6 +60,7 @@ def test_it_is_rolled_out_and_compared_with_holding_still(trained, dataset):
     assert len(list(trained.run.glob("samples/*.mp4"))) == 2
     assert 0 < figures["action_error_hold_still"] < 0.3 and figures["action_error"] > 0
     last = trained.metrics()[-1]
+    assert last["tokens_per_s"] * last["step_s"] == pytest.approx(7 * 16, rel=0.02)
     assert last["loss"] == pytest.approx(last["action_loss"] + last["video_loss"], abs=1e-5)
 
 
@@ -72,13 +73,21 @@ def test_ranks_give_the_same_run(trained, project, forker):
     project.assert_curves_of(trained)
     assert project.figures() == pytest.approx(trained.figures(), abs=1e-3)
     shutil.rmtree(project.run)
-    forker.run(2, project.words(*POLICY, "actions.relative=[0, 1]", "parallel.context=2"))
+    ends_early = (
+        "from kinoloom.train.policy.rollout import _Running;"
+        "_Running.carry_out = lambda self, actions: setattr(self, 'over', True)"
+    )
+    words = project.words(*POLICY, "actions.relative=[0, 1]", "parallel.context=2")
+    ranks = forker.ranks(2, words, last_first=ends_early)  # Its environments differ from the other rank's.
+    assert [each.wait() for each in ranks] == [0, 0], [each.output for each in ranks]
     project.assert_curves_of(trained)
 
 
 def test_an_export_acts_alone_and_notices_damage(trained, policy, observation, tmp_path):
     out = tmp_path / "pølicy"
     assert main(["export", "--run-dir", str(trained.run), "--out", str(out)]) == 0
+    assert len({each.stat().st_mode for each in out.glob("*.*")}) == 1
+    assert load_config(out / "config.toml").cache.dir != load_config(trained.config).cache.dir
     alone = load_policy(out, [f"data.path={tmp_path / 'gone'}"])
     assert acted(alone, observation).shape == (4, 3)
     assert np.array_equal(acted(alone, observation), acted(policy, observation))
@@ -109,19 +118,22 @@ def test_observations_may_have_the_names_of_other_tools(policy, observation):
             "prompt": text.encode(),
         },
         {"pixels": image, "agent_pos": state.astype(float), "instruction": np.array(text)},
+        {"image": Image.fromarray(image), "state": torch.from_numpy(state), "prompt": text},
     ):
         assert np.array_equal(acted(policy, alike), acted(policy, observation))
+    assert acted(policy, observation | {"state": torch.from_numpy(state).bfloat16()}).shape == (4, 3)
     for change in ({"instruction": "wave"}, {"image": other}, {"state": state / 2}):
         assert not np.array_equal(acted(policy, observation | change), acted(policy, observation))
 
 
-def write_robot(path, size, offset=0.0, fps=10):
+def write_robot(path, size, offset=0.0, fps=10, without=None):
     """Its actions are its state plus 5, far from 0. With `size` 0 it is only video."""
     rng = np.random.default_rng(0)
     with LeRobotWriter(path, fps) as writer:
         for _ in range(8):
             state = (offset + 30 * rng.random((6, size))).astype(np.float32)
             columns = {"observation.state": state, "action": state + 5} if size else {}
+            columns.pop(without, None)
             writer.add_episode("go", columns, {"top": rng.integers(255, size=(6, 16, 16, 3), dtype=np.uint8)})
     return path
 
@@ -148,6 +160,22 @@ def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, datase
         int(each["robots"]): each["real_actions"].sum() for each in recipe.samples().__getitems__(range(6))
     }
     assert sizes == {0: 5, 1: 0, 2: 3}
+
+
+def test_a_robot_without_state(project, tmp_path, refused):
+    blind = write_robot(tmp_path / "blind", 2, 1000, without="observation.state")
+    settings = (*POLICY, f"data.path={blind}", "data.workers=1")
+    assert "state" in refused(project.words(*settings, "actions.relative=[0]"))
+    assert main(project.words(*settings)) == 0
+    actions = load_policy(project.run).act({"image": np.zeros((9, 9, 3), np.uint8)})
+    assert actions == pytest.approx(np.full((4, 2), 1020), abs=90)
+
+
+@pytest.mark.parametrize("settings", [WORLD, POLICY, (*POLICY, "actions.video_weight=0")])
+def test_a_plan_counts_a_chunk_as_a_frame(project, capsys, settings):
+    assert main(["plan", *project.words(*settings), "--json"]) == 0
+    frames = 3 if settings == WORLD else 4 if settings == POLICY else 2
+    assert json.loads(capsys.readouterr().out)["tokens_per_sample"] == 4 * frames
 
 
 class Counting(gymnasium.Env):
@@ -201,6 +229,7 @@ def test_a_world_model_is_told_the_actions_between_its_frames(project, dataset, 
     np.save(tmp_path / "actions.npy", episode.actions[:4])
     assert "(8, 3)" in refused(words)
     np.save(tmp_path / "actions.npy", episode.actions[:8])
+    assert "leave out --robot" in refused([*words, "--robot", "arm"])
     assert main([str(word) for word in words]) == 0 and (tmp_path / "out.mp4").exists()
 
 
@@ -231,6 +260,8 @@ def test_bad_requests_get_an_error_and_the_server_goes_on(port, policy, observat
         {"state": [[1], [2, 3]]},
     ]
     changes += [{"image": np.zeros((8, 8))}, {"image": np.full((8, 8, 3), 9.0)}, {"instruction": 7}]
+    changes += [{"instruction": "go " * 4000}, {"k" * 2000: {"a": 1}}]
+    changes += [{"instruction": np.frombuffer(b"\xff" * 8, "<U2")}]
     requests = [msgpack_numpy.packb(observation | change) for change in changes]
     requests += [
         "text",
@@ -246,6 +277,7 @@ def test_bad_requests_get_an_error_and_the_server_goes_on(port, policy, observat
         array("u1", [2**40, 2**40, 3]),
         array(",(", [8]),
         array("u1", None),
+        array("u1", {b"__ndarray__": True, b"dtype": "u1", b"shape": [], b"data": b"8"}),
         array("u1", [-1, -8]),
     ]
     with connect(f"ws://127.0.0.1:{port}", proxy=None) as raw:

@@ -99,10 +99,10 @@ class RankSpread:
 
     def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
         world = self._world
-        mine = [items[number] for number in share(range(len(items)), world.team, world.teams)]
+        mine = [items[number] for number in share(range(len(items)), world.rank, world.size)]
         with gathered(self._model), world.together():
             results = list(compute(mine)) if mine else []
-        return [result for part in world.gather(results)[:: world.context] for result in part]
+        return [result for part in world.gather(results) for result in part]
 
 
 def _to_device(batch: Batch, world: World) -> Batch:

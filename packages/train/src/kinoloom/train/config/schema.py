@@ -152,8 +152,9 @@ class Config(Section):
     def build(self) -> "Recipe":
         raise NotImplementedError
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+    def to_toml(self, *, without: str = "") -> str:
+        """`without` is a section to leave out."""
+        return tomli_w.dumps(self.model_dump(mode="json", exclude={without}, exclude_none=True))
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))

@@ -9,10 +9,12 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from kinoloom.data_io.files import replacing
+from kinoloom.models.pretrained.files import write_tensors
 
 from ..config import Config
 from ..errors import UsageError
 from ..recipes.base import Assets
+from ..run_folder import digests_of
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
@@ -20,17 +22,15 @@ _WEIGHTS = "weights.safetensors"
 
 
 def write(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor]) -> None:
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in assets.items()}
+    """It names no cache, as that of this machine may be out of reach on the robot's."""
+    digests = digests_of(assets)
     with replacing(out) as partial:
         (partial / "assets").mkdir(parents=True)
         for name, content in assets.items():
             (partial / "assets" / name).write_bytes(content)
-        (partial / "config.toml").write_text(config.to_toml(), encoding="utf-8")
+        (partial / "config.toml").write_text(config.to_toml(without="cache"), encoding="utf-8")
         (partial / MANIFEST).write_text(json.dumps({"version": FORMAT_VERSION, "assets": digests}, indent=1))
-        try:
-            safetensors.torch.save_file(weights, partial / _WEIGHTS)
-        except SafetensorError as error:
-            raise OSError(f"{out} cannot be written ({error})") from None
+        write_tensors(partial / _WEIGHTS, weights)
 
 
 def read(path: Path) -> tuple[Assets, dict[str, Tensor]]:

@@ -32,6 +32,7 @@ def load_policy(
     import torch
 
     from ..checkpoint import read_weights
+    from ..parallel import make_compact
     from ..recipes.acting.policy import PolicyRecipe
     from ..weights import FrozenDigest, checkpointed, materialize
     from ..world import local_device
@@ -47,6 +48,7 @@ def load_policy(
     with torch.random.fork_rng(devices=()):
         model = recipe.build_model(assets, place)
     frozen = FrozenDigest(model)
+    make_compact(recipe, model, config, place)
     materialize(model, place, frozen.watch(recipe.initial_weights), restoring=True)
     frozen.require_same(assets, folder)
     if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in checkpointed(model).items()}:
@@ -54,4 +56,5 @@ def load_policy(
             f"the weights in {folder} do not fit its settings; restore those that it was trained with"
         )
     model.load_state_dict(weights, strict=False)
+    recipe.wan.encoders.load()  # Otherwise the robot would wait for them at its first step.
     return Policy(recipe, model.eval(), config.inputs.robot)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ..recipes.acting.config import Inputs
 from ..recipes.acting.robots import Rows, Units
@@ -13,6 +14,7 @@ from ..recipes.acting.robots import Rows, Units
 _STATE = ("state", "agent_pos", "qpos", "proprio", "observation")
 _INSTRUCTION = ("prompt", "instruction", "task", "language_instruction", "task_description", "mission")
 _PLAIN_IMAGE = ("image", "pixels", "rgb", "base_0_rgb")
+_LONGEST_KEY, _LONGEST_INSTRUCTION = 1000, 10_000
 
 
 class Observation:
@@ -66,6 +68,8 @@ class Observation:
         text = text.item() if isinstance(text, np.ndarray) and text.size == 1 else text
         if not isinstance(text, str | bytes):
             raise ValueError(f"{key!r} must be text, not {type(text).__name__}")
+        if len(text) > _LONGEST_INSTRUCTION:
+            raise ValueError(f"{key!r} has over {_LONGEST_INSTRUCTION:,} characters; shorten it")
         return text.decode(errors="replace") if isinstance(text, bytes) else text
 
     def _lacks(self, what: str, setting: str) -> ValueError:
@@ -76,10 +80,21 @@ class Observation:
 def _flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         name = prefix + (key.decode(errors="replace") if isinstance(key, bytes) else str(key))
+        if len(name) > _LONGEST_KEY:
+            raise ValueError(f"the key {name[:80]!r}... has over {_LONGEST_KEY} characters; shorten it")
         if isinstance(value, Mapping) and name.count("/") < 8:
             yield from _flattened(value, f"{name}/")
         else:
-            yield name, value.numpy(force=True) if hasattr(value, "numpy") else value
+            yield name, _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """The arrays of any library, and Pillow's pictures, as numpy's."""
+    if isinstance(value, Tensor):
+        return (value.float() if value.is_floating_point() else value).numpy(force=True)
+    return (
+        np.asarray(value) if hasattr(value, "__array__") or hasattr(value, "__array_interface__") else value
+    )
 
 
 def _match(name: str, keys: Sequence[str]) -> str | None:

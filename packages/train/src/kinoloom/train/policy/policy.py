@@ -19,7 +19,7 @@ class Policy:
     """A trained policy, as `load_policy` gives it. It keeps nothing between calls but their count."""
 
     def __init__(self, recipe: "PolicyRecipe", model: nn.Module, robot: str | None) -> None:
-        self._recipe, self._model, self._units = recipe, model, recipe.robots.acting(robot)
+        self._recipe, self._model, self._units = recipe, model, recipe.robots.acting(robot, "inputs.robot")
         self.reset()
 
     @property

@@ -43,6 +43,9 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
         except ValueError as error:
             say(f"refused a request: {error}")
             return str(error)
+        except Exception as error:  # Such as a full GPU. The client learns why, and keeps its connection.
+            say(failure := f"the policy failed on a request ({error!r:.300})")
+            return failure
         return _pack(
             {"actions": actions, "server_timing": {"infer_ms": 1000 * (time.perf_counter() - began)}}
         )
@@ -113,7 +116,7 @@ def _unpack(message: str | bytes) -> dict[Any, Any]:
             max_array_len=_MOST_ITEMS,
             max_map_len=_MOST_ITEMS,
         )
-    except (ValueError, TypeError, KeyError, OverflowError, SyntaxError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError, SyntaxError) as error:
         raise ValueError(
             f"the request is not an observation in msgpack ({str(error)[:200] or type(error).__name__})"
         ) from None

@@ -1,5 +1,8 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,8 +11,11 @@ from torch.distributed import ProcessGroup
 
 from kinoloom.models import WanTransformer
 
-from ..base import Assets, Batch, Recipe, Spread, generators_for
+from ..base import Assets, Batch, Recipe, Spread, Work, generators_for
+from ..footprint import Footprint
+from ..wan.footprint import work
 from ..wan.recipe import WanI2V
+from ..wan.sections import LatentCache
 from .config import ActingConfig
 from .data import WindowData, WindowStream, in_model_units
 from .robots import Robots
@@ -20,6 +26,7 @@ class ActingRecipe(Recipe):
 
     def __init__(self, config: ActingConfig) -> None:
         self._config, self.wan = config, WanI2V(config)
+        self._group: ProcessGroup | None = None
 
     @abstractmethod
     def _wrap(self, video: WanTransformer, tokens: int) -> nn.Module: ...
@@ -35,7 +42,12 @@ class ActingRecipe(Recipe):
     ) -> Tensor:
         """`sigmas` is [B, T], for the latent frames."""
 
+    def footprint(self) -> Footprint:
+        """Without the layers for actions, which are small, and whose sizes only the data can tell."""
+        return replace(WanI2V(self._as_video).footprint(), savings=())
+
     def open_data(self, part: slice) -> None:
+        self.wan.published.require_found()
         self.data = WindowData(self._config, part)
 
     def check_data(self, assets: Assets, *, resuming: bool) -> None:
@@ -54,7 +66,16 @@ class ActingRecipe(Recipe):
         return self._wrap(video, design.transformer.tokens((1, grid[0], grid[1])))
 
     def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
+        self._group = group
         self.wan.split_context(model.get_submodule("video"), group)
+
+    @contextmanager
+    def _unsplit(self, model: nn.Module) -> Iterator[None]:
+        video = model.get_submodule("video")
+        assert isinstance(video, WanTransformer)
+        video.split_context(None)
+        yield
+        video.split_context(self._group)
 
     def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
         return self.wan.blocks(model.get_submodule("video"))
@@ -72,6 +93,9 @@ class ActingRecipe(Recipe):
         sigmas = self.wan.flow.sigmas(self.frames, generators).to(self.device)
         return self._losses(model, batch, text, sigmas, generators)
 
+    def work(self, batch: Batch) -> Work:
+        return work(self._as_video, self.wan.design, len(batch["task"]))
+
     def check_skipped(self, causes: Mapping[str, int]) -> None:
         self.data.check_skipped(causes)
 
@@ -85,6 +109,13 @@ class ActingRecipe(Recipe):
 
         count = self.data.held_out_count
         return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
+
+    @cached_property
+    def _as_video(self) -> ActingConfig:
+        """The settings of a video run that does as much work."""
+        config = self._config
+        data = config.data.model_copy(update={"frames": config.frames_of_work})
+        return config.model_copy(update={"data": data, "cache": LatentCache(latents=False)})
 
     def _held_out_sample(self, number: int) -> Batch:
         return in_model_units(self.data.held_out(number), self.robots) | {"number": number}

@@ -61,6 +61,11 @@ class Rollout(Section):
 class ActingConfig(WanI2VConfig):
     actions: Actions = Actions()
 
+    @property
+    def frames_of_work(self) -> int:
+        """The length of a clip with as many tokens as a sample."""
+        return self.data.frames
+
     @model_validator(mode="after")
     def _fixed_time_step(self) -> Self:
         members = self.data.members().values()
@@ -98,6 +103,11 @@ class WanPolicyConfig(ActingConfig):
     actions: Chunks = Chunks()
     inputs: Inputs = Inputs()
     rollout: Rollout = Rollout()
+
+    @property
+    def frames_of_work(self) -> int:
+        """The chunk is one more latent frame."""
+        return (self.data.frames if self.actions.video_weight else 1) + self.codec.stride[0]
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

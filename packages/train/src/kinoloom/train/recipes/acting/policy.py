@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kinoloom.data_io import Window
+from kinoloom.data_io.terminal import say
 from kinoloom.models import WanPolicy, WanTransformer, draw_noise, policy_losses, sample_policy
 
 from ...errors import UsageError
@@ -59,7 +60,8 @@ class PolicyRecipe(ActingRecipe):
             caption = "Each video shows the plan that came with the actions, and on the right the true clip."
             return Evaluation(figures, comparisons, caption)
         make, robot = self._environment
-        rolled = roll_out(Policy(self, model, robot), make, self.config, spread)
+        with self._unsplit(model):  # Two ranks' copies of an environment need not keep in step.
+            rolled = roll_out(Policy(self, model, robot), make, self.config, spread)
         return Evaluation(rolled.figures | figures, rolled.comparisons, rolled.caption)
 
     def export(
@@ -73,6 +75,8 @@ class PolicyRecipe(ActingRecipe):
         if layout not in (None, "policy"):
             raise UsageError("other programs have no layers for actions; use --to policy")
         bundle.write(out, self.config, assets, {name: each.to(dtype) for name, each in weights})
+        if source := self.config.pretrained.path or self.config.pretrained.hub:
+            say(f"the export needs the frozen parts of {source}; for a copy elsewhere, set pretrained.path")
 
     def _wrap(self, video: WanTransformer, tokens: int) -> nn.Module:
         robots = self.robots

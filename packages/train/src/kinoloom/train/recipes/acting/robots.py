@@ -87,13 +87,15 @@ class Robots:
         self.state_size = max(units.state_size for units in self.named.values())
         self.action_size = max(units.action_size for units in self.named.values())
 
-    def acting(self, name: str | None) -> Units:
+    def acting(self, name: str | None, setting: str) -> Units:
         """The robot of that name, or else the only one that has actions."""
         able = {key: units for key, units in self.named.items() if units.action_size}
         if name is None and len(able) == 1:
             return next(iter(able.values()))
         if name not in able:
-            raise UsageError(f"say which robot acts; set inputs.robot to one of: {', '.join(able)}")
+            if "" in able:
+                raise UsageError(f"this run has no data.mix, and so no robot {name!r}; leave out {setting}")
+            raise UsageError(f"say which robot acts; set {setting} to one of: {', '.join(able)}")
         return able[name]
 
 

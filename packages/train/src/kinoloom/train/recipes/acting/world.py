@@ -9,16 +9,13 @@ from torch import Tensor, nn
 from kinoloom.models import WanTransformer, WanWorld, draw_noise, flow_loss
 
 from ...errors import UsageError
-from ..base import Batch, Evaluation, Figure, Prompt, Spread, Work
+from ..base import Batch, Evaluation, Figure, Prompt, Spread
 from ..wan.scoring import Scored, psnr, score, summarize
 from ..wan.videos import model_inputs
 from .base import ActingRecipe
 
 
 class WorldRecipe(ActingRecipe):
-    def work(self, batch: Batch) -> Work:
-        return self.wan.work(batch)
-
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
         config, wan = self._config, self.wan
         windows = self.data.held_out_numbers()
@@ -74,7 +71,10 @@ class WorldRecipe(ActingRecipe):
         return evaluation
 
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
-        units, shape = self.robots.acting(prompt.robot), (self.robots.steps, self.robots.action_size)
+        units, shape = (
+            self.robots.acting(prompt.robot, "--robot"),
+            (self.robots.steps, self.robots.action_size),
+        )
         wanted = (shape[0], units.action_size)
         if prompt.actions is None or prompt.actions.shape != wanted or len(prompt.instructions) > 1:
             raise UsageError(

@@ -29,6 +29,7 @@ from .published import Published, as_usage_errors
 CODEC_ASSET = "codec.safetensors"
 
 _ENCODED_AT_ONCE = 1 << 19
+_PROMPTS_KEPT = 16
 
 Encoded = dict[str, Tensor]
 """The `latents` of clips, and where the model takes them, their `side` channels and `image` features."""
@@ -41,6 +42,7 @@ class Encoders:
         self._config, self._design, self._published = config, design, published
         self._fitted, self.device = assets.get(CODEC_ASSET, b""), device
         self._pretrained, self._text_dtype = config.pretrained.has_encoders, compute_dtype(config, device)
+        self._embedded: dict[str, Tensor] = {}
         with as_usage_errors():
             for part in design.digests.keys() - {"transformer"}:
                 published.require_same(part, design.digests[part])
@@ -68,6 +70,10 @@ class Encoders:
                 return self._published.model.image_encoder().to(self.device)
         return PatchImageEncoder()
 
+    def load(self) -> None:
+        """All that the model needs, now."""
+        _ = self.codec, self.text, self._design.transformer.image_dim and self.image
+
     def release(self) -> None:
         """Give back the memory of those that are loaded."""
         for name in ("codec", "text", "image"):
@@ -91,7 +97,17 @@ class Encoders:
         return repr((encoder, design.text_length, design.transformer.text_dim))
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
-        return self.text.encode(prompts).to(self.device)
+        """It remembers the last few, as a policy hears the same instruction at every step."""
+        if not self._pretrained:
+            return self.text.encode(prompts).to(self.device)
+        rows = []
+        for prompt in prompts:
+            known = self._embedded.pop(prompt, None)
+            self._embedded[prompt] = self.text.encode([prompt]) if known is None else known
+            rows.append(self._embedded[prompt])
+            if len(self._embedded) > _PROMPTS_KEPT:
+                del self._embedded[next(iter(self._embedded))]
+        return torch.cat(rows)
 
     def clips(self, frames: Tensor) -> Encoded:
         """What training needs of whole clips, [B, N, H, W, 3] uint8."""
