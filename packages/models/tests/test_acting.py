@@ -31,7 +31,7 @@ def inputs():
 
 
 def test_a_new_world_model_is_its_video_model_and_can_learn_from_actions(video):
-    world, given, robots = WanWorld(video, 6, 4 * 3, robots=2), inputs(), torch.tensor([0, 1])
+    world, given, robots = WanWorld(video, (2, 3), 4 * 3, robots=2), inputs(), torch.tensor([0, 1])
     actions = torch.randn(2, 8, 3)
     before = world(*given, actions=actions, robots=robots)
     assert torch.equal(before, video(*given))
@@ -42,7 +42,7 @@ def test_a_new_world_model_is_its_video_model_and_can_learn_from_actions(video):
 
 @pytest.mark.parametrize("steps", [1, 4, 6, 13])
 def test_every_step_of_a_chunk_has_its_own_input_and_output(video, steps):
-    policy, (latents, timesteps, text) = randomized(WanPolicy(video, 6, steps, 2, 3)), inputs()
+    policy, (latents, timesteps, text) = randomized(WanPolicy(video, (2, 3), steps, 2, 3)), inputs()
     timesteps, actions = timesteps[:, [0, 1, 2, 2]], torch.randn(2, steps, 2, requires_grad=True)
     velocity, made = policy(
         latents, timesteps, text, actions=actions, state=torch.randn(2, 3), robots=torch.zeros(2, dtype=int)
@@ -79,7 +79,7 @@ def test_sampling_follows_the_exact_flow_to_its_data(solver):
     def model(noisy, timesteps, text, actions):
         assert timesteps[0, 0] == 0 and torch.equal(noisy[:, :, 0], latents[:, :, 0])
         sigma = sigma_at[timesteps[0, -1].item()]
-        return (noisy - latents) / sigma, (actions - chunk) / sigma
+        return (noisy - latents) / sigma, chunk
 
     noise = torch.randn_like(latents), torch.randn_like(chunk)
     made = sample_policy(model, sampler, noise, latents[:, :, :1], present, None, None)

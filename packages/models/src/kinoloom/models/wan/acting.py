@@ -43,14 +43,14 @@ class _Cue(nn.Module):
 class WanWorld(nn.Module):
     """Predicts the video that follows from actions. Each latent frame is told those that lead to it.
 
-    `tokens` is the number of patches in a frame. They get a learned place each, since actions speak of
+    `grid` is the rows and columns of a frame's patches. They get a learned place each, since actions speak of
     places and Wan's rotary positions are only relative.
     """
 
-    def __init__(self, video: WanTransformer, tokens: int, actions_per_frame: int, robots: int = 1) -> None:
+    def __init__(self, video: WanTransformer, grid: tuple[int, int], actions_per_frame: int, robots: int = 1) -> None:
         super().__init__()
         self.video = video
-        self.places = nn.Parameter(torch.zeros(tokens, video.config.dim))
+        self.places = nn.Parameter(torch.zeros(grid[0] * grid[1], video.config.dim))
         self.cue = _Cue(actions_per_frame, robots, video.config.dim)
 
     def forward(
@@ -72,28 +72,24 @@ class WanWorld(nn.Module):
 class WanPolicy(nn.Module):
     """Denoises a video and a chunk of `steps` actions together.
 
-    The chunk is one more frame of tokens. Its steps are dealt out over them, as many times as they fit, and
-    the copies of a step are averaged.
+    The chunk rides on one more frame of tokens, a copy of the first. Each of them proposes a whole chunk from
+    its part of the picture, and a softmax over their match with the instruction and the state weighs them.
+    The model gives clean actions rather
+    than their velocity, as a chunk may have more numbers than a token could carry noise for.
     """
 
     def __init__(
-        self,
-        video: WanTransformer,
-        tokens: int,
-        steps: int,
-        action_size: int,
-        state_size: int,
-        robots: int = 1,
+        self, video: WanTransformer, grid: tuple[int, int], steps: int, action_size: int, state_size: int, robots: int = 1
     ) -> None:
         super().__init__()
-        dim, per_token = video.config.dim, -(-steps // tokens)
-        self.video, self._groups, self._width = video, -(-steps // per_token), per_token * action_size
-        self.places = nn.Parameter(torch.zeros(tokens, dim))
-        self.cue = _Cue(state_size, robots, dim)
-        self.slots = nn.Parameter(torch.randn(tokens, dim) / 2)
-        self.action_in = Float32Linear(self._width + state_size, dim)
-        self.action_out = _zeroed(Float32Linear(dim, self._width))
-        self.action_modulation = _zeroed(Float32Linear(dim, 2 * dim))
+        self.video, dim = video, video.config.dim
+        self.places = nn.Parameter(torch.zeros(grid[0] * grid[1], dim))
+        self.cue = _Cue(state_size + video.config.text_dim, robots, dim)
+        coordinates = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
+        self.action_places = nn.Parameter(coordinates @ torch.randn(2, dim) / 2)
+        self.action_query = _zeroed(Float32Linear(state_size + video.config.text_dim, dim))
+        self.action_in = Float32Linear(steps * action_size + state_size, dim)
+        self.action_out = _zeroed(Float32Linear(dim, 1 + steps * action_size))
 
     def forward(
         self,
@@ -106,22 +102,16 @@ class WanPolicy(nn.Module):
         robots: Tensor,
         image: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The velocities of `latents` and of `actions`, [B, steps, D], which has the last timestep."""
-        flat, tokens = actions.flatten(1), len(self.slots)
-        groups = F.pad(flat, (0, self._groups * self._width - flat.shape[1])).view(
-            len(flat), self._groups, -1
-        )
-        dealt = F.one_hot(torch.arange(tokens, device=flat.device) % self._groups).float()
-        given = torch.cat([groups[:, dealt.argmax(1)], state[:, None].expand(-1, tokens, -1)], dim=-1)
-        extra = (self.action_in(given) + self.slots)[:, None]
-        cue = self.cue(state[:, None], robots)
-        velocity, extra, time = self.video.denoise(
-            latents, timesteps, text, image, cue=cue, places=self.places, extra=extra
-        )
-        shift, scale = self.action_modulation(F.silu(time[:, -1:])).chunk(2, dim=-1)
-        made = self.action_out(shift + F.layer_norm(extra[:, 0], extra.shape[-1:]) * (1 + scale))
-        averaged = (made[:, :, None] * (dealt / dealt.sum(0))[..., None]).sum(1)
-        return velocity, averaged.flatten(1)[:, : flat.shape[1]].reshape(actions.shape).clone()
+        """The velocity of `latents`, and `actions`, [B, steps, D], cleaned. They have the last timestep."""
+        signal = actions.flatten(1) * (1 - timesteps[:, -1:] / TIMESTEPS)  # Pure noise would only drown the picture.
+        extra = self.action_in(torch.cat([signal, state], dim=1))[:, None] + self.action_places
+        gist = torch.cat([state, F.layer_norm(text.float().sum(1), text.shape[2:])], dim=1)[:, None]
+        cue = self.cue(gist, robots)
+        velocity, extra = self.video.denoise(latents, timesteps, text, image, cue=cue, places=self.places, extra=extra)
+        extra = F.layer_norm(extra, extra.shape[2:])
+        proposals, match = self.action_out(extra), (extra * self.action_query(gist)).sum(2, keepdim=True)
+        weights = (proposals[..., :1] + 1.5 * extra.shape[2] ** -0.5 * match).softmax(1)
+        return velocity, (weights[..., None] * proposals[..., 1:].unflatten(2, actions.shape[1:])).sum(1)
 
 
 Joint = Callable[..., tuple[Tensor, Tensor]]
@@ -138,15 +128,15 @@ def policy_losses(
     side: Tensor | None = None,
     **conditions: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """The flow-matching losses, [B] each, of the latents and of the actions; each pair is in that order.
+    """The squared errors, [B] each, of the latents' velocity and of the actions; each pair is in that order.
 
     `sigmas` is [B, T + 1]. `counted` is false for padding: [B, T] for frames, and [B, steps, D] for actions,
     where a dimension that is never counted is one that the robot lacks.
     """
     latents = torch.lerp(clean[0], noise[0], sigmas[:, None, :-1, None, None])
     actions = torch.lerp(clean[1], noise[1], sigmas[:, -1:, None]) * counted[1].any(1, keepdim=True)
-    velocities = model(with_side(latents, side), TIMESTEPS * sigmas, text, actions=actions, **conditions)
-    video, chunk = ((v - (n - x)).square() for v, n, x in zip(velocities, noise, clean, strict=True))
+    velocity, cleaned = model(with_side(latents, side), TIMESTEPS * sigmas, text, actions=actions, **conditions)
+    video, chunk = (velocity - (noise[0] - clean[0])).square(), (cleaned - clean[1]).square()
     frames = counted[0] & (sigmas[:, :-1] > 0)
     return (
         (video.mean((1, 3, 4)) * frames).sum(1) / frames.sum(1).clamp(min=1),
@@ -187,7 +177,7 @@ def sample_policy(
 
         def predict(prompt: Tensor) -> Tensor:
             video, chunk = model(with_side(latents, side), timesteps, prompt, actions=actions, **conditions)
-            return joined(video[:, :, known:], chunk)
+            return joined(video[:, :, known:], (actions - chunk) / sigma)
 
         plain = predict(text)
         if not sampler.text_guidance:

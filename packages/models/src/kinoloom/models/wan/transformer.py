@@ -93,17 +93,17 @@ class WanTransformer(nn.Module):
         cue: Tensor | None = None,
         places: Tensor | None = None,
         extra: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """For models that wrap this one: the velocity, what `extra` became, and the embedded timesteps.
+    ) -> tuple[Tensor, Tensor]:
+        """For models that wrap this one: the velocity, and the tokens that `extra` led to.
 
         cue: [B, T, dim], added to the embedded timesteps.
         places: [S, dim], added to the S tokens of each frame.
-        extra: [B, E, S, dim] tokens that follow the video as further frames; `timesteps` covers them too.
+        extra: [B, S, dim], added to a copy of the first frame that follows the video, with a timestep too.
         """
         config = self.config
         batch, _, frames, height, width = latents.shape
         rows, columns = config.patch_size
-        length = frames + (0 if extra is None else extra.shape[1])
+        length = frames + (extra is not None)
         if height % rows or width % columns:
             raise ValueError(f"latents of {height}x{width} do not split into patches of {rows}x{columns}")
         if timesteps.shape not in ((batch,), (batch, 1), (batch, length)):
@@ -124,7 +124,7 @@ class WanTransformer(nn.Module):
         if places is not None:
             x = x + (places if split is None else split.own(places, 0))
         if extra is not None:
-            x = torch.cat([x, extra if split is None else split.own(extra, 2)], dim=1)
+            x = torch.cat([x, x[:, :1] + (extra if split is None else split.own(extra, 1))[:, None]], dim=1)
 
         time = self.time_embedding(sinusoid(timesteps.reshape(batch, -1), config.freq_dim))
         time = time if cue is None else time + cue
@@ -140,4 +140,4 @@ class WanTransformer(nn.Module):
         pattern = "b t (h w) (p q c) -> b c t (h p) (w q)"
         velocity: Tensor = rearrange(x, pattern, h=height // rows, p=rows, q=columns)
         # FSDP hooks the backward pass onto the output, and in-place edits of a view would drop the hook.
-        return velocity.clone() if velocity._is_view() else velocity, after, time
+        return velocity.clone() if velocity._is_view() else velocity, after.flatten(1, 2)

@@ -29,7 +29,7 @@ class ActingRecipe(Recipe):
         self._group: ProcessGroup | None = None
 
     @abstractmethod
-    def _wrap(self, video: WanTransformer, tokens: int) -> nn.Module: ...
+    def _wrap(self, video: WanTransformer, grid: tuple[int, int]) -> nn.Module: ...
 
     @abstractmethod
     def _losses(
@@ -62,8 +62,8 @@ class ActingRecipe(Recipe):
         video, design = self.wan.build_model(assets, device), self.wan.design
         assert isinstance(video, WanTransformer)
         self.robots, self.device = Robots(assets, self._config.actions), device
-        self.frames, *grid = design.shape(self._config)
-        return self._wrap(video, design.transformer.tokens((1, grid[0], grid[1])))
+        (self.frames, height, width), patch = design.shape(self._config), design.transformer.patch_size
+        return self._wrap(video, (height // patch[0], width // patch[1]))
 
     def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
         self._group = group

@@ -78,10 +78,10 @@ class PolicyRecipe(ActingRecipe):
         if source := self.config.pretrained.path or self.config.pretrained.hub:
             say(f"the export needs the frozen parts of {source}; for a copy elsewhere, set pretrained.path")
 
-    def _wrap(self, video: WanTransformer, tokens: int) -> nn.Module:
+    def _wrap(self, video: WanTransformer, grid: tuple[int, int]) -> nn.Module:
         robots = self.robots
         return WanPolicy(
-            video, tokens, robots.steps, robots.action_size, robots.state_size, len(robots.named)
+            video, grid, robots.steps, robots.action_size, robots.state_size, len(robots.named)
         )
 
     def _noise(self, shape: Sequence[int], generators: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:

@@ -84,9 +84,9 @@ class WorldRecipe(ActingRecipe):
         told = partial(model, actions=actions, robots=torch.tensor([units.number], device=self.device))
         return self.wan.videos.windows(told, prompt), self.wan.fps
 
-    def _wrap(self, video: WanTransformer, tokens: int) -> nn.Module:
+    def _wrap(self, video: WanTransformer, grid: tuple[int, int]) -> nn.Module:
         per_frame = self.robots.steps // (self.frames - 1) * self.robots.action_size
-        return WanWorld(video, tokens, per_frame, len(self.robots.named))
+        return WanWorld(video, grid, per_frame, len(self.robots.named))
 
     def _losses(
         self,
