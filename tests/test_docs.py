@@ -21,7 +21,13 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "page",
-    ["packages/data-io/README.md", "packages/models/README.md", "docs/datasets.md", "docs/sampling.md", "docs/procedure-cloning.md"],
+    [
+        "packages/data-io/README.md",
+        "packages/models/README.md",
+        "docs/datasets.md",
+        "docs/sampling.md",
+        "docs/procedure-cloning.md",
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..flow import TIMESTEPS, with_side
 from ..sampling import Sampler
 from ..solvers import SOLVERS
-from .block import Float32Linear
+from .block import Float32Linear, Linear
 from .transformer import WanTransformer
 
 
@@ -21,6 +21,11 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def _smooth_places(grid: tuple[int, int], dim: int) -> Tensor:
+    """[S, dim], linear in each patch's row and column."""
+    return torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid)) @ torch.randn(2, dim)
 
 
 class _Cue(nn.Module):
@@ -43,15 +48,19 @@ class _Cue(nn.Module):
 class WanWorld(nn.Module):
     """Predicts the video that follows from actions. Each latent frame is told those that lead to it.
 
-    `grid` is the rows and columns of a frame's patches. They get a learned place each, since actions speak of
-    places and Wan's rotary positions are only relative.
+    `grid` is the rows and columns of a frame's patches. Each also learns what the actions mean at its own
+    place, since actions speak of places and Wan's rotary positions are only relative.
     """
 
-    def __init__(self, video: WanTransformer, grid: tuple[int, int], actions_per_frame: int, robots: int = 1) -> None:
+    def __init__(
+        self, video: WanTransformer, grid: tuple[int, int], actions_per_frame: int, robots: int = 1
+    ) -> None:
         super().__init__()
-        self.video = video
-        self.places = nn.Parameter(torch.zeros(grid[0] * grid[1], video.config.dim))
-        self.cue = _Cue(actions_per_frame, robots, video.config.dim)
+        self.video, dim = video, video.config.dim
+        self.cue = _Cue(actions_per_frame, robots, dim)
+        self.places = nn.Parameter(_smooth_places(grid, dim))
+        self.action_in = Float32Linear(actions_per_frame, dim)
+        self.here = nn.Sequential(nn.SiLU(), Linear(dim, dim), nn.SiLU(), _zeroed(Linear(dim, dim)))
 
     def forward(
         self,
@@ -65,8 +74,11 @@ class WanWorld(nn.Module):
     ) -> Tensor:
         """As `WanTransformer`. `actions`, [B, steps, D], are shared out among all frames but the first."""
         by_frame = F.pad(actions.reshape(len(actions), latents.shape[2] - 1, -1), (0, 0, 1, 0))
-        cue = self.cue(by_frame, robots)
-        return self.video.denoise(latents, timesteps, text, image, cue=cue, places=self.places)[0]
+        cue, here = (
+            self.cue(by_frame, robots),
+            self.here(2 * self.action_in(by_frame)[:, :, None] + self.places),
+        )
+        return self.video.denoise(latents, timesteps, text, image, cue=cue, places=here)[0]
 
 
 class WanPolicy(nn.Module):
@@ -79,14 +91,19 @@ class WanPolicy(nn.Module):
     """
 
     def __init__(
-        self, video: WanTransformer, grid: tuple[int, int], steps: int, action_size: int, state_size: int, robots: int = 1
+        self,
+        video: WanTransformer,
+        grid: tuple[int, int],
+        steps: int,
+        action_size: int,
+        state_size: int,
+        robots: int = 1,
     ) -> None:
         super().__init__()
         self.video, dim = video, video.config.dim
         self.places = nn.Parameter(torch.zeros(grid[0] * grid[1], dim))
         self.cue = _Cue(state_size + video.config.text_dim, robots, dim)
-        coordinates = torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid))
-        self.action_places = nn.Parameter(coordinates @ torch.randn(2, dim) / 2)
+        self.action_places = nn.Parameter(_smooth_places(grid, dim) / 2)
         self.action_query = _zeroed(Float32Linear(state_size + video.config.text_dim, dim))
         self.action_in = Float32Linear(steps * action_size + state_size, dim)
         self.action_out = _zeroed(Float32Linear(dim, 1 + steps * action_size))
@@ -103,11 +120,15 @@ class WanPolicy(nn.Module):
         image: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The velocity of `latents`, and `actions`, [B, steps, D], cleaned. They have the last timestep."""
-        signal = actions.flatten(1) * (1 - timesteps[:, -1:] / TIMESTEPS)  # Pure noise would only drown the picture.
+        signal = actions.flatten(1) * (
+            1 - timesteps[:, -1:] / TIMESTEPS
+        )  # Pure noise would only drown the picture.
         extra = self.action_in(torch.cat([signal, state], dim=1))[:, None] + self.action_places
         gist = torch.cat([state, F.layer_norm(text.float().sum(1), text.shape[2:])], dim=1)[:, None]
         cue = self.cue(gist, robots)
-        velocity, extra = self.video.denoise(latents, timesteps, text, image, cue=cue, places=self.places, extra=extra)
+        velocity, extra = self.video.denoise(
+            latents, timesteps, text, image, cue=cue, places=self.places, extra=extra
+        )
         extra = F.layer_norm(extra, extra.shape[2:])
         proposals, match = self.action_out(extra), (extra * self.action_query(gist)).sum(2, keepdim=True)
         weights = (proposals[..., :1] + 1.5 * extra.shape[2] ** -0.5 * match).softmax(1)
@@ -135,7 +156,9 @@ def policy_losses(
     """
     latents = torch.lerp(clean[0], noise[0], sigmas[:, None, :-1, None, None])
     actions = torch.lerp(clean[1], noise[1], sigmas[:, -1:, None]) * counted[1].any(1, keepdim=True)
-    velocity, cleaned = model(with_side(latents, side), TIMESTEPS * sigmas, text, actions=actions, **conditions)
+    velocity, cleaned = model(
+        with_side(latents, side), TIMESTEPS * sigmas, text, actions=actions, **conditions
+    )
     video, chunk = (velocity - (noise[0] - clean[0])).square(), (cleaned - clean[1]).square()
     frames = counted[0] & (sigmas[:, :-1] > 0)
     return (

@@ -97,7 +97,7 @@ class WanTransformer(nn.Module):
         """For models that wrap this one: the velocity, and the tokens that `extra` led to.
 
         cue: [B, T, dim], added to the embedded timesteps.
-        places: [S, dim], added to the S tokens of each frame.
+        places: [S, dim] or [B, T, S, dim], added to the S tokens of each frame.
         extra: [B, S, dim], added to a copy of the first frame that follows the video, with a timestep too.
         """
         config = self.config
@@ -122,7 +122,7 @@ class WanTransformer(nn.Module):
             patches, rotary = split.own(patches, 2), split.own(rotary, 1)
         x = F.linear(patches.to(weight.dtype), weight, self.patch_embedding.bias).float()
         if places is not None:
-            x = x + (places if split is None else split.own(places, 0))
+            x = x + (places if split is None else split.own(places, places.ndim - 2))
         if extra is not None:
             x = torch.cat([x, x[:, :1] + (extra if split is None else split.own(extra, 1))[:, None]], dim=1)
 

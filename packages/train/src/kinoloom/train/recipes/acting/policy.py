@@ -80,9 +80,7 @@ class PolicyRecipe(ActingRecipe):
 
     def _wrap(self, video: WanTransformer, grid: tuple[int, int]) -> nn.Module:
         robots = self.robots
-        return WanPolicy(
-            video, grid, robots.steps, robots.action_size, robots.state_size, len(robots.named)
-        )
+        return WanPolicy(video, grid, robots.steps, robots.action_size, robots.state_size, len(robots.named))
 
     def _noise(self, shape: Sequence[int], generators: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:
         actions = draw_noise((self.robots.steps, self.robots.action_size), generators)
