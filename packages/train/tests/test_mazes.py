@@ -29,7 +29,8 @@ def test_it_learns_to_search_and_solves_larger_mazes(mazes):
     figures, rows = mazes.figures(), mazes.metrics()
     assert figures["success_rate"] >= 0.9 and figures["success_rate_19"] > figures["baseline_success_rate_19"]
     assert rows[0]["accuracy"] == 0 and rows[-1]["accuracy"] > 0.8
-    assert rows[-1]["loss"] < 0.1 < rows[-1]["baseline_loss"] < rows[0]["baseline_loss"]
+    assert (rows[0]["loss"], rows[0]["baseline_loss"]) == pytest.approx(np.log([5, 4]), abs=0.15)
+    assert rows[-1]["loss"] < 0.1 and rows[-1]["baseline_accuracy"] > 0.8
     page = (mazes.run / "report.html").read_text()
     assert "Frames of the learned video" in page and "Baseline accuracy" in page
 
