@@ -242,6 +242,10 @@ class Episode(ABC):
         _, height, width, _ = self.frames(camera, [0]).shape
         return height, width
 
+    def _seconds_in(self, name: str) -> NDArray[np.float64] | None:
+        """A column as `timestamps_s`, where the dataset has it."""
+        return self._column(name).reshape(-1).astype(np.float64) if name in self.dataset.columns else None
+
     def _side_by_side(self, names: Sequence[str]) -> NDArray[Any] | None:
         if not names:
             return None

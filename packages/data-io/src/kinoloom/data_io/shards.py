@@ -80,7 +80,7 @@ class Runner:
             workers = self.workers if self.workers and self.workers > 1 else _ASSUMED_EXECUTOR_WORKERS
             submit = partial(_submit, executor, partial(function, self.dataset))
         else:
-            workers = min(self.workers or min(_cores(), _MOST_DEFAULT_WORKERS), len(shards))
+            workers = min(self.workers or min(cores(), _MOST_DEFAULT_WORKERS), len(shards))
             if workers <= 1:
                 return map(partial(function, self.dataset), shards)
             pool = _processes if self.processes else _threads
@@ -170,5 +170,5 @@ def _work(shard: list[int]) -> Any:
         _working.clear()
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -52,8 +52,8 @@ class RunData(ABC, Generic[S]):
             say(line)
 
     def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
-        self.sources.check_against(assets, resuming=resuming)
-        self._take_samples()
+        if self.sources.check_against(assets, resuming=resuming):
+            self._take_samples()
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         self.sources.check_skipped([*self._damaged, *causes])

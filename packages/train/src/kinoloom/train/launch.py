@@ -12,6 +12,8 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+from kinoloom.data_io.shards import cores
+
 from .config import Config
 from .errors import LostRankError, TrainError, UsageError
 from .nodes import ONE_NODE, Nodes
@@ -66,8 +68,7 @@ def launch(argv: Sequence[str], ranks: int, nodes: Nodes = ONE_NODE) -> None:
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(cores // ranks, 1)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(cores() // ranks, 1)))
     if nodes.local:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     with tempfile.TemporaryDirectory(prefix="kinoloom-", ignore_cleanup_errors=True) as name:

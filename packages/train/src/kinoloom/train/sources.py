@@ -64,7 +64,8 @@ class Sources:
                 )
         return assets
 
-    def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
+    def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> bool:
+        """Return whether the episodes had to be parted anew."""
         then, now = json.loads(assets["data.json"]), self._record()
         if resuming and then["digest"] != now["digest"]:
             paths = ", ".join(str(source.dataset.path) for source in self.named.values())
@@ -73,7 +74,7 @@ class Sources:
                 "began with; restore data.path, or choose another run.dir for a new run"
             )
         if then["digest"] != now["digest"]:
-            return
+            return False
         if now["held_out"] > then["held_out"]:
             raise UsageError(
                 f"data.held_out = {now['held_out']} would evaluate on episodes that the run was trained on; "
@@ -82,6 +83,7 @@ class Sources:
         # The run's own way of parting stands. A record that names none was parted by share.
         if (split := then.get("split", "share")) != now["split"]:
             self._part({key: each.dataset for key, each in self.named.items()}, by_files=split == "files")
+        return bool(split != now["split"])
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         share = self._config.data.skip_bad

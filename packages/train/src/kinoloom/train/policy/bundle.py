@@ -1,6 +1,5 @@
 """A policy in one folder: `policy.json`, `config.toml`, `weights.safetensors` and `assets/`."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -39,8 +38,9 @@ def read(path: Path) -> tuple[Assets, dict[str, Tensor]]:
         if manifest["version"] > FORMAT_VERSION:
             raise UsageError(f"{path} has format version {manifest['version']}; upgrade kinoloom-train")
         assets = {each.name: each.read_bytes() for each in path.glob("assets/*")}
+        found = digests_of(assets)
         for name, digest in manifest["assets"].items():
-            if hashlib.sha256(assets.get(name, b"")).hexdigest() != digest:
+            if found.get(name) != digest:
                 raise ValueError(f"assets/{name} is missing or changed")
         return assets, safetensors.torch.load_file(path / _WEIGHTS)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:

@@ -192,8 +192,7 @@ class LeRobotEpisode(Episode):
 
     @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
-        stored = "timestamp" in self.dataset.columns
-        return self._column("timestamp").reshape(-1).astype(np.float64) if stored else None
+        return self._seconds_in("timestamp")
 
     @property
     def depth_cameras(self) -> list[str]:
