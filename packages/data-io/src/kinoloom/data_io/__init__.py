@@ -5,13 +5,14 @@ from .checking import check_dataset
 from .clips import Clip, Clips
 from .converting import convert_to_lerobot
 from .encoding import write_video
-from .episode import Dataset, Episode
+from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError
 from .formats import open_dataset
 from .formats.lerobot.writer import LeRobotWriter
 from .frame_cache import FrameCache
 from .keyframes import episode_keyframes, find_keyframes
 from .mixture import Mixture
+from .pictures import decode_frames, fit_frames
 from .splitting import split_dataset, split_episodes
 from .stats import compute_statistics
 from .views import RandomCrop
@@ -20,6 +21,7 @@ from .windows import Window, Windows
 __all__ = [
     "Clip",
     "Clips",
+    "Crop",
     "Dataset",
     "DatasetError",
     "Episode",
@@ -27,14 +29,17 @@ __all__ = [
     "LeRobotWriter",
     "Mixture",
     "RandomCrop",
+    "Size",
     "Window",
     "Windows",
     "catalogue",
     "check_dataset",
     "compute_statistics",
     "convert_to_lerobot",
+    "decode_frames",
     "episode_keyframes",
     "find_keyframes",
+    "fit_frames",
     "open_dataset",
     "split_dataset",
     "split_episodes",

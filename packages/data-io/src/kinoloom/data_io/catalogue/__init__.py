@@ -2,13 +2,17 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from ..errors import DatasetError
+from ..plugins import Plugin, plugins
 from .entry import Entry, from_fields, suggest
 
 __all__ = ["Entry", "entries", "lookup"]
+
+_GROUP = "kinoloom.datasets"
 
 
 def lookup(name: str) -> Entry:
@@ -17,22 +21,29 @@ def lookup(name: str) -> Entry:
     for entry in entries():
         if entry.name == name or wanted in (entry.name, *entry.tfds):
             return entry
+    for plugin in plugins(_GROUP):
+        if plugin.name in (name, wanted):
+            return _load(plugin)
     raise DatasetError(f"the catalogue has no dataset {name!r}; {suggest(name, [e.name for e in entries()])}")
 
 
 def entries() -> Iterator[Entry]:
+    """Ours, then those of other packages. One that is broken is left out; `lookup` of its name says why."""
     yield from _built_in().values()
-    from importlib.metadata import entry_points  # Slow to import and to scan, so it comes last.
+    for plugin in plugins(_GROUP):
+        if plugin.name not in _built_in():
+            with suppress(DatasetError):
+                yield _load(plugin)
 
-    for point in entry_points(group="kinoloom.datasets"):
-        if point.name not in _built_in():
-            fields = point.load()
-            if not isinstance(fields, Entry | Mapping):
-                raise DatasetError(
-                    f"the entry point {point.name} = {point.value} is neither an Entry nor a dict of its "
-                    "fields; correct or uninstall the package that declares it"
-                )
-            yield from_fields(point.name, vars(fields) if isinstance(fields, Entry) else fields)
+
+def _load(plugin: Plugin) -> Entry:
+    try:
+        fields = plugin.load()
+    except Exception as error:
+        raise DatasetError(plugin.fault(error)) from error
+    if not isinstance(fields, Entry | Mapping):
+        raise DatasetError(plugin.fault("is neither an Entry nor a dict of its fields"))
+    return from_fields(plugin.name, vars(fields) if isinstance(fields, Entry) else fields)
 
 
 @cache

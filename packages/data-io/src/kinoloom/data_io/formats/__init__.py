@@ -12,6 +12,7 @@ from ..catalogue import lookup
 from ..catalogue.fitting import fit
 from ..episode import Dataset
 from ..errors import DatasetError
+from .outside import outside_formats
 
 FORMATS = {
     "lerobot": "kinoloom.data_io.formats.lerobot",
@@ -61,38 +62,52 @@ def open_dataset(
 def looks_like_dataset(path: Path) -> bool:
     """Whether a format claims the path, even if it then fails to open."""
     path = path.expanduser()
-    return os.access(path, os.R_OK) and any(candidate.detect(path) for candidate in _formats())
+    return os.access(path, os.R_OK) and any(candidate.detect(path) for candidate in _formats({}))
 
 
 def _read(root: Path, allow_outside: bool) -> Dataset:
     try:
         if not root.exists():
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
-        for candidate in _formats():
+        faults: dict[str, str] = {}
+        for candidate in _formats(faults):
             if candidate.detect(root):
-                takes_it = allow_outside and "allow_outside" in inspect.signature(candidate.read).parameters
-                # A file keeps its name and folder, since in the Hub's cache it is a link to a bare blob.
-                place = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
-                return candidate.read(place, **({"allow_outside": True} if takes_it else {}))
-        raise DatasetError(f"{root} is not a dataset; {_advice(root)}")
+                dataset = _read_claimed(candidate, root, allow_outside)
+                dataset.notes = (*dataset.notes, *faults.values())  # A broken format may have been meant.
+                return dataset
+        raise DatasetError(". Also, ".join([f"{root} is not a dataset; {_advice(root)}", *faults.values()]))
     except OSError as error:
         raise DatasetError(
             f"{error.filename or root} cannot be read ({error.strerror or error}); check its permissions"
         ) from error
 
 
-def _formats() -> Iterator[Format]:
+def _read_claimed(candidate: Format, root: Path, allow_outside: bool) -> Dataset:
+    def read(reader: Format) -> Dataset:
+        takes_it = allow_outside and "allow_outside" in inspect.signature(reader.read).parameters
+        # A file keeps its name and folder, since in the Hub's cache it is a link to a bare blob.
+        place = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
+        return reader.read(place, **({"allow_outside": True} if takes_it else {}))
+
+    try:
+        return read(candidate)
+    except DatasetError:
+        # Our readers claim any HDF5 file, say, and another package may know the layout within it.
+        ours = inspect.ismodule(candidate)
+        if ours and (other := next((each for each in outside_formats({}) if each.detect(root)), None)):
+            return read(other)
+        raise
+
+
+def _formats(faults: dict[str, str]) -> Iterator[Format]:
     for module in FORMATS.values():
         yield importlib.import_module(module)
-    from importlib.metadata import entry_points  # Slow to import and to scan, so it comes last.
-
-    for entry in entry_points(group="kinoloom.formats"):
-        yield entry.load()
+    yield from outside_formats(faults)
     yield importlib.import_module(_LAST_RESORT)
 
 
 def _advice(root: Path) -> str:
-    formats = list(_formats())
+    formats = list(_formats({}))
     # Almost any parent has a video somewhere below it, so the last resort is asked only about children.
     nearby = [(parent, formats[:-1]) for parent in list(root.absolute().parents)[:4]]
     nearby += [(child, formats) for child in (sorted(root.iterdir())[:100] if root.is_dir() else [])]

@@ -1,8 +1,9 @@
 """What can be trained. A recipe is named by its `Config` class, which builds it."""
 
 import pkgutil
-from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
+
+from kinoloom.data_io.plugins import plugins
 
 from ..errors import UsageError
 
@@ -20,11 +21,19 @@ RECIPES = {
 
 
 def config_class(name: object, origin: str) -> "type[Config]":
-    known = RECIPES
-    if str(name) not in known:
-        known = known | {entry.name: entry.value for entry in entry_points(group="kinoloom.recipes")}
-    if str(name) not in known:
+    from ..config import Config
+
+    if str(name) in RECIPES:
+        found: type[Config] = pkgutil.resolve_name(RECIPES[str(name)])
+        return found
+    outside = {plugin.name: plugin for plugin in plugins("kinoloom.recipes")}
+    if (plugin := outside.get(str(name))) is None:
         fault = "no recipe is set" if name is None else f"there is no recipe {name!r}"
-        raise UsageError(f"{origin}: {fault}; set recipe to one of: {', '.join(known)}")
-    found: type[Config] = pkgutil.resolve_name(known[str(name)])
+        raise UsageError(f"{origin}: {fault}; set recipe to one of: {', '.join(RECIPES | outside)}")
+    try:
+        found = plugin.load()
+    except Exception as error:
+        raise UsageError(f"{origin}: {plugin.fault(error)}") from error
+    if not (isinstance(found, type) and issubclass(found, Config)):
+        raise UsageError(f"{origin}: {plugin.fault('is no subclass of kinoloom.train.config.Config')}")
     return found

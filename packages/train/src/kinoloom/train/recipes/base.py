@@ -17,6 +17,8 @@ from torch.utils.data import Dataset
 from ..errors import UsageError
 from .footprint import Footprint
 
+__all__ = ["Assets", "Batch", "Comparison", "Evaluation", "Figure", "Prompt", "Recipe", "Spread", "Work"]
+
 Batch = dict[str, Any]
 """A training batch may hold `skipped`: for each sample "", or the bad episode that it replaces, and why."""
 
