@@ -14,6 +14,7 @@ from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 
 from .ema import Ema
+from .errors import cause_of
 from .run_folder import Saved, damaged
 from .weights import checkpointed, trained
 from .world import World
@@ -73,19 +74,16 @@ def _read(reader: "_TensorReader", targets: dict[str, Tensor], world: World) -> 
             targets, storage_reader=reader, process_group=world.control, no_dist=world.size == 1
         )
     except CheckpointException as error:
-        raise damaged(reader.checkpoint, cause_of(error)) from None
+        raise damaged(reader.checkpoint, first_cause(error)) from None
 
 
 def allow_one_process() -> None:
     warnings.filterwarnings("ignore", "torch.distributed is disabled")
 
 
-def cause_of(error: BaseException) -> str:
-    if isinstance(error, CheckpointException):
-        error = next(iter(error.failures.values()))[0]
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+def first_cause(error: CheckpointException) -> str:
+    """Of the failures on all ranks."""
+    return cause_of(next(iter(error.failures.values()))[0])
 
 
 class _TensorReader(FileSystemReader):

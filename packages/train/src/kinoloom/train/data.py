@@ -11,6 +11,7 @@ from kinoloom.data_io.frame_cache import MIN_BYTES
 from kinoloom.data_io.samples import EpisodeSamples, S, blame, unmeasured
 from kinoloom.data_io.terminal import say
 
+from .assets import Assets
 from .config import Config
 from .sources import Source, Sources
 
@@ -51,14 +52,14 @@ class RunData(ABC, Generic[S]):
         for line in () if part.start else self._account():
             say(line)
 
-    def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> None:
+    def check_against(self, assets: Assets, *, resuming: bool) -> None:
         if self.sources.check_against(assets, resuming=resuming):
             self._take_samples()
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         self.sources.check_skipped([*self._damaged, *causes])
 
-    def assets(self) -> dict[str, bytes]:
+    def assets(self) -> Assets:
         return self.sources.assets()
 
     @property

@@ -30,3 +30,13 @@ def as_train_error(error: Exception) -> TrainError:
         return error
     message, status = describe_os_error(error) if isinstance(error, OSError) else (str(error), 2)
     return UsageError(message) if status == UsageError.status else TrainError(message)
+
+
+def cause_of(error: BaseException) -> str:
+    """What went wrong, in one line, for a message that names the file itself."""
+    return getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def require_version(stored: object, version: int, newest: int) -> None:
+    if version > newest:
+        raise UsageError(f"{stored} has format version {version}; upgrade kinoloom-train to read it")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from .errors import TrainError, UsageError
+from .errors import TrainError, UsageError, cause_of
 
 _PORT = 29500
 _JOIN_S = 900
@@ -60,7 +60,7 @@ class Nodes:
         ]
 
     def failure(self, error: Exception) -> TrainError:
-        cause = str(error).strip().partition("\n")[0]
+        cause = cause_of(error)
         return TrainError(
             f"the nodes could not meet at {self.host}:{self.port} ({cause}); check that the port is free "
             f"and open on node 0, and that all start within {_JOIN_S // 60} minutes"

@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -19,21 +19,9 @@ from torch.utils.checkpoint import checkpoint
 
 from .config import Config
 from .errors import TrainError, UsageError
+from .precision import autocast, compute_dtype
 from .recipes.base import Recipe
 from .world import World
-
-
-def compute_dtype(config: Config, device: torch.device) -> torch.dtype:
-    if config.train.precision == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
-    return torch.bfloat16 if config.train.precision == "bfloat16" else torch.float32
-
-
-def autocast(config: Config, device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(
-        device.type, torch.bfloat16, enabled=compute_dtype(config, device) == torch.bfloat16
-    )
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -45,14 +33,6 @@ def recomputed(blocks: int, config: Config) -> list[bool]:
     """Which blocks run again in the backward pass."""
     share = config.train.activation_checkpointing
     return [math.floor((n + 1) * share + 0.5) > math.floor(n * share + 0.5) for n in range(blocks)]
-
-
-def make_compact(recipe: Recipe, model: nn.Module, config: Config, device: torch.device) -> None:
-    """For a model that will not be trained: hold its blocks' matrices in the precision of their products."""
-    for block in recipe.blocks(model):
-        for layer in block.modules():
-            if isinstance(layer, nn.Linear):
-                layer.to(compute_dtype(config, device))
 
 
 def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -> None:

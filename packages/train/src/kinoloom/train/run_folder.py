@@ -1,6 +1,5 @@
 """The files of a run, apart from the tensors inside its checkpoints."""
 
-import hashlib
 import json
 import math
 import os
@@ -13,8 +12,9 @@ from typing import Any
 
 from kinoloom.data_io.files import locked, remove, write_text
 
+from .assets import Assets, read_assets
 from .config import Config, load_config
-from .errors import UsageError
+from .errors import UsageError, require_version
 
 CHECKPOINT_VERSION = 1
 
@@ -43,16 +43,13 @@ class Saved:
     def read(cls, path: Path) -> "Saved":
         try:
             state = json.loads((path / "checkpoint.json").read_bytes())
-            if state["version"] > CHECKPOINT_VERSION:
-                raise UsageError(
-                    f"{path} has format version {state['version']}; upgrade kinoloom-train to read it"
-                )
+            require_version(path, state["version"], CHECKPOINT_VERSION)
             skipped = {cause: int(count) for cause, count in dict(state.get("skipped", {})).items()}
             return cls(path, int(state["step"]), int(state["position"]), dict(state["assets"]), skipped)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged(path, f"checkpoint.json: {error}") from None
 
-    def write(self, config: Config, assets: dict[str, bytes]) -> None:
+    def write(self, config: Config, assets: Assets) -> None:
         state = {
             "version": CHECKPOINT_VERSION,
             "step": self.step,
@@ -69,13 +66,11 @@ class Saved:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def assets(self) -> dict[str, bytes]:
-        found = {
-            path.name: path.read_bytes() for path in self.path.glob("assets/*") if path.name in self.digests
-        }
-        for name, _ in self.digests.items() - digests_of(found).items():
-            raise damaged(self.path, f"assets/{name} is missing or changed")
-        return found
+    def assets(self) -> Assets:
+        try:
+            return read_assets(self.path, self.digests)
+        except ValueError as error:
+            raise damaged(self.path, str(error)) from None
 
     def changes(self, config: Config) -> dict[str, str]:
         """A description of each setting that differs from the checkpoint's."""
@@ -101,10 +96,6 @@ class Saved:
                 f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
                 f"restore them, or {remedy}"
             )
-
-
-def digests_of(assets: dict[str, bytes]) -> dict[str, str]:
-    return {name: hashlib.sha256(content).hexdigest() for name, content in assets.items()}
 
 
 def damaged(path: Path, cause: str) -> UsageError:
@@ -163,10 +154,9 @@ class RunFolder:
         return latest
 
     def keep_newest(self, count: int) -> None:
+        """Each is renamed first, so that a kill leaves no half of one under its name."""
         for path in self.saved()[:-count] if count else ():
-            remove(
-                path.rename(path.with_name(f".{path.name}.old"))
-            )  # Never half a checkpoint under its name.
+            remove(path.rename(path.with_name(f".{path.name}.old")))
 
     def start(self, config: Config, step: int) -> None:
         """Record the config, and forget the metrics of the steps that will be taken again."""

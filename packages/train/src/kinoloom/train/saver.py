@@ -14,12 +14,12 @@ from torch.distributed.checkpoint.filesystem import FileSystemWriter
 
 from kinoloom.data_io.files import remove
 
-from .checkpoint import allow_one_process, cause_of
+from .assets import Assets, digests_of
+from .checkpoint import allow_one_process, first_cause
 from .config import Config
-from .errors import TrainError
+from .errors import TrainError, cause_of
 from .parallel import local
-from .recipes.base import Assets
-from .run_folder import RunFolder, Saved, digests_of
+from .run_folder import RunFolder, Saved
 from .world import World
 
 
@@ -94,7 +94,7 @@ class Saver:
                 tensors, storage_writer=writer, process_group=world.control, no_dist=world.size == 1
             )
         except CheckpointException as error:
-            cause = cause_of(error)
+            cause = first_cause(error)
             world.on_main(lambda: give_up(cause))
         world.on_main(finish)
 

@@ -12,6 +12,7 @@ from typing import Any
 from kinoloom.data_io import Dataset, DatasetError, catalogue, open_dataset, split_dataset, tabletop
 from kinoloom.data_io.files import locked, remove
 
+from .assets import Assets
 from .config import Config
 from .config.data import Member
 from .errors import TrainError, UsageError
@@ -49,7 +50,7 @@ class Sources:
             sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
             self.named[key] = Source(datasets[key], member, *sides)
 
-    def assets(self, required: Mapping[str, Mapping[str, Any]] | None = None) -> dict[str, bytes]:
+    def assets(self, required: Mapping[str, Mapping[str, Any]] | None = None) -> Assets:
         """`required` holds options of `compute_statistics` by member, for a recipe that needs statistics."""
         data, assets = self._config.data, {"data.json": json.dumps(self._record()).encode()}
         for key, source in self.named.items():
@@ -64,7 +65,7 @@ class Sources:
                 )
         return assets
 
-    def check_against(self, assets: dict[str, bytes], *, resuming: bool) -> bool:
+    def check_against(self, assets: Assets, *, resuming: bool) -> bool:
         """Return whether the episodes had to be parted anew."""
         then, now = json.loads(assets["data.json"]), self._record()
         if resuming and then["digest"] != now["digest"]:

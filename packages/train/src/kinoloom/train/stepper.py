@@ -14,7 +14,8 @@ from .config import Config
 from .ema import Ema
 from .errors import TrainError
 from .optim import build_optimizer, clip_gradients, epoch_samples, learning_rate
-from .parallel import accumulating, autocast, for_training
+from .parallel import accumulating, for_training
+from .precision import autocast
 from .recipes.base import Batch, Recipe, Work, generators_for
 from .world import World
 

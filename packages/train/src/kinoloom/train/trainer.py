@@ -13,7 +13,8 @@ from . import checkpoint
 from .batches import RankSpread, training_batches
 from .config import Config
 from .ema import Ema
-from .parallel import distribute, evaluating, make_compact
+from .parallel import distribute, evaluating
+from .precision import make_compact
 from .recipes.base import Assets, Evaluation, Figure, Recipe
 from .run_folder import RunFolder, Saved
 from .saver import Saver

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from .assets import Assets
 from .errors import UsageError
-from .recipes.base import Assets
 
-Source = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
+FirstWeights = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
 
 
 def trained(model: nn.Module) -> dict[str, Tensor]:
@@ -28,7 +28,7 @@ def checkpointed(model: nn.Module) -> dict[str, Tensor]:
 def materialize(
     model: nn.Module,
     device: torch.device,
-    source: Source,
+    source: FirstWeights,
     *,
     restoring: bool,
 ) -> None:
@@ -65,7 +65,7 @@ class FrozenDigest:
         self._awaited = {name for name, each in frozen.items() if each.is_meta}
         self._digests = {name: self._digest(each) for name, each in frozen.items() if not each.is_meta}
 
-    def watch(self, source: Source) -> Source:
+    def watch(self, source: FirstWeights) -> FirstWeights:
         def watched(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
             for name, whole in source(model):
                 if name in self._awaited:

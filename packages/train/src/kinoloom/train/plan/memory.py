@@ -8,7 +8,8 @@ from functools import cache
 import torch
 
 from ..config import Config
-from ..parallel import compute_dtype, recomputed
+from ..parallel import recomputed
+from ..precision import compute_dtype
 from ..recipes.footprint import Footprint, Part
 from ..stepper import peak_bytes
 from .cluster import Cluster

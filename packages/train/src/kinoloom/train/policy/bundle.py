@@ -10,10 +10,9 @@ from torch import Tensor
 from kinoloom.data_io.files import replacing
 from kinoloom.models.pretrained.files import write_tensors
 
+from ..assets import Assets, digests_of, read_assets
 from ..config import Config
-from ..errors import UsageError
-from ..recipes.base import Assets
-from ..run_folder import digests_of
+from ..errors import UsageError, require_version
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
@@ -35,13 +34,7 @@ def write(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor])
 def read(path: Path) -> tuple[Assets, dict[str, Tensor]]:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-        if manifest["version"] > FORMAT_VERSION:
-            raise UsageError(f"{path} has format version {manifest['version']}; upgrade kinoloom-train")
-        assets = {each.name: each.read_bytes() for each in path.glob("assets/*")}
-        found = digests_of(assets)
-        for name, digest in manifest["assets"].items():
-            if found.get(name) != digest:
-                raise ValueError(f"assets/{name} is missing or changed")
-        return assets, safetensors.torch.load_file(path / _WEIGHTS)
+        require_version(path, manifest["version"], FORMAT_VERSION)
+        return read_assets(path, manifest["assets"]), safetensors.torch.load_file(path / _WEIGHTS)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise UsageError(f"the policy {path} is damaged ({error}); copy or export it again") from None

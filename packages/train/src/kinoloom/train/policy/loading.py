@@ -32,7 +32,7 @@ def load_policy(
     import torch
 
     from ..checkpoint import read_weights
-    from ..parallel import make_compact
+    from ..precision import make_compact
     from ..recipes.acting.policy import PolicyRecipe
     from ..weights import FrozenDigest, checkpointed, materialize
     from ..world import local_device

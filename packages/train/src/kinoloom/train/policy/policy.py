@@ -8,7 +8,7 @@ from torch import nn
 
 from kinoloom.data_io.views import tiled
 
-from ..parallel import autocast
+from ..precision import autocast
 from .observations import Observation
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from websockets.sync.server import Server, ServerConnection, serve
 
 from kinoloom.data_io.terminal import say
 
-from ..errors import UsageError
+from ..errors import UsageError, cause_of
 
 if TYPE_CHECKING:
     from .policy import Policy
@@ -60,9 +60,8 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
         return connection.respond(HTTPStatus.OK, "OK\n") if request.path == "/healthz" else None
 
     logger = logging.getLogger(__name__)
-    logger.addFilter(
-        lambda record: "handshake" not in record.getMessage()
-    )  # A stray visitor is no fault of ours.
+    # A stray visitor is no fault of ours.
+    logger.addFilter(lambda record: "handshake" not in record.getMessage())
     try:
         server = serve(
             converse,
@@ -76,9 +75,8 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
             logger=logger,
         )
     except (OSError, OverflowError) as error:
-        cause = getattr(error, "strerror", None) or error
         raise UsageError(
-            f"cannot listen on {host}:{port} ({cause}); choose another --host or --port"
+            f"cannot listen on {host}:{port} ({cause_of(error)}); choose another --host or --port"
         ) from None
     address, port = server.socket.getsockname()[:2]
     say(f"serving on ws://{address}:{port}")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kinoloom import norm_stats
 from kinoloom.norm_stats import Normalizer, NormStats
 
-from ...errors import UsageError
+from ...errors import UsageError, require_version
 from ...sources import statistics_asset
 from ..base import Assets
 from .config import Actions
@@ -76,8 +76,7 @@ class Units:
 class Robots:
     def __init__(self, assets: Assets, settings: Actions) -> None:
         record = json.loads(assets[_ASSET])
-        if record["version"] > _VERSION:
-            raise UsageError(f"{_ASSET} has version {record['version']}; upgrade kinoloom-train to read it")
+        require_version(_ASSET, record["version"], _VERSION)
         self.steps = int(record["steps"])
         """The actions in a sample."""
         self.named = {

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from kinoloom.models import PatchImageEncoder, WanConfig
 
-from ...errors import UsageError
+from ...errors import UsageError, require_version
 from ..base import Assets
 from .config import WanI2VConfig
 from .published import Published
@@ -41,13 +41,10 @@ class Design:
 
 
 def stored_design(config: WanI2VConfig, assets: Assets) -> Design:
-    if _ASSET not in assets:  # The first release stored none, and had no pretrained models.
+    if _ASSET not in assets:  # A checkpoint of 0.1.0 has none, and no pretrained model.
         return planned_design(config)
     stored = json.loads(assets[_ASSET], object_hook=lambda table: {k: _frozen(v) for k, v in table.items()})
-    if (version := stored.pop("version")) > _VERSION:
-        raise UsageError(
-            f"{config.run.dir} has a {_ASSET} of version {version}; upgrade kinoloom-train to read it"
-        )
+    require_version(f"the {_ASSET} of {config.run.dir}", stored.pop("version"), _VERSION)
     return _checked(config, Design(**stored | {"transformer": WanConfig(**stored["transformer"])}))
 
 

@@ -20,7 +20,7 @@ from kinoloom.models import (
     side_channels,
 )
 
-from ...parallel import compute_dtype
+from ...precision import compute_dtype
 from ..base import Assets
 from .config import WanI2VConfig
 from .design import Design

@@ -10,7 +10,7 @@ from kinoloom.data_io import catalogue
 from kinoloom.models.pretrained.files import TensorFiles
 from kinoloom.models.wan.memory import block_memory
 
-from ...parallel import compute_dtype
+from ...precision import compute_dtype
 from ..base import Work
 from ..footprint import Footprint, Part
 from .config import WanI2VConfig

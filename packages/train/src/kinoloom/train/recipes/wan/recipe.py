@@ -18,7 +18,7 @@ from kinoloom.models import FlowMatching, LoRA, WanTransformer, draw_noise, flow
 
 from ...data import ClipData
 from ...errors import UsageError
-from ...parallel import compute_dtype
+from ...precision import compute_dtype
 from ..base import Assets, Batch, Evaluation, Prompt, Recipe, Spread, Work, generators_for
 from ..footprint import Footprint
 from . import cache, export
