@@ -1,11 +1,11 @@
-"""What the commands show people: progress on stderr, and one line for a failure."""
+"""What the commands show people: results on stdout, progress on stderr, and one line for a failure."""
 
 import errno
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 _LOG_EVERY_S = 10.0
@@ -20,8 +20,19 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    sys.stderr.write(printable(message) + "\n")
-    sys.stderr.flush()
+    """Tell a person, on stderr. The work goes on even if the log's disk is full or its reader has left."""
+    with suppress(OSError):
+        sys.stderr.write(printable(message) + "\n")
+        sys.stderr.flush()
+
+
+def show(result: str) -> None:
+    """Print what a command was asked for, on stdout."""
+    try:
+        print(printable(result), flush=True)
+    except OSError as error:
+        error.filename = "standard output"
+        raise
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from kinoloom.data_io import write_video
-from kinoloom.data_io.terminal import say
+from kinoloom.data_io.terminal import say, show
 
 from .agreement import require_one_config, require_one_folder
 from .checkpoint import read_weights
@@ -147,7 +147,7 @@ def _report(trainer: Trainer) -> None:
     world.on_main(lambda: write_results(config, evaluation, step, trainer.parameters, trainer.skipped))
     if world.is_main:
         for name, figure in evaluation.figures.items():
-            print(f"{name:<26} {figure.value:.4g}")
+            show(f"{name:<26} {figure.value:.4g}")
         if not evaluation.figures:
             say("nothing is held out; that takes two episodes, and data.held_out above 0")
         say(f"wrote {config.run.dir / 'report.html'}")

@@ -6,7 +6,7 @@ from .. import catalogue
 from ..downloading import Source, download, list_files, terms_of
 from ..downloading.transfer import size_text
 from ..errors import DatasetError
-from ..terminal import printable, say
+from ..terminal import say, show
 
 _GENERATED_EPISODES = 200
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.list:
-        print(printable(_catalogue()))
+        show(_catalogue())
         return 0
     if arguments.name is None:
         raise DatasetError("name a dataset to download; --list shows the catalogue")
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         files = list_files(source, arguments.include)
         for file in files:
-            print(f"{size_text(file.size):>10}  {printable(file.name)}")
+            show(f"{size_text(file.size):>10}  {file.name}")
         say(f"{len(files)} files, {size_text(sum(file.size for file in files))}")
     else:
         download(

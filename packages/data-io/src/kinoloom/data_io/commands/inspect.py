@@ -6,7 +6,7 @@ from typing import Any
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..terminal import printable
+from ..terminal import show
 from .arguments import add_dataset, dataset_of
 
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     summary = _summarize(dataset_of(arguments))
-    print(json.dumps(summary, indent=2) if arguments.json else printable(_as_text(summary)))
+    show(json.dumps(summary, indent=2) if arguments.json else _as_text(summary))
     return 0
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..terminal import say
+from ..terminal import say, show
 from ..viewing.server import Server
 from .arguments import add_dataset, dataset_of
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with _listen(dataset_of(arguments), arguments.port) as server, suppress(KeyboardInterrupt):
-        print(server.url, flush=True)
+        show(server.url)
         if "SSH_CONNECTION" in os.environ:
             port = server.server_address[1]
             say(f"to reach it from your own machine: ssh -L {port}:127.0.0.1:{port} THIS_HOST")

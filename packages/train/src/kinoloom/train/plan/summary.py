@@ -1,7 +1,8 @@
 import json
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from kinoloom.data_io.terminal import show
 
 from ..config import Config
 from ..launch import check_ranks
@@ -26,7 +27,7 @@ def show_plan(configure: Callable[[Sequence[str]], Config], cluster: Cluster, *,
         {"set": settings, "nodes": changed.cluster.nodes, "memory_gb": round(changed.total / 1e9, 3)}
         for settings, changed in (() if plan.fits else remedies(plan, planner))
     ]
-    sys.stdout.write((json.dumps(facts, indent=2) if as_json else "\n".join(_lines(plan, facts))) + "\n")
+    show(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(plan, facts)))
 
 
 def _facts(plan: Plan) -> dict[str, Any]:
