@@ -1,0 +1,1 @@
+"""The three ways to extend kinoloom. docs/architecture.md goes through them."""

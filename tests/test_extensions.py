@@ -1,0 +1,134 @@
+"""`examples/lab` is installed as a user would install it, and adds a format, a name and a recipe."""
+
+import ast
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from kinoloom.data_io import DatasetError, catalogue, open_dataset, tabletop
+from kinoloom.data_io.cli import main as episodes
+from kinoloom.train.cli import main as train
+
+EXAMPLE = Path(__file__).parents[1] / "examples/lab"
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    tabletop.generate(path := tmp_path_factory.mktemp("table") / "table", 6, size=16)
+    return path
+
+
+@pytest.fixture
+def recorded(lab, table, tmp_path):
+    importlib.import_module("lab.record").record(str(table), tmp_path / "recorded")
+    return tmp_path / "recorded"
+
+
+@pytest.fixture
+def declare(tmp_path, monkeypatch):
+    """Installs a package of one module, with one entry point."""
+
+    def install(group, target, source):
+        (info := tmp_path / "site/other-1.dist-info").mkdir(parents=True)
+        (info / "METADATA").write_text("Name: other\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[kinoloom.{group}]\nanother = {target}\n")
+        (info.parent / "other.py").write_text(source)
+        monkeypatch.syspath_prepend(info.parent)
+
+    yield install
+    sys.modules.pop("other", None)
+
+
+def test_the_example_imports_only_public_names():
+    nodes = [node for file in EXAMPLE.glob("src/*/*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    ours = [each for each in nodes if isinstance(each, ast.ImportFrom) and each.module.startswith("kinoloom")]
+    assert ours
+    for node in ours:
+        assert {alias.name for alias in node.names} <= set(importlib.import_module(node.module).__all__)
+
+
+def test_the_episodes_commands_take_the_format(recorded, table, tmp_path, capsys):
+    named = [str(recorded), "--name", "lab_arm"]
+    assert episodes(["inspect", *named, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out).items() >= {"format": "lab", "episodes": 6}.items()
+    assert episodes(["stats", *named, "--out", str(tmp_path / "stats.json")]) == 0
+    actions = np.concatenate([episode.actions for episode in open_dataset(table)])
+    mean = json.loads((tmp_path / "stats.json").read_text())["norm_stats"]["targets"]["mean"]
+    assert mean == pytest.approx(actions.mean(0, np.float64))
+
+    assert episodes(["convert", *named, str(tmp_path / "out"), "--to", "lerobot", "--workers", "2"]) == 0
+    converted = open_dataset(tmp_path / "out")
+    assert converted.fps == 10 and converted[5].task == open_dataset(table)[5].task
+    assert np.array_equal(np.concatenate([episode.actions for episode in converted]), actions)
+
+    assert episodes(["check", *named, "--workers", "1"]) == 0
+    os.truncate(recorded / "run4/front.npy", 500)
+    assert episodes(["check", *named, "--workers", "2"]) == 1
+    assert "run4/front.npy cannot be read" in capsys.readouterr().out
+
+
+def test_the_recipe_resumes_on_two_ranks_with_workers(recorded, tmp_path, capsys):
+    def words(run, steps, *more):
+        settings = [f"data.path={recorded}", f"run.dir={tmp_path / run}", f"train.steps={steps}", *more]
+        return ["--config", str(EXAMPLE / "cloning.toml"), *(f"--set={each}" for each in settings)]
+
+    def losses(run):
+        rows = (tmp_path / run / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(row)["loss"] for row in rows]
+
+    assert train([*words("whole", 30), "--nproc=1"]) == train([*words("parts", 10), "--nproc=1"]) == 0
+    command = [sys.executable, "-m", "kinoloom.train", *words("parts", 30, "data.workers=1"), "--nproc=2"]
+    ranks = subprocess.run(command, capture_output=True, text=True)
+    assert ranks.returncode == 0 and "2 ranks" in ranks.stderr and "after step 10" in ranks.stderr, ranks
+    assert losses("parts") == pytest.approx(losses("whole"), abs=1e-4)
+    assert np.mean(losses("whole")[-5:]) < losses("whole")[0] / 2
+    assert "mean absolute error of held-out actions" in (tmp_path / "parts/report.html").read_text()
+
+    assert train(words("whole", 40, "network.width=8")) == train(words("new", 1, "network.wdth=8")) == 2
+    assert "did you mean network.width" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["import absent_module", "read = detect = lambda path: 1 / 0", ""])
+def test_a_broken_format_is_named_and_stops_no_other(declare, source, recorded, table, tmp_path):
+    declare("formats", "other", source)
+    assert open_dataset(table).notes == ()
+    dataset = open_dataset(recorded)
+    assert dataset.format == "lab" and "repair or uninstall other" in dataset.notes[0]
+    with pytest.raises(DatasetError, match=r"is not a dataset.*another = other in kinoloom.formats fails"):
+        open_dataset(tmp_path / "site")
+
+
+def test_a_format_gets_an_hdf5_file_whose_layout_is_not_ours(declare, recorded, tmp_path):
+    with h5py.File(tmp_path / "own.h5", "w") as file:
+        file["anything"] = np.zeros(3)
+    with pytest.raises(DatasetError):
+        open_dataset(tmp_path / "own.h5")
+    shutil.copy(recorded / "lab.json", tmp_path)
+    reader = "detect = lambda path: path.suffix == '.h5'\nread = lambda path: lab.format.read(path.parent)"
+    declare("formats", "other", f"import lab.format\n{reader}")
+    assert open_dataset(tmp_path / "own.h5").format == "lab"
+
+
+@pytest.mark.parametrize("source", ["import absent_module", "NAME = 3"])
+def test_a_broken_name_stops_no_other(declare, source, lab):
+    declare("datasets", "other:NAME", source)
+    assert catalogue.lookup("lab_arm").fps == 10 and episodes(["download", "--list"]) == 0
+    with pytest.raises(DatasetError, match="repair or uninstall other"):
+        catalogue.lookup("another")
+
+
+@pytest.mark.parametrize("source", ["import absent_module", "NAME = 3"])
+def test_a_broken_recipe_is_one_message(declare, source, tmp_path, capsys):
+    declare("recipes", "other:NAME", source)
+    (tmp_path / "run.toml").write_text('recipe = "another"')
+    assert train(["--config", str(tmp_path / "run.toml")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "another = other:NAME" in line and "repair or uninstall other" in line
