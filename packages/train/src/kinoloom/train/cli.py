@@ -12,6 +12,7 @@ from kinoloom.data_io.program import Program
 from kinoloom.data_io.terminal import say
 
 _COMMANDS = {
+    "init": "Write a config to start from, and fill it in from a dataset.",
     "plan": "Work out a run's size and its memory on each GPU, with no weights or data.",
     "cache": "Encode a run's clips and instructions ahead of training; again, only what is missing.",
     "export": "Write a run's newest checkpoint as a model that other programs load.",

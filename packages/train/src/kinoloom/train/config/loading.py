@@ -68,7 +68,12 @@ def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
         raw = path.read_bytes()
         tree = tomllib.loads(raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
-        raise UsageError(f"{path}{named_by} cannot be read ({error.strerror}); give a TOML file") from None
+        from .templates import shipped
+
+        remedy = "give a TOML file"
+        if isinstance(error, FileNotFoundError) and path.stem in shipped():
+            remedy += f", or write this one with `train init --from {path.stem}`"
+        raise UsageError(f"{path}{named_by} cannot be read ({error.strerror}); {remedy}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text; give a TOML file saved as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

@@ -1,0 +1,77 @@
+import argparse
+import os
+import re
+import shlex
+from pathlib import Path
+
+from kinoloom.data_io import open_dataset
+from kinoloom.data_io.files import write_text
+from kinoloom.data_io.terminal import say
+
+from ..config import load_config, templates
+from ..config.filling import fill
+from ..errors import UsageError
+from ..recipes.wan.config import WanI2VConfig
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", nargs="?", metavar="PATH", help="a dataset to fill the config in from")
+    parser.add_argument("--name", help="its name in the catalogue, which `episodes download --list` shows")
+    parser.add_argument(
+        "--allow-outside", action="store_true", help="follow paths in its metadata out of its folder"
+    )
+    parser.add_argument(
+        "--from",
+        dest="template",
+        default=templates.DEFAULT,
+        metavar="CONFIG",
+        help="the shipped config to start from (default: %(default)s)",
+    )
+    parser.add_argument("--list", action="store_true", help="show the shipped configs")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="the file to write (default: CONFIG.toml)")
+    parser.add_argument("--overwrite", action="store_true", help="replace it if it exists")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.list:
+        for name, path in templates.shipped().items():
+            print(f"{name:<18}" + f"\n{'':<18}".join(templates.heading(path)))
+        return
+    source = templates.find(arguments.template)
+    out = arguments.out or Path(source.name)
+    if out.is_dir():
+        raise UsageError(f"--out {out} is a folder; give the name of a file, such as {out / source.name}")
+    template = templates.read(source)
+    if arguments.path is not None:
+        _use_dataset(template, source, arguments)
+    elif arguments.name or arguments.allow_outside:
+        raise UsageError("--name and --allow-outside describe a dataset; give its PATH too")
+    if os.path.lexists(out) and not arguments.overwrite:
+        raise UsageError(f"{out} exists; choose another name with --out, or replace it with --overwrite")
+    write_text(out, template.text())
+    say(f"wrote {out}; start the run with: train --config {shlex.quote(str(out))}")
+
+
+def _use_dataset(template: templates.Template, source: Path, arguments: argparse.Namespace) -> None:
+    given: str = arguments.path
+    if not given.strip():
+        raise UsageError("PATH is empty; give a dataset, or leave it out")
+    if given.removesuffix(".toml") in templates.shipped() and not Path(given).is_dir():
+        raise UsageError(f"{given} is a shipped config, not a dataset; choose it with --from {given}")
+    if not isinstance(config := load_config(source), WanI2VConfig):
+        raise UsageError(f"{source.stem} reads no dataset; leave out PATH, or choose another with --from")
+    place = given if "://" in given else os.path.abspath(os.path.expanduser(given))  # noqa: PTH100, PTH111
+    if re.search("[\ud800-\udfff]", place):
+        raise UsageError(f"{place} is not UTF-8, as a config must be; rename it, or give a link to it")
+    dataset = open_dataset(place, name=arguments.name, allow_outside=arguments.allow_outside)
+
+    own, template.settings = template.settings, {}
+    label = re.sub(r"[^\w.-]+", "_", place.partition("?")[0].rstrip("/").rpartition("/")[2])
+    template.set("run.dir", f"runs/{source.stem}-{label}")
+    template.set("data.path", place)
+    if arguments.name:
+        template.set("data.name", arguments.name)
+    if arguments.allow_outside:
+        template.set("data.allow_outside", True)
+    template.settings |= own
+    fill(template, config, dataset, named=bool(arguments.name))
