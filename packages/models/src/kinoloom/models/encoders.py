@@ -37,3 +37,13 @@ class ImageEncoder(Protocol):
 
     def encode(self, images: Tensor) -> Tensor:
         """[B, H, W, 3] uint8 RGB to [B, tokens, width]."""
+
+
+def require_fit(video: Tensor, stride: tuple[int, int, int]) -> None:
+    """Refuse video that a `VideoCodec` of this stride cannot encode."""
+    frames, height, width = video.shape[2:]
+    if (frames - 1) % stride[0] or height % stride[1] or width % stride[2]:
+        raise ValueError(
+            f"{frames} frames of {height}x{width} do not fit the stride {stride}; use "
+            f"1 + {stride[0]}k frames, and sides that are multiples of the stride"
+        )

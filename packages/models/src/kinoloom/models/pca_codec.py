@@ -6,6 +6,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from .encoders import require_fit
+
 _TO_PATCHES = "b c (t f) (h p) (w q) -> b t h w (f p q c)"
 _FROM_PATCHES = "b t h w (f p q c) -> b c (t f) (h p) (w q)"
 
@@ -86,7 +88,7 @@ class PCACodec(nn.Module):
         """Fit both bases to batches of video such as `encode` takes."""
         first, motion = _Moments(len(self.first.mean)), _Moments(len(self.motion.mean))
         for video in videos:
-            self._check(video)
+            require_fit(video, self.stride)
             first.add(self.first.patches(video[:, :, :1]))
             motion.add(self.motion.patches(video[:, :, 1:] - video[:, :, :1]))
         if not motion.count:
@@ -95,7 +97,7 @@ class PCACodec(nn.Module):
         self.motion.fit(motion)
 
     def encode(self, video: Tensor) -> Tensor:
-        self._check(video)
+        require_fit(video, self.stride)
         with torch.autocast(video.device.type, enabled=False):
             first = self.first.patches(video[:, :, :1].float())
             later = self.motion.patches(video[:, :, 1:].float())
@@ -104,14 +106,5 @@ class PCACodec(nn.Module):
     def decode(self, latents: Tensor) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):
             first = self.first.decode(latents[:, :, :1].float())
-            return torch.cat([first, first + self.motion.decode(latents[:, :, 1:].float())], dim=2).clamp(
-                -1, 1
-            )
-
-    def _check(self, video: Tensor) -> None:
-        frames, height, width = video.shape[2:]
-        if (frames - 1) % self.stride[0] or height % self.stride[1] or width % self.stride[2]:
-            raise ValueError(
-                f"{frames} frames of {height}x{width} do not fit the stride {self.stride}; use "
-                f"1 + {self.stride[0]}k frames, and sides that are multiples of the stride"
-            )
+            later = first + self.motion.decode(latents[:, :, 1:].float())
+            return torch.cat([first, later], dim=2).clamp(-1, 1)

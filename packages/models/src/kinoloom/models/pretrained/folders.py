@@ -60,9 +60,8 @@ def write_pipeline(
 
     Without a way to give the `first_frame`, the pipeline is that for text to video.
     """
-    if (
-        first_frame == "replace_padded"
-    ):  # No pipeline pads with zeros, and weights that meet only zeros can go.
+    if first_frame == "replace_padded":
+        # No pipeline pads with zeros, and weights that meet only zeros can go.
         config, first_frame = replace(config, in_channels=config.out_channels), "replace"
         tensors = _narrowed(tensors, config.in_channels)
     places = EXPERTS["diffusers"]

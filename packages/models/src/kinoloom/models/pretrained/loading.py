@@ -1,20 +1,11 @@
 """What the three encoders share: loading through their libraries, quietly and with no tensor left out."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from .errors import AGAIN, WeightsError, some
-
-Renames = Sequence[tuple[str, str]]
-
-
-def renamed(name: str, renames: Renames) -> str:
-    for pattern, replacement in renames:
-        name = re.sub(pattern, replacement, name)
-    return name
 
 
 @contextmanager

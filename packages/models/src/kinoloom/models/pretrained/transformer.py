@@ -140,12 +140,5 @@ def write_lora(
 
     Both take a scale of 1 where a file states none, so it is folded into B.
     """
-    write_tensors(
-        path,
-        {
-            f"diffusion_model.{name}.weight": (tensor * scale if name.endswith("lora_B") else tensor).to(
-                dtype
-            )
-            for name, tensor in adapters.items()
-        },
-    )
+    scaled = {name: each * scale if name.endswith("lora_B") else each for name, each in adapters.items()}
+    write_tensors(path, {f"diffusion_model.{name}.weight": each.to(dtype) for name, each in scaled.items()})

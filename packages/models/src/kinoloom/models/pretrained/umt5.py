@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..wan.layouts import renamed
 from .errors import reading, using_extra
 from .files import TensorFiles
-from .loading import load_whole, quietly, renamed
+from .loading import load_whole, quietly
 
 _TO_OFFICIAL = (
     (r"^(shared|encoder\.embed_tokens)\.", "token_embedding."),

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..encoders import require_fit
+from ..wan.layouts import renamed
 from .errors import reading, using_extra
 from .files import TensorFiles
-from .loading import load_whole, quietly, renamed
+from .loading import load_whole, quietly
 
 _MEAN_2_2 = """
 -0.2289 -0.0052 -0.1323 -0.2339 -0.2799 0.0174 0.1838 0.1557 -0.1382 0.0542 0.2813 0.0891 0.1570 -0.0098
@@ -80,9 +82,7 @@ class WanVAE(nn.Module):
 
     @torch.no_grad()
     def encode(self, video: Tensor) -> Tensor:
-        frames, height, width = video.shape[2:]
-        if (frames - 1) % self.stride[0] or height % self.stride[1] or width % self.stride[2]:
-            raise ValueError(f"{frames} frames of {height}x{width} do not fit the VAE's stride {self.stride}")
+        require_fit(video, self.stride)
         with torch.autocast(video.device.type, enabled=False):
             latents: Tensor = self.model.encode(video.float().contiguous()).latent_dist.mode()
         return (latents - self.mean) / self.std

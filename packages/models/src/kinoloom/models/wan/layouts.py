@@ -1,6 +1,7 @@
 """The names that diffusers gives to the same tensors, and the `config.json` of both layouts."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from .config import WanConfig
@@ -30,11 +31,15 @@ _TO_DIFFUSERS = (
 )
 
 
-def diffusers_name(name: str) -> str:
-    """The name in diffusers' `WanTransformer3DModel` of one of our parameters."""
-    for pattern, replacement in _TO_DIFFUSERS:
+def renamed(name: str, renames: Iterable[tuple[str, str]]) -> str:
+    for pattern, replacement in renames:
         name = re.sub(pattern, replacement, name)
     return name
+
+
+def diffusers_name(name: str) -> str:
+    """The name in diffusers' `WanTransformer3DModel` of one of our parameters."""
+    return renamed(name, _TO_DIFFUSERS)
 
 
 def diffusers_config(config: WanConfig) -> dict[str, Any]:

@@ -34,11 +34,8 @@ def work(config: WanI2VConfig, design: Design, clips: int) -> Work:
 
 def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footprint:
     """`sample` is the model with a single block."""
-    sizes, dtype, (frames, height, width) = (
-        design.transformer,
-        compute_dtype(config, torch.device("cpu")),
-        design.shape(config),
-    )
+    sizes, dtype = design.transformer, compute_dtype(config, torch.device("cpu"))
+    frames, height, width = design.shape(config)
     tokens = frames * math.ceil(sizes.tokens((1, height, width)) / config.parallel.context)
     context = design.text_length + (_IMAGE_TOKENS if sizes.image_dim else 0)
     memory = block_memory(sizes, tokens, context, dtype, frozen=config.lora.rank > 0)
