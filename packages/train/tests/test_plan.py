@@ -73,6 +73,12 @@ def test_a_remedy_fits_when_it_is_followed(plan, settings, gpus, keys):
         assert followed["fits"] and followed["memory_gb"] == remedy["memory_gb"]
 
 
+@pytest.mark.parametrize(("momentum", "copies"), [(0.9, 1), (0, 0)])
+def test_sgd_keeps_at_most_one_moment(plan, momentum, copies):
+    parts = plan("wan_14b.toml", "optim.kind=sgd", f"optim.momentum={momentum}")["memory_parts_gb"]
+    assert parts.get("optimizer", 0) == copies * parts["weights"]
+
+
 def test_encoders_count_only_without_a_cache(plan):
     assert "encoders" not in plan("wan_14b.toml")["memory_parts_gb"]
     for setting in ("cache.latents=false", "data.crop=random"):

@@ -94,6 +94,9 @@ def test_an_export_acts_alone_and_notices_damage(trained, policy, observation, t
     (out / "assets" / "norm_stats.json").write_text("{}")
     with pytest.raises(TrainError, match=r"norm_stats\.json is missing or changed"):
         load_policy(out)
+    (out / "policy.json").write_text('{"version": 2}')
+    with pytest.raises(TrainError, match="format version 2; upgrade"):
+        load_policy(out)
 
 
 def test_observations_may_have_the_names_of_other_tools(policy, observation):
@@ -126,20 +129,23 @@ def test_observations_may_have_the_names_of_other_tools(policy, observation):
         assert not np.array_equal(acted(policy, observation | change), acted(policy, observation))
 
 
-def write_robot(path, size, offset=0.0, fps=10, without=None):
+def write_robot(path, size, offset=0.0, fps=10, without=None, task="go"):
     """Its actions are its state plus 5, far from 0. With `size` 0 it is only video."""
     rng = np.random.default_rng(0)
     with LeRobotWriter(path, fps) as writer:
-        for _ in range(8):
+        for number in range(8):
             state = (offset + 30 * rng.random((6, size))).astype(np.float32)
             columns = {"observation.state": state, "action": state + 5} if size else {}
             columns.pop(without, None)
-            writer.add_episode("go", columns, {"top": rng.integers(255, size=(6, 16, 16, 3), dtype=np.uint8)})
+            writer.add_episode(
+                task.format(number), columns, {"top": rng.integers(255, size=(6, 16, 16, 3), dtype=np.uint8)}
+            )
     return path
 
 
-def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, dataset, tmp_path):
-    arm, film = write_robot(tmp_path / "arm", 5, 1000, fps=20), write_robot(tmp_path / "film", 0)
+def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, dataset, tmp_path, capsys):
+    arm = write_robot(tmp_path / "arm", 5, 1000, fps=20, task="go {}")
+    film = write_robot(tmp_path / "film", 0)
     mix = ["data.path=none", "data.fps=10", "actions.chunk=1", "actions.mix.arm.relative=[0, 1, 2]"]
     mix += [f"data.mix.{key}.path={path}" for key, path in (("arm", arm), ("film", film), ("table", dataset))]
     assert main(project.words(*POLICY, *mix, "actions.normalize=mean_std", "eval.clips=9")) == 0
@@ -148,7 +154,11 @@ def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, datase
     with pytest.raises(TrainError, match="one of: arm, table"):
         load_policy(project.run)
     seen = {"top": np.zeros((9, 9, 3), np.uint8), "state": np.array([0, 7, -3, 1000, 1000])}
-    (action,) = load_policy(project.run, ["inputs.robot=arm"]).act(seen)
+    policy = load_policy(project.run, ["inputs.robot=arm"])
+    (action,) = acted(policy, seen | {"prompt": ""})
+    assert "no instruction" not in capsys.readouterr().err
+    assert all(np.array_equal(acted(policy, seen), [action]) for _ in range(2))
+    assert capsys.readouterr().err.count("no instruction") == 1
     assert action[:3] == pytest.approx([5, 12, 2], abs=6) and action[3:] == pytest.approx(
         [1020, 1020], abs=60
     )
@@ -167,8 +177,11 @@ def test_a_robot_without_state(project, tmp_path, refused):
     settings = (*POLICY, f"data.path={blind}", "data.workers=1")
     assert "state" in refused(project.words(*settings, "actions.relative=[0]"))
     assert main(project.words(*settings)) == 0
-    actions = load_policy(project.run).act({"image": np.zeros((9, 9, 3), np.uint8)})
+    policy, seen = load_policy(project.run), {"image": np.zeros((9, 9, 3), np.uint8)}
+    actions = acted(policy, seen)
     assert actions == pytest.approx(np.full((4, 2), 1020), abs=90)
+    assert np.array_equal(actions, acted(policy, seen | {"prompt": "go"}))  # The only one that it knows.
+    assert not np.array_equal(actions, acted(policy, seen | {"prompt": ""}))
 
 
 @pytest.mark.parametrize("settings", [WORLD, POLICY, (*POLICY, "actions.video_weight=0")])
@@ -231,6 +244,14 @@ def test_a_world_model_is_told_the_actions_between_its_frames(project, dataset, 
     np.save(tmp_path / "actions.npy", episode.actions[:8])
     assert "leave out --robot" in refused([*words, "--robot", "arm"])
     assert main([str(word) for word in words]) == 0 and (tmp_path / "out.mp4").exists()
+
+
+def test_a_world_model_spreads_its_few_sampled_clips_over_the_mixture(project, tmp_path):
+    mix = [f"data.mix.{key}.path={write_robot(tmp_path / key, 2, task=f'move {key}')}" for key in ("a", "b")]
+    few = "eval.clips=24", "sampling.clips=2", "train.steps=1"
+    assert main(project.words(*WORLD, "data.path=none", *mix, *few)) == 0
+    page = (project.run / "report.html").read_text()
+    assert "move a" in page and "move b" in page
 
 
 def test_data_without_actions_and_runs_without_a_policy_are_refused(project, finished, tmp_path, refused):

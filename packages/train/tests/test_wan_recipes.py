@@ -1,6 +1,7 @@
 """The Wan recipes on their stand-in encoders: ways of giving frames, long videos, the cache and scores."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 from typing import get_args
@@ -11,7 +12,8 @@ import pytest
 import torch
 from PIL import Image
 
-from kinoloom.data_io import Clips, DatasetError, LeRobotWriter
+import fastdecode
+from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, open_dataset
 from kinoloom.models import Sampler, WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
 from kinoloom.models.wan.config import PRESETS
@@ -111,6 +113,17 @@ def test_a_long_video_has_an_instruction_for_each_window_and_no_frame_twice(
     assert not torch.equal(noises[0], noises[2])
 
 
+def test_a_first_frame_is_fitted_as_the_clips_of_training_are(finished, project, tmp_path, monkeypatch):
+    picture = np.random.default_rng(0).integers(256, size=(37, 91, 3), dtype=np.uint8)
+    Image.fromarray(picture).save(tmp_path / "scene.png")
+    trained_on = fastdecode.decode_images(
+        [(tmp_path / "scene.png").read_bytes()], (16, 16), crop=(0, 27, 37, 37)
+    )
+    project.run, encoded = finished.run, spy(monkeypatch, Encoders, "conditions")
+    sampled(project, image="scene")
+    assert np.array_equal(encoded[0][0][1][0], trained_on)
+
+
 def test_sampling_holds_the_blocks_in_the_precision_of_their_products(finished, project, monkeypatch):
     shutil.copytree(finished.run, project.run)
     made = spy(monkeypatch, videos.Videos, "windows")
@@ -185,6 +198,13 @@ def test_a_resume_with_a_smaller_batch_caches_what_it_will_draw(project):
     cached = "cache.latents=true", "sampling.clips=0"
     assert main(project.words(*cached, "train.steps=2")) == 0
     assert main(project.words(*cached, "train.steps=5", "train.batch_size=2")) == 0
+
+
+def test_a_schedule_in_epochs_counts_the_cached_clips(project, dataset):
+    warmup = "optim.warmup_steps=0", "optim.warmup_epochs=1"
+    assert main(project.words(*SHORT, "cache.latents=true", "sampling.clips=0", *warmup)) == 0
+    steps = math.ceil(6 * (len(open_dataset(dataset)[0]) - 4) / 7)
+    assert project.curve("lr")[1] == pytest.approx(1e-2 / steps)
 
 
 def test_a_mixture_trains_alike_from_the_cache(project, dataset):

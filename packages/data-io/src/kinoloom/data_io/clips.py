@@ -110,9 +110,8 @@ class Clips(EpisodeSamples[Clip]):
         if not self._view.decodes_together:
             return super().batch(positions, seed)
         shots, clips = [], []
-        with suppress(
-            DatasetError, DecodeError, OSError
-        ):  # Read one by one, the culprit is named or skipped.
+        # After a fault they are read one by one, which names or skips the culprit.
+        with suppress(DatasetError, DecodeError, OSError):
             for position in positions:
                 episode, number = self._place(self.index_at(position, seed))
                 steps, padded = self._steps(episode, number, chance := f"{seed}:{position}")

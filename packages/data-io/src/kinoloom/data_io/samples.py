@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -29,6 +29,7 @@ class Sample:
 
 
 S = TypeVar("S", bound=Sample)
+T = TypeVar("T")
 
 
 class Samples(ABC, Generic[S]):
@@ -61,7 +62,7 @@ class Samples(ABC, Generic[S]):
 
     def spread(self, count: int) -> list[int]:
         """The indices of at most `count` samples, evenly spaced."""
-        return [int(i) for i in np.linspace(0, len(self) - 1, min(count, len(self))).round()]
+        return evenly(range(len(self)), count)
 
 
 class EpisodeSamples(Samples[S]):
@@ -120,6 +121,11 @@ class EpisodeSamples(Samples[S]):
         )
 
 
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    """At most that many, evenly spaced from the first to the last."""
+    return [items[int(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items))).round()]
+
+
 def blame(episode: Episode, error: DatasetError) -> str:
     """The error's message, made to name the episode."""
     message = str(error)
@@ -131,17 +137,23 @@ def chosen_episodes(dataset: Dataset, episodes: Sequence[int] | None) -> NDArray
     return np.arange(len(dataset)) if episodes is None else np.asarray(episodes, np.int64)
 
 
-def unmeasured(dataset: Dataset, episodes: NDArray[np.int64], cameras: Sequence[str]) -> dict[int, str]:
-    """The episodes whose one step stands in for a length that could not be read, each with the cause."""
-    causes = {}
-    for index in episodes[dataset.lengths[episodes] == 1].tolist():
+def unopenable(
+    dataset: Dataset, episodes: NDArray[np.int64], cameras: Sequence[str]
+) -> Iterator[tuple[Episode, DatasetError]]:
+    """The episodes in which the file of a camera is missing, cut off or too short."""
+    for index in episodes.tolist():
         episode = dataset[index]
         try:
-            for camera in cameras:
+            for camera in cameras if len(episode) else ():
                 episode.frame_size(camera)
         except DatasetError as error:
-            causes[index] = f"{episode}: {error}"
-    return causes
+            yield episode, error
+
+
+def unmeasured(dataset: Dataset, episodes: NDArray[np.int64], cameras: Sequence[str]) -> dict[int, str]:
+    """The episodes whose one step stands in for a length that could not be read, each with the cause."""
+    suspects = episodes[dataset.lengths[episodes] == 1]
+    return {each.index: f"{each}: {error}" for each, error in unopenable(dataset, suspects, cameras)}
 
 
 def strides(dataset: Dataset, fps: float | None, source_fps: float | None = None) -> NDArray[np.float64]:

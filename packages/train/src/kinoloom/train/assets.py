@@ -1,4 +1,4 @@
-"""The small files that travel with every checkpoint and exported policy, in its `assets/`."""
+"""The `assets/` folder of a checkpoint or an exported policy."""
 
 import hashlib
 from collections.abc import Mapping

@@ -8,7 +8,7 @@ from typing import Any, Generic
 from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, catalogue, tabletop
 from kinoloom.data_io.clips import NoClips
 from kinoloom.data_io.frame_cache import MIN_BYTES
-from kinoloom.data_io.samples import EpisodeSamples, S, blame, unmeasured
+from kinoloom.data_io.samples import EpisodeSamples, S, blame, unmeasured, unopenable
 from kinoloom.data_io.terminal import say
 
 from .assets import Assets
@@ -95,11 +95,8 @@ class RunData(ABC, Generic[S]):
     def _samples(self, source: Source, episodes: list[int]) -> EpisodeSamples[S]: ...
 
     def _crop(self, rule: str | None) -> RandomCrop | None:
-        return (
-            RandomCrop(self._config.data.crop_scale, self._config.data.crop_ratio)
-            if rule == "random"
-            else None
-        )
+        data = self._config.data
+        return RandomCrop(data.crop_scale, data.crop_ratio) if rule == "random" else None
 
     def _account(self) -> Iterator[str]:
         """What the run leaves out of each dataset, and each one's share."""
@@ -123,13 +120,9 @@ class RunData(ABC, Generic[S]):
     def _probe(self, part: slice) -> None:
         held_out = self._held_out.members.values() if self._held_out else ()
         for clips in (*self.training.members.values(), *held_out):
-            for index in clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part].tolist():
-                episode = clips.dataset[index]
-                try:
-                    for camera in clips.cameras if len(episode) else ():
-                        episode.frame_size(camera)
-                except DatasetError as error:
-                    raise DatasetError(f"{blame(episode, error)} {_OR_SKIP}") from error
+            probed = clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part]
+            for episode, error in unopenable(clips.dataset, probed, clips.cameras):
+                raise DatasetError(f"{blame(episode, error)} {_OR_SKIP}") from error
 
 
 class ClipData(RunData[Clip]):

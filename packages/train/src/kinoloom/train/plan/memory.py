@@ -86,7 +86,8 @@ class Plan:
             "average": trained * (config.ema.decay > 0),
             "encoders": footprint.encoders,
         }
-        training = model | {"optimizer": 2 * trained}
+        moments = 2 if config.optim.kind != "sgd" else 1 if config.optim.momentum else 0
+        training = model | {"optimizer": moments * trained}
         if buckets := self.cluster.ranks > 1 and not self.sharded:
             training["gradient buckets"] = trained  # DDP moves each gradient there, but not between passes.
         if (
@@ -94,7 +95,7 @@ class Plan:
             and config.checkpoint.asynchronous
             and 0 < config.checkpoint.every < config.train.steps
         ):
-            training["checkpoint"] = 3 * trained + model["average"]
+            training["checkpoint"] = (1 + moments) * trained + model["average"]
         # From a step's second pass on, all gradients are there throughout.
         earlier = trained * (config.train.accumulation > 1)
         yield "filling the cache", {"encoders": footprint.caching}

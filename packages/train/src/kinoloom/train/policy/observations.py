@@ -61,9 +61,9 @@ class Observation:
             raise ValueError("the state holds NaN or infinity")
         return state
 
-    def instruction(self) -> str:
+    def instruction(self) -> str | None:
         if (key := _first(_INSTRUCTION, list(self._values))) is None:
-            return self._inputs.instruction or ""
+            return self._inputs.instruction
         text = self._values[key]
         text = text.item() if isinstance(text, np.ndarray) and text.size == 1 else text
         if not isinstance(text, str | bytes):

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from kinoloom.data_io.terminal import say
 from kinoloom.data_io.views import tiled
 
 from ..precision import autocast
@@ -51,7 +53,7 @@ class Policy:
         return actions
 
     def act_together(
-        self, observations: Sequence[Observation], instructions: Sequence[str], seeds: Sequence[object]
+        self, observations: Sequence[Observation], instructions: Sequence[str | None], seeds: Sequence[object]
     ) -> list[NDArray[np.float32]]:
         recipe, units, config = self._recipe, self._units, self._recipe.config
         states = [each.state(units) for each in observations]
@@ -63,8 +65,9 @@ class Policy:
             "robots": [units.number] * len(states),
         }
         batch = {name: torch.from_numpy(np.array(rows)).to(recipe.device) for name, rows in arrays.items()}
+        tasks = [self._unasked if each is None else each for each in instructions]
         with torch.no_grad(), autocast(config, recipe.device):
-            _, chunks = recipe.plan(self._model, batch | {"task": instructions}, seeds)
+            _, chunks = recipe.plan(self._model, batch | {"task": tasks}, seeds)
         if not chunks.isfinite().all():
             raise ValueError(
                 "the policy gave NaN or infinity; check that the state is in the dataset's units"
@@ -72,3 +75,14 @@ class Policy:
         return [
             units.restore(chunk, state) for chunk, state in zip(chunks.cpu().numpy(), states, strict=True)
         ]
+
+    @cached_property
+    def _unasked(self) -> str:
+        """The instruction for an observation that brings none."""
+        known = self._recipe.robots.instructions.get(self._units.robot.name, [])
+        if len(known) > 1 and all(known):
+            say(
+                "warning: an observation has no instruction, and the policy was trained on several, such as "
+                f'{known[0]!r}; add a "prompt", or set inputs.instruction'
+            )
+        return known[0] if len(known) == 1 else ""

@@ -88,13 +88,14 @@ class _Running:
         self._cameras, episode.fps = policy.metadata["cameras"], env.metadata.get("render_fps") or episode.fps
         observation, self._first_info = env.reset(seed=config.rollout.seed + episode.number)
         self._look(observation)
-        episode.instruction = self.instruction
+        episode.instruction = self.instruction or ""
 
     @property
-    def instruction(self) -> str:
+    def instruction(self) -> str | None:
         if self.episode.told is not None:
             return self.episode.told
-        return self.seen.instruction() or Observation(self._first_info, self._config.inputs).instruction()
+        seen = self.seen.instruction()
+        return seen or Observation(self._first_info, self._config.inputs).instruction() or seen
 
     def carry_out(self, actions: NDArray[np.float32]) -> None:
         episode, space = self.episode, self._env.action_space

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 from torch.utils.data import Dataset
 
+from ..assets import Assets
 from ..errors import UsageError
 from .footprint import Footprint
 
@@ -21,9 +22,6 @@ __all__ = ["Assets", "Batch", "Comparison", "Evaluation", "Figure", "Prompt", "R
 
 Batch = dict[str, Any]
 """A training batch may hold `skipped`: for each sample "", or the bad episode that it replaces, and why."""
-
-Assets = dict[str, bytes]
-"""Small files by name, such as a fitted codec, that travel with every checkpoint."""
 
 T = TypeVar("T")
 Item = TypeVar("Item")

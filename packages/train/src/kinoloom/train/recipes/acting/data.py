@@ -1,6 +1,7 @@
 """Windows of frames, state and actions, from datasets that may differ in all three."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from kinoloom.data_io import DatasetError, Window, Windows
+from kinoloom.data_io.samples import evenly
 
 from ...data import RunData
 from ...sources import Source
 from ..base import Assets, Batch
 from .config import ActingConfig, WanPolicyConfig
 from .robots import Robot, Robots, robots_asset
+
+_PROBED_EPISODES = 200
 
 
 class WindowData(RunData[Window]):
@@ -38,7 +42,8 @@ class WindowData(RunData[Window]):
                 Robot(key, cameras, dataset.state_columns, dataset.action_columns, relative, dataset.fps)
             )
         steps = len(self._action_offsets(next(iter(self.sources.named.values()))))
-        return self.sources.assets(options) | robots_asset(robots, steps)
+        instructions = {key: _instructions(source) for key, source in self.sources.named.items()}
+        return self.sources.assets(options) | robots_asset(robots, steps, instructions)
 
     def held_out_numbers(self) -> list[Window]:
         """The held-out windows without their pictures, which together can be large."""
@@ -72,6 +77,17 @@ class WindowData(RunData[Window]):
         acting = [each for each in self.sources.named.values() if each.dataset.action_columns]
         between = max([1, *(round(stride(each)) for each in acting)])
         return [step / between for step in range((data.frames - 1) * between)]
+
+
+def _instructions(source: Source) -> list[str]:
+    """Up to two different ones, from a sample of the training episodes."""
+    found: dict[str, None] = {}
+    for index in evenly(source.training, _PROBED_EPISODES):
+        with suppress(DatasetError):  # Training names or skips the episode.
+            found |= dict.fromkeys(task for _, task in source.dataset[index].tasks_by_step())
+        if len(found) > 1:
+            break
+    return list(found)[:2]
 
 
 def in_model_units(window: Window, robots: Robots) -> Batch:

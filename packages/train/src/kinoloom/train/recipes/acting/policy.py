@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kinoloom.data_io import Window
+from kinoloom.data_io.samples import evenly
 from kinoloom.data_io.terminal import say
 from kinoloom.models import WanPolicy, WanTransformer, draw_noise, policy_losses, sample_policy
 
@@ -117,8 +118,8 @@ class PolicyRecipe(ActingRecipe):
         self, model: nn.Module, spread: Spread
     ) -> tuple[dict[str, Figure], list[Comparison]]:
         windows = self.data.held_out_numbers()
-        filmed = self.config.eval.videos if windows and self._sees_ahead and not self._environment else 0
-        shown = set(np.linspace(0, len(windows) - 1, filmed, dtype=int).tolist())
+        filmed = self.config.eval.videos if self._sees_ahead and not self._environment else 0
+        shown = evenly(range(len(windows)), filmed)
 
         def plans(batch: Batch) -> list[tuple[Rows, NDArray[np.uint8] | None]]:
             latents, actions = self.plan(model, batch, numbers := batch["number"].tolist())

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -33,9 +33,9 @@ class Robot:
     fps: float | None
 
 
-def robots_asset(robots: Sequence[Robot], steps: int) -> Assets:
+def robots_asset(robots: Sequence[Robot], steps: int, instructions: Mapping[str, Sequence[str]]) -> Assets:
     record = {"version": _VERSION, "steps": steps, "robots": [asdict(robot) for robot in robots]}
-    return {_ASSET: json.dumps(record, indent=1).encode()}
+    return {_ASSET: json.dumps(record | {"instructions": instructions}, indent=1).encode()}
 
 
 class Units:
@@ -79,6 +79,8 @@ class Robots:
         require_version(_ASSET, record["version"], _VERSION)
         self.steps = int(record["steps"])
         """The actions in a sample."""
+        self.instructions: dict[str, list[str]] = record.get("instructions", {})
+        """For each robot, the one instruction that it was trained with, or two of several."""
         self.named = {
             each["name"]: Units(Robot(**each), number, assets, settings)
             for number, each in enumerate(record["robots"])

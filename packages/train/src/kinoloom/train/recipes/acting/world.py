@@ -6,6 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from kinoloom.data_io.samples import evenly
 from kinoloom.models import WanTransformer, WanWorld, draw_noise, flow_loss
 
 from ...errors import UsageError
@@ -24,10 +25,10 @@ class WorldRecipe(ActingRecipe):
             for n, each in enumerate(windows)
             if each.actions is not None and not each.padded["frames"].any()
         ]
-        chosen = whole[: config.sampling.clips]
+        chosen = evenly(whole, len(whole) if config.sampling.clips is None else config.sampling.clips)
         if not chosen:
             return Evaluation()
-        shown = {chosen[n] for n in np.linspace(0, len(chosen) - 1, config.eval.videos, dtype=int)}
+        shown = evenly(chosen, config.eval.videos)
 
         def load(place: int) -> Batch:
             number = chosen[place]
@@ -71,10 +72,8 @@ class WorldRecipe(ActingRecipe):
         return evaluation
 
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
-        units, shape = (
-            self.robots.acting(prompt.robot, "--robot"),
-            (self.robots.steps, self.robots.action_size),
-        )
+        units = self.robots.acting(prompt.robot, "--robot")
+        shape = (self.robots.steps, self.robots.action_size)
         wanted = (shape[0], units.action_size)
         if prompt.actions is None or prompt.actions.shape != wanted or len(prompt.instructions) > 1:
             raise UsageError(

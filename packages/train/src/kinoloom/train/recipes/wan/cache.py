@@ -100,6 +100,9 @@ class CachedStream(Dataset[Batch]):
     def __init__(self, store: Store, data: ClipData, seed: int) -> None:
         self._store, self._data, self._seed = store, data, seed
 
+    def __len__(self) -> int:
+        return len(self._data.training)
+
     def __getitem__(self, position: int) -> Batch:
         entry = _entry(self._store, self._data, self._data.training.index_at(position, self._seed))
         return self._store.read(entry.path) | {"task": entry.task, "skipped": entry.skipped}

@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from kinoloom.data_io import Clips
 from kinoloom.data_io.pytorch import ClipStream
+from kinoloom.data_io.samples import evenly
 from kinoloom.data_io.terminal import say
 from kinoloom.models import FlowMatching, LoRA, WanTransformer, draw_noise, flow_loss
 
@@ -172,19 +173,17 @@ class WanI2V(Recipe):
 
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
         config, held_out = self.config, self.data.held_out_count
-        count = held_out if config.sampling.clips is None else min(held_out, config.sampling.clips)
-        if not count or self.flow.noise_range != (0, 1):
+        chosen = evenly(range(held_out), held_out if config.sampling.clips is None else config.sampling.clips)
+        if not chosen or self.flow.noise_range != (0, 1):
             return Evaluation()
-        chosen = np.linspace(0, held_out - 1, count).round().astype(int).tolist()
-        shown = {chosen[i] for i in np.linspace(0, count - 1, min(count, config.eval.videos), dtype=int)}
+        shown = evenly(chosen, config.eval.videos)
         judged = self.data.is_tabletop and config.takes_frames
         partners = torch.randperm(held_out, generator=generators_for("shuffle", positions=[0])[0]).tolist()
 
         def load(place: int) -> Batch:
-            other = (
-                {"other_task": self.data.held_out_sample(partners[chosen[place]])["task"]} if judged else {}
-            )
-            return self._held_out_sample(chosen[place]) | other
+            number = chosen[place]
+            other = {"other_task": self.data.held_out(partners[number]).task} if judged else {}
+            return self._held_out_sample(number) | other
 
         def scores(batch: Batch) -> list[Scored]:
             numbers, given = batch["number"].tolist(), self._encoded(batch)
@@ -213,7 +212,7 @@ class WanI2V(Recipe):
                 for i, number in enumerate(numbers)
             ]
 
-        return summarize(spread(count, load, scores))
+        return summarize(spread(len(chosen), load, scores))
 
     def imagine(
         self, model: nn.Module, image: NDArray[np.uint8], instruction: str, seed: int

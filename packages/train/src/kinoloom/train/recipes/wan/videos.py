@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
-from kinoloom.data_io.views import centre_crop
+from kinoloom.data_io.views import tiled
 from kinoloom.models import Sampler, draw_noise
 from kinoloom.models.flow import Denoiser
 
@@ -60,9 +59,8 @@ class Videos:
         """Each window after the first starts from the last frames so far, encoded anew, and adds the rest."""
         self._check(prompt)
         config, encoders = self._config, self._encoders
-        negative, *texts = encoders.embed([config.sampling.negative_text or "", *prompt.instructions]).split(
-            1
-        )
+        prompts = [config.sampling.negative_text or "", *prompt.instructions]
+        negative, *texts = encoders.embed(prompts).split(1)
         encoders.release()
         if prompt.image is None:
             return self.clips(model, {}, texts[0], negative, self.noise([prompt.seed])).squeeze(0)
@@ -93,8 +91,4 @@ class Videos:
 
     def _fitted(self, image: NDArray[np.uint8]) -> Tensor:
         """[1, 1, H, W, 3], cropped and resized as the clips of training were."""
-        size = self._config.data.size
-        top, left, height, width = centre_crop((image.shape[0], image.shape[1]), size)
-        picture = Image.fromarray(image[top : top + height, left : left + width])
-        pixels = np.array(picture.resize(size[::-1], Image.Resampling.BILINEAR))
-        return torch.from_numpy(pixels)[None, None].to(self._encoders.device)
+        return torch.from_numpy(tiled([image], self._config.data.size))[None, None].to(self._encoders.device)
