@@ -1,47 +1,6 @@
 """Robot episodes, whatever format they came in: read, write and sample them."""
 
-from . import catalogue
-from .checking import check_dataset
-from .clips import Clip, Clips
-from .converting import convert_to_lerobot
-from .encoding import write_video
-from .episode import Crop, Dataset, Episode, Size
-from .errors import DatasetError
-from .formats import open_dataset
-from .formats.lerobot.writer import LeRobotWriter
-from .frame_cache import FrameCache
-from .keyframes import episode_keyframes, find_keyframes
-from .mixture import Mixture
-from .pictures import decode_frames, fit_frames
-from .splitting import split_dataset, split_episodes
-from .stats import compute_statistics
-from .views import RandomCrop
-from .windows import Window, Windows
+import lazy_loader
 
-__all__ = [
-    "Clip",
-    "Clips",
-    "Crop",
-    "Dataset",
-    "DatasetError",
-    "Episode",
-    "FrameCache",
-    "LeRobotWriter",
-    "Mixture",
-    "RandomCrop",
-    "Size",
-    "Window",
-    "Windows",
-    "catalogue",
-    "check_dataset",
-    "compute_statistics",
-    "convert_to_lerobot",
-    "decode_frames",
-    "episode_keyframes",
-    "find_keyframes",
-    "fit_frames",
-    "open_dataset",
-    "split_dataset",
-    "split_episodes",
-    "write_video",
-]
+# The names are those of `__init__.pyi`. A command then pays only for the modules that it uses.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
