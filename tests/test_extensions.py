@@ -94,6 +94,8 @@ def test_the_recipe_resumes_on_two_ranks_with_workers(recorded, tmp_path, capsys
 
     assert train(words("whole", 40, "network.width=8")) == train(words("new", 1, "network.wdth=8")) == 2
     assert "did you mean network.width" in capsys.readouterr().err
+    asked = ["--run-dir", str(tmp_path / "whole"), "--instruction", "wave", "--out", str(tmp_path / "a.mp4")]
+    assert train(["sample", *asked]) == 2 and "makes no videos" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("source", ["import absent_module", "read = detect = lambda path: 1 / 0", ""])

@@ -39,6 +39,8 @@ class Cloning(Recipe):
         if not (dataset.state_columns and dataset.action_columns):
             raise DatasetError(f"{data.path} has no state or no actions; set data.name")
         sides = split_dataset(dataset, data.held_out)
+        if not all(sides):
+            raise DatasetError(f"nothing of {data.path} is held out; add episodes, or raise data.held_out")
         self.training, self.held_out = (Windows(dataset, size=data.size, episodes=each) for each in sides)
 
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:

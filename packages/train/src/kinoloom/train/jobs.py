@@ -11,6 +11,7 @@ from kinoloom.data_io.terminal import say, show
 from .agreement import require_one_config, require_one_folder
 from .checkpoint import read_weights
 from .config import Config
+from .errors import UsageError
 from .parallel import evaluating, explaining_pytorch
 from .recipes.base import Assets, Prompt, Recipe
 from .report import write_results
@@ -79,6 +80,9 @@ def export(config: Config, out: Path, layout: str | None, dtype: str) -> None:
 def sample(config: Config, prompt: Prompt, out: Path) -> None:
     saved, world = RunFolder(config.run.dir).trained(config), World(local_device())
     recipe = config.build()
+    # Only a recipe that makes videos has to be able to build its model with no data open.
+    if type(recipe).sample is Recipe.sample and type(recipe).imagine is Recipe.imagine:
+        raise UsageError(f"the recipe {config.recipe} makes no videos; see what it learned with `train eval`")
     model = set_up_model(config, recipe, saved.assets(), world, saved, ema=True, compact=True)
     with evaluating(model, config, world.device):
         write_video(out, *recipe.sample(model, prompt))

@@ -29,7 +29,8 @@ def config_class(name: object, origin: str) -> "type[Config]":
     outside = {plugin.name: plugin for plugin in plugins("kinoloom.recipes")}
     if (plugin := outside.get(str(name))) is None:
         fault = "no recipe is set" if name is None else f"there is no recipe {name!r}"
-        raise UsageError(f"{origin}: {fault}; set recipe to one of: {', '.join(RECIPES | outside)}")
+        remedy = "" if name is None else "install the package that adds it, or "
+        raise UsageError(f"{origin}: {fault}; {remedy}set recipe to one of: {', '.join(RECIPES | outside)}")
     try:
         found = plugin.load()
     except Exception as error:

@@ -6,6 +6,8 @@ from typing import Self
 
 from torch import Tensor
 
+__all__ = ["Footprint", "Part"]
+
 
 @dataclass(frozen=True)
 class Part:
