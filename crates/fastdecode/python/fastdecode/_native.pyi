@@ -1,13 +1,18 @@
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, TypeVar, final
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Buffer
 
+class _File(Protocol):
+    def read(self, size: int, /) -> bytes | None: ...
+    def seek(self, offset: int, whence: int = ..., /) -> object: ...
+    def tell(self) -> int: ...
+
 _Buffer: TypeAlias = Buffer | NDArray[Any]
-_Source: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview
+_Source: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview | _File
 _Indices: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 _Crop: TypeAlias = tuple[int, int, int, int]
 _Sample = TypeVar("_Sample", np.uint8, np.uint16)

@@ -3,6 +3,7 @@
 mod av_wheel;
 mod blosc;
 mod buffers;
+mod file_object;
 mod images;
 mod video;
 
@@ -28,6 +29,10 @@ impl From<Error> for PyErr {
             Error::OutOfRange(message) => PyIndexError::new_err(message),
             Error::Argument(message) => PyValueError::new_err(message),
             Error::Io(path, error) => {
+                let error = match error.downcast::<PyErr>() {
+                    Ok(raised) => return raised,
+                    Err(error) => error,
+                };
                 // Given an errno, `OSError` becomes the matching subclass.
                 const EISDIR: i32 = 21;
                 let errno =

@@ -1,8 +1,10 @@
 //! `VideoReader` and `decode_clips`.
 
+use std::any::Any;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::slice;
+use std::sync::Arc;
 
 use numpy::{PyArray1, PyArray4, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
@@ -13,8 +15,9 @@ use pyo3::types::{PyBytes, PyMemoryView, PyType};
 use super::av_wheel::load_ffmpeg;
 use super::buffers::{extract_crop, extract_threads, unsigned};
 use super::detached;
+use super::file_object::FileObject;
 use crate::parallel;
-use crate::video::{Clip, Video};
+use crate::video::{Clip, Origin, Video};
 
 type Frames<'py> = Bound<'py, PyArray4<u8>>;
 
@@ -23,10 +26,11 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(decode_clips, module)?)
 }
 
-/// Frame-exact random access to a video, given as a path or as the bytes of a file.
+/// Frame-exact random access to a video, given as a path, as bytes or as a seekable binary file object.
 ///
 /// Indexes and decoders are cached by the process, so a reader is cheap to make again. It holds no
-/// open file, may be shared by threads, pickles, and survives a fork.
+/// open file, may be shared by threads, pickles, and survives a fork. Of a file object only the index
+/// and the wanted frames are read, and the reader pickles and forks only as well as the object does.
 #[pyclass(frozen, module = "fastdecode")]
 struct VideoReader(Video);
 
@@ -99,8 +103,12 @@ impl VideoReader {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
         let source = match self.0.origin() {
-            Ok(path) => path.as_os_str().into_pyobject(py)?.into_any(),
-            Err(bytes) => PyBytes::new(py, bytes).into_any(),
+            Origin::File(path, _) => path.as_os_str().into_pyobject(py)?.into_any(),
+            Origin::Memory(bytes) => PyBytes::new(py, (**bytes).as_ref()).into_any(),
+            Origin::Stream(stream) => match (&**stream as &dyn Any).downcast_ref::<FileObject>() {
+                Some(object) => object.file.bind(py).clone(),
+                None => return Err(PyTypeError::new_err("this reader cannot be pickled")),
+            },
         };
         Ok((py.get_type::<Self>(), (source,)))
     }
@@ -188,6 +196,7 @@ fn decode(py: Python<'_>, clips: &[Clip], arrays: &[Frames], threads: Option<Non
 enum Input {
     Path(PathBuf),
     Bytes(PyBackedBytes),
+    File(Arc<FileObject>),
     Open(Video),
 }
 
@@ -202,9 +211,13 @@ impl Input {
             Ok(Self::Path(path))
         } else if let Ok(view) = PyMemoryView::from(source) {
             Ok(Self::Bytes(view.call_method0("tobytes")?.extract()?))
+        } else if source.hasattr("read")? && source.hasattr("seek")? {
+            Ok(Self::File(FileObject::new(source)?))
         } else {
             let kind = source.get_type().name()?;
-            Err(PyTypeError::new_err(format!("a video is given as a path or as bytes, not as {kind}")))
+            Err(PyTypeError::new_err(format!(
+                "a video is given as a path or as bytes, or as a binary file object, not as {kind}"
+            )))
         }
     }
 
@@ -212,6 +225,7 @@ impl Input {
         match self {
             Self::Path(path) => Video::open(&path),
             Self::Bytes(bytes) => Video::from_bytes(bytes),
+            Self::File(file) => Video::from_stream(file),
             Self::Open(video) => Ok(video),
         }
     }

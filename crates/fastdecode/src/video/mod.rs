@@ -16,7 +16,7 @@ pub mod source;
 use std::fmt::Display;
 
 pub use picture::View;
-pub use reader::{Clip, Video};
+pub use reader::{Clip, Origin, Video};
 
 use crate::error::Error;
 

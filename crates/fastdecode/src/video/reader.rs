@@ -7,14 +7,15 @@ use std::{fmt, fs, io};
 use super::cache;
 use super::index::Index;
 use super::picture::View;
-use super::source::{Source, Stamp};
+use super::source::{Source, Stamp, Stream};
 use crate::error::{Error, Result};
 use crate::geometry::Rect;
 
 #[derive(Clone)]
-enum Origin {
+pub enum Origin {
     File(PathBuf, Stamp),
     Memory(Arc<dyn AsRef<[u8]> + Send + Sync>),
+    Stream(Arc<dyn Stream>),
 }
 
 /// Holds no file descriptor and no decoder, so it is cheap to keep, to clone and to fork.
@@ -29,6 +30,7 @@ impl fmt::Display for Video {
         match &self.origin {
             Origin::File(path, _) => path.display().fmt(f),
             Origin::Memory(bytes) => f.write_str(&name_in_memory((**bytes).as_ref())),
+            Origin::Stream(stream) => f.write_str(stream.name()),
         }
     }
 }
@@ -67,12 +69,14 @@ impl Video {
         Ok(Self { origin: Origin::Memory(Arc::new(bytes)), index: Arc::new(index) })
     }
 
-    /// The file's absolute path, or the bytes that the video was made from.
-    pub fn origin(&self) -> Result<&Path, &[u8]> {
-        match &self.origin {
-            Origin::File(path, _) => Ok(path),
-            Origin::Memory(bytes) => Err((**bytes).as_ref()),
-        }
+    pub fn from_stream(stream: Arc<dyn Stream>) -> Result<Self> {
+        let index = Index::read(&Source::Stream(&*stream)).map_err(|error| error.at(stream.name()))?;
+        Ok(Self { origin: Origin::Stream(stream), index: Arc::new(index) })
+    }
+
+    /// What the video was made from. A file's path is absolute.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
     }
 
     /// Height and width as displayed.
@@ -115,6 +119,7 @@ impl Video {
     fn source(&self) -> Result<Source<'_>> {
         let (path, opened) = match &self.origin {
             Origin::Memory(bytes) => return Ok(Source::Memory((**bytes).as_ref())),
+            Origin::Stream(stream) => return Ok(Source::Stream(&**stream)),
             Origin::File(path, stamp) => (path, stamp),
         };
         let source = Source::open(path)?;

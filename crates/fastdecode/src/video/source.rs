@@ -1,5 +1,6 @@
-//! Reading at an offset, from memory or from a file.
+//! Reading at an offset, from memory, a file or a stream.
 
+use std::any::Any;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -8,10 +9,22 @@ use std::path::Path;
 use super::cut_off;
 use crate::error::{Error, Result};
 
+/// Bytes that someone else fetches, such as an object in a bucket.
+pub trait Stream: Any + Send + Sync {
+    /// What messages call it.
+    fn name(&self) -> &str;
+
+    fn size(&self) -> u64;
+
+    /// Fills `buffer` unless the stream ends first, and tells how many bytes that took.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+}
+
 /// A file has no shared position here, so threads and forked processes cannot disturb each other.
 pub enum Source<'a> {
     Memory(&'a [u8]),
     File { file: File, path: &'a Path, stamp: Stamp },
+    Stream(&'a dyn Stream),
 }
 
 impl<'a> Source<'a> {
@@ -26,6 +39,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
             Self::File { stamp, .. } => stamp.size,
+            Self::Stream(stream) => stream.size(),
         }
     }
 
@@ -49,12 +63,19 @@ impl<'a> Source<'a> {
             }
             Self::File { file, path, .. } => {
                 file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
-                    ErrorKind::UnexpectedEof => cut_off("it shrank while it was being read"),
+                    ErrorKind::UnexpectedEof => shrank(),
                     _ => Error::Io(path.into(), error),
                 })
             }
+            Self::Stream(stream) => {
+                (stream.read_at(offset, buffer)? == count).then_some(()).ok_or_else(shrank)
+            }
         }
     }
+}
+
+fn shrank() -> Error {
+    cut_off("it shrank while it was being read")
 }
 
 /// Tells one version of a file from the next.
