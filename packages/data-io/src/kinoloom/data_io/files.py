@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import DatasetError
+from .storage import RemotePath, is_remote
 
 RESTORE = "download or export the dataset again"
 
@@ -113,6 +114,8 @@ def locked(path: Path, *, wait_s: float | None = None) -> Iterator[None]:
 
 def stamp(path: str | Path) -> str:
     """Text that changes when the file is edited or replaced, even with its modification time restored."""
+    if is_remote(path):
+        return RemotePath(str(path)).stamp()
     stat = os.stat(path)  # noqa: PTH116 - on the loader's hot path, where a Path costs more than the call
     return f"{path}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 

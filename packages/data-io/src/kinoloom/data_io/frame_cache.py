@@ -27,6 +27,7 @@ from xxhash import xxh3_64_digest, xxh3_128_intdigest
 from fastdecode import _native
 
 from .episode import Size
+from .storage import local_path
 
 FORMAT_VERSION = 1
 MIN_BYTES = 1 << 20
@@ -47,7 +48,7 @@ class FrameCache:
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int) -> None:
         if max_bytes < MIN_BYTES:
             raise ValueError(f"a frame cache needs at least {MIN_BYTES} bytes, not {max_bytes}")
-        self._folder, self._max_bytes = Path(folder).expanduser().absolute(), int(max_bytes)
+        self._folder, self._max_bytes = local_path(folder).expanduser().absolute(), int(max_bytes)
         self._buckets = self._max_bytes // _RING_BYTES_PER_BUCKET
         self._ring_start = _HEAD_BYTES + self._buckets * _BUCKET.size
         self._ring_bytes = self._max_bytes // 4096 * 4096 - self._ring_start

@@ -12,10 +12,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-import fastdecode
-
 from .encoding import exact_rate
 from .errors import DatasetError
+from .storage import is_remote, open_video
 
 _CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4")
 _MOST_REORDERED = 16
@@ -42,8 +41,10 @@ class Cut:
 class VideoSource:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._shown_s = fastdecode.VideoReader(path).timestamps
-        self._container = av.open(str(path), metadata_errors="ignore")
+        self._shown_s = open_video(path).timestamps
+        self._container = av.open(
+            path.open("rb") if is_remote(path) else str(path), "r", metadata_errors="ignore"
+        )
         self.stream = self._container.streams.video[0]
         context = self.stream.codec_context
         context.thread_count = 1

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .episode import Dataset, Episode, Size
+from .errors import StorageError
 from .formats.recent import move_on
 
 Kind = tuple[str, tuple[int, ...]]
@@ -45,6 +46,8 @@ def survey(dataset: Dataset) -> Survey:
     def trying(name: str) -> Iterator[None]:
         try:
             yield
+        except StorageError:
+            raise
         except Exception as error:  # Whoever goes on to read the episode meets it again, and reports it.
             failures.setdefault(name, str(error))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..errors import DatasetError
+from ..errors import DatasetError, StorageError
 
 _LISTED_RANGES = 8
 
@@ -46,6 +46,8 @@ class Recorder:
             yield
         except DatasetError as error:
             self.fault(kind, str(error))
+        except StorageError:
+            raise
         except Exception as error:
             self.fault(kind, f"{what} cannot be read ({type(error).__name__}: {error})")
 

@@ -1,14 +1,32 @@
 """Arguments that several subcommands take."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 from ..episode import Dataset
+from ..errors import DatasetError
 from ..formats import open_dataset
+from ..storage import as_path, local_path
+
+
+def _explained(parse: Callable[[str], Path]) -> Callable[[str], Path]:
+    """argparse would drop our message, and repeat a URL that may hold a password."""
+
+    def convert(text: str) -> Path:
+        try:
+            return parse(text)
+        except DatasetError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+path_or_url, path_only = _explained(as_path), _explained(local_path)
 
 
 def add_dataset(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="the dataset")
+    parser.add_argument("path", type=path_or_url, metavar="PATH", help="the dataset's path or URL")
     parser.add_argument("--name", help="its name in the catalogue, which `episodes download --list` shows")
     parser.add_argument(
         "--allow-outside",

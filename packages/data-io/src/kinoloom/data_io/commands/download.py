@@ -7,6 +7,7 @@ from ..downloading import Source, download, list_files, terms_of
 from ..downloading.transfer import size_text
 from ..errors import DatasetError
 from ..terminal import say, show
+from .arguments import path_only
 
 _GENERATED_EPISODES = 200
 
@@ -18,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a name in the catalogue, OWNER/REPOSITORY on the Hub, or a URL",
     )
-    parser.add_argument("out", nargs="?", type=Path, metavar="OUT", help="a folder (default: named after it)")
+    parser.add_argument(
+        "out", nargs="?", type=path_only, metavar="OUT", help="a folder (default: named after it)"
+    )
     parser.add_argument("--list", action="store_true", help="print the catalogue")
     parser.add_argument("--episodes", type=int, metavar="N", help="only the files of the first N episodes")
     parser.add_argument(

@@ -1,13 +1,13 @@
 import argparse
-from pathlib import Path
 
 from ..tabletop import generate
 from ..tabletop.tasks import TASKS
 from ..terminal import say
+from .arguments import path_only
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
+    parser.add_argument("out", type=path_only, metavar="OUT", help="a new or empty folder")
     parser.add_argument(
         "--task",
         type=str.lower,

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from ..storage import local_path
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -56,4 +57,4 @@ def convert_to_lerobot(
         fps, size, task, (without,) if isinstance(without, str) else tuple(without), depth, reencode
     )
     runner = Runner(dataset, workers, executor, show_progress, processes=True)
-    return convert(runner, Path(out), options, skip_bad)
+    return convert(runner, local_path(out), options, skip_bad)

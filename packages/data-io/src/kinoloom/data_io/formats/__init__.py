@@ -3,15 +3,16 @@
 import importlib
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..catalogue import lookup
 from ..catalogue.fitting import fit
 from ..episode import Dataset
-from ..errors import DatasetError
+from ..errors import DatasetError, StorageError
+from ..storage import RemotePath, as_path, is_remote
 from .outside import outside_formats
 
 FORMATS = {
@@ -44,7 +45,11 @@ class Format(Protocol):
 
 
 def open_dataset(
-    path: str | os.PathLike[str], *, name: str | None = None, allow_outside: bool = False
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    allow_outside: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Open a dataset of any known format. Only its metadata is read until an episode is used.
 
@@ -52,9 +57,15 @@ def open_dataset(
     make actions and state. A dataset whose files say which it is needs none.
 
     A path in the metadata that leads out of the dataset's folder is refused unless `allow_outside` is set.
+
+    `path` may be a URL, such as s3://bucket/prefix. `storage_options` go to its fsspec driver, and hold for
+    that bucket or host in this process until others are given.
     """
     entry = None if name is None else lookup(name)
-    dataset = _read(Path(path).expanduser(), allow_outside)
+    root = as_path(path).expanduser()
+    if isinstance(root, RemotePath):
+        root.store.refresh(root.key, storage_options)
+    dataset = _read(root, allow_outside)
     fit(dataset, entry)
     return dataset
 
@@ -62,12 +73,15 @@ def open_dataset(
 def looks_like_dataset(path: Path) -> bool:
     """Whether a format claims the path, even if it then fails to open."""
     path = path.expanduser()
-    return os.access(path, os.R_OK) and any(candidate.detect(path) for candidate in _formats({}))
+    with suppress(DatasetError, StorageError):
+        readable = is_remote(path) or os.access(path, os.R_OK)
+        return readable and any(candidate.detect(path) for candidate in _formats({}))
+    return False
 
 
 def _read(root: Path, allow_outside: bool) -> Dataset:
     try:
-        if not root.exists():
+        if not is_remote(root) and not root.exists():
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
         faults: dict[str, str] = {}
         for candidate in _formats(faults):
@@ -75,6 +89,8 @@ def _read(root: Path, allow_outside: bool) -> Dataset:
                 dataset = _read_claimed(candidate, root, allow_outside)
                 dataset.notes = (*dataset.notes, *faults.values())  # A broken format may have been meant.
                 return dataset
+        if not root.exists():  # Only now, since a web server may have files in a folder that it denies.
+            raise DatasetError(f"{root} does not exist, or cannot be listed; check the bucket and the path")
         raise DatasetError(". Also, ".join([f"{root} is not a dataset; {_advice(root)}", *faults.values()]))
     except OSError as error:
         raise DatasetError(
@@ -110,6 +126,7 @@ def _advice(root: Path) -> str:
     formats = list(_formats({}))
     # Almost any parent has a video somewhere below it, so the last resort is asked only about children.
     nearby = [(parent, formats[:-1]) for parent in list(root.absolute().parents)[:4]]
+    nearby = [] if is_remote(root) else nearby  # A bucket's other folders may be forbidden, or huge.
     nearby += [(child, formats) for child in (sorted(root.iterdir())[:100] if root.is_dir() else [])]
     for other, candidates in nearby:
         with suppress(OSError):

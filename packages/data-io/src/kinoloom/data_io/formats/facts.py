@@ -14,6 +14,7 @@ from ..episode import Dataset, Episode
 from ..errors import DatasetError
 from ..files import stamp_or_absent
 from ..indexes import Arrays, cached_index
+from ..storage import overlapped
 from ..terminal import progress
 
 _QUIET_EPISODES = 200
@@ -42,7 +43,9 @@ class FactsDataset(Dataset):
 
     def gather(self) -> Self:
         """Find the lengths, the cameras of any episode and the columns of every episode."""
-        stamps = [" ".join(map(stamp_or_absent, files)) for files in self._files()]
+        stamps = list(
+            overlapped(lambda files: " ".join(map(stamp_or_absent, files)), self._files(), self.path)
+        )
         index = cached_index(f"{self.format}-2", self.path, stamps, lambda: self._build(len(stamps)))
         self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
         self.lengths = np.array([1 if each.fault else each.length for each in self.facts], np.int64)
@@ -60,15 +63,18 @@ class FactsDataset(Dataset):
             )
         return self
 
+    def _facts_or_fault(self, index: int) -> Facts:
+        try:
+            return self._facts(index)
+        except DatasetError as error:
+            return Facts(fault=str(error))
+
     def _build(self, count: int) -> Arrays:
         facts = []
         with progress("indexing", count, show=count > _QUIET_EPISODES) as advance:
-            for index in range(count):
-                try:
-                    facts.append(self._facts(index))
-                except DatasetError as error:
-                    facts.append(Facts(fault=str(error)))
-                advance(index + 1, "episodes")
+            for found in overlapped(self._facts_or_fault, range(count), self.path):
+                facts.append(found)
+                advance(len(facts), "episodes")
         return {"facts": np.frombuffer(json.dumps([asdict(each) for each in facts]).encode(), np.uint8)}
 
 

@@ -1,10 +1,11 @@
 """Looking through folders in which each episode is a file or a folder of its own."""
 
-import os
 import re
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+
+from ..storage import scandir
 
 DETECTION_LIMIT = 200
 """How many entries of a folder `detect` looks at, so that it stays quick in a large one of another format."""
@@ -12,7 +13,7 @@ DETECTION_LIMIT = 200
 
 def subfolders(folder: Path, limit: int | None = None) -> list[Path]:
     """In order of name, without hidden ones. With a `limit` it is a glance, which never fails."""
-    with suppress(*((OSError,) if limit else (NotADirectoryError,))), os.scandir(folder) as entries:
+    with suppress(*((OSError,) if limit else (NotADirectoryError,))), scandir(folder) as entries:
         names = [e.name for e in islice(entries, limit) if not e.name.startswith(".") and e.is_dir()]
         return [folder / name for name in sorted(names) if name != "lost+found"]  # Only root may list it.
     return []
@@ -21,7 +22,7 @@ def subfolders(folder: Path, limit: int | None = None) -> list[Path]:
 def numbered(folder: Path, pattern: re.Pattern[str], limit: int | None = None) -> list[tuple[int, str]]:
     """(number, name) of the entries that match a pattern whose first group is a number, in its order."""
     absent = (OSError,) if limit else (NotADirectoryError, FileNotFoundError)
-    with suppress(*absent), os.scandir(folder) as entries:
+    with suppress(*absent), scandir(folder) as entries:
         matches = (pattern.fullmatch(entry.name) for entry in islice(entries, limit))
         return sorted((int(match[1]), match[0]) for match in matches if match)
     return []

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..errors import StorageError
 from ..plugins import Plugin, plugins
+from ..storage import is_remote
 
 
 class OutsideFormat:
@@ -22,8 +24,11 @@ class OutsideFormat:
             return self._detect(path)
         except OSError:
             return False
+        except StorageError:
+            raise
         except Exception as error:
-            self._faults[self._plugin.name] = self._plugin.fault(error)
+            if not is_remote(path):  # A format may know only local paths.
+                self._faults[self._plugin.name] = self._plugin.fault(error)
             return False
 
 

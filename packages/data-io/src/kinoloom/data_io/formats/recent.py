@@ -55,6 +55,13 @@ class Recent(Generic[_Array]):
                 self._bytes += array.nbytes + _ENTRY_BYTES
         return array
 
+    def find(self, key: Hashable) -> _Array | None:
+        with self._lock:
+            if key in self._arrays:
+                self._arrays.move_to_end(key)
+                self._stale.discard(key)
+            return self._arrays.get(key)
+
     def sweep(self) -> None:
         with self._lock:
             for key in self._stale & self._arrays.keys():

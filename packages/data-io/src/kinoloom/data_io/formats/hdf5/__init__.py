@@ -1,10 +1,10 @@
 """HDF5 as robomimic, LIBERO and ALOHA write it: one file, or a folder of them."""
 
-import os
 from itertools import islice
 from pathlib import Path
 
 from ...episode import Dataset
+from ...storage import scandir
 from ..arrays import natural
 
 LOOKS_LIKE = "an HDF5 file of robomimic, LIBERO or ALOHA, or a folder of them"
@@ -34,13 +34,13 @@ def read(path: Path, *, allow_outside: bool = False) -> Dataset:
 
 def _files(folder: Path, depth: int, limit: int | None) -> list[Path]:
     """The files in a folder, or else those of the folders in it, provided that each of them has some."""
-    with os.scandir(folder) as listing:
+    with scandir(folder) as listing:
         entries = [entry for entry in islice(listing, limit) if not entry.name.startswith((".", "__MACOSX"))]
-    files = [Path(e) for e in entries if e.name.lower().endswith(_SUFFIXES) and not e.is_dir()]
+    files = [folder / e.name for e in entries if e.name.lower().endswith(_SUFFIXES) and not e.is_dir()]
     if files or not depth:
         return files
-    for entry in filter(os.DirEntry.is_dir, entries):
-        if not (found := _files(Path(entry), depth - 1, limit)):
+    for entry in (entry for entry in entries if entry.is_dir()):
+        if not (found := _files(folder / entry.name, depth - 1, limit)):
             return []
         files += found
     return files

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ...errors import DatasetError
 from ...files import RESTORE
+from ...storage import open_binary
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Plain:
         raw = values.reshape(-1).view(np.uint8).data
         edges = [0, *(np.flatnonzero(rows[1:] - rows[:-1] != 1) + 1).tolist(), len(rows)] if raw else []
         try:
-            with open(self.path, "rb") as file:  # noqa: PTH123 - a Path costs a tenth of the whole read
+            with open_binary(self.path) as file:
                 for first, stop in pairwise(edges):
                     file.seek(self.offset + int(rows[first]) * row_bytes)
                     if file.readinto(raw[first * row_bytes : stop * row_bytes]) != (stop - first) * row_bytes:

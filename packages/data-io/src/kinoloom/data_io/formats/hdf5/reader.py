@@ -17,6 +17,7 @@ from ...errors import DatasetError
 from ...files import RESTORE, stamp, stamp_or_absent
 from ...indexes import Arrays, cached_index
 from ...pictures import decode_frames, fit_frames
+from ...storage import as_path
 from ...terminal import progress
 from ..arrays import camera_order, natural, read_rgb, state_of, to_metres
 from .contents import ENCODED, Contents, contents_of
@@ -160,7 +161,7 @@ class Hdf5Episode(Episode):
 
     @property
     def name(self) -> str:
-        file, demo = Path(self._path), self._group.rpartition("/")[2]
+        file, demo = as_path(self._path), self._group.rpartition("/")[2]
         if demo and len(self.dataset._files) == 1:
             return demo
         return str(file.relative_to(self.dataset._root).with_suffix("") / demo)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ...errors import DatasetError
 from ...files import RESTORE, inside
+from ...storage import as_path, for_library, is_remote
 from ..chunks import blosc_rows, read_rows
 
 _BLOSC = 32001
@@ -33,7 +34,8 @@ class Source:
     """Whether a link has led to another file."""
 
     def open(self, path: str | Path) -> Any:
-        return self._stack.enter_context(h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
+        source = self._stack.enter_context(for_library(path))
+        return self._stack.enter_context(h5py.File(source, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
 
     def get(self, node: Any, path: str) -> Any:
         """What `node.get(path)` gives, but each link on the way is judged before HDF5 can follow it."""
@@ -65,6 +67,8 @@ class Source:
         node = group[name]
         if not isinstance(node, h5py.Dataset) or not (node.external or node.is_virtual):
             return node
+        if is_remote(self.root):  # HDF5 would look for the parts on this machine.
+            raise ValueError(f"{node.name} is virtual or external, which only a local file may be")
         for file, _, _ in node.external or ():
             self._beside(group, file)
         for part in node.virtual_sources() if node.is_virtual else ():
@@ -83,8 +87,8 @@ class Source:
         return h5py.Dataset(h5py.h5d.open(group.id, name.encode(), access), readonly=True)
 
     def _beside(self, node: Any, name: str) -> Path:
-        holder = Path(node.file.filename)
-        relative = Path(os.path.relpath(holder.parent, self.root)) / name
+        holder = as_path(node.file.filename)
+        relative = Path(os.path.relpath(str(holder.parent), str(self.root))) / name
         path = self.root / inside(str(relative), holder, allow_outside=self.allow_outside)
         if not path.is_file():
             raise ValueError(f"it needs {path}, which is missing")

@@ -11,6 +11,7 @@ from PIL import Image
 
 from ...errors import DatasetError
 from ...files import RESTORE
+from ...storage import for_library
 
 _TOP_CODE = 4095
 
@@ -42,7 +43,7 @@ def from_video(path: str, times_s: Sequence[float], details: Mapping[str, Any]) 
 
 def _codes(path: str, times_s: Sequence[float]) -> NDArray[Any]:
     found, wanted = {}, sorted(set(times_s), reverse=True)
-    with av.open(path, format="mp4") as container:
+    with for_library(path) as source, av.open(source, "r", format="mp4") as container:
         stream = container.streams.video[0]
         tick_s, first = float(stream.time_base or 1), stream.start_time or 0
         container.seek(first + round(wanted[-1] / tick_s), stream=stream)

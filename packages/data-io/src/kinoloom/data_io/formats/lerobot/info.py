@@ -49,7 +49,7 @@ class Template:
         """Every file that the pattern could name."""
         pattern = self.pattern.replace("{video_key}", camera)
         pattern = self._inside(re.sub(r"(\{[^}]*\})+", "*", pattern))
-        return sorted((Path("/") if pattern.startswith("/") else self.root).glob(pattern.lstrip("/")))
+        return sorted((self.root / "/" if pattern.startswith("/") else self.root).glob(pattern.lstrip("/")))
 
     def _inside(self, relative: str) -> str:
         return inside(relative, self.root / "meta/info.json", allow_outside=self.allow_outside)

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Listing:
 
 
 def read_listing(root: Path, info: Info) -> Listing:
-    files = sorted((root / "meta" / "episodes").glob("**/[!.]*.parquet")) if info.shares_files else []
+    files = _episode_tables(root, info) if info.shares_files else []
     lines = root / "meta" / "episodes.jsonl"
     if info.shares_files and not files and not lines.exists():
         raise DatasetError(f"{root / 'meta/episodes'} holds no parquet file; {RESTORE}")
@@ -83,6 +84,14 @@ def read_tasks(root: Path) -> dict[int, str]:
     # pandas stores the text as the table's index, which has no name unless one was given.
     texts = {row.get("task_index"): row.get("task", row.get("__index_level_0__")) for row in rows}
     return {index: text for index, text in texts.items() if isinstance(text, str)}
+
+
+def _episode_tables(root: Path, info: Info) -> list[Path]:
+    """Where a web server lists nothing, they are looked for under the names that LeRobot gives them."""
+    folder = root / "meta" / "episodes"
+    places = (divmod(number, info.chunks_size) for number in count())
+    usual = (folder / f"chunk-{chunk:03d}" / f"file-{file:03d}.parquet" for chunk, file in places)
+    return sorted(folder.glob("**/[!.]*.parquet")) or list(takewhile(lambda path: path.exists(), usual))
 
 
 def _from_parquet(files: list[Path]) -> pa.Table:

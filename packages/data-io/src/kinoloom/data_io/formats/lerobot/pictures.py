@@ -1,7 +1,5 @@
 """Cameras stored inside the parquet files: for each row a PNG or JPEG, the path of one, or a plain array."""
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -43,7 +41,7 @@ def stored_files(column: pa.ChunkedArray, steps: NDArray[np.int64], info: Info, 
         cell = column[step].as_py()
         cell = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
         if isinstance(cell, str):
-            path = Path(info.data.root, inside(cell, where, allow_outside=info.data.allow_outside))
+            path = info.data.root / inside(cell, where, allow_outside=info.data.allow_outside)
             try:
                 cell = path.read_bytes()
             except OSError as error:

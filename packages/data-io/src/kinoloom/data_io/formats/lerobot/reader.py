@@ -15,6 +15,7 @@ import fastdecode
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
+from ...storage import as_path, open_video
 from . import problems
 from .info import read_info
 from .listing import is_wordless, read_listing, read_tasks
@@ -110,7 +111,7 @@ class LeRobotDataset(Dataset):
 
     def _find_cameras(self, probes: list[int]) -> tuple[str, ...]:
         declared = self._info.videos
-        found = [c for c in declared if any(Path(self._video_path(i, c)).exists() for i in probes)]
+        found = [c for c in declared if any(as_path(self._video_path(i, c)).exists() for i in probes)]
         self.notes += tuple(
             f"camera {c} is declared but has no video files" for c in declared if c not in found
         )
@@ -210,7 +211,7 @@ class LeRobotEpisode(Episode):
             return None
         with self._video(camera) as video:
             numbers = self._frame_numbers(video, camera, np.arange(len(self)))
-        path = Path(self.dataset._video_path(self.index, camera))
+        path = as_path(self.dataset._video_path(self.index, camera))
         return VideoSpan(path, int(numbers[0])) if (np.diff(numbers) == 1).all() else None
 
     def fingerprint(self, camera: str) -> str | None:
@@ -272,7 +273,7 @@ class LeRobotEpisode(Episode):
             )
         path = self.dataset._video_path(self.index, camera)
         try:
-            yield fastdecode.VideoReader(path)
+            yield open_video(path)
         except FileNotFoundError:
             raise DatasetError(f"{path}, the video of episode {self.index}, is missing; {RESTORE}") from None
         except OSError as error:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
+from ...storage import as_path, for_library, is_remote
 from ..recent import Recent
 from .info import Template
 
@@ -28,8 +29,10 @@ Columns = dict[str, NDArray[Any]]
 
 @contextmanager
 def parquet_file(path: str | Path, **options: Any) -> Iterator[pq.ParquetFile]:
+    if is_remote(path):
+        options["pre_buffer"] = False  # Arrow's own threads would call into Python, even while it exits.
     try:
-        with pq.ParquetFile(path, **options) as file:
+        with for_library(path) as source, pq.ParquetFile(source, **options) as file:
             yield file
     except FileNotFoundError:
         raise DatasetError(f"{path} is missing; {RESTORE}") from None
@@ -135,7 +138,7 @@ class Tables:
 
         @cache
         def episodes_in(path: str) -> Container[int]:
-            return self.episodes_in(path) if Path(path).exists() else ()
+            return self.episodes_in(path) if as_path(path).exists() else ()
 
         def home(place: Place) -> str:
             as_listed = not self._shared or place.episode_id in episodes_in(place.path)
@@ -167,7 +170,7 @@ class Tables:
 
     def _locate(self, place: Place) -> tuple[str, str, _Layout, list[tuple[int, int]]]:
         path = place.path
-        if self._shared and not (Path(path).exists() and place.episode_id in self._open(path)[1].runs):
+        if self._shared and not (as_path(path).exists() and place.episode_id in self._open(path)[1].runs):
             path = self._search(place)
         version, layout = self._open(path)
         runs = layout.runs[place.episode_id] if self._shared else [(0, int(layout.group_starts[-1]))]
@@ -192,7 +195,9 @@ class Tables:
                 with suppress(DatasetError):  # An interrupted recording leaves a file with no footer.
                     self._homes |= dict.fromkeys(self._open(path)[1].runs, path)
         if place.episode_id not in self._homes:
-            fault = "has no rows" if Path(place.path).exists() else "is missing, and no other file has rows"
+            fault = (
+                "has no rows" if as_path(place.path).exists() else "is missing, and no other file has rows"
+            )
             raise DatasetError(f"{place.path} {fault} for episode {place.episode_id}; {RESTORE}")
         return self._homes[place.episode_id]
 

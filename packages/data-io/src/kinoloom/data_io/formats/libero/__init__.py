@@ -1,11 +1,11 @@
 """LIBERO demonstrations as DynaMo stores them: `libero_goal/<task>/demo_<number>/`."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ...episode import Dataset
+from ...storage import lexists
 from ..folders import DETECTION_LIMIT, numbered, subfolders
 
 LOOKS_LIKE = "LIBERO folders with demo_*/robot0_joint_pos.npy"
@@ -33,11 +33,11 @@ def _demo_folders(path: Path, limit: int | None) -> Iterator[Path]:
     if _is_demo(path):
         yield path
         return
-    suite = path / "libero_goal" if os.path.lexists(path / "libero_goal") else path
+    suite = path / "libero_goal" if lexists(path / "libero_goal") else path
     for task in (suite, *subfolders(suite, limit)):
         if task is suite or not _DEMO.fullmatch(task.name):
             yield from (task / name for _, name in numbered(task, _DEMO, limit))
 
 
 def _is_demo(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in _SIGNS)
+    return any(lexists(folder / name) for name in _SIGNS)

@@ -19,6 +19,7 @@ from ...episode import Crop, Size
 from ...errors import DatasetError
 from ...files import RESTORE
 from ...pictures import fit_frames
+from ...storage import open_binary, open_video
 from ...unpickling import StoredArray, load_pth
 
 CAMERAS = ("agentview_image", "robot0_eye_in_hand_image")
@@ -33,7 +34,7 @@ def read_column(folder: Path, name: str, length: int | None = None) -> NDArray[A
     for spelling in (name, *_OTHER_SPELLINGS.get(name, ())):
         path = f"{folder}/{spelling}.npy"
         try:
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs as much as the read
+            with open_binary(path, buffering=0) as file:
                 values = _parse_npy(file.read(), path)
         except FileNotFoundError:
             continue
@@ -126,7 +127,7 @@ def _tensor(path: Path, length: int) -> StoredArray:
 @contextmanager
 def _video(path: Path, length: int) -> Iterator[fastdecode.VideoReader]:
     try:
-        video = fastdecode.VideoReader(path)
+        video = open_video(path)
         if len(video) != length:
             raise _uneven(path, len(video), length)
         yield video

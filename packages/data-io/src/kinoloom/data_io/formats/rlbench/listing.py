@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...storage import is_remote, lexists
 from ..folders import DETECTION_LIMIT, numbered, subfolders
 
 STEPS_FILE = "low_dim_obs.pkl"
@@ -34,7 +35,7 @@ class Place:
 
 
 def holds_episodes(path: Path) -> bool:
-    return any(os.path.lexists(folder / STEPS_FILE) for folder in _episode_folders(path, DETECTION_LIMIT))
+    return any(lexists(folder / STEPS_FILE) for folder in _episode_folders(path, DETECTION_LIMIT))
 
 
 def find_places(path: Path) -> list[Place]:
@@ -42,14 +43,14 @@ def find_places(path: Path) -> list[Place]:
     places: dict[Path, Place] = {}
     for folder in _episode_folders(path, None):
         if not folder.is_file():
-            places.setdefault(Path(os.path.realpath(folder)), _place(folder))
+            places.setdefault(folder if is_remote(folder) else Path(os.path.realpath(folder)), _place(folder))
     return list(places.values())
 
 
 def _episode_folders(path: Path, limit: int | None) -> Iterator[Path]:
     if path.name == STEPS_FILE:
         yield path.parent
-    elif os.path.lexists(path / STEPS_FILE):
+    elif lexists(path / STEPS_FILE):
         yield path
     else:
         yield from _in_task(path, limit)

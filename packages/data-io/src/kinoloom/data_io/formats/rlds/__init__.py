@@ -1,12 +1,12 @@
 """RLDS, as in Open X-Embodiment: the TFRecord files of tensorflow-datasets, read without TensorFlow."""
 
-import os
 import re
 from itertools import islice
 from pathlib import Path
 
 from ...episode import Dataset
 from ...errors import DatasetError
+from ...storage import scandir
 from ..arrays import natural
 
 LOOKS_LIKE = "an RLDS folder with dataset_info.json and features.json"
@@ -55,7 +55,7 @@ def _is_dataset(folder: Path) -> bool:
 
 def _entries(folder: Path) -> list[Path]:
     try:
-        with os.scandir(folder) as entries:
-            return [Path(entry) for entry in islice(entries, _MAX_ENTRIES) if entry.is_dir()]
+        with scandir(folder) as entries:
+            return [folder / entry.name for entry in islice(entries, _MAX_ENTRIES) if entry.is_dir()]
     except OSError:
         return []

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...files import stamp
 from ...indexes import Arrays, cached_index
+from ...storage import as_path, open_ranges, overlapped
 from ...terminal import progress
 from . import records
 from .info import Feature, Shard
@@ -30,9 +31,9 @@ def load_index(root: Path, shards: Sequence[Shard], slots: Mapping[str, int], cl
         parts = []
         is_slow = sum(shard.episodes for shard in shards) > _SILENT_EPISODES
         with progress(f"Indexing {root}", len(shards), show=is_slow) as advance:
-            for number, shard in enumerate(shards):
-                parts.append(_scan(number, shard, slots, clock))
-                advance(number + 1, "")
+            for part in overlapped(lambda n: _scan(n, shards[n], slots, clock), range(len(shards)), root):
+                parts.append(part)
+                advance(len(parts), "")
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     stamps = [*(f"{stamp(shard.path)}:{shard.episodes}" for shard in shards), *slots, repr(clock)]
@@ -52,19 +53,20 @@ def choose_clock(features: Sequence[Feature]) -> Feature:
 def _scan(number: int, shard: Shard, slots: Mapping[str, int], clock: Feature) -> Arrays:
     episodes, fault = [], ""
     lost = (LOST, 1, np.zeros((len(slots), 3), np.uint32))
-    with Path(shard.path).open("rb", buffering=0) as opened:
-        file = opened.fileno()
-        try:
-            for start, size in records.records(file):
-                episodes.append(lost)
-                with suppress(ValueError):
-                    lists = np.zeros_like(lost[2])
-                    for key, kind, first, count in records.entries(file, start, size):
-                        if key in slots:
-                            lists[slots[key]] = kind, first - start, count
-                    episodes[-1] = start, Record(file, "", start, 0, slots, lists).count(clock), lists
-        except ValueError as error:
-            fault = str(error)
+    file, close = open_ranges(shard.path)
+    try:
+        for start, size in records.records(file, as_path(shard.path).stat().st_size):
+            episodes.append(lost)
+            with suppress(ValueError):
+                lists = np.zeros_like(lost[2])
+                for key, kind, first, count in records.entries(file, start, size):
+                    if key in slots:
+                        lists[slots[key]] = kind, first - start, count
+                episodes[-1] = start, Record(file, "", start, 0, slots, lists).count(clock), lists
+    except ValueError as error:
+        fault = str(error)
+    finally:
+        close()
     found = len(episodes)
     if fault or not found:
         episodes += [lost] * min(shard.episodes - found, 1 << 20)

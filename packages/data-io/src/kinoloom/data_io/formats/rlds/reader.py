@@ -1,6 +1,5 @@
 """Joins the metadata, the index and the records of an RLDS dataset into episodes."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
 from ...pictures import decode_frames, fit_frames
+from ...storage import as_path, open_ranges
 from ..arrays import Role, camera_order, natural, read_rgb, role_of, state_of, to_metres
 from . import records
 from .index import LOST, choose_clock, load_index
@@ -58,10 +58,10 @@ class RldsDataset(Dataset):
         }
         self._slots = {key: slot for slot, key in enumerate(sorted(keys))}
 
-        self._shards = [shard for shard in listed if Path(shard.path).exists()]
+        self._shards = [shard for shard in listed if as_path(shard.path).exists()]
         self._missing = sorted({shard.path for shard in listed} - {shard.path for shard in self._shards})
         if not self._shards:
-            example = f", such as {Path(listed[0].path).name}" if listed else ""
+            example = f", such as {as_path(listed[0].path).name}" if listed else ""
             raise DatasetError(f"{path} has none of the shards that it should have{example}; {RESTORE}")
         self._index = load_index(path, self._shards, self._slots, choose_clock(list(self._features.values())))
         self.lengths = self._index["length"]
@@ -212,11 +212,11 @@ class RldsEpisode(Episode):
             raise ValueError(
                 str(index["fault"][index["shard"][self.index]]) or "its record is damaged or absent"
             )
-        file = os.open(path, os.O_RDONLY)
+        file, close = open_ranges(path)
         try:
             yield Record(file, stamp(path), start, len(self), self.dataset._slots, index["lists"][self.index])
         finally:
-            os.close(file)
+            close()
 
     @contextmanager
     def _reading(self, what: str) -> Iterator[Record]:

@@ -4,7 +4,6 @@ A record is a length, its checksum, the payload and the payload's checksum. The 
 from keys to lists of bytes, floats or integers. Damage raises `ValueError`.
 """
 
-import os
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +12,8 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from ...storage import ReadAt
+
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 
@@ -20,16 +21,16 @@ _PEEK = 256
 """Enough for the header and the key of nearly every entry."""
 
 
-def read(file: int, start: int, size: int) -> bytes:
-    data = os.pread(file, size, start)
+def read(file: ReadAt, start: int, size: int) -> bytes:
+    data = file(size, start)
     if len(data) != size:
         raise ValueError("the file is cut off")
     return data
 
 
-def records(file: int) -> Iterator[tuple[int, int]]:
-    """The start and size of each payload."""
-    at, end = 0, os.fstat(file).st_size
+def records(file: ReadAt, end: int) -> Iterator[tuple[int, int]]:
+    """The start and size of each payload in a file of `end` bytes."""
+    at = 0
     while at < end:
         header = read(file, at, HEADER_BYTES)
         size, checksum = struct.unpack("<QI", header)
@@ -43,7 +44,7 @@ def records(file: int) -> Iterator[tuple[int, int]]:
         yield start, size
 
 
-def is_intact(file: int, start: int) -> bool:
+def is_intact(file: ReadAt, start: int) -> bool:
     """Whether the payload at `start` has its checksum."""
     stop, checksum = start + int.from_bytes(read(file, start - HEADER_BYTES, 8), "little"), 0
     for at in range(start, stop, 1 << 20):
@@ -51,19 +52,19 @@ def is_intact(file: int, start: int) -> bool:
     return _masked(checksum) == int.from_bytes(read(file, stop, FOOTER_BYTES), "little")
 
 
-def entries(file: int, start: int, size: int) -> Iterator[tuple[str, int, int, int]]:
+def entries(file: ReadAt, start: int, size: int) -> Iterator[tuple[str, int, int, int]]:
     """Each key of a payload, the kind of its list, and the start and size of that list."""
-    _, at, stop = _field(os.pread(file, 11, start), 0)
+    _, at, stop = _field(file(11, start), 0)
     if stop != size:
         raise ValueError("a record is no tf.train.Example")
     while at < stop:
-        head = os.pread(file, _PEEK, start + at)
+        head = file(_PEEK, start + at)
         _, body, end = _field(head, 0)
         _, key_start, key_stop = _field(head, body)
         if not key_stop < end <= stop - at:
             raise ValueError("a record is no tf.train.Example")
         if key_stop + 22 > _PEEK:
-            head = os.pread(file, key_stop + 22, start + at)
+            head = file(key_stop + 22, start + at)
         _, feature, _ = _field(head, key_stop)
         kind, first, last = _field(head, feature) if feature < end else (0, end, end)
         if last != end or kind > INTEGERS:
@@ -72,7 +73,7 @@ def entries(file: int, start: int, size: int) -> Iterator[tuple[str, int, int, i
         at += end
 
 
-def value_bounds(file: int, start: int, size: int) -> NDArray[np.int64]:
+def value_bounds(file: ReadAt, start: int, size: int) -> NDArray[np.int64]:
     """[N, 2]: where each value of a list of bytes starts and stops. Of long values only headers are read."""
     bounds: list[int] = []
     at, stop = start, start + size
@@ -80,7 +81,7 @@ def value_bounds(file: int, start: int, size: int) -> NDArray[np.int64]:
     while at < stop:
         if at + 6 > window_start + len(window):
             is_short = bounds and bounds[-1] - bounds[-2] < 256
-            window, window_start = os.pread(file, 4096 if is_short else 6, at), at
+            window, window_start = file(4096 if is_short else 6, at), at
         _, first, last = _field(window, at - window_start)
         at = window_start + last
         bounds += (window_start + first, at)
@@ -89,9 +90,9 @@ def value_bounds(file: int, start: int, size: int) -> NDArray[np.int64]:
     return np.array(bounds, np.int64).reshape(-1, 2)
 
 
-def packed(file: int, start: int, size: int) -> tuple[int, int]:
+def packed(file: ReadAt, start: int, size: int) -> tuple[int, int]:
     """The start and size of the numbers in a list of floats or integers."""
-    _, first, last = _field(os.pread(file, 6, start), 0) if size else (0, 0, 0)
+    _, first, last = _field(file(6, start), 0) if size else (0, 0, 0)
     if last != size:
         raise ValueError("a list of numbers is not packed")
     return start + first, last - first

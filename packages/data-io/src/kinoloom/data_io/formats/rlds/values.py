@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...storage import ReadAt
 from ..recent import Recent
 from . import records
 from .info import Feature
@@ -23,7 +24,7 @@ _MAX_VALUE_BYTES = 1 << 30
 class Record:
     """One episode in an open file. Damage raises `ValueError`."""
 
-    file: int
+    file: ReadAt
     version: str
     """The stamp of the file."""
     start: int

@@ -1,6 +1,5 @@
 """Tables with a row for each clip and caption."""
 
-import os
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from ...episode import Crop
 from ...errors import DatasetError
 from ...files import inside
+from ...storage import is_file, is_remote
 from . import cells
 from .listing import Lister, Listing, Texts, cached_listing, split_in, split_named
 from .tables import SUFFIXES, Row, columns_in, read_rows
@@ -122,7 +122,9 @@ def _read(table: Path, root: Path, allow_outside: bool, lister: Lister) -> None:
             dropped += 1
             continue
         video = row.need("video", cells.text).replace("\\", "/")
-        video = video.removeprefix(f"{root}/") if video.startswith("/") else prefix + video
+        video = (
+            video.removeprefix(f"{root}/") if video.startswith("/") or is_remote(video) else prefix + video
+        )
         video = inside(video, row, allow_outside=allow_outside)
         start, end, timed = _span(row)
         recording = row.get("recording", cells.text) or ""
@@ -177,7 +179,7 @@ def _crop(row: Row) -> Crop:
 def _locate(root: Path, listing: Listing) -> Listing:
     """Find the videos that are named in another letter case, or without their folder or suffix."""
     paths = list(listing.videos)
-    lost = [n for n, path in enumerate(paths) if not os.path.isfile(f"{root}/{path}")]  # noqa: PTH113
+    lost = [n for n, path in enumerate(paths) if not is_file(f"{root}/{path}")]
     if not lost:
         return listing
     known: dict[str, str | None] = {}

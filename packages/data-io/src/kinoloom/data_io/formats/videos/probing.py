@@ -15,6 +15,7 @@ import fastdecode
 
 from ...files import stamp_or_absent
 from ...indexes import Arrays, cached_index
+from ...storage import is_file, open_video
 from ...terminal import progress
 from .listing import Listing
 from .walking import folder_of
@@ -79,7 +80,7 @@ def _probe_all(
 
 def _probe(path: str, rows: NDArray[Any], slack: float) -> NDArray[Any]:
     try:
-        video = fastdecode.VideoReader(path) if Path(path).is_file() else None  # A pipe would never answer.
+        video = open_video(path) if is_file(path) else None  # A pipe would never answer.
     except (OSError, fastdecode.DecodeError):
         video = None
     if video is None or not len(video):

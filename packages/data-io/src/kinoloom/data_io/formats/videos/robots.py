@@ -13,6 +13,7 @@ from ...catalogue import lookup
 from ...episode import Episode
 from ...errors import DatasetError
 from ...files import RESTORE
+from ...storage import for_library
 from .spans import SpanDataset, SpanEpisode
 
 _PROBED_EPISODES = 16
@@ -90,7 +91,7 @@ def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise DatasetError(f"{path} is missing; {RESTORE}")
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with for_library(path) as source, h5py.File(source, "r", locking=False) as file:
             yield file
     except (OSError, KeyError, RuntimeError) as error:
         raise DatasetError(f"{path} cannot be read ({error}); {RESTORE}") from None

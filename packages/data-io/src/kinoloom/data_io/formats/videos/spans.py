@@ -15,6 +15,7 @@ import fastdecode
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...files import stamp
+from ...storage import open_video
 from .listing import Listing
 from .probing import measure
 from .tables import encoding_of
@@ -95,7 +96,11 @@ class SpanEpisode(Episode):
         if caption := self.dataset.listing.captions[self._row["caption"]]:
             return caption
         video = self._path(self.dataset.cameras[0])
-        for beside in (video.with_suffix(".txt"), video.with_suffix(".TXT"), Path(f"{video}.txt")):
+        for beside in (
+            video.with_suffix(".txt"),
+            video.with_suffix(".TXT"),
+            video.with_name(f"{video.name}.txt"),
+        ):
             try:
                 if beside.is_file():
                     return " ".join(beside.read_text(encoding_of(beside)).split())
@@ -164,7 +169,7 @@ class SpanEpisode(Episode):
         try:
             if not path.is_file():
                 raise DatasetError(f"{path}, the video of episode {self.index}, is missing; download it")
-            video = fastdecode.VideoReader(path)
+            video = open_video(path)
             if len(video) < self._first + len(self):
                 raise DatasetError(
                     f"{path} has {len(video)} frames, but episode {self.index} runs from frame "

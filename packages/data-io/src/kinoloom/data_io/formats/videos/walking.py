@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from ...storage import listdir, scandir
 from ..arrays import natural
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
@@ -34,7 +35,7 @@ def walk(root: Path, skip: Collection[str] = ()) -> Iterator[tuple[str, list[str
         seen.add((stat.st_dev, stat.st_ino))
         folders: list[str] = []
         files: list[str] = []
-        with os.scandir(root / prefix) as entries:
+        with scandir(root / prefix) as entries:
             for entry in entries:
                 if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "lost+found", *skip):
                     (folders if _is_folder(entry) else files).append(entry.name)
@@ -57,14 +58,14 @@ def videos_by_stem(root: Path, skip: Collection[str] = ()) -> dict[str, str]:
 def children(folder: Path, pattern: str) -> list[Path]:
     """What a folder holds under names that match a regular expression, in any letter case."""
     try:
-        names = os.listdir(folder)  # noqa: PTH208 - a folder can hold a million videos
+        names = listdir(folder)  # No paths yet: a folder can hold a million videos.
     except OSError:
         return []
     matches = re.compile(pattern, re.IGNORECASE).fullmatch
     return [folder / name for name in sorted(filter(matches, names)) if not name.startswith(".")]
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _is_folder(entry: os.DirEntry[str] | Path) -> bool:
     try:
         return entry.is_dir()
     except OSError:  # A link that leads round in a circle.

@@ -1,11 +1,11 @@
 """Replay buffers of Diffusion Policy and UMI: zarr v2 or v3, as a folder or a zip file."""
 
-import os
 from itertools import islice
 from pathlib import Path
 
 from ...episode import Dataset
 from ...errors import DatasetError
+from ...storage import for_library, scandir
 
 LOOKS_LIKE = "a zarr replay buffer with meta/episode_ends, as a folder or a zip file"
 
@@ -37,11 +37,11 @@ def _find(path: Path) -> list[Path]:
             return [path] if path.name.lower().endswith(".zarr.zip") or _zip_has_buffer(path) else []
         if (path / ENDS).is_dir() or (path / ".zgroup").is_file() or (path / "zarr.json").is_file():
             return [path]
-        with os.scandir(path) as entries:
+        with scandir(path) as entries:
             named = [
                 e for e in islice(entries, _PROBED_ENTRIES) if e.name.lower().endswith((".zarr", ".zarr.zip"))
             ]
-        return sorted(Path(entry) for entry in named if not entry.name.startswith("."))
+        return sorted(path / entry.name for entry in named if not entry.name.startswith("."))
     except OSError:
         return []
 
@@ -52,7 +52,7 @@ def _zip_has_buffer(path: Path) -> bool:
     if path.suffix.lower() != ".zip":
         return False
     try:
-        with zipfile.ZipFile(path) as archive:
+        with for_library(path) as source, zipfile.ZipFile(source) as archive:
             return any(f"{ENDS}/" in name for name in archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return False

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ...errors import DatasetError
+from ...errors import DatasetError, StorageError
 from ...files import RESTORE
 from ..chunks import LARGE_BYTES, blosc_rows, read_rows
 from ..recent import Recent
@@ -140,6 +140,8 @@ class Array:
             return _CHUNKS.get((version, span, self._described), lambda: self._decode(key, span))[rows]
         except DatasetError as error:
             raise DatasetError(f"{self}: {error}") from None
+        except StorageError:
+            raise
         except Exception as error:  # Each codec has its own kinds of error.
             raise DatasetError(
                 f"{self._store.path}/{key} is cut off or damaged ({error}); {RESTORE}"

@@ -12,6 +12,7 @@ import numpy as np
 from ...errors import DatasetError
 from ...files import RESTORE, stamp
 from ...indexes import Arrays, cached_index
+from ...storage import for_library
 from . import ENDS
 
 METADATA = (".zarray", "zarr.json")
@@ -94,7 +95,7 @@ class Zip:
 
     def _list(self) -> Arrays:
         try:
-            with zipfile.ZipFile(self.path) as archive:
+            with for_library(self.path) as source, zipfile.ZipFile(source) as archive:
                 # A zip store that was written to twice has both versions, and the later one holds.
                 members = {
                     m.filename: m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")

@@ -1,0 +1,123 @@
+"""What readers need of a file beyond `pathlib`, the same for a local path and for a URL.
+
+`path` is the stand-in for a `Path`, `store` asks fsspec and keeps its listings, `failures` decides what is
+tried again, and `file` reads by range. The last three are imported only once a URL is used.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import DatasetError
+from .path import RemotePath, as_path, is_remote
+
+if TYPE_CHECKING:
+    import fastdecode
+
+__all__ = [
+    "ReadAt",
+    "RemotePath",
+    "as_path",
+    "for_library",
+    "is_file",
+    "is_remote",
+    "lexists",
+    "listdir",
+    "local_path",
+    "open_binary",
+    "open_ranges",
+    "open_video",
+    "overlapped",
+    "scandir",
+]
+
+ReadAt = Callable[[int, int], bytes]
+"""From a size and an offset to the bytes there, as `os.pread` has it."""
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_THREADS = 16
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """For anything but a dataset that is read."""
+    if is_remote(found := as_path(path)):
+        raise DatasetError(
+            f"{found} is a URL, which only a dataset that is read may be; use a local path, and copy it"
+        )
+    return found
+
+
+def scandir(folder: Path) -> AbstractContextManager[Iterable["os.DirEntry[str] | Path"]]:
+    """Entries that have `name` and `is_dir()`."""
+    return nullcontext(list(folder.iterdir())) if isinstance(folder, RemotePath) else os.scandir(folder)
+
+
+def listdir(folder: Path) -> list[str]:
+    return folder.names() if isinstance(folder, RemotePath) else os.listdir(folder)  # noqa: PTH208
+
+
+def lexists(path: Path) -> bool:
+    return path.exists() if isinstance(path, RemotePath) else os.path.lexists(path)
+
+
+def is_file(path: str) -> bool:
+    return as_path(path).is_file() if is_remote(path) else os.path.isfile(path)  # noqa: PTH113
+
+
+def open_binary(path: str, buffering: int = -1) -> Any:
+    """For hot paths, on which a `Path` costs as much as the read."""
+    return as_path(path).open("rb") if is_remote(path) else open(path, "rb", buffering)  # noqa: PTH123
+
+
+def open_ranges(path: str) -> tuple[ReadAt, Callable[[], None]]:
+    """A way to read without a position, and one to close the file."""
+    if is_remote(path):
+        from .file import RemoteFile
+
+        file = RemoteFile(RemotePath(path))
+        return file.read_at, file.close
+    descriptor = os.open(path, os.O_RDONLY)
+    return partial(os.pread, descriptor), partial(os.close, descriptor)
+
+
+def open_video(path: str | Path) -> "fastdecode.VideoReader":
+    if is_remote(path):
+        from .file import remote_video
+
+        return remote_video(RemotePath(str(path)))
+    import fastdecode
+
+    return fastdecode.VideoReader(path)
+
+
+def for_library(path: str | Path) -> AbstractContextManager[Any]:
+    """What to give Arrow, HDF5 or FFmpeg: a local file's name, or else a file object."""
+    return _watched(RemotePath(str(path))) if is_remote(path) else nullcontext(os.fspath(path))
+
+
+@contextmanager
+def _watched(path: RemotePath) -> Iterator[Any]:
+    """A library may turn a failed read into an error of its own, or take it for the end of the file."""
+    from .file import RemoteFile
+
+    file = RemoteFile(path)
+    try:
+        yield file
+    finally:
+        if file.failure:
+            raise file.failure from None
+
+
+def overlapped(work: Callable[[_T], _R], items: Iterable[_T], root: Path) -> Iterator[_R]:
+    """`map`, with several requests under way at once where `root` is remote."""
+    if not is_remote(root):
+        yield from map(work, items)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        yield from pool.map(work, items)

@@ -1,0 +1,90 @@
+"""Which failures of a request pass and which last, whatever driver raised them."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from ..errors import StorageError
+
+PATIENT = (0.05, 0.2, 0.5, 1, 2, 4, 8, 15)
+"""Seconds before each further try."""
+HASTY = (0.05, 0.2, 0.5, 1)
+"""For the first request of all, where a wrong address is likelier than an outage."""
+
+_PASSING_STATUSES = (408, 429)
+_NETWORK = re.compile(
+    "Connect|Timeout|Payload|IncompleteRead|Streaming|HTTPClientError|TransportError|ProtocolError|"
+    "ClientOSError|ResponseParser"
+)
+"""In the names of the exceptions of Python, aiohttp, botocore, httpx and requests, or of their bases."""
+_CREDENTIALS = {
+    "s3": "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket set "
+    "FSSPEC_S3_ANON=true",
+    "gs": "check GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+    "hf": "run `hf auth login`, and accept the dataset's terms on its page",
+}
+
+_T = TypeVar("_T")
+
+
+class Refused(StorageError):
+    """Asking again would change nothing."""
+
+
+def patiently(url: str, request: Callable[[], _T], pauses: Sequence[float] | None = None) -> _T | None:
+    """What `request` gives, or None where there is no such object."""
+    waits = iter(PATIENT if pauses is None else pauses)
+    while True:
+        try:
+            return request()
+        except StorageError:
+            raise
+        except Exception as error:  # Each driver has its own kinds of error.
+            chain = list(_causes(error))
+        status = next(filter(None, map(_status, chain)), 0)
+        kinds = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
+        cause = f"HTTP {status}" if status else _describe(chain)
+        if status in (401, 403) or re.search("PermissionError|Credential|Token", kinds):
+            remedy = _CREDENTIALS.get(url.partition(":")[0], "check the credentials that fsspec has for it")
+            raise Refused(f"access to {url} is denied ({cause}); {remedy}")
+        lost = not status and _NETWORK.search(kinds) and "Certificate" not in kinds
+        if status >= 500 or status in _PASSING_STATUSES or lost:
+            if (pause := next(waits, None)) is None:
+                raise StorageError(
+                    f"{url} cannot be reached ({cause}), also after several tries; check the network and the "
+                    "endpoint, and run it again"
+                )
+            time.sleep(pause)
+        elif status in (404, 410) or (not status and isinstance(chain[-1], FileNotFoundError)):
+            return None
+        else:
+            raise Refused(f"{url} cannot be read ({cause}); check the address and fsspec's configuration")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Drivers wrap what happened. fsspec's for HTTP even calls a refused connection a missing file."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _status(error: BaseException) -> int:
+    if type(error).__module__ == "aiohttp.http_exceptions":  # It calls a reply that is cut off a 400.
+        return 0
+    response = getattr(error, "response", None)
+    found = (
+        response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(response, dict)
+        else getattr(response, "status_code", None)
+        or getattr(error, "status", None)
+        or getattr(error, "code", 0)
+    )
+    return found if isinstance(found, int) and 300 <= found < 600 else 0
+
+
+def _describe(chain: list[BaseException]) -> str:
+    """One line without a URL's password or query, since a redirect may have signed it."""
+    error = next((each for each in chain if not isinstance(each, FileNotFoundError)), chain[0])
+    text = str(error).strip().partition("\n")[0] or type(error).__name__
+    return re.sub(r"(?<=://)[^/\s]*@|\?[^\s\"']+", "", text)[:200]

@@ -1,0 +1,111 @@
+"""An object as a seekable file, fetched in blocks that the process keeps for a while."""
+
+import errno
+import io
+import os
+from functools import lru_cache
+from typing import Any
+
+import fastdecode
+
+from ..errors import StorageError
+from ..formats.recent import Recent
+from .path import RemotePath
+
+_BLOCK = 64 << 10
+_MOST_AHEAD = 16
+"""In blocks. Reading ahead starts at none, and doubles while each request goes on from the last."""
+_MOST_AT_ONCE = 128
+"""In blocks, so that a dropped connection costs little."""
+
+_BLOCKS = Recent[memoryview](64 << 20)
+
+
+class RemoteFile(io.RawIOBase):
+    """It holds no connection, so it pickles and survives a fork."""
+
+    failure: StorageError | None = None
+    """What a read has raised."""
+
+    def __init__(self, path: RemotePath) -> None:
+        entry = path.entry()
+        if entry.is_folder:
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+        self._path, self._size, self.name = path, entry.size, str(path)
+        # Without a version, what was read holds only until the dataset is opened again.
+        self.version = (self.name, entry.size, entry.version or path.store.opened)
+        self._position, self._next_block, self._ahead = 0, -1, 0
+
+    def __repr__(self) -> str:
+        return self.name  # h5py takes this for the file's name.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteFile, (self._path,)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self.read_at(self._size if size is None or size < 0 else size, self._position)
+        self._position += len(data)
+        return data
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def read_at(self, size: int, start: int) -> bytes:
+        start, stop = int(start), min(int(start) + int(size), self._size)
+        if start >= stop:
+            return b""
+        first, end = start // _BLOCK, -(-stop // _BLOCK)
+        blocks: list[memoryview] = []
+        while (number := first + len(blocks)) < end:
+            kept = _BLOCKS.find((self.version, number))
+            blocks += self._fetch(number, end) if kept is None else [kept]
+        blocks[-1] = blocks[-1][: stop - (end - 1) * _BLOCK]
+        blocks[0] = blocks[0][start - first * _BLOCK :]
+        return b"".join(blocks)
+
+    def _fetch(self, first: int, end: int) -> list[memoryview]:
+        """One request's worth of the blocks from `first` to `end`."""
+        self._ahead = min(2 * self._ahead or 1, _MOST_AHEAD) if first == self._next_block else 0
+        limit = min(max(end, first + self._ahead), first + _MOST_AT_ONCE, -(-self._size // _BLOCK))
+        kept = (n for n in range(first + 1, limit) if _BLOCKS.find((self.version, n)) is not None)
+        self._next_block = last = next(kept, limit)
+        try:
+            data = self._path.store.fetch(
+                self._path.key, first * _BLOCK, min(last * _BLOCK, self._size), self._size
+            )
+        except StorageError as error:
+            self.failure = error
+            raise
+        base = 0 if len(data) == self._size else first
+        blocks = [memoryview(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
+        for number, block in enumerate(blocks, base):
+            _BLOCKS.get((self.version, number), block.toreadonly)
+        return blocks[first - base : min(last, end) - base]
+
+
+def remote_video(path: RemotePath) -> fastdecode.VideoReader:
+    """fastdecode cannot tell two file objects of one video, so its readers are kept here."""
+    return _video(path, RemoteFile(path).version)
+
+
+@lru_cache(maxsize=256)
+def _video(path: RemotePath, version: object) -> fastdecode.VideoReader:
+    return fastdecode.VideoReader(RemoteFile(path))

@@ -1,0 +1,238 @@
+"""A URL that behaves like a `pathlib.Path` which can only be read."""
+
+import errno
+import io
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import total_ordering
+from pathlib import Path, PurePosixPath
+from stat import S_IFDIR, S_IFREG
+from typing import TYPE_CHECKING, Any
+
+from ..errors import DatasetError
+
+if TYPE_CHECKING:
+    from .store import Entry, Store
+
+    # Readers are written for `Path`, whose internals differ too much among Pythons to inherit them.
+    _Base = Path
+else:
+    _Base = object
+
+_URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?P<host>[^/]*)(?P<key>.*)", re.DOTALL)
+
+
+def is_remote(path: object) -> bool:
+    if isinstance(path, str):
+        return "://" in path and _URL.match(path) is not None
+    return isinstance(path, RemotePath)
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """A `Path`, or for a URL what stands in for one."""
+    if not isinstance(path, str) or not is_remote(path):
+        return path if isinstance(path, RemotePath) else Path(path)
+    if path[:7].lower() == "file://":
+        from urllib.parse import unquote
+
+        named = path[7:].removeprefix("localhost") if path[7:].startswith("localhost/") else path[7:]
+        return Path(named) if Path(named).exists() else Path(unquote(named))
+    return RemotePath(path)
+
+
+@total_ordering
+class RemotePath(_Base):
+    """It is no `os.PathLike`, so that a call meant for local files fails and does not look in "s3:"."""
+
+    origin: str
+    """The scheme and the bucket or host."""
+    _key: PurePosixPath
+
+    def __init__(self, url: str) -> None:
+        found = _URL.match(url)
+        assert found is not None
+        scheme, host, key = found["scheme"].lower(), found["host"], found["key"]
+        # The URL ends up in messages, indexes and run folders.
+        if re.search(":.*@", host) or (scheme in ("http", "https") and ("@" in host or "?" in host + key)):
+            raise DatasetError(
+                f"this {scheme}:// URL has a password or a query in it; give the plain address, and the "
+                "credentials through fsspec's configuration"
+            )
+        if ":" in scheme:
+            raise DatasetError(f"{scheme}:// is a chain of file systems; give the plain URL of the dataset")
+        self.origin, self._key = (
+            f"{scheme}://{host}",
+            PurePosixPath(posixpath.normpath("/" + key.lstrip("/"))),
+        )
+
+    def _with(self, key: PurePosixPath) -> "RemotePath":
+        other = object.__new__(RemotePath)
+        other.origin, other._key = self.origin, key
+        return other
+
+    def __str__(self) -> str:
+        return self.origin + self.key
+
+    def __repr__(self) -> str:
+        return f"RemotePath({str(self)!r})"
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RemotePath) and str(self) == str(other)
+
+    def __lt__(self, other: Any) -> bool:
+        return self.parts < tuple(other.parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (str(self), self.store.options)
+
+    def __truediv__(self, other: str | os.PathLike[str]) -> "RemotePath":
+        """An absolute path starts at the bucket, so that remote metadata cannot name a local file."""
+        return self._with(PurePosixPath("/" + posixpath.normpath(self._key / other).lstrip("/")))
+
+    @property
+    def key(self) -> str:
+        """From the origin: "/a/b", or "" for the origin itself."""
+        return str(self._key).rstrip("/")
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (self.origin, *self._key.parts[1:])
+
+    @property
+    def name(self) -> str:
+        return self._key.name or self.origin.partition("://")[2]
+
+    @property
+    def stem(self) -> str:
+        return self._key.stem or self.name
+
+    @property
+    def suffix(self) -> str:
+        return self._key.suffix
+
+    @property
+    def parent(self) -> "RemotePath":
+        return self._with(self._key.parent)
+
+    @property
+    def parents(self) -> list["RemotePath"]:
+        return [self._with(key) for key in self._key.parents]
+
+    def with_name(self, name: str) -> "RemotePath":
+        return self._with(self._key.with_name(name))
+
+    def with_suffix(self, suffix: str) -> "RemotePath":
+        return self._with(self._key.with_suffix(suffix))
+
+    def is_relative_to(self, other: Any) -> bool:  # type: ignore[override]
+        return isinstance(other, RemotePath) and self.parts[: len(other.parts)] == other.parts
+
+    def relative_to(self, other: Any) -> Any:  # type: ignore[override]
+        if not self.is_relative_to(other):
+            raise ValueError(f"{self} is not under {other}")
+        return PurePosixPath(*self.parts[len(other.parts) :])
+
+    def as_posix(self) -> str:
+        return str(self)
+
+    def resolve(self, strict: bool = False) -> "RemotePath":
+        return self
+
+    def absolute(self) -> "RemotePath":
+        return self
+
+    def expanduser(self) -> "RemotePath":
+        return self
+
+    @property
+    def store(self) -> "Store":
+        from .store import store_at
+
+        return store_at(self.origin)
+
+    def entry(self) -> "Entry":
+        if (entry := self.store.entry(self.key)) is None:
+            raise self._error(errno.ENOENT)
+        return entry
+
+    def exists(self) -> bool:
+        return self.store.entry(self.key) is not None
+
+    def is_dir(self) -> bool:
+        return (entry := self.store.entry(self.key)) is not None and entry.is_folder
+
+    def is_file(self) -> bool:
+        return (entry := self.store.entry(self.key)) is not None and not entry.is_folder
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        """The kind and the size. The address stands in for the inode."""
+        entry = self.entry()
+        mode = S_IFDIR | 0o555 if entry.is_folder else S_IFREG | 0o444
+        return os.stat_result((mode, hash(self) % 2**63, 0, 1, 0, 0, entry.size, 0, 0, 0))
+
+    def stamp(self) -> str:
+        """Text that changes with an object's contents, or with the names in a folder."""
+        entry = self.entry()
+        return f"{self}:{'/'.join(self.names()) if entry.is_folder else f'{entry.size}:{entry.version}'}"
+
+    def names(self) -> list[str]:
+        if not self.entry().is_folder:
+            raise self._error(errno.ENOTDIR)
+        return list(self.store.listing(self.key))
+
+    def iterdir(self) -> Iterator["RemotePath"]:  # type: ignore[override]
+        return (self / name for name in self.names())
+
+    def glob(self, pattern: str) -> Iterator["RemotePath"]:  # type: ignore[override]
+        first, slash, rest = pattern.partition("/")
+        if first == "**":
+            yield from self.glob(rest)
+            for folder in self.glob("*/"):
+                yield from folder.glob(pattern)
+        elif not first:
+            yield from [self] if self.is_dir() else []
+        else:
+            names = [first]
+            if re.search(r"[*?\[]", first):
+                names = [name for name in self.names() if fnmatchcase(name, first)] if self.is_dir() else []
+            for path in (self / name for name in names):
+                yield from path.glob(rest) if slash else [path] if path.exists() else []
+
+    def open(
+        self,
+        mode: str = "r",
+        buffering: int = -1,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+    ) -> Any:
+        from .file import RemoteFile
+
+        if mode not in ("r", "rb", "rt"):
+            raise self._error(errno.EROFS)
+        file = RemoteFile(self)
+        return file if mode == "rb" else io.TextIOWrapper(io.BufferedReader(file), encoding, errors, newline)
+
+    def read_bytes(self) -> bytes:
+        with self.open("rb") as file:
+            return bytes(file.read())
+
+    def read_text(self, encoding: str | None = None, errors: str | None = None) -> str:
+        with self.open(encoding=encoding, errors=errors) as file:
+            return str(file.read())
+
+    def _error(self, number: int) -> OSError:
+        return OSError(number, os.strerror(number), str(self))
+
+
+def _restore(url: str, options: dict[str, Any]) -> RemotePath:
+    path = RemotePath(url)
+    if options:
+        path.store.configure(options)
+    return path
