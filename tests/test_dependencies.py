@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 import tomllib
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -17,24 +18,50 @@ MAY_USE = {
     "packages/train": {"fastdecode", "norm-stats", "data-io", "models"},
 }
 DISTRIBUTIONS = {"PIL": "pillow", "fastdecode": "kinoloom-fastdecode"}
+LENT = {
+    "kinoloom.data_io": "clips episode files frame_cache maze plugins program pytorch rows samples shards "
+    "survey terminal views",
+    "kinoloom.models": "flow pretrained wan",
+}
+"""The inner modules that train imports. An older train must work with them, so they change with care."""
+LOOP = "batches checkpoint ema jobs launch parallel run_folder saver stepper trackers trainer world"
+
+
+def project(member):
+    return tomllib.loads((ROOT / member / "pyproject.toml").read_text())["project"]
+
+
+def names(requirements):
+    return {re.match(r"[\w-]+", line)[0] for line in requirements}
 
 
 def declared(member):
-    project = tomllib.loads((ROOT / member / "pyproject.toml").read_text())["project"]
-    lists = [project["dependencies"], *project.get("optional-dependencies", {}).values()]
-    return {project["name"]} | {re.match(r"[\w-]+", line)[0] for each in lists for line in each}
+    table = project(member)
+    extras = table.get("optional-dependencies", {}).values()
+    return {table["name"]}.union(*map(names, [table["dependencies"], *extras]))
+
+
+def imports(source, pattern="**/*.py"):
+    """The full dotted name of all that the files under a folder of packages import."""
+    for path in source.glob(pattern):
+        package = ".".join(path.parent.relative_to(source).parts)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
 def imported(member):
-    modules = set()
-    for path in [*(ROOT / member).glob("src/**/*.py"), *(ROOT / member).glob("python/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                modules |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                modules |= {f"{node.module}.{alias.name}" for alias in node.names}
+    modules = [*imports(ROOT / member / "src"), *imports(ROOT / member / "python")]
     tops = {"-".join(name.split(".")[: 2 if name.startswith("kinoloom.") else 1]) for name in modules}
     return {DISTRIBUTIONS.get(top, top.replace("_", "-")) for top in tops - sys.stdlib_module_names}
+
+
+def within(package, modules):
+    """The modules of a package that these names lie in."""
+    return {match[1] for name in modules if (match := re.match(rf"{package}\.(\w+)\.", name))}
 
 
 @pytest.mark.parametrize("member", MAY_USE)
@@ -42,6 +69,23 @@ def test_the_arrows_hold(member):
     assert imported(member) <= declared(member)
     ours = {name.removeprefix("kinoloom-") for name in declared(member) if name.startswith("kinoloom-")}
     assert ours - {Path(member).name} <= MAY_USE[member]
+
+
+@pytest.mark.parametrize(
+    "member", sorted(MAY_USE.keys() - {"crates/fastdecode"})
+)  # Its Rust does the importing.
+def test_what_is_required_is_imported(member):
+    assert names(project(member)["dependencies"]) <= imported(member)
+
+
+@pytest.mark.parametrize("package", LENT)
+def test_train_uses_only_the_inner_modules_that_are_lent_to_it(package):
+    assert within(package, imports(ROOT / "packages/train/src")) <= set(LENT[package].split())
+
+
+def test_recipes_know_nothing_of_the_loop():
+    used = within("kinoloom.train", imports(ROOT / "packages/train/src", "kinoloom/train/recipes/**/*.py"))
+    assert "config" in used and not used & set(LOOP.split())
 
 
 def test_every_member_is_listed_and_shares_the_namespace():

@@ -1,7 +1,14 @@
 """Published Wan models: reading them in the official and the diffusers layout, and writing both.
 
-The encoders and the Hub need the package's `pretrained` extra, which is imported only when they are used.
+It needs the package's `pretrained` extra. The libraries of the encoders and the Hub are imported on use.
 """
+
+try:
+    import safetensors  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "kinoloom.models.pretrained needs safetensors; install kinoloom-models with its `pretrained` extra"
+    ) from error
 
 from .errors import WeightsError
 from .folders import write_official, write_pipeline
