@@ -186,21 +186,9 @@ class Tuning:
         return self.project.words(*self.settings, *settings)
 
     def export(self, layout, name="export"):
-        assert (
-            main(
-                [
-                    "export",
-                    "--run-dir",
-                    str(self.project.run),
-                    "--to",
-                    layout,
-                    "--out",
-                    str(self.folder / name),
-                ]
-            )
-            == 0
-        )
-        return self.folder / name
+        out = self.folder / name
+        assert main(["export", "--run-dir", str(self.project.run), "--to", layout, "--out", str(out)]) == 0
+        return out
 
     def ours(self, *options):
         """What `train sample` makes, [N, H, W, 3] in [0, 1], before it is rounded to bytes."""

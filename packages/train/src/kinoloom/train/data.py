@@ -13,6 +13,7 @@ from kinoloom.data_io.terminal import say
 
 from .assets import Assets
 from .config import Config
+from .config.data import Member
 from .sources import Source, Sources
 
 _UNKNOWN_FPS = 10.0
@@ -131,13 +132,7 @@ class ClipData(RunData[Clip]):
         return {"number": number, "frames": clip.frames, "task": clip.task}
 
     def _samples(self, source: Source, episodes: list[int]) -> Clips:
-        data, settings = self._config.data, source.settings
-        rules: dict[str, Any] = {}
-        if settings.name:
-            entry = catalogue.lookup(settings.name)
-            rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
-            rules["source_fps"] = entry.task_fps
-        rules |= settings.model_dump(exclude={"path", "name", "weight", "held_out_weight"}, exclude_none=True)
+        data, rules = self._config.data, clip_rules(source.settings)
         rules["crop"] = self._crop(rules.get("crop"))
         return Clips(
             source.dataset,
@@ -149,3 +144,13 @@ class ClipData(RunData[Clip]):
             skip_bad=data.skip_bad > 0,
             **rules,
         )
+
+
+def clip_rules(member: Member) -> dict[str, Any]:
+    """The arguments of `Clips` that it sets, over those of its entry in the catalogue."""
+    rules: dict[str, Any] = {}
+    if member.name:
+        entry = catalogue.lookup(member.name)
+        rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
+        rules["source_fps"] = entry.task_fps
+    return rules | member.model_dump(exclude={"path", "name", "weight", "held_out_weight"}, exclude_none=True)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from kinoloom.data_io import catalogue
 from kinoloom.models.pretrained.files import TensorFiles
 from kinoloom.models.wan.memory import block_memory
 
+from ...data import clip_rules
 from ...precision import compute_dtype
 from ..base import Work
 from ..footprint import Footprint, Part
@@ -93,8 +93,5 @@ def _encoder_sizes(config: WanI2VConfig, design: Design) -> dict[str, int]:
 def _cached(config: WanI2VConfig) -> bool:
     if config.cache.latents is not None:
         return config.cache.latents
-    for member in config.data.members().values():
-        usual = catalogue.lookup(member.name) if member.name else member
-        if (member.crop or usual.crop) == "random" or (member.long or usual.long) == "random_cut":
-            return False
-    return True
+    rules = map(clip_rules, config.data.members().values())
+    return not any(each.get("crop") == "random" or each.get("long") == "random_cut" for each in rules)
