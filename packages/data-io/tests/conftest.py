@@ -1,4 +1,7 @@
 import json
+import os
+import shlex
+import sys
 from pathlib import Path
 
 import av
@@ -15,6 +18,19 @@ def user_cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("user-cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder / "kinoloom"
+
+
+@pytest.fixture
+def slurm(tmp_path_factory, monkeypatch):
+    """Puts the commands of a stand-in cluster on PATH, and gives the folder of its records."""
+    folder = tmp_path_factory.mktemp("slurm")
+    (folder / "doomed").mkdir()
+    for name in ("sbatch", "srun", "sacct", "scancel"):
+        words = [sys.executable, "-IS", Path(__file__).parent / "slurm/fake.py", folder, name]
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+    return folder
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
+import multiprocessing
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import pairwise
 
 import blosc
@@ -11,7 +13,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from kinoloom.data_io import DatasetError, open_dataset
+from kinoloom.data_io import DatasetError, open_dataset, packing
 from kinoloom.data_io.cli import main
 from kinoloom.data_io.formats.packages.compression import write_frame
 from kinoloom.data_io.packing import run
@@ -243,15 +245,34 @@ main()
     assert files(out) == [f"open_jar+1/ep{number}.dat" for number in (0, 10, 2)]
 
 
-def test_processes_write_the_same_bytes(raw, tmp_path, monkeypatch):
+def packages(folder):
+    return {name: (folder / name).read_bytes() for name in files(folder)}
+
+
+def test_processes_and_executors_write_the_same_bytes(raw, tmp_path, monkeypatch):
     assert pack(raw, tmp_path / "alone", "--workers", "1") == 0
+    assert len(alone := packages(tmp_path / "alone")) == 3
     monkeypatch.setattr(run, "_EPISODES_WORTH_PROCESSES", 1)
-    assert pack(raw, tmp_path / "together", "--workers", "2") == 0
-    alone, together = (
-        [path.read_bytes() for path in sorted(tmp_path.glob(f"{name}/*/*"))] for name in ("alone", "together")
-    )
-    assert len(alone) == 3
-    assert alone == together
+    assert pack(raw, tmp_path / "processes", "--workers", "2") == 0
+    assert packages(tmp_path / "processes") == alone
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(run, "_MOST_SHARDS", 2)
+    elsewhere = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.chdir, ("/",))
+    for name, executor in (("threads", ThreadPoolExecutor(2)), ("elsewhere", elsewhere)):
+        with executor:
+            assert packing.pack("raw", name, packing.Settings(size=SIZE), executor=executor).packed == 3
+        assert packages(tmp_path / name) == alone
+
+
+def test_slurm_writes_the_same_bytes_and_goes_on_after_a_lost_job(raw, tmp_path, slurm, capsys):
+    assert pack(raw, tmp_path / "alone", "--workers", "1") == 0
+    (slurm / "doomed/0").write_text("NODE_FAIL")
+    assert pack(raw, tmp_path / "out", "--slurm", "jobs=2") == 1
+    (slurm / "doomed/0").unlink()
+    assert pack(raw, tmp_path / "out", "--slurm", "jobs=1") == 0
+    assert "1 packed, 2 finished before" in capsys.readouterr().err
+    assert packages(tmp_path / "out") == packages(tmp_path / "alone")
 
 
 def test_two_episodes_never_share_a_package(raw, tmp_path, simulator, capsys):

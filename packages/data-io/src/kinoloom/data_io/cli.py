@@ -21,7 +21,7 @@ PROGRAM = Program(
     "Work with datasets of robot episodes.",
     f"{__package__}.commands",
     COMMANDS,
-    resumable=("convert", "download", "pack"),
+    resumable=("check", "stats", "convert", "download", "pack"),
 )
 
 

@@ -18,6 +18,7 @@ def check_dataset(
     workers: int = 1,
     executor: Executor | None = None,
     show_progress: bool = False,
+    resume: bool = False,
 ) -> Findings:
     """Read every number and picture, and return all `faults` and `notes`, each with its episode and cause.
 
@@ -25,8 +26,11 @@ def check_dataset(
         quick: Decode only the first and last picture of each episode, which misses damage between them.
         workers: How many processes to use. With more than one, a script needs its `__main__` guard.
         executor: Run the shards here instead, such as on a cluster.
+        resume: Keep each finished shard's result in the user's cache until the call succeeds, so that the
+            same call after an interruption does only the others. The dataset must lie in files.
     """
     from ..shards import Runner
     from .whole import check
 
-    return check(Runner(dataset, workers, executor, show_progress, processes=True), quick)
+    with Runner(dataset, workers, executor, show_progress, processes=True, resume=resume) as runner:
+        return check(runner, quick)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
 from ..formats.recent import move_on
-from ..shards import Runner, split
+from ..shards import Keep, Runner, split
 from ..survey import Survey, survey
 from .episode import check_camera, check_columns, check_depth, check_timestamps
 from .findings import Finding, Findings, Recorder, listed
@@ -49,7 +49,8 @@ def check(runner: Runner, quick: bool) -> Findings:
     frames = np.minimum(dataset.lengths, 8) if quick else dataset.lengths
     work = _EPISODE_PIXELS + frames * sum(height * width for height, width in usual.sizes.values())
     shards = split(np.arange(len(dataset)), work, _SHARD_PIXELS)
-    runner.map("checking", partial(_check_shard, usual, quick), shards, merge)
+    keep = Keep((usual, quick), (_Seen, Findings, Finding), "pictures")
+    runner.map("checking", partial(_check_shard, usual, quick), shards, merge, keep)
 
     expected = total.worded > 0
     with found.reading("instruction", "the list of instructions"):

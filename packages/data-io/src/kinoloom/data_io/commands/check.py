@@ -12,9 +12,9 @@ from ..checking.whole import check
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..formats import looks_like_dataset
-from ..shards import Runner
 from ..terminal import printable
-from .arguments import add_dataset, add_workers, dataset_of
+from .arguments import add_dataset, dataset_of
+from .workers import add_workers, runner_of, slurm_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.name:
         lookup(arguments.name)  # A mistyped name is no fault of the dataset's.
+    slurm = slurm_of(arguments)
     dataset: Dataset | None
     try:
         dataset = dataset_of(arguments)
@@ -37,8 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
             raise
         dataset, findings = None, Findings([Finding(None, "metadata", str(error))])
     if dataset is not None:
-        runner = Runner(dataset, arguments.workers, show_progress=True, processes=True)
-        findings = check(runner, arguments.quick)
+        with runner_of(arguments, dataset, slurm) as runner:
+            findings = check(runner, arguments.quick)
     summary = {
         "path": str(arguments.path if dataset is None else dataset.path),
         "ok": not findings.faults,

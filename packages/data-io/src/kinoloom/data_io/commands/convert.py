@@ -3,9 +3,9 @@ import re
 from pathlib import Path
 
 from ..episode import Size
-from ..shards import Runner
 from ..terminal import say
-from .arguments import add_dataset, add_workers, dataset_of
+from .arguments import add_dataset, dataset_of
+from .workers import add_workers, runner_of, slurm_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ..converting.job import convert, require_outside  # They load PyAV, which `--help` does not need.
     from ..converting.plan import Options
 
+    slurm = slurm_of(arguments)
     dataset = dataset_of(arguments)
     require_outside(arguments.out, arguments.path)  # The dataset's own folder may lie deeper.
     options = Options(
@@ -39,9 +40,8 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.depth,
         arguments.reencode,
     )
-    runner = Runner(dataset, arguments.workers, show_progress=True, processes=True)
     try:
-        notes = convert(runner, arguments.out, options, arguments.skip_bad)
+        notes = convert(runner_of(arguments, dataset, slurm), arguments.out, options, arguments.skip_bad)
     except BaseException as error:
         for note in getattr(error, "__notes__", ()):
             say(f"note: {note}")

@@ -9,6 +9,7 @@ from ..episode import Size
 from ..errors import DatasetError
 from ..packing import Settings, pack
 from ..terminal import say
+from .workers import add_workers, slurm_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="V",
         help="the first variation to leave out (default: %(default)s)",
     )
-    option("--num_workers", "--workers", type=_count, metavar="N", help="default: one per core, up to 8")
     option(
         "--store_intermediate_actions",
         type=int,
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--every_step", action="store_true", help="keep every step, where they are keyframes already")
     option("--wrap", action="store_true", help="find keyframes as AnyBimanual does, false ones included")
     option("--overwrite", action="store_true", help="pack finished episodes again")
+    add_workers(parser, "--num_workers", "--num-workers")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -73,7 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
         tasks=_names(arguments.tasks),
         variations=range(arguments.offset, arguments.max_variations),
         overwrite=arguments.overwrite,
-        workers=None if arguments.num_workers is None else max(arguments.num_workers, 1),
+        workers=1 if arguments.workers == 0 else arguments.workers,  # In those scripts, 0 is this process.
+        slurm=slurm_of(arguments),
         show_progress=True,
         tell=say,
     )

@@ -24,7 +24,8 @@ from ..stats.plan import (
     make_plan,
 )
 from ..terminal import printable, say
-from .arguments import add_dataset, add_workers, dataset_of
+from .arguments import add_dataset, dataset_of
+from .workers import add_workers, runner_of, slurm_of
 
 _DEFAULT_IMAGE_FRAMES = 100
 _MOST_DIMENSIONS = 1 << 16
@@ -109,6 +110,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    slurm = slurm_of(arguments)
     dataset = dataset_of(arguments)
     _check_outputs(arguments)
     stored = _load(arguments.compare) if arguments.compare else {}
@@ -124,12 +126,13 @@ def run(arguments: argparse.Namespace) -> int:
         )
 
     levels = {*LAYOUTS[layout], *(level for key in compared.values() for level in stored[key].quantiles)}
-    measured = _measure(arguments, dataset, columns, sorted(levels))
-    with ExitStack() as stack:  # The plot appears only once the statistics have been written too.
-        if arguments.plot:
-            plot.draw(measured, stack.enter_context(replacing(arguments.plot)))
-        if arguments.out:
-            save(arguments.out, {keys[name]: column.stats for name, column in measured.items()}, layout)
+    with runner_of(arguments, dataset, slurm) as runner:  # A failure to write keeps the finished shards.
+        measured = _measure(arguments, runner, columns, sorted(levels))
+        with ExitStack() as stack:  # The plot appears only once the statistics have been written too.
+            if arguments.plot:
+                plot.draw(measured, stack.enter_context(replacing(arguments.plot)))
+            if arguments.out:
+                save(arguments.out, {keys[name]: column.stats for name, column in measured.items()}, layout)
 
     print(printable(report.table(measured)), flush=True)
     if stored:
@@ -145,15 +148,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _measure(
-    arguments: argparse.Namespace, dataset: Dataset, columns: list[str], levels: list[float]
+    arguments: argparse.Namespace, runner: Runner, columns: list[str], levels: list[float]
 ) -> dict[str, Measured]:
+    dataset = runner.dataset
     # One past the last valid number is enough for the message, however long a range was typed.
     episodes = _expand(arguments.episodes, len(dataset)) if arguments.episodes else None
     relative = _expand(arguments.relative or [], _MOST_DIMENSIONS)
     steps = DEFAULT_CHUNK_STEPS if arguments.chunk is None and arguments.episode_end else arguments.chunk
     chunks = Chunks.from_options(steps, relative, arguments.per_step, arguments.episode_end or "cut")
     plan = make_plan(dataset, columns, episodes, chunks, arguments.skip_nonfinite)
-    runner = Runner(dataset, arguments.workers, show_progress=True)
     measured = measure(plan, levels, runner)
     if arguments.images:
         frames = None if arguments.images == "all" else arguments.images

@@ -14,7 +14,7 @@ from ..checking.findings import listed
 from ..errors import DatasetError
 from ..files import locked, remove
 from ..formats.lerobot.writer import require_vacant
-from ..shards import Runner
+from ..shards import Keep, Runner
 from ..terminal import say
 from .joining import join
 from .parts import Outcome, make_part
@@ -59,14 +59,16 @@ def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list
         treated: dict[str, list[int]] = defaultdict(list)
 
         def merge(outcome: Outcome) -> None:
-            folders.append(outcome.folder)
+            folders.append(parts / outcome.name)
             kept.extend(outcome.episodes)
             skipped.extend(outcome.skipped)
             reused.append(len(outcome.episodes) * outcome.reused)
             for treatment, episodes in outcome.treated.items():
                 treated[treatment] += episodes
 
-        runner.map("converting", partial(make_part, plan, skip_bad, parts), make_shards(dataset, plan), merge)
+        shards, keep = make_shards(dataset, plan), Keep(out, (Outcome,))
+        with runner:
+            runner.map("converting", partial(make_part, plan, skip_bad, parts), shards, merge, keep)
         if not kept:
             remove(parts)
             raise DatasetError(f"no episode could be converted; {skipped[0]}")

@@ -34,7 +34,7 @@ VERSION = 1
 class Outcome:
     """What a part holds, and what there is to tell about it."""
 
-    folder: Path
+    name: str
     episodes: list[int] = field(default_factory=list)
     treated: dict[str, list[int]] = field(default_factory=dict)
     """The episodes that were "copied", "resized" and so on."""
@@ -55,7 +55,7 @@ def make_part(plan: Plan, skip_bad: bool, parts: Path, dataset: Dataset, shard: 
             _write(partial_folder, plan, skip_bad, dataset, shard)
     index = _index(folder)
     return Outcome(
-        folder, [row["episode"] for row in index["rows"]], index["treated"], index["skipped"], reused
+        folder.name, [row["episode"] for row in index["rows"]], index["treated"], index["skipped"], reused
     )
 
 

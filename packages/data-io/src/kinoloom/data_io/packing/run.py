@@ -3,9 +3,13 @@
 import difflib
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from ..episode import Dataset
 from ..errors import DatasetError
@@ -15,11 +19,13 @@ from ..formats.rlbench import LOOKS_LIKE
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import Place, find_places, holds_episodes
 from ..formats.rlbench.reader import RLBenchDataset
-from ..shards import Runner
+from ..shards import Keep, Runner, Slurm, split
 from .plan import Plan, Settings
 
 _EPISODES_WORTH_PROCESSES = 32
 """Fewer are packed in threads, which start at once but take turns at reading the pickles."""
+_MOST_SHARDS = 2000
+"""A shard is one episode, unless there are more than this. An executor sends the list of all with each."""
 
 
 @dataclass
@@ -32,20 +38,43 @@ class Report:
     failures: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    episode: int
+    kind: Literal["packed", "skipped", "failed"]
+    message: str = ""
+
+
 def pack(
-    source: Path,
-    output: Path,
-    settings: Settings,
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    settings: Settings = Settings(),  # noqa: B008 - it is frozen
     *,
     tasks: Sequence[str] | None = None,
     variations: range | None = None,
     overwrite: bool = False,
     workers: int | None = None,
+    executor: Executor | None = None,
+    slurm: Slurm | None = None,
     show_progress: bool = False,
     tell: Callable[[str], None] = lambda message: None,
 ) -> Report:
-    """An episode that fails is told and counted, and the others go on."""
-    source, report = Path(os.path.abspath(source)), Report()  # noqa: PTH100 - links keep their names
+    """Write each raw RLBench episode under `source` as `output`/TASK+VARIATION/epNUMBER.dat.
+
+    Finished packages are skipped. An episode that fails is told and counted, and the others go on. The
+    packages do not depend on `workers` or `executor`.
+
+    Args:
+        tasks: The names of their folders; by default all.
+        overwrite: Pack finished episodes again.
+        workers: By default one per core, up to 8. They are processes from 32 episodes on, so a script needs
+            its `__main__` guard.
+        executor: Run the shards here instead, such as on a cluster that shares both folders.
+        slurm: What the command made of `--slurm`.
+        tell: Gets each failure, and each damaged package that was replaced.
+    """
+    source = Path(os.path.abspath(source))  # noqa: PTH100 - links keep their names
+    output, report = Path(output).absolute(), Report()  # Workers may have another working directory.
 
     def fail(place: Place, cause: object) -> None:
         report.failures.append(f"{place.name} failed: {cause}")
@@ -63,70 +92,76 @@ def pack(
         if variations is not None and variation not in variations:
             report.left_out += 1
         else:
-            path = output / f"{place.task_folder.name}+{variation}" / f"ep{place.number}.dat"
+            path = _package_path(output, place, variation)
             if (first := jobs.setdefault(path, place)) is not place:
                 fail(place, f"{first.name} is {path} already; pack one of their folders to another --output")
     if not jobs and not report.failures:
         raise DatasetError(
             f"{source} has no episode in the chosen variations; change --offset or --max_variations"
         )
-    paths, dataset = list(jobs), RLBenchDataset(source, list(jobs.values()))
+    dataset = RLBenchDataset(source, list(jobs.values()))
 
-    def merge(result: tuple[int, str, str | None]) -> None:
-        index, outcome, message = result
-        if outcome == "failed":
-            return fail(dataset.places[index], message)
-        report.packed += outcome == "packed"
-        report.skipped += outcome == "skipped"
-        if message:
-            tell(message)
+    def merge(outcomes: list[_Outcome]) -> None:
+        for outcome in outcomes:
+            report.packed += outcome.kind == "packed"
+            report.skipped += outcome.kind == "skipped"
+            if outcome.kind == "failed":
+                fail(dataset.places[outcome.episode], outcome.message)
+            elif outcome.message:
+                tell(outcome.message)
 
     output.mkdir(parents=True, exist_ok=True)
-    runner = Runner(
-        dataset, workers, show_progress=show_progress, processes=len(jobs) >= _EPISODES_WORTH_PROCESSES
+    shards = split(np.arange(len(jobs)), np.ones(len(jobs), np.int64), 1 + len(jobs) // _MOST_SHARDS)
+    work, processes = (
+        partial(_pack_shard, output, settings, overwrite),
+        len(jobs) >= _EPISODES_WORTH_PROCESSES,
     )
     try:
-        runner.map(
-            "packing", partial(_pack_one, paths, settings, overwrite), [[i] for i in range(len(jobs))], merge
-        )
+        with Runner(dataset, workers, executor, show_progress, processes, slurm) as runner:
+            runner.map("packing", work, shards, merge, Keep(output, (_Outcome,)))
     except BaseException:
-        for path in paths:
+        for path in jobs:
             remove_partials(path)
         raise
     return report
 
 
-def _pack_one(
-    paths: list[Path], settings: Settings, overwrite: bool, dataset: Dataset, shard: list[int]
-) -> tuple[int, str, str | None]:
-    """The episode, its outcome, and what there is to say. A fault of the output ends the whole run."""
+def _package_path(output: Path, place: Place, variation: int) -> Path:
+    return output / f"{place.task_folder.name}+{variation}" / f"ep{place.number}.dat"
+
+
+def _pack_shard(
+    output: Path, settings: Settings, overwrite: bool, dataset: Dataset, shard: list[int]
+) -> list[_Outcome]:
     assert isinstance(dataset, RLBenchDataset)
-    (index,), message = shard, None
-    path = paths[index]
+    return [_pack_one(index, Demo(dataset.places[index]), output, settings, overwrite) for index in shard]
+
+
+def _pack_one(index: int, demo: Demo, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
+    """A fault of the output ends the whole run."""
+    path = _package_path(output, demo.place, demo.variation)
     remove_partials(path)
-    finished = None
+    finished, message = None, ""
     if not overwrite and path.exists():
         try:
             finished = Package(path)
         except DatasetError as error:
             message = f"packed again, since {str(error).rpartition(';')[0] or error}"
     try:
-        plan = Plan(Demo(dataset.places[index]), settings)
+        plan = Plan(demo, settings)
         if finished is not None:
             if difference := plan.difference(finished):
-                return (
-                    index,
-                    "failed",
-                    f"{path} exists with {difference}; use --overwrite or another --output",
-                )
-            return index, "skipped", None
+                remedy = "use --overwrite or another --output"
+                return _Outcome(index, "failed", f"{path} exists with {difference}; {remedy}")
+            return _Outcome(index, "skipped")
         arms = plan.arms()
     except DatasetError as error:
-        return index, "failed", str(error)
+        return _Outcome(index, "failed", str(error))
     except OSError as error:
-        return index, "failed", f"{error.filename} cannot be read ({error.strerror}); check its permissions"
+        cause = f"{error.filename} cannot be read ({error.strerror}); check its permissions"
+        return _Outcome(index, "failed", cause)
     write_package(path, arms)
-    return index, "packed", message
+    return _Outcome(index, "packed", message)
 
 
 def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[Place]:

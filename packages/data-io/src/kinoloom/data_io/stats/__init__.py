@@ -31,6 +31,7 @@ def compute_statistics(
     workers: int | None = None,
     executor: Executor | None = None,
     show_progress: bool = False,
+    resume: bool = False,
 ) -> dict[str, NormStats]:
     """Statistics by column name, with the quantiles of `numpy.quantile`, in bounded memory.
 
@@ -50,6 +51,8 @@ def compute_statistics(
         skip_nonfinite: Leave out a column's rows that hold NaN or infinity, instead of raising.
         workers: How many threads to use; by default one per core, up to 8.
         executor: Run the shards here instead, such as on a pool of processes or a cluster.
+        resume: Keep each finished shard's result in the user's cache until the call succeeds, so that the
+            same call after an interruption does only the others. The dataset must lie in files.
 
     Raises:
         DatasetError: A value is NaN or infinite, a file is damaged, or the arguments do not fit the dataset.
@@ -61,5 +64,6 @@ def compute_statistics(
 
     chunks = Chunks.from_options(chunk_steps, relative, per_step, episode_end)
     plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite)
-    measured = measure(plan, quantiles, Runner(dataset, workers, executor, show_progress))
+    with Runner(dataset, workers, executor, show_progress, resume=resume) as runner:
+        measured = measure(plan, quantiles, runner)
     return {name: column.stats for name, column in measured.items()}

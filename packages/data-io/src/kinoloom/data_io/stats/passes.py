@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats import NormStats, RunningStats
+from kinoloom.norm_stats import NormStats
+from kinoloom.norm_stats.moments import Moments
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..shards import Runner, split
+from ..shards import Keep, Runner, split
 from .blocks import Block, read_blocks
 from .plan import Lane, Plan, Recipe
 from .selection import Bracket, Selection, Tally, thin
@@ -33,6 +34,8 @@ GATHERED_VALUES = 1 << 24
 """How many values a later pass may gather, over all brackets."""
 LEAST_SAMPLE = 2000
 """Per lane or bracket, whatever the totals above: with fewer, a pass would hardly narrow anything."""
+VALUES_WORTH_PROCESSES = 1 << 29
+"""Fewer are counted in threads, since numpy and Arrow release the lock and processes are slow to start."""
 
 _MOST_PASSES = 30
 _PLOTTED_ROWS = 20_000
@@ -49,21 +52,39 @@ class Measured:
 
 
 @dataclass
+class _Part:
+    """What the first pass has seen of one shard."""
+
+    moments: dict[Lane, Moments]
+    samples: dict[Lane, Block]
+    tails: dict[Lane, list[NDArray[Any]]]
+    skipped: dict[str, int]
+
+
+@dataclass
 class _Survey:
     tails: dict[Lane, Tails]
-    moments: dict[Lane, RunningStats] = field(
-        default_factory=lambda: defaultdict(partial(RunningStats, quantiles=()))
-    )
+    moments: dict[Lane, Moments] = field(default_factory=dict)
     samples: dict[Lane, list[Block]] = field(default_factory=lambda: defaultdict(list))
     skipped: Counter[str] = field(default_factory=Counter)
 
-    def merge(self, other: "_Survey") -> None:
-        for lane, moments in other.moments.items():
-            self.moments[lane].merge(moments)
-            self.samples[lane].append(np.concatenate(other.samples[lane], axis=1))
-        for lane, tails in other.tails.items():
-            self.tails[lane].merge(tails)
-        self.skipped += other.skipped
+    def add(self, lane: Lane, moments: Moments, sample: Block) -> None:
+        self.moments[lane] = self.moments[lane] + moments if lane in self.moments else moments
+        self.samples[lane].append(sample)
+
+    def part(self) -> _Part:
+        samples = {lane: np.concatenate(some, axis=1) for lane, some in self.samples.items()}
+        return _Part(
+            self.moments, samples, {lane: each.kept() for lane, each in self.tails.items()}, self.skipped
+        )
+
+    def merge(self, part: _Part) -> None:
+        for lane, moments in part.moments.items():
+            with np.errstate(over="ignore", invalid="ignore"):  # Reported once, by `_moments`.
+                self.add(lane, moments, part.samples[lane])
+        for lane, kept in part.tails.items():
+            self.tails[lane].merge(kept)
+        self.skipped.update(part.skipped)
 
 
 def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Measured]:
@@ -76,10 +97,13 @@ def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Me
     work = dataset.lengths[plan.episodes] * (min(recipe.chunks.steps, 16) if recipe.chunks else 1)
     shards = split(plan.episodes, work, int(np.clip(work.sum() // 4, *SHARD_ROWS)))
 
+    if work.sum() * sum(map(recipe.width, recipe.shapes)) < VALUES_WORTH_PROCESSES:
+        runner = replace(runner, processes=False)
+
     survey = _first_pass(plan, levels, shards, runner)
     moments, selections, distributions = {}, {}, defaultdict(list)
     for lane in plan.lanes:
-        moments[lane] = stats = _moments(dataset, lane, survey.moments[lane])
+        moments[lane] = stats = _moments(dataset, lane, survey.moments.get(lane))
         assert stats.count is not None and stats.min is not None and stats.max is not None
         sample = np.concatenate(survey.samples.pop(lane), axis=1)
         sample.sort(axis=1)
@@ -89,7 +113,7 @@ def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Me
         distributions[lane[0]].append(sample[:, stride // 2 :: stride].copy())
     _settle(selections, recipe, shards, runner)
     for lane, source in (survey.tails or selections).items():
-        moments[lane] = replace(moments[lane], quantiles=source.quantiles(survey.moments[lane].count))
+        moments[lane] = replace(moments[lane], quantiles=source.quantiles(int(survey.moments[lane].mass)))
 
     measured = {}
     for name in recipe.columns:
@@ -112,42 +136,44 @@ def _first_pass(plan: Plan, levels: Sequence[float], shards: list[list[int]], ru
     sample_rows = max(LEAST_SAMPLE, sampled // sum(recipe.width(name) for name, _ in plan.lanes))
     rates = {lane: sample_rows / rows for lane, rows in plan.lanes.items()}
     survey = _Survey(tails)
-    # Shards start from what has been ruled out so far. If a process gets an older copy, it is only slower.
+    # Shards start from what has been ruled out so far. One that gets an older copy is only slower.
     starts = {lane: merged.branch() for lane, merged in tails.items()}
 
-    def merge(part: _Survey) -> None:
+    def merge(part: _Part) -> None:
         survey.merge(part)
         starts.update({lane: merged.branch() for lane, merged in tails.items()})
 
-    runner.map("pass 1", partial(_survey, recipe, rates, starts), shards, merge)
+    keep = Keep((recipe, rates, tails and list(levels)), (_Part, Moments), "numbers")
+    runner.map("pass 1", partial(_survey, recipe, rates, starts), shards, merge, keep)
     return survey
 
 
 def _survey(
     recipe: Recipe, rates: dict[Lane, float], tails: dict[Lane, Tails], dataset: Dataset, shard: list[int]
-) -> _Survey:
+) -> _Part:
     survey = _Survey({lane: start.branch() for lane, start in tails.items()})
     rng = np.random.default_rng([1, shard[0]])
     for lane, block in read_blocks(dataset, recipe, shard, survey.skipped):
-        with np.errstate(over="ignore", invalid="ignore"):  # Reported once, by `_moments`.
-            survey.moments[lane].update(block.T)
-        survey.samples[lane].append(thin(block, rates[lane], rng))
+        if not block.size:
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):
+            survey.add(lane, Moments.of(block), thin(block, rates[lane], rng))
         if tails:
             survey.tails[lane].add(block)
-    return survey
+    return survey.part()
 
 
-def _moments(dataset: Dataset, lane: Lane, running: RunningStats) -> NormStats:
+def _moments(dataset: Dataset, lane: Lane, moments: Moments | None) -> NormStats:
     where = f"{dataset.path}: column {lane[0]!r}" + ("" if lane[1] is None else f" at step {lane[1]}")
-    if not running.count:
+    if moments is None:
         raise DatasetError(f"{where} has NaN or infinity in every row; repair it or choose other columns")
-    with np.errstate(over="ignore", invalid="ignore"):
-        stats = running.statistics()
-    if (overflowed := np.flatnonzero(~np.isfinite(stats.std))).size:
+    if (overflowed := np.flatnonzero(~np.isfinite(moments.variance))).size:
         raise DatasetError(
             f"{where} has values too large to square in dimension {overflowed[0]}; repair them"
         )
-    return stats
+    return NormStats(
+        count=int(moments.mass), mean=moments.mean, std=moments.std, min=moments.min, max=moments.max
+    )
 
 
 def _settle(
@@ -159,9 +185,9 @@ def _settle(
             return
         rate = GATHERED_VALUES / sum(bracket.expected for some in brackets.values() for bracket in some)
         totals = {lane: [Tally() for _ in some] for lane, some in brackets.items()}
-        runner.map(
-            f"pass {number}", partial(_tally, recipe, brackets, rate, number), shards, partial(_add, totals)
-        )
+        work = partial(_tally, recipe, brackets, rate, number)
+        keep = Keep((recipe, brackets, rate), (Tally,), "numbers")
+        runner.map(f"pass {number}", work, shards, partial(_add, totals), keep)
         for lane in brackets:
             selections[lane].advance(totals.pop(lane))
     raise DatasetError(
@@ -182,7 +208,7 @@ def _tally(
     for lane, block in read_blocks(dataset, recipe, shard, Counter()):
         for bracket, tally in zip(brackets.get(lane, ()), tallies.get(lane, ()), strict=True):
             tally.add(block[bracket.dimension], bracket, max(rate, LEAST_SAMPLE / bracket.expected), rng)
-    return tallies
+    return {lane: [tally.joined() for tally in some] for lane, some in tallies.items()}
 
 
 def _add(totals: dict[Lane, list[Tally]], tallies: dict[Lane, list[Tally]]) -> None:

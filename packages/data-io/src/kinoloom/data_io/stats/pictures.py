@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kinoloom.norm_stats import NormStats
 
 from ..episode import Dataset
-from ..shards import Runner, split
+from ..shards import Keep, Runner, split
 from .passes import Measured
 
 _SHARD_FRAMES = 100
@@ -29,7 +29,8 @@ def measure_pictures(
     def merge(part: NDArray[np.int64]) -> None:
         histograms[:] += part
 
-    runner.map("pictures", partial(_count, frames_per_episode), split(episodes, frames, _SHARD_FRAMES), merge)
+    shards, keep = split(episodes, frames, _SHARD_FRAMES), Keep(frames_per_episode, reads="pictures")
+    runner.map("pictures", partial(_count, frames_per_episode), shards, merge, keep)
     return {
         camera: Measured(
             summarize_shades(histogram, levels, int(frames.sum()), len(episodes)),

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -65,8 +65,11 @@ class Tally:
         self.at_low += other.at_low
         self.inside += other.inside
         self.at_high += other.at_high
-        if other.gathered:
-            self.gathered.append(np.concatenate(other.gathered))
+        self.gathered += other.gathered
+
+    def joined(self) -> Tally:
+        """With one array for many small ones, which are slow to store and to send."""
+        return replace(self, gathered=[np.concatenate(self.gathered)] if self.gathered else [])
 
 
 class Selection:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,14 @@ class Tails:
             lower.add(values)
             upper.add(values, negate=True)
 
-    def merge(self, other: Tails) -> None:
-        for mine, theirs in zip(self._ends, other._ends, strict=True):
-            for end, part in zip(mine, theirs, strict=True):
-                end.add(part.values())
-                end.values()
+    def kept(self) -> list[NDArray[Any]]:
+        """The values at each end, to `merge` into the tails that these branched from."""
+        return [end.values() for ends in self._ends for end in ends]
+
+    def merge(self, kept: list[NDArray[Any]]) -> None:
+        for end, values in zip(chain.from_iterable(self._ends), kept, strict=True):
+            end.add(values)
+            end.values()
 
     def quantiles(self, count: int) -> dict[float, NDArray[np.float64]]:
         ordered = [[np.sort(end.values()) for end in ends] for ends in self._ends]
@@ -78,4 +82,5 @@ class Tails:
         def at_rank(rank: int, is_lower: bool) -> list[float]:
             return [float(lower[rank] if is_lower else -upper[count - 1 - rank]) for lower, upper in ordered]
 
-        return {q: interpolate(q, count, partial(at_rank, is_lower=q <= 0.5)) for q in self._levels}
+        # Adding 0 turns -0.0 into 0.0. Which of the two a tie keeps depends on how the shards ran.
+        return {q: interpolate(q, count, partial(at_rank, is_lower=q <= 0.5)) + 0 for q in self._levels}

@@ -1,0 +1,12 @@
+"""Work on a whole dataset: a map over shards of episodes, and a merge in their order.
+
+`runner` is that map. It runs on the `pools` of this machine, on a caller's executor or on `slurm`, and keeps
+finished `results` for a rerun, for as long as the dataset's `stamps` stay the same.
+"""
+
+from .pools import cores
+from .results import Keep
+from .runner import Runner, split
+from .slurm import Slurm
+
+__all__ = ["Keep", "Runner", "Slurm", "cores", "split"]
