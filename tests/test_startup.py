@@ -47,7 +47,7 @@ def test_inspect_imports_no_library_of_another_job(tmp_path):
     modules = imported_by("data_io", ["inspect", str(tmp_path / "episodes")])
     assert "pyarrow.parquet" in modules
     slow = {"torch", "av", "h5py", "PIL", "rich", "gymnasium", "fsspec", "aiohttp", "huggingface_hub"}
-    assert not modules & {*slow, "multiprocessing", "importlib.metadata"}
+    assert not modules & {*slow, "multiprocessing", "pyarrow.compute", "importlib.metadata"}
 
 
 def test_every_late_name_can_be_had():

@@ -48,12 +48,15 @@ def read_listing(root: Path, info: Info) -> Listing:
         for name in ("episode_index", "length"):
             if name not in table.column_names:
                 raise DatasetError(f'{source} has no column "{name}"; {RESTORE}')
-        table = table.take(np.argsort(_numbers(source, table, "episode_index"), kind="stable"))
+        # `take` and `cast` import pyarrow.compute, which takes longer than opening most datasets.
+        if (np.diff(listed := _numbers(source, table, "episode_index")) < 0).any():
+            table = table.take(np.argsort(listed, kind="stable"))
         ranges = [name for name in ("dataset_from_index", "dataset_to_index") if name in table.column_names]
         numbers = {n: _numbers(source, table, n) for n in table.column_names if n not in ("tasks", *ranges)}
         for name in ranges:  # Reading does not need them, so they may hold anything.
             with suppress(pa.ArrowException):
-                numbers[name] = table[name].cast(pa.float64()).to_numpy()
+                column = table[name] if table[name].type == pa.int64() else table[name].cast(pa.float64())
+                numbers[name] = column.to_numpy().astype(np.float64)
     except (pa.ArrowException, OverflowError) as error:
         raise DatasetError(
             f"{source} has a value of the wrong type ({error}); correct it, or {RESTORE}"
