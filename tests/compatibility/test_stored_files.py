@@ -1,0 +1,96 @@
+"""What earlier releases wrote must open, be used as it is, and give the values that it gave then."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stored_files as stored
+
+from kinoloom.data_io import Episode
+from kinoloom.train.cli import main as train
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("stored-*.tar.xz")), ids=lambda path: path.name)
+def same(request, tmp_path):
+    """Works in a copy of an archive, and checks values against those stored in it."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def check(subject, values, *, levels=0):
+        with np.load(tmp_path / "values.npz") as then:
+            wanted = {key.partition(":")[2]: then[key] for key in then if key.startswith(f"{subject}:")}
+        assert wanted and values.keys() == wanted.keys()
+        for name, value in wanted.items():
+            if value.dtype.kind == "U":
+                np.testing.assert_array_equal(values[name], value, name)
+            else:
+                tolerance = levels if name == "frames" and levels else 1e-4
+                np.testing.assert_allclose(np.float64(values[name]), value, 0, tolerance, err_msg=name)
+
+    with stored.anywhere(tmp_path.resolve()):
+        yield check
+
+
+def files_in(folder):
+    """A file that is written again gets another inode or time."""
+    found = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in found}
+
+
+ROUNDING = 3
+"""Levels by which another processor or FFmpeg may convert a video's colours differently."""
+
+
+@pytest.mark.parametrize("name", stored.INDEXED)
+def test_an_index_is_used(name, same):
+    before = files_in("cache")
+    same(name, stored.dataset_values(name), levels=ROUNDING)
+    assert files_in("cache") == before
+
+    shutil.rmtree("cache")
+    stored.dataset_values(name)
+    assert set() < set(files_in("cache")) <= set(before), "the reader looks for no such index"
+
+
+@pytest.mark.parametrize("name", stored.WRITTEN)
+def test_a_written_dataset_reads_the_same(name, same):
+    same(name, stored.dataset_values(name), levels=ROUNDING)
+
+
+def test_the_frame_cache_serves_its_frames(same, monkeypatch):
+    monkeypatch.setattr(Episode, "frames", lambda *_, **__: pytest.fail("a frame was decoded again"))
+    same("frame_cache", stored.cached_clips())
+
+
+@pytest.mark.parametrize("layout", stored.LAYOUTS)
+def test_statistics_load(layout, same):
+    same(layout, stored.statistics_values(layout))
+
+
+def resume(recipe, capsys):
+    assert train(["--config", f"{recipe}.toml"]) == 0
+    assert "resuming after step 2" in capsys.readouterr().err
+    return stored.run_values(recipe)
+
+
+def test_a_run_resumes_on_its_cached_latents(same, capsys):
+    before = files_in("cache/wan_i2v/latents")
+    same("wan_i2v", resume("wan_i2v", capsys))
+    assert before and files_in("cache/wan_i2v/latents") == before
+
+
+def test_a_policy_run_resumes(same, capsys):
+    same("wan_policy", resume("wan_policy", capsys))
+
+
+def test_an_exported_policy_acts_the_same(same):
+    for folder in ("tabletop", "runs", "cache"):
+        shutil.rmtree(folder)
+    same("policy", stored.policy_values())
+
+
+@pytest.mark.parametrize("layout", ["diffusers", "official"])
+def test_an_exported_transformer_loads(layout, same):
+    same(layout, stored.export_values(layout))
