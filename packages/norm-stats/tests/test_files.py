@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from kinoloom.norm_stats import LAYOUTS, NormStats, RunningStats, load, save
+from kinoloom.norm_stats import LAYOUTS, NormStats, RunningStats, dumps, load, loads, save
 
 PACKAGE = Path(__file__).parents[1]
 SAMPLES = PACKAGE.parents[2] / "shared" / "samples" / "stats"
@@ -48,6 +48,7 @@ def test_saving_and_loading_round_trips(tmp_path_factory, data, names, layout):
         for index, name in enumerate(names)
     }
     save(path, saved, layout)
+    assert path.read_text() == dumps(saved, layout) and loads("\ufeff" + path.read_text()) == load(path)
     if layout.startswith("gr00t"):
         saved = {key: replace(part, count=None) for key, part in saved.items()}
     assert load(path) == saved

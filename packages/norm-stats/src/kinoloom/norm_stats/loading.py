@@ -44,20 +44,26 @@ def load(path: str | os.PathLike[str]) -> dict[str, NormStats]:
     """
     file = _locate(Path(path))
     try:
-        found: dict[str, list[NormStats]] = {}
-        for number, document in enumerate(_documents(_read_text(file))):
+        return loads(_read_text(file))
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from None
+
+
+def loads(text: str) -> dict[str, NormStats]:
+    """The same, from the text of such a file."""
+    found: dict[str, list[NormStats]] = {}
+    try:
+        for number, document in enumerate(_documents(text.removeprefix("\ufeff"))):
             per_episode = isinstance(document, dict) and {"episode_index", "stats"} <= document.keys()
             if number and not per_episode:
                 raise ValueError(f"holds several JSON values that are not episodes; {_NOT_STATISTICS}")
             for key, stats in _walk(_unwrap(document), (), None, None):
                 found.setdefault(key, []).append(stats)
-        if not found:
-            raise ValueError(f"holds no entry with a mean and a std; {_NOT_STATISTICS}")
-        return {key: _combine(key, parts) for key, parts in found.items()}
     except RecursionError:
-        raise ValueError(f"{file}: is nested too deeply; {_NOT_STATISTICS}") from None
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise ValueError(f"is nested too deeply; {_NOT_STATISTICS}") from None
+    if not found:
+        raise ValueError(f"holds no entry with a mean and a std; {_NOT_STATISTICS}")
+    return {key: _combine(key, parts) for key, parts in found.items()}
 
 
 def _locate(path: Path) -> Path:

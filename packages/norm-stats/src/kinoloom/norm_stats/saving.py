@@ -34,14 +34,7 @@ def save(path: str | os.PathLike[str], stats_by_key: StatsByKey, layout: str = "
     Keys are written as given, so use those that the tool looks up. "openvla" and "gr00t_checkpoint" nest them
     at "/", as in "DATASET/action" and "EMBODIMENT/state/GROUP". Statistics that are None are left out.
     """
-    if layout not in LAYOUTS:
-        raise ValueError(f"unknown layout {layout!r}; use one of {', '.join(LAYOUTS)}")
-    if not stats_by_key:
-        raise ValueError(f"there are no statistics to write to {path}")
-    entries = {key: _entry(key, stats, LAYOUTS[layout]) for key, stats in stats_by_key.items()}
-    text = json.dumps(_ARRANGERS[layout](entries, stats_by_key), indent=2) + "\n"
-
-    file = Path(path)
+    text, file = dumps(stats_by_key, layout), Path(path)
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder; name the file to write, such as norm_stats.json")
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -56,6 +49,16 @@ def save(path: str | os.PathLike[str], stats_by_key: StatsByKey, layout: str = "
         raise OSError(error.errno, error.strerror, str(file)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def dumps(stats_by_key: StatsByKey, layout: str = "openpi") -> str:
+    """The text that `save` writes."""
+    if layout not in LAYOUTS:
+        raise ValueError(f"unknown layout {layout!r}; use one of {', '.join(LAYOUTS)}")
+    if not stats_by_key:
+        raise ValueError("there are no statistics to write")
+    entries = {key: _entry(key, stats, LAYOUTS[layout]) for key, stats in stats_by_key.items()}
+    return json.dumps(_ARRANGERS[layout](entries, stats_by_key), indent=2) + "\n"
 
 
 def _entry(key: str, stats: NormStats, levels: tuple[float, ...]) -> Tree:

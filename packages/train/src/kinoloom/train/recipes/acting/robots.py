@@ -1,17 +1,14 @@
 """The robots that a model knows, one for each dataset, and the way between their units and its own."""
 
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom import norm_stats
-from kinoloom.norm_stats import Normalizer, NormStats
+from kinoloom.norm_stats import Normalizer, NormStats, loads
 
 from ...errors import UsageError, require_version
 from ...sources import statistics_asset
@@ -43,7 +40,8 @@ class Units:
 
     def __init__(self, robot: Robot, number: int, assets: Assets, settings: Actions) -> None:
         self.robot, self.number = robot, number
-        stats = _statistics(assets.get(statistics_asset(robot.name)))
+        stored = assets.get(statistics_asset(robot.name))
+        stats = {} if stored is None else loads(stored.decode())
         self._state = _normalizer([stats[name] for name in robot.state_columns], settings)
         self._actions = _normalizer([stats[name] for name in robot.action_columns], settings)
         self.state_size, self.action_size = (
@@ -98,14 +96,6 @@ class Robots:
                 raise UsageError(f"this run has no data.mix, and so no robot {name!r}; leave out {setting}")
             raise UsageError(f"say which robot acts; set {setting} to one of: {', '.join(able)}")
         return able[name]
-
-
-def _statistics(content: bytes | None) -> dict[str, NormStats]:
-    if content is None:
-        return {}
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "norm_stats.json").write_bytes(content)
-        return norm_stats.load(path)
 
 
 def _normalizer(columns: list[NormStats], settings: Actions) -> Normalizer | None:
