@@ -145,8 +145,6 @@ def checkout(inputs, lab, tmp_path, monkeypatch):
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_examples_run(page, checkout, monkeypatch):
-    if page.parent.name in ("fastdecode", "train"):
-        pytest.skip("its examples name files of the reader's own")
     names = {"__name__": "example"}
     for mark, language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if mark.startswith("save as: "):
