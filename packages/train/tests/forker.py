@@ -1,6 +1,7 @@
 """Runs the `train` command in processes forked from one that has imported torch, which saves seconds each."""
 
 import ctypes
+import importlib
 import json
 import os
 import signal
@@ -57,14 +58,15 @@ class Process:
 
 
 class Forker:
-    def __init__(self, folder):
+    def __init__(self, folder, modules=()):
+        """`modules` are imported beforehand too."""
         self._folder, self._running, self._count = folder, [], 0
         # The ranks that a launcher starts are not forked, but they can use the bytecode.
         self.environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
         if sys.dont_write_bytecode:
             self.environment.setdefault("PYTHONPYCACHEPREFIX", str(folder / "bytecode"))
         self._parent = subprocess.Popen(
-            [sys.executable, __file__],
+            [sys.executable, __file__, *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self.environment,
@@ -134,6 +136,8 @@ def _serve():
     import kinoloom.train.recipes.wan.recipe
 
     kinoloom.train.recipes.RECIPES["toy"] = toy_recipe.NAME
+    for name in sys.argv[1:]:
+        importlib.import_module(name)
     for line in sys.stdin:
         request = json.loads(line)
         if "poll" in request:

@@ -40,6 +40,7 @@ class VideoEncoder:
 
         self.frames = 0
         self.bytes = 0
+        self._sound = True
         # 4:2:0 cannot hold an odd size, and cutting a row off would change the data.
         self.pixel_format = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
@@ -62,6 +63,7 @@ class VideoEncoder:
         """Each [H, W, 3] uint8 RGB."""
         import av
 
+        self._sound = False
         matrix = av.video.reformatter.Colorspace.ITU601
         for number, pixels in enumerate(frames):
             rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
@@ -73,10 +75,12 @@ class VideoEncoder:
             self.bytes += sum(packet.size for packet in packets)
             self._container.mux(packets)
             self.frames += 1
+        self._sound = True
 
     def close(self) -> None:
         try:
-            self._container.mux(self._stream.encode(None))
+            if self._sound:  # After a failed write, another would crash FFmpeg.
+                self._container.mux(self._stream.encode(None))
         finally:
             self._container.close()
 

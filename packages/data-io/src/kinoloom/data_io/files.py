@@ -8,7 +8,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,21 +57,71 @@ def read_json(path: Path) -> Any:
         raise DatasetError(f"{path} is not valid JSON ({error}); correct it, or {RESTORE}") from None
 
 
+def require_writable(path: Path) -> None:
+    """Refuse now the file or folder that would otherwise fail after all the work."""
+    folder = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+    if folder == path.absolute() and not folder.is_dir():
+        folder = folder.parent
+    if not folder.is_dir():
+        raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
+    if not os.access(folder, os.W_OK | os.X_OK):
+        code = errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES
+        raise OSError(code, os.strerror(code), str(folder))
+
+
+def is_fixed_folder(path: Path) -> bool:
+    """Whether it must be filled in place, since no other folder can take its name.
+
+    A mount point cannot be replaced, and a shell would be left in the old working folder.
+    """
+    return path.is_dir() and (
+        path.is_mount() or path.samefile(".") or not os.access(path.parent, os.W_OK | os.X_OK)
+    )
+
+
+_unfinished: set[Path] = set()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path` to write a file or folder under; success renames it to `path`."""
+    """Yield a name beside `path` to write a file or folder under; success renames it to `path`.
+
+    An `OSError` names `path`, since the other name is gone by the time it is read.
+    """
     path = Path(os.path.abspath(path))  # noqa: PTH100 - "." and ".." have no name to stand beside
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.stem}.partial-{secrets.token_hex(4)}{path.suffix}")
+    if path.is_symlink() and path.is_dir():
+        path = path.resolve()
+    if not path.parent.is_dir():
+        require_writable(path)  # Of a file in the way, mkdir would only say that it exists.
+        path.parent.mkdir(parents=True, exist_ok=True)
+    within = is_fixed_folder(path) and not any(path.iterdir())
+    # In four bytes a letter, this much of the stem still fits the 255 that a name may have.
+    name = f".{path.stem[:48]}.partial-{secrets.token_hex(4)}{path.suffix[:12]}"
+    partial = path / name if within else path.with_name(name)
     try:
+        _unfinished.add(partial)
         yield partial
-        partial.replace(path)
+        if within and partial.is_dir():
+            for child in sorted(partial.iterdir()):
+                child.rename(path / child.name)
+        else:
+            partial.replace(path)
     except OSError as error:
-        if error.filename in (None, str(partial)):
-            error.filename, error.filename2 = str(path), None
-        raise
+        named = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, Path)) else None
+        if not error.errno or not (named is None or named.startswith(str(partial))):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error  # PyAV's cannot be changed.
     finally:
-        remove(partial)
+        with suppress(OSError):  # The first failure is the one to report.
+            remove(partial)
+        _unfinished.discard(partial)
+
+
+def discard_unfinished() -> None:
+    """Remove what `replacing` is writing, for a thread that is about to end the process."""
+    for partial in list(_unfinished):
+        with suppress(OSError):
+            remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:

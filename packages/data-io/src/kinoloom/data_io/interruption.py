@@ -6,11 +6,12 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from importlib.machinery import ExtensionFileLoader
 from types import FrameType
 from typing import Any, Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_RETRY_S = 0.02
+_RETRY_S, _FORGOTTEN_S = 0.02, 0.5
 
 _PATIENCE_S = 3.0
 """A signal repeated sooner would only cut the tidying short. A later one is a way out of a hang."""
@@ -53,20 +54,28 @@ class Interruption:
             raise KeyboardInterrupt
 
     def _raise(self, number: int, frame: FrameType | None) -> None:
-        """An import is left to end: numpy would report a broken install, and torch abort the process."""
-        if any("importlib._bootstrap" in each.f_code.co_filename for each, _ in traceback.walk_stack(frame)):
-            self._retry()
-        else:
-            self._since = time.monotonic()
-            raise KeyboardInterrupt
+        stack = [each for each, _ in traceback.walk_stack(frame)]
+        importing = [each for each in stack if "importlib._bootstrap" in each.f_code.co_filename]
+        if any(isinstance(each.f_locals.get("self"), ExtensionFileLoader) for each in importing):
+            self._later(self._raise, _RETRY_S)  # Torch would abort the process while it sets itself up.
+            return
+        if importing:
+            self._later(self._raise_if_forgotten, _FORGOTTEN_S)
+        self._since = time.monotonic()
+        raise KeyboardInterrupt
 
-    def _retry(self) -> None:
-        self._catch(signal.SIGALRM, self._raise)
-        signal.setitimer(signal.ITIMER_REAL, _RETRY_S)
+    def _raise_if_forgotten(self, number: int, frame: FrameType | None) -> None:
+        """A library may take the interrupt for an optional import that failed, and go on."""
+        if sys.exception() is None:
+            self._raise(number, frame)
+
+    def _later(self, handler: Callable[[int, FrameType | None], None], delay_s: float) -> None:
+        self._catch(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, delay_s)
 
     def _lost(self, unraisable: "sys.UnraisableHookArgs") -> None:
         """Python prints and forgets what is raised inside a finalizer."""
         if self.by is None:
             self._unraisable(unraisable)
         elif unraisable.exc_type is KeyboardInterrupt:
-            self._retry()
+            self._later(self._raise, _RETRY_S)

@@ -9,6 +9,7 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Program:
                     message, status = self._interrupted(command, interruption.by or signal.SIGINT)
                 elif isinstance(error, BrokenPipeError):  # As in `episodes inspect PATH | head`.
                     return 1
-                elif explained := _explain(error):
+                elif explained := _explain(error, words):
                     message, status = explained
                 else:
                     raise
@@ -133,7 +134,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _explain(error: BaseException) -> tuple[str, int] | None:
+def _explain(error: BaseException, words: list[str]) -> tuple[str, int] | None:
     """A message and an exit status. A bug has none, and keeps its traceback."""
     if isinstance(error, DatasetError):
         return str(error), 2
@@ -142,12 +143,16 @@ def _explain(error: BaseException) -> tuple[str, int] | None:
     if isinstance(error, MemoryError):
         return f"out of memory{f' ({error})' if str(error) else ''}; ask for less, or use a larger machine", 1
     if isinstance(error, UnicodeEncodeError) and "\udc80" <= error.object[error.start] <= "\udcff":
-        line = next(each for each in error.object.split("\n") if error.object[error.start] in each)
-        return f"{line.strip():.300} holds bytes that are not UTF-8; rename it, or set LANG to match it", 2
+        name = next(each for each in [*words, *error.object.split("\n")] if error.object[error.start] in each)
+        return f"{name.strip():.300} holds bytes that are not UTF-8; rename it, or set LANG to match it", 2
     return None
 
 
 def _set_up_process() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        )  # Before and after the command, there is nothing to tidy.
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         # Only a new interpreter can read names as UTF-8, which is how the native libraries take them.
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
@@ -156,8 +161,7 @@ def _set_up_process() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # For while Python shuts down, after the command.
+    warnings.formatwarning = lambda message, *_, **__: printable(f"warning: {message}\n")
 
 
 def _drop_unwritten_output() -> None:

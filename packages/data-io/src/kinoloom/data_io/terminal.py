@@ -75,8 +75,17 @@ def describe_os_error(error: OSError) -> tuple[str, int]:
     message = f"{error.filename}: {cause}" if error.filename else cause
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{message}; free some space and run the command again", 1
-    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+    if error.errno == errno.EROFS:
+        return f"{message}; choose a place that can be written to", 2
+    if error.errno in (errno.EACCES, errno.EPERM):
         return f"{message}; change its permissions or choose another place", 2
-    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
+    if error.errno in (
+        errno.ENOENT,
+        errno.ENOTDIR,
+        errno.EISDIR,
+        errno.EEXIST,
+        errno.ENAMETOOLONG,
+        errno.ELOOP,
+    ):
         return f"{message}; check the path", 2
     return message, 1

@@ -83,7 +83,10 @@ def allow_one_process() -> None:
 
 def first_cause(error: CheckpointException) -> str:
     """Of the failures on all ranks."""
-    return cause_of(next(iter(error.failures.values()))[0])
+    first = next(iter(error.failures.values()))[0]
+    if isinstance(first.__context__, OSError):  # PyTorch follows a failed write with an assertion.
+        return cause_of(first.__context__)
+    return "a write was cut short" if "unexpected pos" in str(first) else cause_of(first)
 
 
 class _TensorReader(FileSystemReader):

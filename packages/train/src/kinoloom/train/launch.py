@@ -12,6 +12,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+from kinoloom.data_io.files import discard_unfinished
 from kinoloom.data_io.shards import cores
 
 from .config import Config
@@ -77,14 +78,14 @@ def launch(argv: Sequence[str], ranks: int, nodes: Nodes = ONE_NODE) -> None:
         arguments = torchrun.parse_args([*options, "-m", "kinoloom.train"])
         arguments.training_script_args = list(argv)  # Parsed, our --nproc would pass for one of its options.
         try:
-            _supervise(lambda: torchrun.run(arguments), folder)
+            _supervise(lambda: torchrun.run(arguments), folder, nodes)
         except ChildFailedError as error:
             raise _first_cause(error.failures, folder) from None
         except DistError as error:
             raise nodes.failure(error) from None
 
 
-def _supervise(torchrun: Callable[[], object], folder: Path) -> None:
+def _supervise(torchrun: Callable[[], object], folder: Path, nodes: Nodes) -> None:
     """torchrun gets a thread of its own. In the main one it would take over our signals, give the ranks 30
     seconds to save, and be deaf while it waits for other machines.
     """
@@ -115,7 +116,7 @@ def _supervise(torchrun: Callable[[], object], folder: Path) -> None:
     finally:
         if not outcome.done():
             (folder / "abandoned").touch()
-            wait([outcome], 2)
+            wait([outcome], 30 if nodes.count == 1 else 2)  # It may be waiting for other machines.
         del os.environ[_LAUNCHER]
         if outcome.done():
             logging.disable(logging.NOTSET)
@@ -152,8 +153,11 @@ def follow_launcher() -> None:
         while os.getppid() == int(launcher) and not (folder / "abandoned").exists():
             for each in [each for each in awaited if (folder / each.name).exists()]:
                 awaited.remove(each)
+                if signal.getsignal(each) == signal.SIG_DFL:
+                    discard_unfinished()
                 os.kill(os.getpid(), each)
             time.sleep(_POLL_S)
+        discard_unfinished()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The launcher reports an interrupt, once.

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -137,6 +137,12 @@ class RunFolder:
             for leftover in (*self.checkpoints.glob(".step-*"), *self.path.glob(".*.partial-*")):
                 remove(leftover)
             yield
+
+    def tidy(self) -> None:
+        """Clear away what a run that has just ended was writing."""
+        if (self.path / ".lock").exists():
+            with suppress(UsageError, OSError), self.claimed():
+                pass
 
     def saved(self) -> list[Path]:
         """The complete checkpoints, oldest first."""

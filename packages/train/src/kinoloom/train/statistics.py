@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from kinoloom import norm_stats
@@ -12,6 +13,8 @@ from kinoloom.data_io import Dataset, DatasetError, compute_statistics
 from kinoloom.data_io.files import stamp
 from kinoloom.data_io.rows import Rows
 from kinoloom.data_io.terminal import say
+
+from .errors import cause_of
 
 _VERSION = 2
 """Rises when the same files would give other statistics."""
@@ -42,8 +45,14 @@ def statistics_file(
         if options:
             raise
         raise DatasetError(f"{error} (to train without statistics, set data.statistics = false)") from error
-    norm_stats.save(path, stats, _LAYOUT)
-    return path.read_bytes()
+    try:
+        norm_stats.save(path, stats, _LAYOUT)
+        return path.read_bytes()
+    except OSError as error:
+        say(f"warning: {cache_dir} cannot keep the statistics ({cause_of(error)}); set another cache.dir")
+    with TemporaryDirectory() as folder:
+        norm_stats.save(path := Path(folder, path.name), stats, _LAYOUT)
+        return path.read_bytes()
 
 
 def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:

@@ -1,6 +1,8 @@
 import argparse
 from pathlib import Path
 
+from kinoloom.data_io.files import require_writable
+
 from ..errors import UsageError
 from ..run_folder import RunFolder
 from .settings import add_run, config_of
@@ -35,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     if out.exists() and (one_file or not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"--out {out} exists; remove it, or choose another name")
     RunFolder(config.run.dir).trained(config)
+    require_writable(out)
     from .. import jobs
 
     jobs.export(config, out, arguments.to, arguments.dtype)

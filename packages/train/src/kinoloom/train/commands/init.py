@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kinoloom.data_io import open_dataset
 from kinoloom.data_io.files import write_text
-from kinoloom.data_io.terminal import say
+from kinoloom.data_io.terminal import say, show
 
 from ..config import load_config, templates
 from ..config.filling import fill
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.list:
         for name, path in templates.shipped().items():
-            print(f"{name:<18}" + f"\n{'':<18}".join(templates.heading(path)))
+            show(f"{name:<18}" + f"\n{'':<18}".join(templates.heading(path)))
         return
     source = templates.find(arguments.template)
     out = arguments.out or Path(source.name)

@@ -3,9 +3,11 @@
 import argparse
 
 from kinoloom.data_io import open_dataset
+from kinoloom.data_io.files import require_writable
 
 from .. import launch
 from ..config import Config
+from ..errors import UsageError
 from ..nodes import Nodes
 from ..run_folder import RunFolder
 
@@ -22,17 +24,25 @@ def launched(
 ) -> bool:
     """Run the command again in its ranks. False where this process is one of them, or the only one."""
     inside = launch.inside_torchrun()
+    nodes = Nodes() if inside else Nodes.parse(arguments)
     if not inside:  # Ranks check these together, since their machines may differ.
         if config.data.path is not None:
             open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
         if trained:
             RunFolder(config.run.dir).trained(config)
-    nodes = Nodes() if inside else Nodes.parse(arguments)
+        if trained or (training and nodes.count == 1):
+            require_writable(config.run.dir)
     ranks = launch.count_ranks(arguments.nproc)
     launch.check_ranks(config, ranks * nodes.count, training=training)
     if inside or ranks * nodes.count == 1:
         return False
-    launch.launch(arguments.words, ranks, nodes)
+    try:
+        launch.launch(arguments.words, ranks, nodes)
+    except BaseException as error:
+        # Ranks are ended abruptly. Those of other machines might still be finishing a checkpoint.
+        if training and nodes.count == 1 and not isinstance(error, UsageError):
+            RunFolder(config.run.dir).tidy()
+        raise
     return True
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.data_io.files import require_writable
+
 from ..errors import UsageError
 from ..run_folder import RunFolder
 from .settings import add_run, config_of
@@ -41,7 +43,10 @@ def run(arguments: argparse.Namespace) -> None:
     config = config_of(arguments)
     if arguments.out.suffix.lower() != ".mp4":
         raise UsageError(f"--out {arguments.out}: the video is an MP4 file; end its name with .mp4")
+    if arguments.out.is_dir():
+        raise UsageError(f"--out {arguments.out} is a folder; name the file to write")
     RunFolder(config.run.dir).trained(config)
+    require_writable(arguments.out)
     image = None if arguments.image is None else _read_image(arguments.image)
     goals = [_read_image(path) for path in arguments.goal]
     actions = None if arguments.actions is None else _read_actions(arguments.actions)

@@ -1,7 +1,8 @@
 import argparse
-import signal
 from contextlib import suppress
 from pathlib import Path
+
+from kinoloom.data_io.terminal import say
 
 from ..errors import UsageError
 from ..policy.loading import load_policy
@@ -29,13 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     policy = load_policy(arguments.path or arguments.run_dir, arguments.set)
     from ..policy.server import open_server
 
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        limit = round(arguments.max_request_mb * 1e6)
-        with (
-            suppress(KeyboardInterrupt),
-            open_server(policy, arguments.host, arguments.port, limit) as server,
-        ):
-            server.serve_forever()
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    limit = round(arguments.max_request_mb * 1e6)
+    with suppress(KeyboardInterrupt), open_server(policy, arguments.host, arguments.port, limit) as server:
+        say("Ctrl-C stops it")
+        server.serve_forever()

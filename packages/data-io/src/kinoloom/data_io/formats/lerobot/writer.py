@@ -53,10 +53,11 @@ class LeRobotWriter:
         from .assembly import Assembly  # It loads the statistics, which a reader has no use for.
 
         require_vacant(self._path)
-        self._cleanup = ExitStack()
-        self._root = self._cleanup.enter_context(replacing(self._path))
-        self._root.mkdir()
-        self._assembly = Assembly(self._root, self._fps, self._data_file_mb, self._video_file_mb)
+        with ExitStack() as stack:
+            self._root = stack.enter_context(replacing(self._path))
+            self._root.mkdir()
+            self._assembly = Assembly(self._root, self._fps, self._data_file_mb, self._video_file_mb)
+            self._cleanup = stack.pop_all()
         return self
 
     def __exit__(
