@@ -1,7 +1,6 @@
 """Trains recipes on robot episodes. The `train` command is the way in, and `load_policy` the way out."""
 
-from .config import load_config
-from .errors import TrainError
-from .policy.loading import load_policy
+import lazy_loader
 
-__all__ = ["TrainError", "load_config", "load_policy"]
+# The names are those of `__init__.pyi`. The command can then answer Ctrl-C before its slow imports begin.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,6 +14,7 @@ from kinoloom.data_io.terminal import say
 from .assets import Assets
 from .config import Config
 from .config.data import Member
+from .errors import cause_of
 from .sources import Source, Sources
 
 _UNKNOWN_FPS = 10.0
@@ -32,7 +33,11 @@ class RunData(ABC, Generic[S]):
         self._config, self._cache = config, None
         if config.cache.frames_gb:
             room = max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
-            self._cache = FrameCache(config.cache.dir / "frames", room)
+            try:
+                self._cache = FrameCache(folder := config.cache.dir / "frames", room)
+            except OSError as error:
+                if not part.start:
+                    say(f"warning: {folder} cannot keep frames ({cause_of(error)}); set another cache.dir")
         self.sources = Sources(config)
         datasets = [source.dataset for source in self.sources.named.values()]
         self.fps = config.data.fps or next((each.fps for each in datasets if each.fps), _UNKNOWN_FPS)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kinoloom.data_io import Dataset, DatasetError, catalogue, open_dataset, split_dataset, tabletop
-from kinoloom.data_io.files import locked, remove
+from kinoloom.data_io.files import locked, remove, require_writable
 
 from .assets import Assets
 from .config import Config
@@ -140,6 +140,12 @@ def _generated(config: Config) -> Path:
         config.cache.dir / f"{kind}-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}"
     )
     if not path.exists():
+        try:
+            require_writable(path)
+        except OSError as error:
+            raise UsageError(
+                f"{config.cache.dir} cannot keep the episodes ({error.strerror}); set another cache.dir"
+            ) from None
         with locked(path.with_name(f".{path.name}.lock")):
             if not path.exists():
                 for leftover in path.parent.glob(f".{path.name}.partial-*"):

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
-from kinoloom.data_io.files import stamp
+from kinoloom.data_io.files import stamp, write_text
 from kinoloom.data_io.rows import Rows
 from kinoloom.data_io.terminal import say
 
@@ -45,14 +44,12 @@ def statistics_file(
         if options:
             raise
         raise DatasetError(f"{error} (to train without statistics, set data.statistics = false)") from error
+    text = norm_stats.dumps(stats, _LAYOUT)
     try:
-        norm_stats.save(path, stats, _LAYOUT)
-        return path.read_bytes()
+        write_text(path, text)
     except OSError as error:
         say(f"warning: {cache_dir} cannot keep the statistics ({cause_of(error)}); set another cache.dir")
-    with TemporaryDirectory() as folder:
-        norm_stats.save(path := Path(folder, path.name), stats, _LAYOUT)
-        return path.read_bytes()
+    return text.encode()
 
 
 def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:

@@ -12,7 +12,7 @@ from ..checking.whole import check
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..formats import looks_like_dataset
-from ..terminal import printable
+from ..terminal import show
 from .arguments import add_dataset, dataset_of
 from .workers import add_workers, runner_of, slurm_of
 
@@ -47,11 +47,11 @@ def run(arguments: argparse.Namespace) -> int:
         "bad_episodes": sorted({fault.episode for fault in findings.faults if fault.episode is not None}),
     }
     if arguments.json:
-        print(json.dumps(summary | asdict(findings), indent=2))
+        show(json.dumps(summary | asdict(findings), indent=2))
     else:
         for line in _lines(dataset, findings):
-            print(printable(line))
-        print(printable(_verdict(summary, len(findings.faults))))
+            show(line)
+        show(_verdict(summary, len(findings.faults)))
     return 1 if findings.faults else 0
 
 

@@ -132,4 +132,6 @@ def _advice(root: Path) -> str:
         with suppress(OSError):
             if any(each.detect(other) for each in candidates):
                 return f"did you mean {other}?"
+    if root.is_dir() and not any(root.iterdir()):
+        return "the folder is empty, so check the path, or that its disk is mounted"
     return "expected " + ", or ".join(each.LOOKS_LIKE for each in formats)

@@ -13,6 +13,9 @@ VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
 UNREAD_SUFFIXES = (".avi", ".flv", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv")
 """Containers that fastdecode does not open. They are listed all the same, so that none is lost in silence."""
 
+_RUN_FILES = {"config.toml", "metrics.jsonl"}
+"""A training run kept beside the videos has samples of its own, which must not become episodes."""
+
 
 def is_video(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES + UNREAD_SUFFIXES)
@@ -39,6 +42,8 @@ def walk(root: Path, skip: Collection[str] = ()) -> Iterator[tuple[str, list[str
             for entry in entries:
                 if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "lost+found", *skip):
                     (folders if _is_folder(entry) else files).append(entry.name)
+        if prefix and _RUN_FILES.issubset(files):
+            continue
         folders.sort()
         yield prefix, folders, files
         waiting.extend(f"{prefix}{name}/" for name in folders)
