@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -73,6 +74,14 @@ def test_the_episodes_commands_take_the_format(recorded, table, tmp_path, capsys
     os.truncate(recorded / "run4/front.npy", 500)
     assert episodes(["check", *named, "--workers", "2"]) == 1
     assert "run4/front.npy cannot be read" in capsys.readouterr().out
+
+
+def test_the_format_opens_at_a_url(recorded):
+    store = fsspec.filesystem("memory")
+    store.put(str(recorded), "/lab/recorded", recursive=True)
+    far, near = open_dataset("memory://lab/recorded")[2], open_dataset(recorded)[2]
+    assert np.array_equal(far.frames("front", [3, -1]), near.frames("front", [3, -1]))
+    store.rm("/lab", recursive=True)
 
 
 def test_the_recipe_resumes_on_two_ranks_with_workers(recorded, tmp_path, capsys):

@@ -1,5 +1,6 @@
 """A folder with `lab.json`, which lists the runs, and for each run a folder of `.npy` files."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ class LabEpisode(Episode):
     def _mapped(self, name: str) -> NDArray[Any]:
         file = self.dataset.path / f"run{self.index}" / f"{name}.npy"
         try:
-            rows: NDArray[Any] = np.load(file, mmap_mode="r")
+            local = isinstance(file, Path)  # A file at a URL has Path's methods, but cannot be mapped.
+            rows: NDArray[Any] = np.load(file, "r") if local else np.load(io.BytesIO(file.read_bytes()))
         except (OSError, ValueError, EOFError) as error:
             raise DatasetError(f"{file} cannot be read ({error}); copy it again") from error
         if len(rows) != len(self):
