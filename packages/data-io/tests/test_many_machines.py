@@ -179,16 +179,28 @@ def test_a_rerun_of_check_uses_only_results_that_still_hold(
     assert resumed == result_of("check", robot, capsys, "--workers=1", *flags)[0]
 
 
-@pytest.mark.parametrize("change", ["options", "numbers"])
+@pytest.mark.parametrize("change", ["options", "numbers", "files outside"])
 def test_changed_statistics_start_afresh(robot, monkeypatch, change):
+    def run(**options):
+        dataset = open_dataset(robot, allow_outside=change == "files outside")
+        compute_statistics(dataset, workers=1, resume=True, **options)
+
     spy(monkeypatch, passes, "_survey", stop_at=3)
     with pytest.raises(KeyboardInterrupt):
-        compute_statistics(open_dataset(robot), skip_nonfinite=True, workers=1, resume=True)
+        run(skip_nonfinite=True)
     if change == "numbers":
         change_a_number(robot, None)
     done = spy(monkeypatch, passes, "_survey")
-    compute_statistics(open_dataset(robot), skip_nonfinite=change == "numbers", workers=1, resume=True)
+    run(skip_nonfinite=change != "options")
     assert done == [0, 1, 2, 3]
+
+
+def test_what_was_abandoned_long_ago_is_removed(robot, capsys, user_cache):
+    for name, days in (("old", 31), ("recent", 29)):
+        (folder := user_cache / "shards" / name).mkdir(parents=True)
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+    result_of("check", robot, capsys, "--workers=1")
+    assert [path.name for path in user_cache.glob("shards/*")] == ["recent"]
 
 
 def test_shards_that_finish_after_a_failed_one_are_kept(robot, monkeypatch):

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,17 +13,18 @@ from kinoloom.data_io import open_dataset
 from kinoloom.data_io.shards import Runner, split
 
 SCRIPT = """
-import os, sys, time
+import functools, os, sys, time
 from kinoloom.data_io import open_dataset
 from kinoloom.data_io.shards import Runner
 
-def work(dataset, shard):
+def work(more_than_a_pipe_holds, dataset, shard):
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep(100)
 
 if __name__ == "__main__":
     try:
-        Runner(open_dataset(sys.argv[1]), 2, processes=True).map("", work, [[0], [1], [2]], print)
+        function = functools.partial(work, bytes(1 << 20))
+        Runner(open_dataset(sys.argv[1]), 2, processes=True).map("", function, [[0], [1], [2]], print)
     except (KeyboardInterrupt, OSError) as error:
         sys.exit(str(error) or "interrupted")
 """
@@ -49,6 +51,18 @@ def test_results_merge_in_order_and_few_wait(v3):
     with ThreadPoolExecutor(2) as pool:
         Runner(open_dataset(v3), 2, pool).map("", work, [[i] for i in range(30)], merge)
     assert merged == list(range(30))
+
+
+def test_the_threads_of_an_executor_never_share_a_reader(v3):
+    dataset, readers, together = open_dataset(v3), [], threading.Barrier(3)
+
+    def work(dataset, shard):
+        together.wait(30)
+        return dataset
+
+    with ThreadPoolExecutor(3) as pool:
+        Runner(dataset, executor=pool).map("", work, [[0], [1], [2]], readers.append)
+    assert len({id(reader) for reader in (dataset, *readers)}) == 4
 
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "parent killed", "worker killed"])

@@ -57,6 +57,8 @@ class Dataset(Sequence["Episode"]):
     """The episodes of each part that the files name, such as "train" and "val"."""
     entry: Entry | None = None
     """Its entry in the catalogue, where it was opened by name or its files say which it is."""
+    reads_outside: bool = False
+    """Whether numbers may come from files that are not under `path`, where a change would go unnoticed."""
 
     @abstractmethod
     def _episode(self, index: int) -> "Episode": ...

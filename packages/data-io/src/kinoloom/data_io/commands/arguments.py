@@ -35,11 +35,5 @@ def add_dataset(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_workers(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--workers", type=int, metavar="N", help="how many work at once (default: one per core, up to 8)"
-    )
-
-
 def dataset_of(arguments: argparse.Namespace) -> Dataset:
     return open_dataset(arguments.path, name=arguments.name, allow_outside=arguments.allow_outside)

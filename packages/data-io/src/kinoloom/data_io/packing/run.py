@@ -110,14 +110,13 @@ def pack(
             elif outcome.message:
                 tell(outcome.message)
 
-    output.mkdir(parents=True, exist_ok=True)
     shards = split(np.arange(len(jobs)), np.ones(len(jobs), np.int64), 1 + len(jobs) // _MOST_SHARDS)
-    work, processes = (
-        partial(_pack_shard, output, settings, overwrite),
-        len(jobs) >= _EPISODES_WORTH_PROCESSES,
-    )
+    work = partial(_pack_shard, output, settings, overwrite)
+    processes = len(jobs) >= _EPISODES_WORTH_PROCESSES
+    runner = Runner(dataset, workers, executor, show_progress, processes, slurm)
+    output.mkdir(parents=True, exist_ok=True)
     try:
-        with Runner(dataset, workers, executor, show_progress, processes, slurm) as runner:
+        with runner:
             runner.map("packing", work, shards, merge, Keep(output, (_Outcome,)))
     except BaseException:
         for path in jobs:

@@ -38,6 +38,10 @@ class Keep:
     """The files whose change voids them. With None they last for one run, for work whose output files tell
     what is finished."""
 
+    def lasts(self, dataset: Dataset) -> bool:
+        """Whether a later run could tell that they still hold."""
+        return self.reads is not None and not dataset.reads_outside
+
 
 class Results:
     def __init__(self, dataset: Dataset, label: str, keep: Keep, shards: Sequence[list[int]]) -> None:
@@ -45,7 +49,9 @@ class Results:
         self.folder = user_cache() / "shards" / name
         self._classes = {each.__name__: each for each in keep.classes}
         pictures = keep.reads == "pictures"
-        self._seal = _digest(stamps(dataset, pictures=pictures)) if keep.reads else secrets.token_hex(8)
+        self._seal = (
+            _digest(stamps(dataset, pictures=pictures)) if keep.lasts(dataset) else secrets.token_hex(8)
+        )
 
     def path(self, shard: list[int]) -> Path:
         return self.folder / f"{self._seal}-{shard[0]}.npz"

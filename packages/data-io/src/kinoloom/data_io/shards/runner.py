@@ -76,7 +76,7 @@ class Runner:
         in them be absolute. Slurm and `resume` need `keep`.
         """
         results, pending = None, shards
-        if keep and (self.slurm or (self.resume and keep.reads)):
+        if keep and (self.slurm or (self.resume and keep.lasts(self.dataset))):
             self._kept.append(results := Results(self.dataset, label, keep, shards))
             pending = [shard for shard in shards if results.load(shard) is None]
             if self.show_progress and len(pending) < len(shards):

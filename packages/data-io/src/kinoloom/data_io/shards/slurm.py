@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import re
 import secrets
 import shutil
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import DatasetError
+from ..errors import DatasetError, StorageError
 from ..files import user_cache
 from ..terminal import progress, say
 from .pools import children_deaf_to_ctrl_c
@@ -103,7 +104,7 @@ class Slurm:
                 say(f"{label}: Slurm job {_array(jobs)} has {len(shards)} shards in an array of {count}")
             done = None
             for failed in _watch(jobs):
-                results.folder.touch()  # NFS then forgets what it knew of the folder.
+                os.utime(results.folder)  # NFS then forgets what it knew of the folder.
                 before, done = done, sum(sizes.get(path.name, 0) for path in results.folder.iterdir())
                 if done != before or failed:
                     advance(done, f"episodes; failed jobs: {len(failed)}" if failed else "episodes")
@@ -167,7 +168,7 @@ def _in_job(work: Work, shards: list[list[int]]) -> Exception | None:
     signal.signal(signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"], signal.SIG_IGN)
     try:
         work(shards)
-    except (DatasetError, OSError, MemoryError) as error:
+    except (DatasetError, StorageError, OSError, MemoryError) as error:
         return error
     return None
 

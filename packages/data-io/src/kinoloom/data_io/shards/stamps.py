@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..episode import Dataset
+from ..errors import StorageError
 from ..files import stamp_or_absent, user_cache
 
 _PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
@@ -21,6 +22,8 @@ def stamps(dataset: Dataset, *, pictures: bool) -> Iterator[object]:
         try:
             episode = dataset[index]
             yield [episode.fingerprint(camera) for camera in episode.cameras]
+        except StorageError:
+            raise
         except Exception as error:  # The shard meets it again, and reports it.
             yield str(error)
 

@@ -35,7 +35,8 @@ GATHERED_VALUES = 1 << 24
 LEAST_SAMPLE = 2000
 """Per lane or bracket, whatever the totals above: with fewer, a pass would hardly narrow anything."""
 VALUES_WORTH_PROCESSES = 1 << 29
-"""Fewer are counted in threads, since numpy and Arrow release the lock and processes are slow to start."""
+"""Where a reader takes many episodes at once, and so seldom holds the interpreter's lock, threads count
+fewer than this as fast as processes would, and in less memory."""
 
 _MOST_PASSES = 30
 _PLOTTED_ROWS = 20_000
@@ -97,7 +98,8 @@ def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Me
     work = dataset.lengths[plan.episodes] * (min(recipe.chunks.steps, 16) if recipe.chunks else 1)
     shards = split(plan.episodes, work, int(np.clip(work.sum() // 4, *SHARD_ROWS)))
 
-    if work.sum() * sum(map(recipe.width, recipe.shapes)) < VALUES_WORTH_PROCESSES:
+    reads_in_bulk = type(dataset).read_columns is not Dataset.read_columns
+    if reads_in_bulk and work.sum() * sum(map(recipe.width, recipe.shapes)) < VALUES_WORTH_PROCESSES:
         runner = replace(runner, processes=False)
 
     survey = _first_pass(plan, levels, shards, runner)

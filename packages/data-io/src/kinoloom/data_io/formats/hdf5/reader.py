@@ -54,6 +54,7 @@ class Hdf5Dataset(Dataset):
                 'write them, or "observations", as ALOHA does'
             )
         self._require_alike(sound)
+        self.reads_outside = any(found.linked for found in sound.values())
         self._places = [(file, *episode) for file, found in self._files.items() for episode in found.episodes]
         self.lengths = np.array([place[2] for place in self._places], np.int64)
         first = next(iter(sound.values()))

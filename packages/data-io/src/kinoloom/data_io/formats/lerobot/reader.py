@@ -31,7 +31,7 @@ class LeRobotDataset(Dataset):
     format = "lerobot"
 
     def __init__(self, path: Path, allow_outside: bool = False) -> None:
-        self.path = path
+        self.path, self.reads_outside = path, allow_outside
         self._info = read_info(path, allow_outside=allow_outside)
         self._listing = read_listing(path, self._info)
         self._tables = Tables(self._info.data, self._info.shares_files)

@@ -40,7 +40,7 @@ class RldsDataset(Dataset):
     """What tensorflow-datasets calls it, such as "bridge_dataset"."""
 
     def __init__(self, path: Path, allow_outside: bool = False) -> None:
-        self.path = path
+        self.path, self.reads_outside = path, allow_outside
         self.name, self.version, listed = read_shards(path, allow_outside=allow_outside)
         features, once = read_features(path)
         self._features = {
