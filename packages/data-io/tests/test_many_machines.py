@@ -244,7 +244,7 @@ def test_a_lost_job_is_named_and_the_rerun_does_its_shards(robot, slurm, monkeyp
     if state == "TIMEOUT":
         (slurm / "doomed/0").unlink()
         result, said = result_of("check", robot, capsys, "--workers=2", "--slurm", "jobs=1")
-        assert "job 101 has 2 shards" in said and "--cpus-per-task=2" in (slurm / "101.sh").read_text()
+        assert "job 101 has 2 of the shards" in said and "--cpus-per-task=2" in (slurm / "101.sh").read_text()
     else:
         done = spy(monkeypatch, whole, "_check_shard")
         result, _ = result_of("check", robot, capsys, "--workers=1")
@@ -296,5 +296,5 @@ def test_what_cannot_be_submitted_is_refused(robot, slurm, monkeypatch, capsys, 
     elif word == "without sbatch":
         monkeypatch.setenv("PATH", "")
     result, said = result_of("convert", robot, capsys, "--slurm", "jobs=2" if "without" in word else word)
-    assert result[0] == 2 and told in said
+    assert result[0] == 2 and told in said and len(said.splitlines()) == 1
     assert [path.name for path in Path().iterdir()] == [robot]

@@ -4,9 +4,8 @@
 finished `results` for a rerun, for as long as the dataset's `stamps` stay the same.
 """
 
-from .pools import cores
-from .results import Keep
-from .runner import Runner, split
-from .slurm import Slurm
-
-__all__ = ["Keep", "Runner", "Slurm", "cores", "split"]
+from .pools import cores as cores
+from .results import Keep as Keep
+from .runner import Runner as Runner
+from .runner import split as split
+from .slurm import Slurm as Slurm

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import io
 import os
 import re
 import secrets
@@ -12,7 +13,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 DEFAULT_JOBS = 32
 
-Work = Callable[[list[list[int]]], None]
+JobWork = Callable[[list[list[int]]], None]
 
 _NOT_OPTIONS = {
     "array": "give the size of the array as jobs=N",
@@ -87,7 +88,7 @@ class Slurm:
         return cls(int(jobs), options)
 
     def run(
-        self, label: str, work: Work, shards: Sequence[list[int]], results: Results, cpus: int, show: bool
+        self, label: str, work: JobWork, shards: Sequence[list[int]], results: Results, cpus: int, show: bool
     ) -> None:
         """Return once `work` has stored the result of every shard. No job outlives the call."""
         count = min(self.jobs, len(shards))
@@ -101,7 +102,9 @@ class Slurm:
             progress(label, sum(sizes.values()), show=show) as advance,
         ):
             if show:
-                say(f"{label}: Slurm job {_array(jobs)} has {len(shards)} shards in an array of {count}")
+                say(
+                    f"{label}: Slurm job {_array(jobs)} has {len(shards)} of the shards, in an array of {count}"
+                )
             done = None
             for failed in _watch(jobs):
                 os.utime(results.folder)  # NFS then forgets what it knew of the folder.
@@ -113,7 +116,7 @@ class Slurm:
 
     @contextmanager
     def _submitted(
-        self, work: Work, shares: list[list[list[int]]], folder: Path, cpus: int
+        self, work: JobWork, shares: list[list[list[int]]], folder: Path, cpus: int
     ) -> Iterator[list[Job]]:
         # In a thread, which Ctrl-C does not stop: jobs whose number is never learnt could not be cancelled.
         with ThreadPoolExecutor(1) as pool:
@@ -122,13 +125,10 @@ class Slurm:
                 yield submission.result()
             except BaseException:
                 if submission.exception() is None:
-                    with children_deaf_to_ctrl_c():
-                        subprocess.run(
-                            ["scancel", _array(submission.result())], capture_output=True, check=False
-                        )
+                    _cancel(submission.result())
                 raise
 
-    def _submit(self, work: Work, shares: list[list[list[int]]], folder: Path, cpus: int) -> list[Job]:
+    def _submit(self, work: JobWork, shares: list[list[list[int]]], folder: Path, cpus: int) -> list[Job]:
         import submitit
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
@@ -150,15 +150,17 @@ class Slurm:
             additional_parameters={key.replace("-", "_"): value for key, value in self.options.items()},
         )
         try:
-            with children_deaf_to_ctrl_c():
+            with children_deaf_to_ctrl_c(), redirect_stderr(io.StringIO()):  # It would print the error too.
                 return executor.map_array(_in_job, [work] * len(shares), shares)
         except (FailedJobError, FailedSubmissionError) as error:
             shutil.rmtree(folder, ignore_errors=True)
-            cause = " ".join(str(error).split())
+            cause = "; ".join(
+                line.removeprefix("sbatch: error: ") for line in str(error).splitlines() if line
+            )
             raise DatasetError(f"Slurm refused the jobs ({cause}); correct the options of --slurm") from None
 
 
-def _in_job(work: Work, shards: list[list[int]]) -> Exception | None:
+def _in_job(work: JobWork, shards: list[list[int]]) -> Exception | None:
     """Returns an error that the user can put right, to be raised as if the shard had run locally."""
     import submitit
 
@@ -223,6 +225,11 @@ def _describe(failed: list[tuple[Job, str]], count: int) -> str:
         f"Slurm job {job.job_id} {_ENDINGS[state]}{others}; {log}; run the command again to go on with the "
         "unfinished shards"
     )
+
+
+def _cancel(jobs: list[Job]) -> None:
+    with children_deaf_to_ctrl_c():
+        subprocess.run(["scancel", _array(jobs)], capture_output=True, check=False)
 
 
 def _array(jobs: list[Job]) -> str:
