@@ -102,9 +102,7 @@ class Slurm:
             progress(label, sum(sizes.values()), show=show) as advance,
         ):
             if show:
-                say(
-                    f"{label}: Slurm job {_array(jobs)} has {len(shards)} of the shards, in an array of {count}"
-                )
+                say(f"{label}: Slurm job {_array(jobs)} has {len(shards)} of the shards; array of {count}")
             done = None
             for failed in _watch(jobs):
                 os.utime(results.folder)  # NFS then forgets what it knew of the folder.
