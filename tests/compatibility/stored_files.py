@@ -15,6 +15,8 @@ import tarfile
 import tempfile
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -24,8 +26,17 @@ import zarr
 
 import fastdecode
 from kinoloom import norm_stats
-from kinoloom.data_io import Clips, FrameCache, files, indexes, open_dataset, tabletop, write_video
+from kinoloom.data_io import (
+    Clips,
+    FrameCache,
+    files,
+    indexes,
+    open_dataset,
+    tabletop,
+    write_video,
+)
 from kinoloom.data_io.cli import main as episodes
+from kinoloom.data_io.converting import parts
 from kinoloom.data_io.frame_cache import MIN_BYTES
 from kinoloom.models import WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
@@ -61,7 +72,7 @@ def anywhere(root):
 
     A key holds absolute paths, inodes, times, and a digest of the decoder's build. No archive can keep those.
     """
-    stamp, digest = files.stamp, indexes._digest
+    stamp, digest, key = files.stamp, indexes._digest, parts._key
 
     def portable_stamp(path):
         name, size = re.fullmatch(r"(.*):\d+:(\d+):\d+:\d+", stamp(path)).groups()
@@ -72,6 +83,7 @@ def anywhere(root):
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setattr(fastdecode._native, "__file__", os.devnull)
         patch.setattr(indexes, "_digest", lambda texts: digest(t.replace(str(root), "") for t in texts))
+        patch.setattr(parts, "_key", lambda plan, dataset: key(plan, SimpleNamespace(path=dataset.path.name)))
         _replace_everywhere(stamp, portable_stamp)
         try:
             yield
@@ -150,6 +162,8 @@ def _write_all():
     _write_sources()
     tabletop.generate("tabletop", 4, size=16)
     assert not episodes(["convert", "videos", "converted", "--workers", "1"])
+    with mock.patch("kinoloom.data_io.converting.job.join", side_effect=KeyboardInterrupt):
+        assert episodes(["convert", "videos", "unfinished", "--workers", "1"]) == 130
     assert not episodes(["pack", "rlbench", "packages", "--image_size", "8,8", "--workers", "1"])
     values = {name: dataset_values(name) for name in INDEXED + WRITTEN} | {"frame_cache": cached_clips()}
     for layout in LAYOUTS:

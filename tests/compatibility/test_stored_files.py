@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 import stored_files as stored
 
-from kinoloom.data_io import Episode
+from kinoloom.data_io import Episode, convert_to_lerobot, open_dataset
 from kinoloom.train.cli import main as train
+
+ROUNDING = 3
+"""Levels by which another processor or FFmpeg may convert a video's colours differently."""
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored-*.tar.xz")), ids=lambda path: path.name)
@@ -39,10 +42,6 @@ def files_in(folder):
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in found}
 
 
-ROUNDING = 3
-"""Levels by which another processor or FFmpeg may convert a video's colours differently."""
-
-
 @pytest.mark.parametrize("name", stored.INDEXED)
 def test_an_index_is_used(name, same):
     before = files_in("cache")
@@ -57,6 +56,12 @@ def test_an_index_is_used(name, same):
 @pytest.mark.parametrize("name", stored.WRITTEN)
 def test_a_written_dataset_reads_the_same(name, same):
     same(name, stored.dataset_values(name), levels=ROUNDING)
+
+
+def test_an_unfinished_conversion_goes_on(same):
+    notes = convert_to_lerobot(open_dataset("videos"), "unfinished")
+    assert "2 episodes were taken over from an earlier run" in notes
+    same("converted", stored.dataset_values("unfinished"), levels=ROUNDING)
 
 
 def test_the_frame_cache_serves_its_frames(same, monkeypatch):
