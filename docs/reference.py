@@ -1,7 +1,6 @@
 """Writes the parts of the manual that come from the code: the keys, the commands and the quoted files."""
 
 import argparse
-import importlib
 import json
 import re
 from collections.abc import Iterator
@@ -50,16 +49,10 @@ def keys() -> str:
 
 def parsers() -> dict[str, argparse.ArgumentParser]:
     """Each command's parser, by the words that call it."""
-    summaries = {"train": "Train a model, or resume the run in run.dir."}
-    summaries |= {f"train {name}": summary for name, summary in train_cli._COMMANDS.items()}
-    summaries |= {f"episodes {name}": summary for name, summary in episodes_cli.COMMANDS.items()}
-    found = {}
-    for words, summary in summaries.items():
-        package = "train" if words.startswith("train") else "data_io"
-        found[words] = argparse.ArgumentParser(prog=words, description=summary, add_help=False)
-        module = importlib.import_module(f"kinoloom.{package}.commands.{words.split()[-1]}")
-        module.add_arguments(found[words])
-    return found
+    found = [train_cli.PROGRAM.parser()]
+    for program in (train_cli.PROGRAM, episodes_cli.PROGRAM):
+        found += map(program.parser, program.commands)
+    return {parser.prog: parser for parser in found}
 
 
 def spelling(action: argparse.Action) -> str:
@@ -90,7 +83,7 @@ def commands() -> str:
             if number > 1:  # The first two are argparse's own.
                 text += f"| **{sentence(group.title or '')[:-1]}** | {sentence(group.description or '')} |\n"
             for action in group._group_actions:
-                if action.help != argparse.SUPPRESS:
+                if action.help != argparse.SUPPRESS and action.dest not in ("help", "version"):
                     meaning = " ".join(((action.help or "") % vars(action)).split())
                     meaning = re.sub(r"`.*?`|([*<|])", lambda m: f"\\{m[1]}" if m[1] else m[0], meaning)
                     text += f"| `{spelling(action)}` | {meaning} |\n"
