@@ -24,7 +24,7 @@ LENT = {
     "kinoloom.models": "flow pretrained wan",
 }
 """The inner modules that train imports. An older train must work with them, so they change with care."""
-LOOP = "batches checkpoint ema jobs launch parallel run_folder saver stepper trackers trainer world"
+LOOP = "batches checkpoint ema jobs launch parallel run_folder saved saver stepper trackers trainer world"
 
 
 def project(member):

@@ -11,7 +11,8 @@ from forker import until
 
 from kinoloom.train import checkpoint
 from kinoloom.train.cli import main
-from kinoloom.train.run_folder import RunFolder, Saved
+from kinoloom.train.run_folder import RunFolder
+from kinoloom.train.saved import Saved
 
 ENDLESS = "train.steps=100000"
 

@@ -12,7 +12,7 @@ from torch.distributed.checkpoint import FileSystemReader
 
 from kinoloom.train import checkpoint
 from kinoloom.train.cli import main
-from kinoloom.train.run_folder import Saved
+from kinoloom.train.saved import Saved
 
 
 def weights(project, step, *, ema=False):

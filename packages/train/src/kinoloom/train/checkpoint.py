@@ -15,7 +15,7 @@ from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadat
 
 from .ema import Ema
 from .errors import cause_of
-from .run_folder import Saved, damaged
+from .saved import Saved, damaged
 from .weights import checkpointed, trained
 from .world import World
 

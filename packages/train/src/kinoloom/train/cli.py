@@ -23,18 +23,19 @@ _COMMANDS = {
 
 
 def _call(arguments: argparse.Namespace) -> int:
-    from . import launch
     from .errors import EXPECTED, as_train_error
+    from .following import follow_launcher, hand_to_launcher
+    from .ranks import inside_torchrun
 
-    launch.follow_launcher()
+    follow_launcher()
     try:
         arguments.run(arguments)
     except BrokenPipeError:
         raise
     except EXPECTED as cause:
         error = as_train_error(cause)
-        if not launch.hand_to_launcher(error):
-            rank = f" (rank {os.environ['RANK']})" if launch.inside_torchrun() else ""
+        if not hand_to_launcher(error):
+            rank = f" (rank {os.environ['RANK']})" if inside_torchrun() else ""
             say(f"train{rank}: {error}")
         return error.status
     return 0

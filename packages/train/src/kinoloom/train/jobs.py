@@ -12,11 +12,13 @@ from .agreement import require_one_config, require_one_folder
 from .checkpoint import read_weights
 from .config import Config
 from .errors import UsageError
-from .parallel import evaluating, explaining_pytorch
+from .parallel import evaluating
 from .recipes.base import Assets, Prompt, Recipe
 from .report import write_results
-from .run_folder import RunFolder, Saved
+from .run_folder import RunFolder
+from .saved import Saved
 from .stopping import StopRequest
+from .torch_errors import explaining_pytorch
 from .trackers import require_trackers
 from .trainer import Trainer, set_up_model
 from .world import World, join_world, local_device

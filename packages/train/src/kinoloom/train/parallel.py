@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
 from .config import Config
-from .errors import TrainError, UsageError
+from .errors import UsageError
 from .precision import autocast, compute_dtype
 from .recipes.base import Recipe
 from .world import World
@@ -63,29 +63,6 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
         dtype = torch.bfloat16 if halved and (module is not model or not blocks) else None
         policy = MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False)
         fully_shard(module, mesh=mesh, mp_policy=policy)
-
-
-@contextmanager
-def explaining_pytorch() -> Iterator[None]:
-    """Turns the failures that a setting mends into messages."""
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        cause = ". ".join(str(error).split(". ")[:3]).rstrip(".")
-        raise TrainError(
-            f"{cause}; see that nothing else uses the GPU, and ask `train plan` which settings fit"
-        ) from None
-    except RuntimeError as error:
-        # A kill while compiling can leave a cut file in PyTorch's cache, on which every resume would fail.
-        from torch._dynamo.exc import ShortenTraceback
-        from torch._inductor.runtime.cache_dir_utils import cache_dir
-
-        if not isinstance(error, ShortenTraceback):
-            raise
-        cause = str(error).strip().partition("\n\n")[0].replace("\n", " ")
-        raise TrainError(
-            f"torch.compile failed ({cause}); delete its cache, {cache_dir()}, or set train.compile = false"
-        ) from None
 
 
 def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:

@@ -1,4 +1,4 @@
-"""The files of a run, apart from the tensors inside its checkpoints."""
+"""The folder of a run: its lock, its metrics, and which checkpoints it holds."""
 
 import json
 import math
@@ -6,106 +6,17 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kinoloom.data_io.files import locked, remove, write_text
 
-from .assets import Assets, read_assets
-from .config import Config, load_config
-from .errors import UsageError, require_version
-
-CHECKPOINT_VERSION = 1
+from .config import Config
+from .errors import UsageError
+from .saved import Saved
 
 _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
-
-_STREAM_KEYS = ("run.seed", "data", "optim.kind")
-_FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|workers|statistics)")
-"""The recipe checks a dataset by its contents, so it may move."""
-
-
-@dataclass(frozen=True)
-class Saved:
-    """A complete checkpoint."""
-
-    path: Path
-    step: int
-    position: int
-    """How many samples of the stream were used."""
-    digests: dict[str, str]
-    """The SHA-256 of each asset."""
-    skipped: dict[str, int] = field(default_factory=dict)
-    """How many samples were replaced so far, by episode and cause."""
-
-    @classmethod
-    def read(cls, path: Path) -> "Saved":
-        try:
-            state = json.loads((path / "checkpoint.json").read_bytes())
-            require_version(path, state["version"], CHECKPOINT_VERSION)
-            skipped = {cause: int(count) for cause, count in dict(state.get("skipped", {})).items()}
-            return cls(path, int(state["step"]), int(state["position"]), dict(state["assets"]), skipped)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise damaged(path, f"checkpoint.json: {error}") from None
-
-    def write(self, config: Config, assets: Assets) -> None:
-        state = {
-            "version": CHECKPOINT_VERSION,
-            "step": self.step,
-            "position": self.position,
-            "assets": self.digests,
-            "skipped": self.skipped,
-        }
-        files = {f"assets/{name}": content for name, content in assets.items()}
-        files |= {"config.toml": config.to_toml().encode(), "checkpoint.json": json.dumps(state).encode()}
-        (self.path / "assets").mkdir()
-        for name, content in files.items():
-            with (self.path / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-
-    def assets(self) -> Assets:
-        try:
-            return read_assets(self.path, self.digests)
-        except ValueError as error:
-            raise damaged(self.path, str(error)) from None
-
-    def changes(self, config: Config) -> dict[str, str]:
-        """A description of each setting that differs from the checkpoint's."""
-        then, now = load_config(self.path / "config.toml").flat(), config.flat()
-        return {
-            key: f"{key} was {_show(then.get(key))} and is now {_show(now.get(key))}"
-            for key in now | then
-            if then.get(key) != now.get(key)
-        }
-
-    def require_same(self, config: Config, *, resuming: bool) -> None:
-        """Refuse settings that the weights, or for resuming the stream of samples, do not fit."""
-        fixed = (*config.model_keys, *(_STREAM_KEYS if resuming else ()))
-        changes = [
-            change
-            for key, change in self.changes(config).items()
-            if not _FREE_KEYS.fullmatch(key)
-            and any(key == each or key.startswith(f"{each}.") for each in fixed)
-        ]
-        if changes:
-            remedy = "choose another run.dir for a new run" if resuming else "use that run's config.toml"
-            raise UsageError(
-                f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
-                f"restore them, or {remedy}"
-            )
-
-
-def damaged(path: Path, cause: str) -> UsageError:
-    return UsageError(
-        f"the checkpoint {path} is damaged ({cause}); restore it, or delete it to use the one before"
-    )
-
-
-def _show(value: object) -> str:
-    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 class RunFolder:

@@ -19,7 +19,8 @@ from .checkpoint import allow_one_process, first_cause
 from .config import Config
 from .errors import TrainError, cause_of
 from .parallel import local
-from .run_folder import RunFolder, Saved
+from .run_folder import RunFolder
+from .saved import Saved
 from .world import World
 
 

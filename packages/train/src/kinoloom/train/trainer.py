@@ -16,7 +16,8 @@ from .ema import Ema
 from .parallel import distribute, evaluating
 from .precision import make_compact
 from .recipes.base import Assets, Evaluation, Figure, Recipe
-from .run_folder import RunFolder, Saved
+from .run_folder import RunFolder
+from .saved import Saved
 from .saver import Saver
 from .stepper import Stepper
 from .stopping import StopRequest, catching

@@ -5,10 +5,11 @@ import argparse
 from kinoloom.data_io import open_dataset
 from kinoloom.data_io.files import require_writable
 
-from .. import launch
 from ..config import Config
 from ..errors import UsageError
+from ..launch import launch
 from ..nodes import Nodes
+from ..ranks import check_ranks, count_ranks, inside_torchrun
 from ..run_folder import RunFolder
 
 
@@ -23,7 +24,7 @@ def launched(
     config: Config, arguments: argparse.Namespace, *, training: bool = False, trained: bool = False
 ) -> bool:
     """Run the command again in its ranks. False where this process is one of them, or the only one."""
-    inside = launch.inside_torchrun()
+    inside = inside_torchrun()
     nodes = Nodes() if inside else Nodes.parse(arguments)
     if not inside:  # Ranks check these together, since their machines may differ.
         if config.data.path is not None:
@@ -32,12 +33,12 @@ def launched(
             RunFolder(config.run.dir).trained(config)
         if trained or (training and nodes.count == 1):
             require_writable(config.run.dir)
-    ranks = launch.count_ranks(arguments.nproc)
-    launch.check_ranks(config, ranks * nodes.count, training=training)
+    ranks = count_ranks(arguments.nproc)
+    check_ranks(config, ranks * nodes.count, training=training)
     if inside or ranks * nodes.count == 1:
         return False
     try:
-        launch.launch(arguments.words, ranks, nodes)
+        launch(arguments.words, ranks, nodes)
     except BaseException as error:
         # Ranks are ended abruptly. Those of other machines might still be finishing a checkpoint.
         if training and nodes.count == 1 and not isinstance(error, UsageError):

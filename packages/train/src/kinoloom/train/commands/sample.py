@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from kinoloom.data_io.files import require_writable
 
-from ..errors import UsageError
+from ..errors import UsageError, cause_of
 from ..run_folder import RunFolder
 from .settings import add_run, config_of
 
@@ -63,7 +63,7 @@ def _read_actions(path: Path) -> NDArray[np.float32]:
         if not np.isfinite(actions).all():
             raise ValueError("it holds NaN or infinity")
     except (OSError, ValueError, TypeError, EOFError) as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = cause_of(error)
         raise UsageError(f"{path} cannot be read as actions ({cause}); give a .npy file of numbers") from None
     return actions
 
@@ -78,5 +78,5 @@ def _read_image(path: Path) -> NDArray[np.uint8]:
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return np.asarray(upright.convert("RGB"))
     except (OSError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = cause_of(error)
         raise UsageError(f"{path} cannot be read as an image ({cause}); give a PNG or JPEG file") from None

@@ -5,7 +5,7 @@ from typing import Any
 from kinoloom.data_io.terminal import show
 
 from ..config import Config
-from ..launch import check_ranks
+from ..ranks import check_ranks
 from .advice import remedies
 from .cluster import Cluster
 from .memory import Plan

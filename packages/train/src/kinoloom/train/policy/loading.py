@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from ..config import load_config
 from ..errors import UsageError
 from ..recipes.acting.config import WanPolicyConfig
-from ..run_folder import RunFolder, Saved
+from ..run_folder import RunFolder
+from ..saved import Saved
 
 if TYPE_CHECKING:
     from .policy import Policy
