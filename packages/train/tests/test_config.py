@@ -74,3 +74,19 @@ def test_mistakes_are_named(write, text, override, message):
     with pytest.raises(TrainError, match=message) as caught:
         load_config(write(f'recipe = "wan_i2v"\n{text}'), [override] if override else [])
     assert caught.value.status == 2
+
+
+def test_a_dataset_may_be_a_url_and_nothing_else_may(write, tmp_path):
+    path = write('recipe = "wan_i2v"\ndata.root = "gs://bucket/sets/"\ndata.mix.a.path = "s3://bucket/a b"')
+    config = load_config(path)
+    assert (str(config.data.root / "b"), str(config.data.mix["a"].path)) == (
+        "gs://bucket/sets/b",
+        "s3://bucket/a b",
+    )
+    assert load_config(write(config.to_toml(), "elsewhere/b.toml")) == config
+    assert load_config(path, [f"data.root={tmp_path.as_uri()}"]).data.root == tmp_path
+    with pytest.raises(TrainError, match=r"run.dir = 's3://bucket/run': only a dataset may be a URL"):
+        load_config(path, ["run.dir=s3://bucket/run"])
+    with pytest.raises(TrainError, match="a password") as raised:
+        load_config(path, ["data.root=https://me:hunter2@127.0.0.1/sets"])
+    assert "hunter2" not in str(raised.value)

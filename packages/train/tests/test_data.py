@@ -3,6 +3,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -28,6 +29,18 @@ def write(path, episodes=8, cameras=("top",), fps=10):
 
 def clip_data(project, *settings):
     return ClipData(load_config(project.config, settings), slice(0, None))
+
+
+def test_a_run_on_a_url_equals_one_on_the_folder(project, dataset, tmp_path):
+    memory, curves = fsspec.filesystem("memory"), []
+    memory.put(str(dataset), f"/{tmp_path.name}", recursive=True)
+    for place in (f"memory://{tmp_path.name}", dataset):
+        shutil.rmtree(project.run, ignore_errors=True)
+        assert main(project.words(*SHORT, "data.workers=0", f"data.path={place}")) == 0
+        assert str(load_config(project.run / "config.toml").data.path) == str(place)
+        curves.append(project.curve())
+    memory.rm(f"/{tmp_path.name}", recursive=True)
+    assert curves[0] == curves[1] and len(curves[0]) == 4
 
 
 def test_a_mixture_trains_in_the_asked_shares_and_keeps_statistics_apart(project, dataset, tmp_path, refused):

@@ -6,7 +6,7 @@ from .clips import Clip, Clips
 from .converting import convert_to_lerobot
 from .encoding import write_video
 from .episode import Crop, Dataset, Episode, Size
-from .errors import DatasetError
+from .errors import DatasetError, StorageError
 from .formats import open_dataset
 from .formats.lerobot.writer import LeRobotWriter
 from .frame_cache import FrameCache
@@ -30,6 +30,7 @@ __all__ = [
     "Mixture",
     "RandomCrop",
     "Size",
+    "StorageError",
     "Window",
     "Windows",
     "catalogue",

@@ -1,4 +1,4 @@
-from kinoloom.data_io import DatasetError
+from kinoloom.data_io import DatasetError, StorageError
 from kinoloom.data_io.terminal import describe_os_error
 
 
@@ -21,13 +21,15 @@ class LostRankError(TrainError):
         return "lost contact with another rank; see its machine's log, and run the command again to resume"
 
 
-EXPECTED = (TrainError, DatasetError, OSError)
+EXPECTED = (TrainError, DatasetError, StorageError, OSError)
 """The errors that are no bug of ours, and get no traceback."""
 
 
 def as_train_error(error: Exception) -> TrainError:
     if isinstance(error, TrainError):
         return error
+    if isinstance(error, StorageError):
+        return TrainError(str(error))
     message, status = describe_os_error(error) if isinstance(error, OSError) else (str(error), 2)
     return UsageError(message) if status == UsageError.status else TrainError(message)
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
 from kinoloom.data_io.files import stamp, write_text
 from kinoloom.data_io.rows import Rows
+from kinoloom.data_io.storage import is_remote
 from kinoloom.data_io.terminal import say
 
 from .errors import cause_of
@@ -66,8 +68,23 @@ def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
 def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
     """Changes with any file of the dataset that could hold numbers."""
     stamps = [str(_VERSION), str(root), *choices]
+    stamps += _remote_stamps(root) if is_remote(root) else _local_stamps(root, cache_dir)
+    return hashlib.blake2b("\n".join(stamps).encode(errors="surrogateescape"), digest_size=16).hexdigest()
+
+
+def _remote_stamps(path: Path) -> Iterator[str]:
+    if path.is_dir():
+        for child in path.iterdir():
+            is_picture = child.name.lower().endswith(_PICTURES)
+            if not is_picture and not (child.name.startswith(".") and child.is_dir()):
+                yield from _remote_stamps(child)
+    else:  # Where a web server lists nothing, a change could not be told, so nothing is reused.
+        yield stamp(path) if path.exists() else secrets.token_hex()
+
+
+def _local_stamps(root: Path, cache_dir: Path) -> Iterator[str]:
     if root.is_file():
-        stamps.append(stamp(root))
+        yield stamp(root)
     seen = {os.path.realpath(cache_dir)}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
@@ -78,5 +95,4 @@ def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
         for name in sorted(names):
             if not name.lower().endswith(_PICTURES):
                 with suppress(FileNotFoundError):  # A dangling link.
-                    stamps.append(stamp(f"{folder}/{name}"))
-    return hashlib.blake2b("\n".join(stamps).encode(errors="surrogateescape"), digest_size=16).hexdigest()
+                    yield stamp(f"{folder}/{name}")

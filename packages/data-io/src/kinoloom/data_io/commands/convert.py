@@ -1,17 +1,21 @@
 import argparse
 import re
-from pathlib import Path
 
 from ..episode import Size
 from ..terminal import say
-from .arguments import add_dataset, dataset_of
+from .arguments import add_dataset, dataset_of, path_only
 from .workers import add_workers, runner_of, slurm_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset(parser)
     add = parser.add_argument
-    add("out", type=Path, metavar="OUT", help="a new or empty folder; the same command resumes a stopped run")
+    add(
+        "out",
+        type=path_only,
+        metavar="OUT",
+        help="a new or empty folder; the same command resumes a stopped run",
+    )
     add("--to", type=str.lower, choices=["lerobot"], default="lerobot", help="the format: LeRobot v3.0")
     add_workers(parser)
     add("--fps", type=float, help="the rate of the result (default: the source's, or 10 if it has none)")

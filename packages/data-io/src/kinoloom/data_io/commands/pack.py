@@ -2,13 +2,13 @@
 
 import argparse
 import re
-from pathlib import Path
 from typing import Any
 
 from ..episode import Size
 from ..errors import DatasetError
 from ..packing import Settings, pack
 from ..terminal import say
+from .arguments import path_only, path_or_url
 from .workers import add_workers, slurm_of
 
 
@@ -17,11 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(*dict.fromkeys([name, name.replace("_", "-"), *others]), **settings)
 
     parser.add_argument(
-        "path", type=Path, nargs="?", metavar="PATH", help="a root, task, variation or episode"
+        "path", type=path_or_url, nargs="?", metavar="PATH", help="a root, task, variation or episode"
     )
-    parser.add_argument("out", type=Path, nargs="?", metavar="OUT", help="gets TASK+VARIATION/epNUMBER.dat")
-    option("--data_dir", type=Path, metavar="PATH", help="another way to give PATH")
-    option("--output", type=Path, metavar="OUT", help="another way to give OUT")
+    parser.add_argument(
+        "out", type=path_only, nargs="?", metavar="OUT", help="gets TASK+VARIATION/epNUMBER.dat"
+    )
+    option("--data_dir", type=path_or_url, metavar="PATH", help="another way to give PATH")
+    option("--output", type=path_only, metavar="OUT", help="another way to give OUT")
     option("--tasks", nargs="+", metavar="TASK", help="default: all")
     option("--cameras", nargs="+", metavar="CAMERA", help="default: the usual four for each arm")
     option(

@@ -24,7 +24,7 @@ from ..stats.plan import (
     make_plan,
 )
 from ..terminal import printable, say
-from .arguments import add_dataset, dataset_of
+from .arguments import add_dataset, dataset_of, path_only
 from .workers import add_workers, runner_of, slurm_of
 
 _DEFAULT_IMAGE_FRAMES = 100
@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("results").add_argument
-    add("--out", type=Path, metavar="FILE", help="write the statistics as JSON")
+    add("--out", type=path_only, metavar="FILE", help="write the statistics as JSON")
     add(
         "--layout",
         type=str.lower,
@@ -90,13 +90,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--plot",
         nargs="?",
         const="histograms.png",
-        type=Path,
+        type=path_only,
         metavar="FILE",
         help=".png or .svg (FILE: %(const)s)",
     )
     add(
         "--compare",
-        type=Path,
+        type=path_only,
         metavar="FILE",
         help="show where these stored statistics disagree with the data",
     )

@@ -15,6 +15,7 @@ from ..errors import DatasetError
 from ..files import locked, remove
 from ..formats.lerobot.writer import require_vacant
 from ..shards import Keep, Runner
+from ..storage import is_remote
 from ..terminal import say
 from .joining import join
 from .parts import Outcome, make_part
@@ -32,7 +33,7 @@ _TREATMENTS = {
 
 
 def require_outside(out: Path, source: Path) -> None:
-    if out.expanduser().resolve().is_relative_to(source.expanduser().resolve()):
+    if not is_remote(source) and out.expanduser().resolve().is_relative_to(source.expanduser().resolve()):
         raise DatasetError(
             f"{out} lies within the source, which is never changed; choose a folder outside it"
         )

@@ -20,6 +20,7 @@ from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import Place, find_places, holds_episodes
 from ..formats.rlbench.reader import RLBenchDataset
 from ..shards import Keep, Runner, Slurm, split
+from ..storage import as_path, is_remote, local_path
 from .plan import Plan, Settings
 
 _EPISODES_WORTH_PROCESSES = 32
@@ -73,8 +74,9 @@ def pack(
         slurm: What the command made of `--slurm`.
         tell: Gets each failure, and each damaged package that was replaced.
     """
-    source = Path(os.path.abspath(source))  # noqa: PTH100 - links keep their names
-    output, report = Path(output).absolute(), Report()  # Workers may have another working directory.
+    if not is_remote(source := as_path(source)):
+        source = Path(os.path.abspath(source))  # noqa: PTH100 - links keep their names
+    output, report = local_path(output).absolute(), Report()  # Workers may have another working directory.
 
     def fail(place: Place, cause: object) -> None:
         report.failures.append(f"{place.name} failed: {cause}")
@@ -181,6 +183,8 @@ def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[Place]:
 
 
 def _check_output(source: Path, output: Path, places: list[Place]) -> None:
+    if is_remote(source):
+        return
     target = output.resolve()
     # Where the source is one bare episode, the folder around it may be anything.
     held = {p.task_folder if p.task_folder.is_relative_to(source) else source for p in places}

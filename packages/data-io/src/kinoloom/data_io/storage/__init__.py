@@ -12,27 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import DatasetError
-from .path import RemotePath, as_path, is_remote
+from .path import RemotePath as RemotePath
+from .path import as_path as as_path
+from .path import is_remote as is_remote
 
 if TYPE_CHECKING:
     import fastdecode
-
-__all__ = [
-    "ReadAt",
-    "RemotePath",
-    "as_path",
-    "for_library",
-    "is_file",
-    "is_remote",
-    "lexists",
-    "listdir",
-    "local_path",
-    "open_binary",
-    "open_ranges",
-    "open_video",
-    "overlapped",
-    "scandir",
-]
 
 ReadAt = Callable[[int, int], bytes]
 """From a size and an offset to the bytes there, as `os.pread` has it."""

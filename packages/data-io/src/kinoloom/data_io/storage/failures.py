@@ -22,7 +22,7 @@ _CREDENTIALS = {
     "s3": "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket set "
     "FSSPEC_S3_ANON=true",
     "gs": "check GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
-    "hf": "run `hf auth login`, and accept the dataset's terms on its page",
+    "hf": "check its name, run `hf auth login`, and accept the dataset's terms on its page",
 }
 
 _T = TypeVar("_T")

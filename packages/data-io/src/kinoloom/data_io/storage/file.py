@@ -59,6 +59,9 @@ class RemoteFile(io.RawIOBase):
         self._position += len(data)
         return data
 
+    def peek(self, size: int = 0) -> bytes:
+        return self.read_at(max(size, 256), self._position)
+
     def readall(self) -> bytes:
         return self.read()
 

@@ -50,6 +50,8 @@ class Store:
         """Forget what may have changed, and find out quickly whether `key` can be reached at all."""
         self.configure(self.options if options is None else options)
         self.opened += 1
+        if self.scheme == "hf":  # Its driver needs its own listings, and keeps them.
+            self._drivers.pop(os.getpid(), None)
         try:
             entry = self._ask(key, failures.HASTY)
             is_file = entry is not None and not entry.is_folder
@@ -70,8 +72,8 @@ class Store:
         if key and self._is_listed(folder):
             return self.listing(folder).get(name) if self.entry(folder) == Entry(True) else None
         self._lookups[folder] += 1
-        if key and self._lookups[folder] == _LOOKUPS and self.entry(folder) == Entry(True):
-            with suppress(Refused):
+        with suppress(Refused):
+            if key and self._lookups[folder] == _LOOKUPS and self.entry(folder) == Entry(True):
                 return self.listing(folder).get(name)
         self._entries[key] = entry = self._ask(key)
         return entry
@@ -85,7 +87,8 @@ class Store:
     def fetch(self, key: str, start: int, stop: int, size: int) -> bytes:
         """A range of an object of `size` bytes. Some servers give the whole object in its place."""
         url, driver = self.origin + key, self._driver()
-        options = self._range_options(driver)
+        # The Hub's driver opens a file for each range, which would read megabytes ahead.
+        options = {"cache_type": "none", "size": size} if self.scheme == "hf" else {}
 
         def request() -> bytes:
             data: bytes = driver.cat_file(self._address(key), start=start, end=stop, **options)
@@ -135,12 +138,6 @@ class Store:
     def _address(self, key: str) -> str:
         return self.origin + key
 
-    def _range_options(self, driver: Any) -> dict[str, Any]:
-        from fsspec import AbstractFileSystem
-
-        opens_a_file = type(driver).cat_file is AbstractFileSystem.cat_file and not driver.async_impl
-        return {"cache_type": "none"} if opens_a_file else {}  # It would read megabytes ahead.
-
     def _driver(self) -> Any:
         if (driver := self._drivers.get(os.getpid())) is None:
             driver = self._drivers.setdefault(os.getpid(), self._connect())
@@ -162,7 +159,9 @@ class Store:
         given = {**fsspec.config.conf.get(self.scheme, {}), **self.options}
         options = {**kind._get_kwargs_from_urls(self.origin), **self._tuned(given)}
         try:
-            driver = kind(**options | {"skip_instance_cache": True, "use_listings_cache": False})
+            driver = kind(
+                **options | {"skip_instance_cache": True, "use_listings_cache": self.scheme == "hf"}
+            )
         except Exception as error:  # Its message could quote a secret.
             raise DatasetError(
                 f"the driver for {self.origin} does not start ({type(error).__name__}); check its options"

@@ -1,6 +1,7 @@
 """The settings of a run's data: one dataset or a mixture, and the clips to take of it."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,11 +11,13 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
 from kinoloom.data_io.files import user_cache
+from kinoloom.data_io.storage import as_path, is_remote
 
 from .section import Section
 
@@ -24,8 +27,10 @@ _Share = Annotated[float, Field(gt=0, le=1)]
 class Source(Section):
     """What is unset falls back to the `data` section, then to the catalogue entry that `name` gives."""
 
+    _URL_KEYS = ("path", "root")
+
     path: Path | None = None
-    """The dataset. Without one, tabletop episodes are generated into `cache.dir`, once."""
+    """The dataset's path or URL. Without one, tabletop episodes are generated into `cache.dir`, once."""
     name: str | None = None
     """An entry of the catalogue, which gives the rate, cameras, columns and defaults for the rules below."""
     camera: str | tuple[str, ...] | None = None
@@ -43,6 +48,15 @@ class Source(Section):
     """Replaces the dataset's own rate. A higher one plays a slow robot faster."""
     crop: Literal["centre", "random"] | None = None
     """Where training clips are cropped: by default about their "centre", or at "random"."""
+
+    @field_validator(*_URL_KEYS, mode="wrap", check_fields=False)
+    @classmethod
+    def _path_or_url(cls, value: Any, as_local: Callable[[Any], Any]) -> Any:
+        return as_path(value) if is_remote(value) else as_local(value)
+
+    @field_serializer(*_URL_KEYS, mode="wrap", check_fields=False)
+    def _url_as_text(self, value: Any, as_local: Callable[[Any], Any]) -> Any:
+        return str(value) if is_remote(value) else as_local(value)
 
     @field_validator("crop", mode="before")
     @classmethod

@@ -11,6 +11,9 @@ from typing import Any, TypeGuard, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from kinoloom.data_io import DatasetError
+from kinoloom.data_io.storage import as_path, is_remote
+
 from ..errors import UsageError
 from ..recipes import config_class
 from .schema import Config, flatten
@@ -25,7 +28,7 @@ class _Setting:
 
 
 def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
-    """Read a config and apply `key=value` overrides. Every path in the result is absolute."""
+    """Read a config and apply `key=value` overrides. Every path in the result is absolute, or a URL."""
     path = Path(path)
     settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, ())
     for override in overrides:
@@ -43,7 +46,11 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         value = setting.value
         if Path in (kinds[key], *get_args(kinds[key])) and isinstance(value, str) and value.strip():
             try:
-                value = os.path.realpath(setting.base / os.path.expanduser(value))  # noqa: PTH111
+                value = str(as_path(value)) if is_remote(value) else value  # file:// gives a path.
+                if not is_remote(value):
+                    value = os.path.realpath(setting.base / os.path.expanduser(value))  # noqa: PTH111
+            except DatasetError as error:  # Without the value, which may hold a password.
+                raise UsageError(f"{setting.origin}: {key}: {error}") from None
             except ValueError as error:
                 raise UsageError(
                     f"{setting.origin}: {key} = {value!r} cannot be a path here ({error})"

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...errors import DatasetError
 from ...files import replacing
+from ...storage import local_path
 from ...survey import Kind, kind_of
 from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
 
@@ -41,7 +42,7 @@ class LeRobotWriter:
     ) -> None:
         if not 0 < fps < np.inf:
             raise DatasetError(f"{path}: fps must be positive, not {fps}")
-        self._path = Path(path).expanduser().resolve()
+        self._path = local_path(path).expanduser().resolve()
         self._fps = fps
         self._robot, self._names = robot, names or {}
         self._data_file_mb, self._video_file_mb = data_file_mb, video_file_mb
