@@ -51,6 +51,8 @@ class VideoEncoder:
             "bf": "0",
             "preset": "veryfast",
             "forced-idr": "1",
+            # Otherwise the bytes differ between processors, and with AVX-512 even between runs.
+            "x264-params": "cpu-independent=1",
         }
         self._stream = self._container.add_stream("libx264", rate=exact_rate(fps), options=options)
         self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, self.pixel_format
