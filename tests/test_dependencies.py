@@ -20,7 +20,7 @@ MAY_USE = {
 DISTRIBUTIONS = {"PIL": "pillow", "fastdecode": "kinoloom-fastdecode"}
 LENT = {
     "kinoloom.data_io": "clips episode files frame_cache maze plugins program pytorch rows samples shards "
-    "survey terminal views",
+    "stamps survey terminal views",
     "kinoloom.models": "flow pretrained wan",
 }
 """The inner modules that train imports. An older train must work with them, so they change with care."""

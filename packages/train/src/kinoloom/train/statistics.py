@@ -1,18 +1,16 @@
 """The statistics of a dataset's state and actions, computed once and shared by all runs on it."""
 
 import hashlib
-import os
-import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
-from kinoloom.data_io.files import stamp, write_text
+from kinoloom.data_io.files import write_text
 from kinoloom.data_io.rows import Rows
-from kinoloom.data_io.storage import is_remote
+from kinoloom.data_io.stamps import file_stamps
 from kinoloom.data_io.terminal import say
 
 from .errors import cause_of
@@ -22,8 +20,6 @@ _VERSION = 2
 
 _LAYOUT = "lerobot"
 """It keeps the count, the range and the quantiles, under the dataset's own column names."""
-
-_PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
 
 
 def statistics_file(
@@ -67,32 +63,5 @@ def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
 
 def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
     """Changes with any file of the dataset that could hold numbers."""
-    stamps = [str(_VERSION), str(root), *choices]
-    stamps += _remote_stamps(root) if is_remote(root) else _local_stamps(root, cache_dir)
+    stamps = [str(_VERSION), str(root), *choices, *file_stamps(root, cache_dir, pictures=False)]
     return hashlib.blake2b("\n".join(stamps).encode(errors="surrogateescape"), digest_size=16).hexdigest()
-
-
-def _remote_stamps(path: Path) -> Iterator[str]:
-    if path.is_dir():
-        for child in path.iterdir():
-            is_picture = child.name.lower().endswith(_PICTURES)
-            if not is_picture and not (child.name.startswith(".") and child.is_dir()):
-                yield from _remote_stamps(child)
-    else:  # Where a web server lists nothing, a change could not be told, so nothing is reused.
-        yield stamp(path) if path.exists() else secrets.token_hex()
-
-
-def _local_stamps(root: Path, cache_dir: Path) -> Iterator[str]:
-    if root.is_file():
-        yield stamp(root)
-    seen = {os.path.realpath(cache_dir)}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for name in sorted(names):
-            if not name.lower().endswith(_PICTURES):
-                with suppress(FileNotFoundError):  # A dangling link.
-                    yield stamp(f"{folder}/{name}")

@@ -6,10 +6,12 @@ from typing import Any
 
 from ..episode import Size
 from ..errors import DatasetError
-from ..packing import Settings, pack
+from ..packing import Settings
+from ..packing.job import make_job
+from ..packing.run import pack_all
 from ..terminal import say
 from .arguments import path_only, path_or_url
-from .workers import add_workers, slurm_of
+from .workers import add_workers, runner_of, slurm_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,18 +71,11 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.every_step,
         arguments.wrap,
     )
-    report = pack(
-        source.expanduser(),
-        output.expanduser(),
-        settings,
-        tasks=_names(arguments.tasks),
-        variations=range(arguments.offset, arguments.max_variations),
-        overwrite=arguments.overwrite,
-        workers=1 if arguments.workers == 0 else arguments.workers,  # In those scripts, 0 is this process.
-        slurm=slurm_of(arguments),
-        show_progress=True,
-        tell=say,
-    )
+    if arguments.workers == 0:  # In those scripts, it means this process.
+        arguments.workers = 1
+    slurm = slurm_of(arguments)
+    job = make_job(source, output, _names(arguments.tasks), range(arguments.offset, arguments.max_variations))
+    report = pack_all(runner_of(arguments, job.dataset, slurm), job, settings, arguments.overwrite, say)
     if report.left_out:
         say(f"--offset and --max_variations left out {report.left_out} of the episodes")
     say(f"{output}: {report.packed} packed, {report.skipped} finished before, {len(report.failures)} failed")

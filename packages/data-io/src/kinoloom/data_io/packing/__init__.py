@@ -1,6 +1,45 @@
-"""From raw RLBench demonstrations to keyframe packages."""
+"""From raw RLBench demonstrations to keyframe packages.
 
+`job` chooses the episodes, `plan` decides what goes into the package of one, and `run` maps that over them.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+
+from ..shards import Runner
+from .job import make_job
 from .plan import Settings
-from .run import Report, pack
+from .run import Report, pack_all
 
 __all__ = ["Report", "Settings", "pack"]
+
+
+def pack(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    settings: Settings = Settings(),  # noqa: B008 - it is frozen
+    *,
+    tasks: Sequence[str] | None = None,
+    variations: range | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    show_progress: bool = False,
+    tell: Callable[[str], None] = lambda message: None,
+) -> Report:
+    """Write each raw RLBench episode under `source` as `output`/TASK+VARIATION/epNUMBER.dat.
+
+    Finished packages are skipped. An episode that fails is told and counted, and the others go on. The
+    packages do not depend on `workers` or `executor`.
+
+    Args:
+        tasks: The names of their folders; by default all.
+        overwrite: Pack finished episodes again.
+        workers: By default one per core, up to 8. They are processes from 32 episodes on, so a script needs
+            its `__main__` guard.
+        executor: Run the shards here instead, such as on a cluster that shares both folders.
+        tell: Gets each failure, and each damaged package that was replaced.
+    """
+    job = make_job(source, output, tasks, variations)
+    return pack_all(Runner(job.dataset, workers, executor, show_progress), job, settings, overwrite, tell)

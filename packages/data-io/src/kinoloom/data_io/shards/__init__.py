@@ -1,7 +1,7 @@
 """Work on a whole dataset: a map over shards of episodes, and a merge in their order.
 
 `runner` is that map. It runs on the `pools` of this machine, on a caller's executor or on `slurm`, and keeps
-finished `results` for a rerun, for as long as the dataset's `stamps` stay the same.
+finished `results` for a rerun.
 """
 
 from .pools import cores as cores

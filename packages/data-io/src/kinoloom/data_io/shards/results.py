@@ -18,7 +18,7 @@ import xxhash
 
 from ..episode import Dataset
 from ..files import replacing, user_cache
-from .stamps import stamps
+from ..stamps import dataset_stamps
 
 VERSION = 1
 """Rises when the files change their layout, or the same shard would give another result."""
@@ -48,10 +48,9 @@ class Results:
         name = _digest([VERSION, str(dataset.path), label, keep.options, *shards])
         self.folder = user_cache() / "shards" / name
         self._classes = {each.__name__: each for each in keep.classes}
-        pictures = keep.reads == "pictures"
-        self._seal = (
-            _digest(stamps(dataset, pictures=pictures)) if keep.lasts(dataset) else secrets.token_hex(8)
-        )
+        self._seal = secrets.token_hex(8)
+        if keep.lasts(dataset):
+            self._seal = _digest(dataset_stamps(dataset, pictures=keep.reads == "pictures"))
 
     def path(self, shard: list[int]) -> Path:
         return self.folder / f"{self._seal}-{shard[0]}.npz"
