@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import DatasetError, StorageError
+from .errors import DatasetError, StorageError, suggest
 from .interruption import SIGNALS, Interruption
 from .terminal import describe_os_error, printable, say, show
 
@@ -100,12 +100,9 @@ class Program:
         return self.call(arguments)
 
     def _advice(self, word: str) -> str:
-        from difflib import get_close_matches
-
         if self.default and word.lower().endswith(".toml"):
             return f"did you mean --config {word}?"
-        nearest = get_close_matches(word.lower(), self.commands, 1)
-        return f"did you mean {nearest[0]}?" if nearest else f"use one of: {', '.join(self.commands)}"
+        return suggest(word, self.commands)
 
     def _interrupted(self, command: str | None, by: signal.Signals) -> tuple[str, int]:
         cause = "interrupted" if by == signal.SIGINT else f"stopped by {by.name}"

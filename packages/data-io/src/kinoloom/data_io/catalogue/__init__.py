@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ..errors import DatasetError
+from ..errors import DatasetError, suggest
 from ..plugins import Plugin, plugins
-from .entry import Entry, from_fields, suggest
+from .entry import Entry, from_fields
 
 __all__ = ["Entry", "entries", "lookup"]
 

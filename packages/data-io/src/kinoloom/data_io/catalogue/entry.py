@@ -1,10 +1,9 @@
 import dataclasses
-import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..errors import DatasetError
+from ..errors import DatasetError, suggest
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,3 @@ def from_fields(name: str, fields: Mapping[str, Any]) -> Entry:
     if "format" not in fields:
         raise DatasetError(f'the catalogue entry {name} names no format; add one, such as "rlds"')
     return Entry(**{**fields, "name": name})
-
-
-def suggest(name: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    return f"did you mean {nearest[0]}?" if nearest else f"use one of: {', '.join(known)}"

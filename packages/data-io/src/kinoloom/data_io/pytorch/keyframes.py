@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from ..errors import DatasetError
+from ..errors import DatasetError, suggest
 from ..formats import open_dataset
 from ..formats.packages import task_and_variation
 from ..formats.packages.package import RGB, XYZ, Arm, open_package
@@ -46,7 +46,7 @@ class KeyframeDataset(Dataset[dict[str, Any]]):
         names = [task_and_variation(file.parent)[0] for file in dataset.files]
         if unknown := [task for task in tasks or () if task not in names]:
             raise DatasetError(
-                f"{path} has no task {unknown[0]!r}; use any of: {', '.join(dict.fromkeys(names))}"
+                f"{path} has no task {unknown[0]!r}; {suggest(unknown[0], dict.fromkeys(names))}"
             )
         chosen = [index for index, name in enumerate(names) if not tasks or name in tasks]
         faults = [fault for index in chosen if (fault := dataset.facts[index].fault)]
