@@ -4,10 +4,12 @@ import base64
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -120,7 +122,8 @@ def download(*words):
 def started(*words):
     """The Hub's library reads its address once, on import, so it gets a process of its own."""
     command = [sys.executable, "-m", "kinoloom.data_io", "download", *map(str, words)]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A job in the background ignores Ctrl-C.
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hear)
 
 
 def test_a_killed_download_from_the_hub_resumes_within_the_file(server, v3, tmp_path):
@@ -145,6 +148,25 @@ def test_a_killed_download_from_the_hub_resumes_within_the_file(server, v3, tmp_
         assert "downloaded to" in process.stderr.read()
     assert (video, 1000) in server.asked and (video, 0) not in server.asked
     assert held_in(out) == server.files
+
+
+def test_ctrl_c_does_not_wait_for_a_slow_server(server, tmp_path):
+    server.files, asked, ended, waited = {"a": b"a" * 100}, threading.Event(), threading.Event(), []
+
+    def stall(*request):
+        asked.set()
+        waited.append(ended.wait(50))
+
+    server.fault = stall
+    with started(f"{server.url}/web/a", tmp_path / "out") as process:
+        assert asked.wait(600)
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert not waited and process.returncode == 130 and said.endswith("again to resume\n")
+    ended.set()
+    assert (
+        download(f"{server.url}/web/a", tmp_path / "out") == 0 and held_in(tmp_path / "out") == server.files
+    )
 
 
 def test_a_gated_repository_says_where_to_accept_its_terms(tmp_path):

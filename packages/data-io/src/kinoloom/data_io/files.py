@@ -59,6 +59,7 @@ def read_json(path: Path) -> Any:
 
 def require_writable(path: Path) -> None:
     """Refuse now the file or folder that would otherwise fail after all the work."""
+    _require_no_device(path)
     folder = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
     if folder == path.absolute() and not folder.is_dir():
         folder = folder.parent
@@ -69,6 +70,12 @@ def require_writable(path: Path) -> None:
         raise OSError(code, os.strerror(code), str(folder))
 
 
+def _require_no_device(path: Path) -> None:
+    """For root, the rename would put a file in the place of /dev/null or /dev/stdout."""
+    if path.exists() and not path.is_dir() and (not path.is_file() or path.parent == Path("/dev")):
+        raise DatasetError(f"{path} is a device or a pipe; name a file to write")
+
+
 def is_fixed_folder(path: Path) -> bool:
     """Whether it must be filled in place, since no other folder can take its name.
 
@@ -77,6 +84,12 @@ def is_fixed_folder(path: Path) -> bool:
     return path.is_dir() and (
         path.is_mount() or path.samefile(".") or not os.access(path.parent, os.W_OK | os.X_OK)
     )
+
+
+def move_contents(source: Path, target: Path) -> None:
+    """`meta` goes last, since it is what makes a folder pass for a dataset."""
+    for child in sorted(source.iterdir(), key=lambda child: child.name == "meta"):
+        child.rename(target / child.name)
 
 
 _unfinished: set[Path] = set()
@@ -91,6 +104,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path = Path(os.path.abspath(path))  # noqa: PTH100 - "." and ".." have no name to stand beside
     if path.is_symlink() and path.is_dir():
         path = path.resolve()
+    _require_no_device(path)
     if not path.parent.is_dir():
         require_writable(path)  # Of a file in the way, mkdir would only say that it exists.
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,8 +116,7 @@ def replacing(path: Path) -> Iterator[Path]:
         _unfinished.add(partial)
         yield partial
         if within and partial.is_dir():
-            for child in sorted(partial.iterdir()):
-                child.rename(path / child.name)
+            move_contents(partial, path)
         else:
             partial.replace(path)
     except OSError as error:

@@ -6,7 +6,6 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -96,12 +95,9 @@ class Transfer:
                 "choose another disk, or a part with --episodes or --include"
             )
         waiting, megabytes = iter(wanted), -(-total // _MEGABYTE)
-        with (
-            progress(
-                "downloading", megabytes, start=done // _MEGABYTE, show=show and bool(wanted)
-            ) as advance,
-            ThreadPoolExecutor(self._workers) as pool,
-        ):
+        with progress(
+            "downloading", megabytes, start=done // _MEGABYTE, show=show and bool(wanted)
+        ) as advance:
 
             def report(file: RemoteFile, size: int) -> None:
                 nonlocal done
@@ -112,19 +108,35 @@ class Transfer:
                         advance(megabytes if done == total else done // _MEGABYTE, "MB")
 
             def work() -> None:
-                try:
-                    while not self._stop.is_set() and (file := next(waiting, None)):
-                        self._fetch(file, into, report)
-                except BaseException:
-                    self._stop.set()
-                    raise
+                while not self._stop.is_set() and (file := next(waiting, None)):
+                    self._fetch(file, into, report)
 
+            self._in_threads(work)
+
+    def _in_threads(self, work: Callable[[], None]) -> None:
+        """Ctrl-C does not wait for a slow server, as it would with the threads of a pool."""
+        failures: list[BaseException] = []
+
+        def run() -> None:
             try:
-                for future in [pool.submit(work) for _ in range(self._workers)]:
-                    future.result()
-            except BaseException:
+                work()
+            except BaseException as error:
+                if isinstance(error, OSError) and error.errno and not error.filename:
+                    error.filename = str(self.folder)
+                failures.append(error)
                 self._stop.set()
-                raise
+
+        threads = [threading.Thread(target=run, daemon=True) for _ in range(self._workers)]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        except BaseException:
+            self._stop.set()
+            raise
+        if failures:
+            raise failures[0]
 
     def _fetch(self, file: RemoteFile, into: Path, report: Callable[[RemoteFile, int], None]) -> None:
         path, part = into / file.name, self._part(file)
@@ -155,6 +167,8 @@ class Transfer:
         with part.open("ab") as sink:
             if sink.tell() < file.size and not self._stop.is_set():
                 for block in self._remote.stream(file, sink.tell()):
+                    if self._stop.is_set():  # Another run may have the folder by now.
+                        return
                     sink.write(block)
                     sink.flush()
                     report(file, min(sink.tell(), file.size))
