@@ -181,6 +181,16 @@ def test_cameras_and_plots_play_and_seek_in_step(visit, numbered):
     assert page.locator("body img, body i, h2 b").count() == 0 and "owned" not in page.title()
 
 
+def test_the_names_of_datasets_cameras_and_robots_stay_text(visit, numbered):
+    dataset = Many(numbered.draw, cameras=(MARKUP,), columns=(f"force {MARKUP}",))
+    dataset.path, dataset.robot, dataset.splits = Path("/data/<img src=x>"), MARKUP, {MARKUP: range(9)}
+    page = visit(dataset)
+    shows(page, ".legend", "0.5")
+    text = page.inner_text("body")
+    assert "<img src=x>" in text and text.count(MARKUP) >= 6, text
+    assert page.locator("body img, body b:text-is('lift')").count() == 0 and "owned" not in page.title()
+
+
 def test_a_large_dataset_is_paged_and_searched(visit, numbered):
     page = visit(Many(numbered.draw, cameras=()))
     shows(page, "#range", "49 of 100,000")

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "out", nargs="?", type=path_only, metavar="OUT", help="a folder (default: named after it)"
     )
-    parser.add_argument("--list", action="store_true", help="print the catalogue")
+    parser.add_argument("--list", action="store_true", help="show the catalogue")
     parser.add_argument("--episodes", type=int, metavar="N", help="only the files of the first N episodes")
     parser.add_argument(
         "--include",
@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="print the files and their sizes, and fetch none"
     )
-    parser.add_argument("--workers", type=int, default=8, help="files at once (default: %(default)s)")
+    parser.add_argument(
+        "--workers", type=int, default=8, metavar="N", help="how many files at once (default: %(default)s)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -15,8 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="reach",
         help="what the arm does (default: %(default)s)",
     )
-    parser.add_argument("--episodes", type=int, default=200, help="how many (default: %(default)s)")
-    parser.add_argument("--size", type=int, default=64, help="side of the picture (default: %(default)s)")
+    parser.add_argument(
+        "--episodes", type=int, default=200, metavar="N", help="how many (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--size", type=int, default=64, metavar="PIXELS", help="side of the picture (default: %(default)s)"
+    )
     parser.add_argument("--seed", type=int, default=0, help="chooses the scenes (default: %(default)s)")
 
 

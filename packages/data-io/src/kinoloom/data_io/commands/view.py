@@ -17,7 +17,9 @@ _USUAL_PORT = 8642
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset(parser)
-    parser.add_argument("--port", type=int, help=f"default: {_USUAL_PORT}, or any free one if that is taken")
+    parser.add_argument(
+        "--port", type=int, help=f"0 takes any free one (default: {_USUAL_PORT}, or another if that is taken)"
+    )
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
 
 

@@ -1,6 +1,6 @@
 import argparse
-from pathlib import Path
 
+from kinoloom.data_io.commands.arguments import path_only
 from kinoloom.data_io.files import require_writable
 
 from ..errors import UsageError
@@ -11,7 +11,7 @@ from .settings import add_run, config_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="PATH", help="a new folder, or for lora a new file"
+        "--out", type=path_only, required=True, metavar="PATH", help="a new folder, or for lora a new file"
     )
     parser.add_argument(
         "--to",

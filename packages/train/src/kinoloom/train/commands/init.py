@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from kinoloom.data_io import open_dataset
+from kinoloom.data_io.commands.arguments import add_dataset_options, path_only
 from kinoloom.data_io.files import write_text
 from kinoloom.data_io.terminal import say, show
 
@@ -16,10 +17,7 @@ from ..recipes.wan.config import WanI2VConfig
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", nargs="?", metavar="PATH", help="a dataset to fill the config in from")
-    parser.add_argument("--name", help="its name in the catalogue, which `episodes download --list` shows")
-    parser.add_argument(
-        "--allow-outside", action="store_true", help="follow paths in its metadata out of its folder"
-    )
+    add_dataset_options(parser)
     parser.add_argument(
         "--from",
         dest="template",
@@ -28,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the shipped config to start from (default: %(default)s)",
     )
     parser.add_argument("--list", action="store_true", help="show the shipped configs")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="the file to write (default: CONFIG.toml)")
+    parser.add_argument(
+        "--out", type=path_only, metavar="FILE", help="the file to write (default: CONFIG.toml)"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace it if it exists")
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.data_io.commands.arguments import path_only
 from kinoloom.data_io.files import require_writable
 
 from ..errors import UsageError, cause_of
@@ -14,7 +15,7 @@ from .settings import add_run, config_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "--image", type=Path, metavar="FILE", help="the first frame, unless the run takes none"
+        "--image", type=path_only, metavar="FILE", help="the first frame, unless the run takes none"
     )
     parser.add_argument(
         "--instruction",
@@ -27,15 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--goal",
         action="append",
         default=[],
-        type=Path,
+        type=path_only,
         metavar="FILE",
         help="the last frame of each window, for a run with flow.goal",
     )
     parser.add_argument(
-        "--actions", type=Path, metavar="FILE", help="for a world model, a .npy of [steps, D]"
+        "--actions", type=path_only, metavar="FILE", help="for a world model, a .npy of [steps, D]"
     )
     parser.add_argument("--robot", metavar="NAME", help="the member of data.mix whose actions they are")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the MP4 file to write")
+    parser.add_argument("--out", type=path_only, required=True, metavar="FILE", help="the MP4 file to write")
     parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
 
 

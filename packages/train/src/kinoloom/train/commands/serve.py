@@ -1,7 +1,7 @@
 import argparse
 from contextlib import suppress
-from pathlib import Path
 
+from kinoloom.data_io.commands.arguments import path_only
 from kinoloom.data_io.terminal import say
 
 from ..errors import UsageError
@@ -11,8 +11,8 @@ from .settings import add_overrides
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("path", nargs="?", type=Path, metavar="PATH", help="an export, or a run folder")
-    source.add_argument("--run-dir", type=Path, metavar="DIR", help="the same as PATH")
+    source.add_argument("path", nargs="?", type=path_only, metavar="PATH", help="an export, or a run folder")
+    source.add_argument("--run-dir", type=path_only, metavar="DIR", help="the same as PATH")
     add_overrides(parser)
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="0 takes any free one (default: %(default)s)")

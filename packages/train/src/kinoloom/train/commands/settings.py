@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 
 import tomli_w
+
+from kinoloom.data_io.commands.arguments import path_only
 
 from ..config import Config, load_config
 from ..errors import UsageError
@@ -12,8 +13,8 @@ from ..errors import UsageError
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--run-dir", type=Path, metavar="DIR", help="the run folder")
-    source.add_argument("--config", type=Path, metavar="FILE", help="or the run's TOML config")
+    source.add_argument("--run-dir", type=path_only, metavar="DIR", help="the run folder")
+    source.add_argument("--config", type=path_only, metavar="FILE", help="or the run's TOML config")
     add_overrides(parser)
 
 
@@ -26,6 +27,8 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 def config_of(arguments: argparse.Namespace, more: Sequence[str] = ()) -> Config:
     if arguments.run_dir is None:
         return load_config(arguments.config, [*arguments.set, *more])
+    if not arguments.run_dir.exists():
+        raise UsageError(f"{arguments.run_dir} does not exist; give the run.dir of a run")
     if not (arguments.run_dir / "config.toml").is_file():
         raise UsageError(
             f"{arguments.run_dir} is not a run folder, as it has no config.toml; give the run.dir of a run"

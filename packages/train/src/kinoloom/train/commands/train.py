@@ -1,12 +1,13 @@
 import argparse
-from pathlib import Path
+
+from kinoloom.data_io.commands.arguments import path_only
 
 from .ranks import add_ranks, launched
 from .settings import add_overrides, config_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, required=True, metavar="FILE", help="a TOML config")
+    parser.add_argument("--config", type=path_only, required=True, metavar="FILE", help="a TOML config")
     parser.set_defaults(run_dir=None)
     add_overrides(parser)
     add_ranks(parser)

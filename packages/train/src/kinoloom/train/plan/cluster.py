@@ -32,7 +32,7 @@ class Cluster:
         parser.add_argument(
             "--memory", type=float, metavar="GB", help=f"of a GPU (default with --gpus: {_USUAL_GPU_GB:g})"
         )
-        parser.add_argument("--json", action="store_true", help="print the plan as JSON")
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
 
     @classmethod
     def parse(cls, arguments: argparse.Namespace) -> Self:
