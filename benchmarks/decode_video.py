@@ -164,7 +164,7 @@ def main() -> None:
                 rows.append(json.loads(saved.read_text()))
     print(report.table(rows))
     if args.chart:
-        args.chart.write_text(report.chart(rows))
+        args.chart.write_text(report.chart(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":
