@@ -1,12 +1,11 @@
 """Chooses the episodes to pack, and the place of each one's package."""
 
-import difflib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DatasetError
+from ..errors import DatasetError, suggest
 from ..formats.rlbench import LOOKS_LIKE
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import Place, find_places, holds_episodes
@@ -72,9 +71,7 @@ def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[Place]:
     known = list(dict.fromkeys(place.task_folder.name for place in places))
     for task in tasks or ():
         if task not in known:
-            near = difflib.get_close_matches(task, known, 1)
-            advice = f"did you mean {near[0]}?" if near else f"use any of: {', '.join(known)}"
-            raise DatasetError(f"{source} has no task {task!r}; {advice}")
+            raise DatasetError(f"{source} has no task {task!r}; {suggest(task, known)}")
     return [place for place in places if not tasks or place.task_folder.name in tasks]
 
 
