@@ -19,8 +19,8 @@ MAY_USE = {
 }
 DISTRIBUTIONS = {"PIL": "pillow", "fastdecode": "kinoloom-fastdecode"}
 LENT = {
-    "kinoloom.data_io": "clips episode files frame_cache maze plugins program pytorch rows samples shards "
-    "stamps survey terminal views",
+    "kinoloom.data_io": "clips commands episode files frame_cache maze plugins program pytorch rows samples "
+    "shards stamps storage survey terminal views",
     "kinoloom.models": "flow pretrained wan",
 }
 """The inner modules that train imports. An older train must work with them, so they change with care."""
