@@ -78,6 +78,13 @@ def test_what_is_required_is_imported(member):
     assert names(project(member)["dependencies"]) <= imported(member)
 
 
+def test_train_asks_for_the_versions_that_it_is_tested_with():
+    for member in ("packages/norm-stats", "packages/models", "packages/data-io"):
+        name, version = project(member)["name"], project(member)["version"].removesuffix(".0")
+        (line,) = (each for each in project("packages/train")["dependencies"] if name in names([each]))
+        assert f">={version}," in line
+
+
 @pytest.mark.parametrize("package", LENT)
 def test_train_uses_only_the_inner_modules_that_are_lent_to_it(package):
     assert within(package, imports(ROOT / "packages/train/src")) <= set(LENT[package].split())
