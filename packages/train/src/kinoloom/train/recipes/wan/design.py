@@ -41,7 +41,7 @@ class Design:
 
 
 def stored_design(config: WanI2VConfig, assets: Assets) -> Design:
-    if _ASSET not in assets:  # A checkpoint of 0.1.0 has none, and no pretrained model.
+    if _ASSET not in assets:  # The earliest checkpoints have none, and no pretrained model.
         return planned_design(config)
     stored = json.loads(assets[_ASSET], object_hook=lambda table: {k: _frozen(v) for k, v in table.items()})
     require_version(f"the {_ASSET} of {config.run.dir}", stored.pop("version"), _VERSION)
