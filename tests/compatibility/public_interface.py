@@ -24,6 +24,13 @@ LISTING = Path(__file__).with_suffix(".txt")
 PACKAGES = ["fastdecode", "kinoloom.norm_stats", "kinoloom.data_io", "kinoloom.models", "kinoloom.train"]
 PROTOCOLS = {"__call__", "__contains__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
 SIGNATURE = re.compile(r"([\w.]+)(\(.*\))")
+DEMANDS = {
+    r"([\w.]+)\.\w+ is abstract": [r"\1("],
+    r"(\$ .*) argument \d+ VALUE\+?": [r"\1 needs "],
+    r"(config.*?: ).* is needed": [r"\1"],
+    r"(config of \w+: )lacks (.*)": [r"\1", r"config: \2"],
+}
+"""New lines that break what exists, each with the beginnings of the pinned lines which show that it does."""
 
 
 def listing():
@@ -31,14 +38,21 @@ def listing():
 
 
 def breaks(pinned, present):
-    """The pinned lines that no longer hold."""
+    """The pinned lines that no longer hold, and the new ones that ask more of existing programs."""
     signatures = dict(found.groups() for found in map(SIGNATURE.fullmatch, present) if found)
     broken = []
     for line in sorted(set(pinned) - set(present)):
         found = SIGNATURE.fullmatch(line)
         if not (found and found[1] in signatures and takes_every_call(found[2], signatures[found[1]])):
             broken.append(line)
-    return broken
+    return broken + [line for line in sorted(set(present) - set(pinned)) if demands_more(line, pinned)]
+
+
+def demands_more(line, pinned):
+    for pattern, starts in DEMANDS.items():
+        if found := re.fullmatch(pattern, line):
+            return all(any(each.startswith(found.expand(start)) for each in pinned) for start in starts)
+    return False
 
 
 def takes_every_call(old, new):
@@ -174,6 +188,8 @@ def keys_of(schema, prefix=""):
             continue
         fixed = not (field.is_required() or field.default_factory or field.default is None)
         yield f"{key} = {json.dumps(field.default)}" if fixed else key
+        if field.is_required():
+            yield f"{key} is needed"
         for each in (kind, *get_args(kind)):
             if get_origin(each) is Literal:
                 yield from (f"{key} may be {json.dumps(choice)}" for choice in get_args(each))
@@ -182,5 +198,5 @@ def keys_of(schema, prefix=""):
 if __name__ == "__main__":
     present = listing()
     if broken := breaks(LISTING.read_text("utf-8").splitlines() if LISTING.exists() else [], present):
-        sys.exit("\n".join(["These no longer hold:", *broken]))
+        sys.exit("\n".join(["These are breaks:", *broken]))
     LISTING.write_text("".join(f"{line}\n" for line in present), "utf-8")

@@ -1,7 +1,8 @@
 """The public names. `__init__.py` reads this file, and imports each when it is first used."""
 
+from . import config
 from .config import load_config
 from .errors import TrainError
 from .policy.loading import load_policy
 
-__all__ = ["TrainError", "load_config", "load_policy"]
+__all__ = ["TrainError", "config", "load_config", "load_policy"]
