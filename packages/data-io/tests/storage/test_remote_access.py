@@ -2,17 +2,20 @@
 
 import json
 import multiprocessing
+import pickle
 import shutil
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from operator import methodcaller
 from pathlib import Path
 
+import av
 import fsspec
 import h5py
 import numpy as np
@@ -28,17 +31,21 @@ from kinoloom.data_io import (
     open_dataset,
 )
 from kinoloom.data_io.cli import main
+from kinoloom.data_io.remuxing import VideoSource
 from kinoloom.data_io.storage import as_path, failures, store
 
 ZOO = Path(__file__).parents[1] / "tfds/zoo"
 
 
-def serve(folder):
-    """Python's own server has index pages, and ignores ranges."""
+def serve(folder, pages=True):
+    """Python's own server has index pages, and ignores ranges. Without them it answers as nginx does."""
 
     class Handler(SimpleHTTPRequestHandler):
         def log_message(self, *_):
             pass
+
+        def list_directory(self, path):
+            return super().list_directory(path) if pages else self.send_error(403)
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -70,6 +77,12 @@ def test_a_web_server_with_index_pages(v2, numbered, tmp_path, assert_same, monk
         (tmp_path / "large.mp4").write_bytes(bytes(200_000))
         with pytest.raises(StorageError, match="ignores ranges"):
             open_dataset(f"http://127.0.0.1:{server.server_port}/large.mp4")
+        server.shutdown()
+
+
+def test_a_web_server_that_denies_its_folders(v3, assert_same):
+    with serve(v3.parent, pages=False) as server:
+        assert_same(open_dataset(f"http://127.0.0.1:{server.server_port}/{v3.name}"), open_dataset(v3))
         server.shutdown()
 
 
@@ -163,6 +176,44 @@ def test_a_replaced_object_is_indexed_and_read_afresh(tmp_path, numbered, upload
     assert seen[0] != seen[1]
 
 
+def test_a_worker_that_outlives_a_dataset_reads_the_replaced_object(tmp_path, numbered, upload):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        for numbers in ([1, 2, 3], [7, 8, 9]):
+            numbered.encode(tmp_path / "clips/a.mp4", numbers, 10)
+            episode = open_dataset(upload(tmp_path / "clips"))[0]
+            frames = pool.submit(methodcaller("frames", "video", range(3)), episode).result(120)
+            assert numbered.read(frames) == numbers
+
+
+def test_a_folder_that_is_new_since_its_parent_was_opened(tmp_path, numbered, upload):
+    numbered.encode(tmp_path / "clips/a.mp4", range(3), 10)
+    open_dataset(upload(tmp_path / "clips"))
+    numbered.encode(tmp_path / "clips/new/b.mp4", range(4), 10)
+    (tmp_path / "clips/new/list.csv").write_text("video,caption\nb.mp4,go\n")
+    assert open_dataset(f"{upload(tmp_path / 'clips')}/new/list.csv").lengths.tolist() == [4]
+
+
+def test_a_worker_without_the_driver_finds_no_bad_episodes(v2, upload, monkeypatch):
+    sent = pickle.dumps(open_dataset(upload(v2)))
+    monkeypatch.setattr(store, "_STORES", {})
+    monkeypatch.setattr(fsspec, "get_filesystem_class", lambda scheme: __import__("no_such_driver"))
+    with pytest.raises(StorageError, match="needs a driver"):
+        check_dataset(pickle.loads(sent))
+
+
+def test_an_outage_while_copying_a_video_is_not_its_end(tmp_path, upload, proxy, monkeypatch):
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 10, {"qp": "0", "g": "2", "preset": "ultrafast"})
+        stream.height, stream.width = 64, 64
+        for pixels in np.random.default_rng(0).integers(0, 256, (60, 64, 64, 3), np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode(None))
+    source = VideoSource(as_path(upload(tmp_path / "a.mp4")))
+    proxy.fault = lambda head: "503"
+    with closing(source), pytest.raises(StorageError):
+        source.cut(0, 60)
+
+
 def test_a_missing_object_is_damage(v2, upload):
     next(v2.rglob("episode_000001.mp4")).unlink()
     with pytest.raises(DatasetError, match=r"s3://.*episode_000001.mp4, the video of episode 1, is missing"):
@@ -193,6 +244,7 @@ def test_what_cannot_be_opened_is_explained_at_once(v3, upload, proxy, monkeypat
     inspect("s4://bucket/set", 2, "knows no s4://", 0)
     proxy.fault = lambda head: "403"
     inspect(url, 2, "is denied (HTTP 403)", 2)
+    assert main(["pack", f"{url}-raw", str(v3.parent / "out")]) == 2
     held, nowhere = unused_address()
     with held:
         monkeypatch.setenv("AWS_ENDPOINT_URL", nowhere)
@@ -205,8 +257,11 @@ def test_what_cannot_be_opened_is_explained_at_once(v3, upload, proxy, monkeypat
     inspect(url, 2, "kinoloom-data-io[s3]", 0)
 
 
-@pytest.mark.parametrize("url", ["http://me:hunter2@127.0.0.1/set", "http://127.0.0.1/set?token=hunter2"])
-def test_a_secret_in_a_url_is_refused_and_not_repeated(url, capsys):
+@pytest.mark.parametrize(
+    "url",
+    ["http://me:hunter2@127.0.0.1/set", "http://127.0.0.1/set?token=hunter2", "s3://me:a/hunter2@robots/set"],
+)
+def test_a_secret_in_a_url_is_refused_and_not_repeated(url, proxy, capsys):
     with pytest.raises(SystemExit):
         main(["inspect", url])
     message = capsys.readouterr().err

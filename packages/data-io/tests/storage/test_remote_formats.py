@@ -71,7 +71,7 @@ def made(tmp_path, request, numbered):
         return tmp_path / "clips" / (manifest or "")
 
     def aloha():
-        (folder := tmp_path / "aloha").mkdir()
+        (folder := tmp_path / "алоха [1]?").mkdir()
         with h5py.File(folder / "episode_0.hdf5", "w") as file, h5py.File(folder / "more.bin", "w") as more:
             file["observations/qpos"] = more["action"] = np.arange(20.0).reshape(10, 2)
             file["action"] = h5py.ExternalLink("more.bin", "action")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .encoding import exact_rate
 from .errors import DatasetError
-from .storage import is_remote, open_video
+from .storage import is_remote, open_video, outage_raised
 
 _CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4")
 _MOST_REORDERED = 16
@@ -42,13 +42,13 @@ class VideoSource:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._shown_s = open_video(path).timestamps
-        self._container = av.open(
-            path.open("rb") if is_remote(path) else str(path), "r", metadata_errors="ignore"
-        )
-        self.stream = self._container.streams.video[0]
-        context = self.stream.codec_context
-        context.thread_count = 1
-        first = next(self._container.decode(self.stream))
+        self._file = path.open("rb") if is_remote(path) else str(path)
+        with outage_raised(self._file):
+            self._container = av.open(self._file, "r", metadata_errors="ignore")
+            self.stream = self._container.streams.video[0]
+            context = self.stream.codec_context
+            context.thread_count = 1
+            first = next(self._container.decode(self.stream))
         self._origin_pts = first.pts or 0
         self.codec, self.pixel_format = context.codec.canonical_name, first.format.name
         self.size = first.height, first.width
@@ -102,8 +102,16 @@ class VideoSource:
         self._container.close()
 
     def _packets(self, pts: int) -> Iterator[av.Packet[Any]]:
-        self._container.seek(pts, stream=self.stream)
-        return (packet for packet in self._container.demux(self.stream) if packet.size)
+        with outage_raised(self._file):
+            self._container.seek(pts, stream=self.stream)
+        packets = self._container.demux(self.stream)
+        while True:
+            with outage_raised(self._file):
+                packet = next(packets, None)
+            if packet is None:
+                return
+            if packet.size:
+                yield packet
 
     def _starts_afresh(self, keyframe: av.Packet[Any]) -> bool:
         """In H.264 and HEVC only an IDR picture does; other keyframes lean on what came before."""

@@ -12,7 +12,7 @@ from ..catalogue import lookup
 from ..catalogue.fitting import fit
 from ..episode import Dataset
 from ..errors import DatasetError, StorageError
-from ..storage import RemotePath, as_path, is_remote
+from ..storage import dataset_path, is_remote
 from .outside import outside_formats
 
 FORMATS = {
@@ -62,10 +62,7 @@ def open_dataset(
     that bucket or host in this process until others are given.
     """
     entry = None if name is None else lookup(name)
-    root = as_path(path).expanduser()
-    if isinstance(root, RemotePath):
-        root.store.refresh(root.key, storage_options)
-    dataset = _read(root, allow_outside)
+    dataset = _read(dataset_path(path, storage_options), allow_outside)
     fit(dataset, entry)
     return dataset
 

@@ -10,7 +10,7 @@ from ..formats.rlbench import LOOKS_LIKE
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import Place, find_places, holds_episodes
 from ..formats.rlbench.reader import RLBenchDataset
-from ..storage import as_path, is_remote, local_path
+from ..storage import dataset_path, is_remote, local_path
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def make_job(
     tasks: Sequence[str] | None,
     variations: range | None,
 ) -> Job:
-    if not is_remote(source := as_path(source).expanduser()):
+    if not is_remote(source := dataset_path(source)):
         source = Path(os.path.abspath(source))  # noqa: PTH100 - links keep their names
     output = local_path(output).expanduser().absolute()  # Workers may have another working directory.
     places = _choose_tasks(source, tasks)

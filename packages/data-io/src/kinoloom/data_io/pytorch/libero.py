@@ -14,7 +14,7 @@ from ..errors import DatasetError
 from ..files import RESTORE
 from ..formats.libero import LOOKS_LIKE, find_demos
 from ..formats.libero.demo import CAMERAS, COLUMNS, picture_file, read_column, read_frames
-from ..storage import as_path
+from ..storage import dataset_path
 from .trajectories import Frames, TrajectoryDataset, as_observations, resolve_steps
 
 _STATE_WIDTH = 128
@@ -40,7 +40,7 @@ class LiberoGoalDataset(TrajectoryDataset):
     ) -> None:
         if subset_fraction and not 0 < subset_fraction <= 1:
             raise ValueError(f"subset_fraction must be above 0 and at most 1, not {subset_fraction}")
-        root = as_path(data_directory).expanduser().absolute()
+        root = dataset_path(data_directory).absolute()
         if not root.exists() or not (demos := find_demos(root)):
             cause = (
                 f"holds no demos; expected {LOOKS_LIKE}"

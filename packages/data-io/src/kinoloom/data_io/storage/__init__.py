@@ -5,7 +5,7 @@ tried again, and `file` reads by range. The last three are imported only once a 
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,13 @@ ReadAt = Callable[[int, int], bytes]
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _THREADS = 16
+
+
+def dataset_path(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Path:
+    """For a dataset that is about to be opened. What the process knew of a URL is learnt afresh."""
+    if isinstance(root := as_path(path).expanduser(), RemotePath):
+        root.store.refresh(root.key, options)
+    return root
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -86,15 +93,18 @@ def for_library(path: str | Path) -> AbstractContextManager[Any]:
 
 @contextmanager
 def _watched(path: RemotePath) -> Iterator[Any]:
-    """A library may turn a failed read into an error of its own, or take it for the end of the file."""
-    from .file import RemoteFile
-
-    file = RemoteFile(path)
-    try:
+    with outage_raised(file := path.open("rb")):
         yield file
+
+
+@contextmanager
+def outage_raised(source: object) -> Iterator[None]:
+    """A library may turn a failed read of `source` into an error of its own, or take it for the end."""
+    try:
+        yield
     finally:
-        if file.failure:
-            raise file.failure from None
+        if failure := getattr(source, "failure", None):
+            raise failure from None
 
 
 def overlapped(work: Callable[[_T], _R], items: Iterable[_T], root: Path) -> Iterator[_R]:

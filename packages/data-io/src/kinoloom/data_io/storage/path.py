@@ -23,6 +23,8 @@ else:
     _Base = object
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?P<host>[^/]*)(?P<key>.*)", re.DOTALL)
+_PASSWORD = re.compile(r"[^/]*:[^/]*@|[^/\[]*:(?!\d+(/|$)).*@", re.DOTALL)
+"""After the scheme. Many of AWS's secret keys have a slash, so the "@" may come after the first one."""
 
 
 def is_remote(path: object) -> bool:
@@ -56,7 +58,9 @@ class RemotePath(_Base):
         assert found is not None
         scheme, host, key = found["scheme"].lower(), found["host"], found["key"]
         # The URL ends up in messages, indexes and run folders.
-        if re.search(":.*@", host) or (scheme in ("http", "https") and ("@" in host or "?" in host + key)):
+        if _PASSWORD.match(host + key) or (
+            scheme in ("http", "https") and ("@" in host or "?" in host + key)
+        ):
             raise DatasetError(
                 f"this {scheme}:// URL has a password or a query in it; give the plain address, and the "
                 "credentials through fsspec's configuration"
@@ -89,7 +93,7 @@ class RemotePath(_Base):
         return self.parts < tuple(other.parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (str(self), self.store.options)
+        return _restore, (str(self), self.store.options, self.store.opened)
 
     def __truediv__(self, other: str | os.PathLike[str]) -> "RemotePath":
         """An absolute path starts at the bucket, so that remote metadata cannot name a local file."""
@@ -231,8 +235,7 @@ class RemotePath(_Base):
         return OSError(number, os.strerror(number), str(self))
 
 
-def _restore(url: str, options: dict[str, Any]) -> RemotePath:
+def _restore(url: str, options: dict[str, Any], opened: int) -> RemotePath:
     path = RemotePath(url)
-    if options:
-        path.store.configure(options)
+    path.store.follow(options, opened)
     return path

@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -34,7 +35,8 @@ class Store:
         self.origin, self.scheme = origin, origin.partition("://")[0]
         self.options: dict[str, Any] = {}
         self.opened = 0
-        """How often `refresh` was called."""
+        """Names the last `refresh`, in whichever process it was."""
+        self._openings = {0}
         self._drivers: dict[int, Any] = {}
         """By process. A child must neither use nor close the connections of its parent."""
         self._entries: dict[str, Entry | None] = {}
@@ -49,9 +51,7 @@ class Store:
     def refresh(self, key: str, options: Mapping[str, Any] | None) -> None:
         """Forget what may have changed, and find out quickly whether `key` can be reached at all."""
         self.configure(self.options if options is None else options)
-        self.opened += 1
-        if self.scheme == "hf":  # Its driver needs its own listings, and keeps them.
-            self._drivers.pop(os.getpid(), None)
+        self._begin(secrets.randbits(64))
         try:
             entry = self._ask(key, failures.HASTY)
             is_file = entry is not None and not entry.is_folder
@@ -64,6 +64,13 @@ class Store:
         except StorageError as error:
             self._drivers.pop(os.getpid(), None)  # The next try may have other credentials.
             raise DatasetError(str(error)) if isinstance(error, Refused) else error from None
+
+    def follow(self, options: Mapping[str, Any], opened: int) -> None:
+        """Catch up with the process that sent a path, since an executor's workers outlive a dataset."""
+        self.configure(options or self.options)
+        if opened not in self._openings:
+            self._begin(opened)
+            self._forget("")
 
     def entry(self, key: str) -> Entry | None:
         with suppress(KeyError):
@@ -102,10 +109,18 @@ class Store:
             raise StorageError(f"{url} is gone since the dataset was opened; open the dataset again")
         return data
 
+    def _begin(self, opened: int) -> None:
+        self.opened = opened
+        self._openings.add(opened)
+        if self.scheme == "hf":  # Its driver needs its own listings, and keeps them.
+            self._drivers.pop(os.getpid(), None)
+
     def _forget(self, folder: str) -> None:
+        """All within it, and the folders above it, which may have been listed before it was made."""
         for known in (self._entries, self._listings, self._lookups):
-            for key in [key for key in list(known) if f"{key}/".startswith(f"{folder}/")]:
-                known.pop(key, None)
+            for key in list(known):
+                if f"{key}/".startswith(f"{folder}/") or folder.startswith(f"{key}/"):
+                    known.pop(key, None)
 
     def _is_listed(self, folder: str) -> bool:
         """Within a tree that is being listed, one request for a folder answers all questions about it."""
@@ -149,13 +164,11 @@ class Store:
         try:
             kind = fsspec.get_filesystem_class(self.scheme)
         except ValueError:
-            raise DatasetError(
-                f"fsspec knows no {self.scheme}://; use s3://, gs://, hf:// or https://"
-            ) from None
+            raise Refused(f"fsspec knows no {self.scheme}://; use s3://, gs://, hf:// or https://") from None
         except ImportError as error:
             extra = _EXTRAS.get(self.scheme)
             remedy = f"pip install 'kinoloom-data-io[{extra}]'" if extra else error
-            raise DatasetError(f"{self.scheme}:// needs a driver that is not installed: {remedy}") from None
+            raise Refused(f"{self.scheme}:// needs a driver that is not installed: {remedy}") from None
         given = {**fsspec.config.conf.get(self.scheme, {}), **self.options}
         options = {**kind._get_kwargs_from_urls(self.origin), **self._tuned(given)}
         try:
@@ -163,7 +176,7 @@ class Store:
                 **options | {"skip_instance_cache": True, "use_listings_cache": self.scheme == "hf"}
             )
         except Exception as error:  # Its message could quote a secret.
-            raise DatasetError(
+            raise Refused(
                 f"the driver for {self.origin} does not start ({type(error).__name__}); check its options"
             ) from None
         if self.scheme in ("s3", "s3a"):
@@ -182,16 +195,27 @@ class WebStore(Store):
     """Index pages give names but no sizes, and a server may have none, so each file is asked about."""
 
     def entry(self, key: str) -> Entry | None:
+        with suppress(KeyError):
+            return self._entries[key]
         folder, _, name = key.rpartition("/")
-        if key not in self._entries:
-            listed = self._listings.get(folder, {}).get(name)
-            self._entries[key] = listed if listed and listed.is_folder else self._ask(key)
-        return self._entries[key]
+        listed = self._listings.get(folder, {}).get(name)
+        self._entries[key] = entry = listed if listed and listed.is_folder else self._ask(key)
+        return entry
 
     def _ask(self, key: str, pauses: Sequence[float] | None = None) -> Entry | None:
         driver = self._driver()
-        about = patiently(self.origin + key, lambda: driver.info(self._address(key)), pauses)
-        if about is None:
+
+        def request() -> Any:
+            try:
+                return driver.info(self._address(key))
+            except FileNotFoundError as error:
+                # nginx and Apache redirect to a folder's address, and deny it where index pages are off.
+                reply: Any = error.__cause__
+                if getattr(reply, "status", 0) == 403 and reply.request_info.url.path.endswith("/"):
+                    return None
+                raise
+
+        if (about := patiently(self.origin + key, request, pauses)) is None:
             return None
         if about.get("mimetype") == "text/html":
             is_page = "." in key.rpartition("/")[2] and not about.get("url", "").endswith("/")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +32,14 @@ class Source:
     _links: int = 0
     linked: bool = False
     """Whether a link has led to another file."""
+    _paths: dict[object, str | Path] = field(default_factory=dict)
+    """By HDF5's number for each file, since h5py keeps only the ASCII of a file object's name."""
 
     def open(self, path: str | Path) -> Any:
         source = self._stack.enter_context(for_library(path))
-        return self._stack.enter_context(h5py.File(source, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
+        file = self._stack.enter_context(h5py.File(source, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
+        self._paths[file.id.fileno] = path
+        return file
 
     def get(self, node: Any, path: str) -> Any:
         """What `node.get(path)` gives, but each link on the way is judged before HDF5 can follow it."""
@@ -87,7 +91,7 @@ class Source:
         return h5py.Dataset(h5py.h5d.open(group.id, name.encode(), access), readonly=True)
 
     def _beside(self, node: Any, name: str) -> Path:
-        holder = as_path(node.file.filename)
+        holder = as_path(self._paths[node.id.fileno])
         relative = Path(os.path.relpath(str(holder.parent), str(self.root))) / name
         path = self.root / inside(str(relative), holder, allow_outside=self.allow_outside)
         if not path.is_file():
