@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import pytest
 
 from kinoloom.data_io import (
     LeRobotWriter,
+    StorageError,
     check_dataset,
     compute_statistics,
     convert_to_lerobot,
@@ -24,7 +26,7 @@ from kinoloom.data_io import (
 )
 from kinoloom.data_io.checking import whole
 from kinoloom.data_io.cli import main
-from kinoloom.data_io.converting import plan
+from kinoloom.data_io.converting import parts, plan
 from kinoloom.data_io.stats import passes, pictures
 
 
@@ -112,6 +114,28 @@ def test_executors_give_the_result_of_one_process(robot, kind):
         assert check_dataset(dataset, executor=pool) == check_dataset(dataset)
         convert_to_lerobot(dataset, "out", executor=pool)
     assert contents("out") == contents("alone")
+
+
+@pytest.mark.parametrize("job", [check_dataset, partial(convert_to_lerobot, out="out", skip_bad=True)])
+def test_a_worker_that_lacks_the_dataset_finds_no_bad_episodes(robot, job):
+    dataset = open_dataset(robot)
+    unmounted = ThreadPoolExecutor(1, initializer=os.rename, initargs=(robot, "elsewhere"))
+    with unmounted, pytest.raises(StorageError, match=r"cannot find .*робот 1"):
+        job(dataset, executor=unmounted)
+
+
+@pytest.mark.parametrize(("shade", "redone"), [(0, [3]), (1, [0, 1, 2, 3])])
+def test_converted_parts_follow_pictures_that_have_no_fingerprint(robot, monkeypatch, shade, redone):
+    dataset = open_dataset(robot)
+    kind = type(dataset[0])
+    monkeypatch.setattr(kind, "fingerprint", lambda *_: None)
+    spy(monkeypatch, parts, "_write", stop_at=3)
+    with pytest.raises(KeyboardInterrupt):
+        convert_to_lerobot(dataset, "out")
+    monkeypatch.setattr(kind, "_frames", lambda *given, real=kind._frames: real(*given) ^ shade)
+    done = spy(monkeypatch, parts, "_write")
+    convert_to_lerobot(dataset, "out")
+    assert done == redone
 
 
 WORK = [(passes, "_survey"), (passes, "_tally"), (pictures, "_count")]

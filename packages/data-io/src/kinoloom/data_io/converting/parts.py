@@ -29,6 +29,8 @@ from .plan import Plan
 
 VERSION = 1
 
+_HASHED_FRAMES = 8
+
 
 @dataclass
 class Outcome:
@@ -104,7 +106,8 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
             episode = None
             try:
                 episode = dataset[index]
-                converted[index], treatments = _convert(episode, plan, writers)
+                recorded, treatments = _convert(episode, plan, writers)
+                digests[index] = _digest(episode, plan, recorded)
             except DatasetError as error:
                 name = f" ({episode.name})" if episode is not None and episode.name else ""
                 if not skip_bad:
@@ -114,7 +117,7 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
                     ) from error
                 skipped.append(f"episode {index}{name} was left out: {error}")
                 continue
-            digests[index] = _digest(episode, plan, converted[index])
+            converted[index] = recorded
             for treatment in treatments:
                 treated[treatment].append(index)
 
@@ -184,8 +187,17 @@ def _key(plan: Plan, dataset: Dataset) -> str:
 
 
 def _digest(episode: Episode, plan: Plan, numbers: Recorded) -> str:
-    pictures = [episode.fingerprint(camera) for camera in plan.cameras]
+    pictures = [episode.fingerprint(camera) or _pixels(episode, camera) for camera in plan.cameras]
     digest = xxhash.xxh3_64(ascii((numbers.length, numbers.instructions, pictures)).encode())
     for values in numbers.columns.values():
         digest.update(values.tobytes())
+    return digest.hexdigest()
+
+
+def _pixels(episode: Episode, camera: str) -> str:
+    """For a format that cannot tell whether its pictures have changed. Reading costs less than encoding."""
+    digest = xxhash.xxh3_64()
+    for start in range(0, len(episode), _HASHED_FRAMES):
+        steps = range(start, min(start + _HASHED_FRAMES, len(episode)))
+        digest.update(episode.frames(camera, steps, episode.frame_size(camera)).tobytes())
     return digest.hexdigest()

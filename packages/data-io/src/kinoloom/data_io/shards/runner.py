@@ -1,4 +1,5 @@
 import math
+import platform
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset
-from ..errors import DatasetError
+from ..errors import DatasetError, StorageError
 from ..terminal import progress, say
 from . import pools
 from .pools import Result, Submit, Work
@@ -75,8 +76,11 @@ class Runner:
         Two shards per worker are under way at most. The function and its results must pickle, and the paths
         in them be absolute. Slurm and `resume` need `keep`.
         """
+        if (self.processes or self.executor or self.slurm) and _is_stored(self.dataset):
+            function = partial(_where_stored, function)
         results, pending = None, shards
-        if keep and (self.slurm or (self.resume and keep.lasts(self.dataset))):
+        # Sealing the results looks at every file, which a single shard would not repay.
+        if keep and (self.slurm or (self.resume and len(shards) > 1 and keep.lasts(self.dataset))):
             self._kept.append(results := Results(self.dataset, label, keep, shards))
             pending = [shard for shard in shards if results.load(shard) is None]
             if self.show_progress and len(pending) < len(shards):
@@ -109,6 +113,21 @@ class Runner:
             return pools.in_this_thread(function, self.dataset), 1
         pool = pools.on_processes if self.processes else pools.on_threads
         return pool(function, self.dataset, workers), 2 * workers
+
+
+def _is_stored(dataset: Dataset) -> bool:
+    """Only our readers are known to need their files. Another dataset may carry its episodes along."""
+    return type(dataset).__module__.startswith("kinoloom.data_io.formats.") and dataset.path.exists()
+
+
+def _where_stored(function: Work[Result], dataset: Dataset, shard: list[int]) -> Result:
+    """A worker that lacks the dataset would otherwise find that each of its episodes is missing."""
+    if not _is_stored(dataset):
+        raise StorageError(
+            f"a worker on {platform.node()} cannot find {dataset.path}; see that all workers have it under "
+            "that path, and run it again"
+        )
+    return function(dataset, shard)
 
 
 def _in_order(
