@@ -7,12 +7,14 @@ import fsspec
 import numpy as np
 import pytest
 
-from kinoloom.data_io import DatasetError, LeRobotWriter, write_video
+from kinoloom.data_io import DatasetError, LeRobotWriter, open_dataset, write_video
+from kinoloom.norm_stats import loads
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
 from kinoloom.train.data import ClipData
 from kinoloom.train.errors import TrainError
 from kinoloom.train.sources import Sources
+from kinoloom.train.statistics import statistics_file
 
 ROOT = Path(__file__).parents[3]
 SHORT = ("train.steps=4", "eval.videos=0", "sampling.steps=1")
@@ -41,6 +43,24 @@ def test_a_run_on_a_url_equals_one_on_the_folder(project, dataset, tmp_path):
         curves.append(project.curve())
     memory.rm(f"/{tmp_path.name}", recursive=True)
     assert curves[0] == curves[1] and len(curves[0]) == 4
+
+
+def test_statistics_follow_files_outside_the_dataset(tmp_path):
+    def mean_with(value):
+        shutil.rmtree(tmp_path / "outside", ignore_errors=True)
+        with LeRobotWriter(tmp_path / "outside", 10) as writer:
+            writer.add_episode("", {"action": np.full(5, value)}, {})
+        if not (meta := tmp_path / "data" / "meta").exists():
+            info = json.loads(
+                (shutil.copytree(tmp_path / "outside" / "meta", meta) / "info.json").read_text()
+            )
+            (meta / "info.json").write_text(
+                json.dumps(info | {"data_path": f"../outside/{info['data_path']}"})
+            )
+        dataset = open_dataset(meta.parent, allow_outside=True)
+        return loads(statistics_file(dataset, tmp_path / "cache", {}).decode())["action"].mean.item()
+
+    assert [mean_with(1.0), mean_with(2.0)] == [1, 2]
 
 
 def test_a_mixture_trains_in_the_asked_shares_and_keeps_statistics_apart(project, dataset, tmp_path, refused):

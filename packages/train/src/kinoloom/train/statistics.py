@@ -30,9 +30,10 @@ def statistics_file(
     choices += ["skip_bad"] if skip_bad else []
     choices += map(repr, options.items())
     path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir, choices)}.json"
-    with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
-        norm_stats.load(path)
-        return path.read_bytes()
+    if not dataset.reads_outside:  # The fingerprint would miss a change to the files outside.
+        with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
+            norm_stats.load(path)
+            return path.read_bytes()
     say(f"computing the statistics of {dataset.path}")
     try:
         if skip_bad:
