@@ -9,11 +9,12 @@ from kinoloom.data_io import write_video
 from kinoloom.data_io.terminal import say, show
 
 from .agreement import require_one_config, require_one_folder
+from .assets import Assets
 from .checkpoint import read_weights
 from .config import Config
 from .errors import UsageError
 from .parallel import evaluating
-from .recipes.base import Assets, Prompt, Recipe
+from .recipes.base import Prompt, Recipe
 from .report import write_results
 from .run_folder import RunFolder
 from .saved import Saved

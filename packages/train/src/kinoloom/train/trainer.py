@@ -10,12 +10,13 @@ from torch import nn
 from kinoloom.data_io.terminal import progress, say
 
 from . import checkpoint
+from .assets import Assets
 from .batches import RankSpread, training_batches
 from .config import Config
 from .ema import Ema
 from .parallel import distribute, evaluating
 from .precision import make_compact
-from .recipes.base import Assets, Evaluation, Figure, Recipe
+from .recipes.base import Evaluation, Figure, Recipe
 from .run_folder import RunFolder
 from .saved import Saved
 from .saver import Saver
