@@ -74,4 +74,7 @@ def _use_dataset(template: templates.Template, source: Path, arguments: argparse
     if arguments.allow_outside:
         template.set("data.allow_outside", True)
     template.settings |= own
+    # The shipped heading speaks of other data, so it goes below what is said of this dataset.
+    shipped, template.heading = template.heading, []
     fill(template, config, dataset, named=bool(arguments.name))
+    template.heading += ["", f"It started as the shipped {source.name}:", *(f"  {line}" for line in shipped)]

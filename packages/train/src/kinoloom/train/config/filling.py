@@ -24,7 +24,7 @@ def fill(template: Template, config: WanI2VConfig, dataset: Dataset, *, named: b
     usual = survey(dataset)
     template.drop("data.tabletop", "data.mix", "data.weighting")
     template.heading += [
-        f"Filled in from a {dataset.format} dataset of {len(dataset):,} episodes.",
+        f"Filled in from {len(dataset):,} episode{'s' * (len(dataset) != 1)} in the format {dataset.format}.",
         f"  actions: {_columns(dataset.action_columns, usual)}",
         f"  state: {_columns(dataset.state_columns, usual)}",
     ]

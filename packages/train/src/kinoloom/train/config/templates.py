@@ -34,7 +34,7 @@ class Template:
         self.settings = {key: each for key, each in self.settings.items() if not f"{key}.".startswith(within)}
 
     def text(self) -> str:
-        tables = {"": [f"# {_one_line(line)}" for line in self.heading]}
+        tables = {"": [f"# {_one_line(line)}".rstrip() for line in self.heading]}
         for key, (value, comment) in self.settings.items():
             table, _, name = key.rpartition(".")
             line = f"{name} = {value} # {_one_line(comment)}" if comment else f"{name} = {value}"
