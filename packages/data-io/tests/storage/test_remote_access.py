@@ -69,11 +69,15 @@ def test_memory_and_file_urls(v2, assert_same, tmp_path):
 def test_a_web_server_with_index_pages(v2, numbered, tmp_path, assert_same, monkeypatch):
     numbered.encode(tmp_path / "clips/one more/é #1.mp4", range(5), 10)
     shutil.copytree(ZOO, tmp_path / "zoo")
+    for name in ("a%20b.mp4", "why?.mp4"):
+        numbered.encode(tmp_path / "odd" / name, range(5), 10)
     with serve(tmp_path) as server:
         for path in (v2, tmp_path / "clips", tmp_path / "zoo"):
             url = f"http://127.0.0.1:{server.server_port}/{path.name}"
             assert_same(open_dataset(url), open_dataset(path))
+        assert open_dataset(f"http://127.0.0.1:{server.server_port}/odd").lengths.tolist() == [5, 5]
         monkeypatch.setattr(store, "_UNRANGED_BYTES", 0)
+        monkeypatch.setattr("aiohttp.ClientResponse.read", None)  # The body is not even waited for.
         (tmp_path / "large.mp4").write_bytes(bytes(200_000))
         with pytest.raises(StorageError, match="ignores ranges"):
             open_dataset(f"http://127.0.0.1:{server.server_port}/large.mp4")
@@ -212,6 +216,17 @@ def test_an_outage_while_copying_a_video_is_not_its_end(tmp_path, upload, proxy,
     proxy.fault = lambda head: "503"
     with closing(source), pytest.raises(StorageError):
         source.cut(0, 60)
+
+
+def test_keys_that_open_only_the_prefix_of_a_droid_recording(tmp_path, numbered, upload, proxy):
+    numbered.encode(tmp_path / "day/recordings/MP4/1.mp4", range(4), 15)
+    serials = {f"{camera}_cam_serial": "1" for camera in ("ext1", "ext2", "wrist")}
+    (tmp_path / "day/metadata_a+b.json").write_text(
+        json.dumps(serials | {"uuid": "a+b", "trajectory_length": 4})
+    )
+    url = upload(tmp_path / "day")
+    proxy.fault = lambda head: None if "day" in head.partition("\n")[0] else "403"
+    assert open_dataset(url).lengths.tolist() == [4] and proxy.spoilt
 
 
 def test_a_missing_object_is_damage(v2, upload):

@@ -11,6 +11,7 @@ from typing import Any
 
 from kinoloom.data_io import Dataset, DatasetError, catalogue, open_dataset, split_dataset, tabletop
 from kinoloom.data_io.files import locked, remove, require_writable
+from kinoloom.data_io.storage import is_remote
 
 from .assets import Assets
 from .config import Config
@@ -125,7 +126,7 @@ def _open(key: str, member: Member, config: Config) -> Dataset:
         path = _generated(config)
     elif path is None:
         path = data.root / key if key and data.root else None
-        if path is None or not path.exists():
+        if path is None or not (is_remote(path) or path.exists()):  # Opening a URL tells what is amiss.
             setting = f"data.root or data.mix.{key}.path" if key else "data.path"
             fetch = f"; `episodes download {member.name}` gets it" if member.name else ""
             fault = f"{path} does not exist" if path else "the dataset has no path"

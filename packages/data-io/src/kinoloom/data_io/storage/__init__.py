@@ -1,7 +1,7 @@
 """What readers need of a file beyond `pathlib`, the same for a local path and for a URL.
 
 `path` is the stand-in for a `Path`, `store` asks fsspec and keeps its listings, `failures` decides what is
-tried again, and `file` reads by range. The last three are imported only once a URL is used.
+tried again, and `file` reads by range. `store` and `file` are imported only once a URL is used.
 """
 
 import os

@@ -94,13 +94,12 @@ class Store:
     def fetch(self, key: str, start: int, stop: int, size: int) -> bytes:
         """A range of an object of `size` bytes. Some servers give the whole object in its place."""
         url, driver = self.origin + key, self._driver()
-        # The Hub's driver opens a file for each range, which would read megabytes ahead.
-        options = {"cache_type": "none", "size": size} if self.scheme == "hf" else {}
+        options = self._range_options(url, stop - start, size)
 
         def request() -> bytes:
             data: bytes = driver.cat_file(self._address(key), start=start, end=stop, **options)
             if len(data) == size > max(stop - start, _UNRANGED_BYTES):
-                raise Refused(f"the server of {url} ignores ranges; get the dataset with `episodes download`")
+                raise _unranged(url)
             if len(data) not in (stop - start, size):
                 raise ConnectionError(f"{len(data)} bytes came for {stop - start}, so it may have changed")
             return data
@@ -108,6 +107,10 @@ class Store:
         if (data := patiently(url, request)) is None:
             raise StorageError(f"{url} is gone since the dataset was opened; open the dataset again")
         return data
+
+    def _range_options(self, url: str, wanted: int, size: int) -> dict[str, Any]:
+        """The Hub's driver opens a file for each range, which would read megabytes ahead."""
+        return {"cache_type": "none", "size": size} if self.scheme == "hf" else {}
 
     def _begin(self, opened: int) -> None:
         self.opened = opened
@@ -229,13 +232,23 @@ class WebStore(Store):
         links = patiently(self.origin + key, lambda: driver.ls(address, detail=False)) or ()
         below = (link.removeprefix(address).removeprefix("./") for link in links if link.startswith(address))
         return {
-            unquote(name.rstrip("/")): Entry(name.endswith("/"))
+            _name_of(name.rstrip("/")): Entry(name.endswith("/"))
             for name in below
             if re.fullmatch(r"(?!\.\.?/?$)[^/?#]+/?", name)
         }
 
     def _address(self, key: str) -> str:
         return self.origin + quote(unquote(key))
+
+    def _range_options(self, url: str, wanted: int, size: int) -> dict[str, Any]:
+        """Hang up on a large file that comes whole, before it fills the memory."""
+
+        async def judge(reply: Any) -> None:
+            if reply.status == 200:
+                reply.close()
+                raise _unranged(url)
+
+        return {"raise_for_status": judge} if size > max(wanted, _UNRANGED_BYTES) else {}
 
     def _tuned(self, options: dict[str, Any]) -> dict[str, Any]:
         import aiohttp
@@ -255,6 +268,16 @@ def store_at(origin: str) -> Store:
         kind = WebStore if origin.startswith(("http://", "https://")) else Store
         store = _STORES.setdefault(origin, kind(origin))
     return store
+
+
+def _unranged(url: str) -> Refused:
+    return Refused(f"the server of {url} ignores ranges; get the dataset with `episodes download`")
+
+
+def _name_of(link: str) -> str:
+    """The file's own name, unless that would read as an escape or a query."""
+    name = unquote(link)
+    return link if "?" in name or unquote(name) != name else name
 
 
 def _entry(about: Mapping[str, Any]) -> Entry:

@@ -10,6 +10,7 @@ import numpy as np
 from ...episode import Dataset
 from ...errors import DatasetError
 from ...files import read_json
+from ...storage.failures import Refused
 from . import cells
 from .listing import Lister, Listing, Texts, cached_listing, laid_out_as
 from .probing import measure
@@ -55,7 +56,7 @@ class Droid(RobotDataset):
         ]
         # A lab, a day or one trajectory may be opened on its own, and the instructions lie at the top.
         above = [*children(path, r"\d\.\d\.\d"), path, *path.parents[:4]]
-        annotations = next(filter(None, (children(folder, _ANNOTATIONS) for folder in above)), [])
+        annotations = next(filter(None, (_annotations_in(folder, path) for folder in above)), [])
         listing = cached_listing(
             "droid",
             path,
@@ -79,6 +80,15 @@ class Droid(RobotDataset):
 
     def numbers_file(self, index: int) -> Path:
         return (self.root / self.file(index, _CAMERAS[0])).parents[2] / "trajectory.h5"
+
+
+def _annotations_in(folder: Path, root: Path) -> list[Path]:
+    try:
+        return children(folder, _ANNOTATIONS)
+    except Refused:
+        if folder.is_relative_to(root):
+            raise
+        return []  # Keys to a bucket often open one prefix alone.
 
 
 def _file(files: str, camera: str) -> str:
