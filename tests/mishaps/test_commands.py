@@ -24,7 +24,7 @@ BY_COMMAND = {row.command: row for row in ROWS}
 
 
 def every(applies=lambda row: True):
-    return pytest.mark.parametrize("row", filter(applies, ROWS), ids=lambda row: row.command)
+    return pytest.mark.parametrize("row", list(filter(applies, ROWS)), ids=lambda row: row.command)
 
 
 def has_output(row):
@@ -119,8 +119,18 @@ def test_an_output_inside_the_dataset_leaves_its_files(row, scene):
 @every(lambda row: has_output(row) and row.writes == "")
 def test_an_output_that_is_a_disk_of_its_own(row, scene):
     call = Call(row, scene)
-    call.output.mkdir()
+    (call.output / "lost+found").mkdir(parents=True)
     call.succeeds(full=call.output, free_pages=1500)
+
+
+@every(lambda row: has_output(row) and row.writes == "")
+def test_an_output_that_is_the_working_folder_stays_that_folder(row, scene):
+    call = Call(row, scene)
+    call.output.mkdir()
+    folder, number, call.output = call.output, call.output.stat().st_ino, Path()
+    outcome, call.output = call.run(folder=folder), folder
+    call.succeeded(outcome)
+    assert folder.stat().st_ino == number and list(scene.outputs.iterdir()) == [folder]
 
 
 @every()

@@ -362,5 +362,8 @@ def test_paths_that_are_no_dataset(v3, tmp_path):
         with pytest.raises(DatasetError, match=r"did you mean .*v3"):
             open_dataset(near)
     (tmp_path / "empty").mkdir()
+    with pytest.raises(DatasetError, match="empty is not a dataset; the folder is empty"):
+        open_dataset(tmp_path / "empty")
+    (tmp_path / "empty/notes.txt").touch()
     with pytest.raises(DatasetError, match=r"empty is not a dataset.*meta/info\.json"):
         open_dataset(tmp_path / "empty")

@@ -76,20 +76,38 @@ def _require_no_device(path: Path) -> None:
         raise DatasetError(f"{path} is a device or a pipe; name a file to write")
 
 
+def is_vacant(path: Path, *ours: str) -> bool:
+    """Absent or an empty folder, but for the names `ours`, and for what a new disk comes with."""
+    return not path.exists() or (
+        path.is_dir() and all(each.name in ("lost+found", *ours) for each in path.iterdir())
+    )
+
+
 def is_fixed_folder(path: Path) -> bool:
     """Whether it must be filled in place, since no other folder can take its name.
 
     A mount point cannot be replaced, and a shell would be left in the old working folder.
     """
     return path.is_dir() and (
-        path.is_mount() or path.samefile(".") or not os.access(path.parent, os.W_OK | os.X_OK)
+        path.is_mount()
+        or (path / "lost+found").exists()
+        or path.samefile(".")
+        or not os.access(path.parent, os.W_OK | os.X_OK)
     )
 
 
 def move_contents(source: Path, target: Path) -> None:
-    """`meta` goes last, since it is what makes a folder pass for a dataset."""
-    for child in sorted(source.iterdir(), key=lambda child: child.name == "meta"):
-        child.rename(target / child.name)
+    """All or none. `meta` goes last, since it is what makes a folder pass for a dataset."""
+    names = sorted((child.name for child in source.iterdir()), key=lambda name: name == "meta")
+    try:
+        for name in names:
+            (source / name).rename(target / name)
+    except BaseException:
+        for name in reversed(names):
+            if not (source / name).exists():
+                (target / name).rename(source / name)
+        raise
+    source.rmdir()
 
 
 _unfinished: set[Path] = set()
@@ -108,7 +126,7 @@ def replacing(path: Path) -> Iterator[Path]:
     if not path.parent.is_dir():
         require_writable(path)  # Of a file in the way, mkdir would only say that it exists.
         path.parent.mkdir(parents=True, exist_ok=True)
-    within = is_fixed_folder(path) and not any(path.iterdir())
+    within = is_fixed_folder(path) and is_vacant(path)
     # In four bytes a letter, this much of the stem still fits the 255 that a name may have.
     name = f".{path.stem[:48]}.partial-{secrets.token_hex(4)}{path.suffix[:12]}"
     partial = path / name if within else path.with_name(name)

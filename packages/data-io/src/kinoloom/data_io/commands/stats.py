@@ -1,6 +1,4 @@
 import argparse
-import errno
-import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +7,7 @@ from kinoloom.norm_stats import LAYOUTS, NormStats, load, save
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..files import replacing
+from ..files import replacing, require_writable
 from ..shards import Runner
 from ..stats import naming, plot, report
 from ..stats.compare import comparison
@@ -23,7 +21,7 @@ from ..stats.plan import (
     default_columns,
     make_plan,
 )
-from ..terminal import printable, say
+from ..terminal import say, show
 from .arguments import add_dataset, dataset_of, path_only
 from .workers import add_workers, runner_of, slurm_of
 
@@ -134,10 +132,10 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.out:
                 save(arguments.out, {keys[name]: column.stats for name, column in measured.items()}, layout)
 
-    print(printable(report.table(measured)), flush=True)
+    show(report.table(measured))
     if stored:
         lines = comparison(measured, stored, compared, arguments.tolerance)
-        print(printable("\n".join([f"\nCompared with {arguments.compare}", *lines])), flush=True)
+        show("\n".join([f"\nCompared with {arguments.compare}", *lines]))
     for warning in report.warnings(measured):
         say(f"warning: {warning}")
     for hint in naming.hints(dataset, keys, layout) if arguments.out else ():
@@ -199,11 +197,7 @@ def _check_outputs(arguments: argparse.Namespace) -> None:
     for path in filter(None, (arguments.out, arguments.plot)):
         if path.is_dir():
             raise DatasetError(f"{path} is a folder; name the file to write")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if not folder.is_dir():
-            raise OSError(errno.ENOTDIR, None, str(folder))
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise OSError(errno.EACCES, None, str(folder))
+        require_writable(path)
 
 
 def _load(path: Path) -> dict[str, NormStats]:

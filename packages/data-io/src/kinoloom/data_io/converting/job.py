@@ -1,5 +1,6 @@
 """Runs a conversion in a hidden folder beside its result, where a later run finds the finished parts."""
 
+import errno
 import os
 import shutil
 from collections import defaultdict
@@ -12,7 +13,7 @@ import numpy as np
 
 from ..checking.findings import listed
 from ..errors import DatasetError
-from ..files import locked, remove
+from ..files import is_fixed_folder, locked, move_contents, remove
 from ..formats.lerobot.writer import require_vacant
 from ..shards import Keep, Runner
 from ..storage import is_remote
@@ -42,7 +43,7 @@ def require_outside(out: Path, source: Path) -> None:
 def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list[str]:
     dataset, out = runner.dataset, out.expanduser().resolve()
     require_outside(out, dataset.path)
-    work = out.parent / f".{out.name}.converting"
+    work = _work_folder(out)
     root, parts, receipt = work / "dataset", work / "parts", work / "joined"
     signature = ascii((str(dataset.path), options))
     if receipt.exists() and not root.exists() and (out / "meta/info.json").exists():
@@ -50,7 +51,7 @@ def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list
         _discard(work)
         if is_same:
             return ["an earlier run had already finished"]
-    require_vacant(out)
+    require_vacant(out, work.name)
     plan = make_plan(dataset, options)
 
     with _claimed(work, out):
@@ -77,10 +78,20 @@ def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list
             say("writing the tables and their statistics")
         notes = join(root, folders, dataset, np.array(kept), plan)
         receipt.write_text(signature)
-        root.replace(out)
+        if work.parent == out or is_fixed_folder(out):
+            move_contents(root, out)
+        else:
+            root.replace(out)
     resumed = [f"{sum(reused)} episodes were taken over from an earlier run"] if any(reused) else []
     inherited = [f"in the source, {note}" for note in dataset.notes]
     return [*resumed, *inherited, *_told(plan, treated), *plan.notes, *notes, *skipped]
+
+
+def _work_folder(out: Path) -> Path:
+    """Beside `out`, or within one that cannot be replaced, unless an earlier run chose the other place."""
+    beside, within = out.parent / f".{out.name}.converting", out / f".{out.name}.converting"
+    takes_beside = beside.exists() and not out.is_mount()
+    return within if within.exists() or (is_fixed_folder(out) and not takes_beside) else beside
 
 
 def _told(plan: Plan, treated: dict[str, list[int]]) -> list[str]:
@@ -102,11 +113,13 @@ def _claimed(work: Path, out: Path) -> Iterator[None]:
                 f"another run is writing {out}; wait for it, or choose another folder"
             ) from None
         except OSError as error:
-            error.filename = os.fspath(out.parent)
+            error.filename = os.fspath(work.parent)
             raise
         try:
             yield
         except BaseException as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                error.filename = os.fspath(out)  # Libraries name no file, or one that is gone by now.
             for leftover in (work / "dataset", *work.glob("parts/.*")):
                 shutil.rmtree(leftover, ignore_errors=True)
             if any(work.glob("parts/*")):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import DatasetError
-from ..files import locked, read_text, write_text
+from ..files import is_vacant, locked, read_text, write_text
 from ..terminal import progress, say
 from .remotes import Remote, RemoteFile
 
@@ -63,7 +63,7 @@ def transfer_to(folder: Path, url: str, remote: Remote, workers: int) -> Iterato
     """Take a folder that is new, empty, or an earlier download of the same address."""
     source = folder / STATE / "source"
     earlier = read_text(source) if source.exists() else None
-    if earlier != url and folder.exists() and any(path.name != STATE for path in folder.iterdir()):
+    if earlier != url and not is_vacant(folder, STATE):
         holds = f"a download of {earlier}" if earlier else "other files"
         raise DatasetError(f"{folder} holds {holds}; give a new or empty folder")
     with ExitStack() as stack:

@@ -1,7 +1,7 @@
 import argparse
 
 from kinoloom.data_io.commands.arguments import path_only
-from kinoloom.data_io.files import require_writable
+from kinoloom.data_io.files import is_vacant, require_writable
 
 from ..errors import UsageError
 from ..run_folder import RunFolder
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     if one_file != (out.suffix == ".safetensors"):
         remedy = "is one file; end its name with" if one_file else "is a folder; choose a name without"
         raise UsageError(f"--out {out}: this export {remedy} .safetensors")
-    if out.exists() and (one_file or not out.is_dir() or any(out.iterdir())):
+    if out.exists() if one_file else not is_vacant(out):
         raise UsageError(f"--out {out} exists; remove it, or choose another name")
     RunFolder(config.run.dir).trained(config)
     require_writable(out)

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...errors import DatasetError
-from ...files import replacing
+from ...files import is_vacant, replacing
 from ...storage import local_path
 from ...survey import Kind, kind_of
 from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
 
 
-def require_vacant(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+def require_vacant(path: Path, *ours: str) -> None:
+    if not is_vacant(path, *ours):
         raise DatasetError(f"{path} already exists; choose a new or empty folder")
 
 
