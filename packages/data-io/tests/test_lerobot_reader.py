@@ -154,6 +154,19 @@ def test_pictures_that_are_plain_arrays_or_paths(v2, numbered, stored):
         assert episode.column("top").tolist() == cells
 
 
+def test_a_picture_in_a_file_of_its_own_changes_the_fingerprint(v2, numbered):
+    for step, pixels in enumerate(pictures := numbered.draw(range(12))):
+        Image.fromarray(pixels).save(v2 / f"{step}.png")
+    edit_info(v2, features={"top": {"dtype": "image"}})
+    edit_table(v2 / V2_TABLE, top=[{"bytes": None, "path": f"{step}.png"} for step in range(12)])
+    episode = open_dataset(v2)[0]
+    before = episode.fingerprint("top")
+    assert before == open_dataset(v2)[0].fingerprint("top")
+    Image.fromarray(pictures[0]).save(v2 / "new.png")
+    (v2 / "new.png").replace(v2 / "7.png")
+    assert episode.fingerprint("top") not in (before, None)
+
+
 def test_depth_in_files_and_in_video(v2):
     def tiff(pixels):
         Image.fromarray(pixels).save(buffer := io.BytesIO(), "TIFF")

@@ -1,5 +1,7 @@
 """Cameras stored inside the parquet files: for each row a PNG or JPEG, the path of one, or a plain array."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -38,10 +40,8 @@ def decode_pictures(
 def stored_files(column: pa.ChunkedArray, steps: NDArray[np.int64], info: Info, where: str) -> list[bytes]:
     files = []
     for step in steps.tolist():
-        cell = column[step].as_py()
-        cell = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
-        if isinstance(cell, str):
-            path = info.data.root / inside(cell, where, allow_outside=info.data.allow_outside)
+        if isinstance(cell := _cell(column, step), str):
+            path = _path_of(cell, info, where)
             try:
                 cell = path.read_bytes()
             except OSError as error:
@@ -50,3 +50,20 @@ def stored_files(column: pa.ChunkedArray, steps: NDArray[np.int64], info: Info, 
             raise DatasetError(f"{where} has rows with no picture embedded; {RESTORE}")
         files.append(cell)
     return files
+
+
+def named_files(column: pa.ChunkedArray, info: Info, where: str) -> list[Path]:
+    """The files that a column names, if its first row names one."""
+    if not len(column) or not isinstance(_cell(column, 0), str):
+        return []
+    cells = (_cell(column, step) for step in range(len(column)))
+    return [_path_of(cell, info, where) for cell in cells if isinstance(cell, str)]
+
+
+def _cell(column: pa.ChunkedArray, step: int) -> object:
+    cell = column[step].as_py()
+    return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+
+
+def _path_of(name: str, info: Info, where: str) -> Path:
+    return info.data.root / inside(name, where, allow_outside=info.data.allow_outside)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 import fastdecode
@@ -19,7 +20,7 @@ from ...storage import as_path, open_video
 from . import problems
 from .info import read_info
 from .listing import is_wordless, read_listing, read_tasks
-from .pictures import decode_pictures, stored_files
+from .pictures import decode_pictures, named_files, stored_files
 from .recordings import read_recordings
 from .tables import Place, Tables
 
@@ -49,6 +50,7 @@ class LeRobotDataset(Dataset):
         self._find_splits()
         self.columns = self._find_columns(probes)
         self.labels = self._info.labels
+        self._embedded: set[str] = set()
         read = {*self._info.videos, *self._info.images, *self._info.numeric}
         self.notes += tuple(
             f"{n} is not read, as its dtype is {d!r}" for n, d in self._info.dtypes.items() if n not in read
@@ -218,11 +220,23 @@ class LeRobotEpisode(Episode):
         dataset = self.dataset
         try:
             if camera in dataset._info.images:
-                return f"{stamp(dataset._place(self.index).path)}:{camera}:{self.index}"
+                table = stamp(dataset._place(self.index).path)
+                return f"{table}:{camera}:{self.index}{self._stamp_pictures(camera)}"
             files = stamp(dataset._video_path(self.index, camera)), stamp(dataset._place(self.index).path)
-        except OSError:
+        except (OSError, DatasetError):
             return None
         return f"{files}{dataset._span_s(self.index, camera)}{len(self)}:{dataset.fps}:{self.index}"
+
+    def _stamp_pictures(self, camera: str) -> str:
+        """Of those in files of their own. Embedded ones are slow to read, so one episode stands for all."""
+        dataset = self.dataset
+        if camera in dataset._embedded or not len(self):
+            return ""
+        path, column = dataset._tables.read_arrow(dataset._place(self.index), camera)
+        if files := named_files(column, dataset._info, path):
+            return xxhash.xxh3_128_hexdigest(ascii(list(map(stamp, files))).encode())
+        dataset._embedded.add(camera)
+        return ""
 
     def _possible_task_changes(self) -> Sequence[int]:
         if len(self.dataset._listing.tasks_of(self.index)) == 1 or "task_index" not in self.dataset.columns:
