@@ -159,6 +159,15 @@ def test_an_outage_at_any_moment_is_no_damage_and_leaves_no_trace(
     assert_same(open_dataset(url), open_dataset(path))
 
 
+def test_an_outage_while_opening_hdf5_ends_with_status_1(tmp_path, upload, proxy):
+    """HDF5 crashes at the exit if it still holds the file object."""
+    url = upload(write_arrays("hdf5", tmp_path))
+    proxy.fault = lambda head: "403" if "\nrange:" in head.lower() else None
+    command = [sys.executable, "-m", "kinoloom.data_io", "inspect", url]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "403" in done.stderr) == (1, True), done.stderr
+
+
 def test_skipping_bad_episodes_does_not_skip_an_outage(v2, upload, proxy):
     clips = Clips(open_dataset(upload(v2)), 2, size=(16, 16), skip_bad=True)
     proxy.reset()

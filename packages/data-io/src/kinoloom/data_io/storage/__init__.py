@@ -4,6 +4,7 @@
 tried again, and `file` reads by range. `store` and `file` are imported only once a URL is used.
 """
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -104,7 +105,7 @@ def outage_raised(source: object) -> Iterator[None]:
         yield
     finally:
         if failure := getattr(source, "failure", None):
-            raise failure from None
+            raise copy.copy(failure) from None  # Its own must gain no traceback.
 
 
 def overlapped(work: Callable[[_T], _R], items: Iterable[_T], root: Path) -> Iterator[_R]:

@@ -1,5 +1,6 @@
 """An object as a seekable file, fetched in blocks that the process keeps for a while."""
 
+import copy
 import errno
 import io
 import os
@@ -25,7 +26,8 @@ class RemoteFile(io.RawIOBase):
     """It holds no connection, so it pickles and survives a fork."""
 
     failure: StorageError | None = None
-    """What a read has raised."""
+    """What a read has raised, less its traceback. That would lead through HDF5 back to this file: a cycle
+    that Python cannot collect, and that HDF5 crashes on at the exit."""
 
     def __init__(self, path: RemotePath) -> None:
         entry = path.entry()
@@ -95,7 +97,7 @@ class RemoteFile(io.RawIOBase):
                 self._path.key, first * _BLOCK, min(last * _BLOCK, self._size), self._size
             )
         except StorageError as error:
-            self.failure = error
+            self.failure = copy.copy(error)
             raise
         base = 0 if len(data) == self._size else first
         blocks = [memoryview(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
