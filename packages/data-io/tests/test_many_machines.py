@@ -310,7 +310,7 @@ def test_ctrl_c_cancels_the_jobs(robot, slurm):
         ("jobs=0", "give 1 or more"),
         ("cpus_per_task=4", "--workers"),
         ("partiton=cpu", "unrecognized option '--partiton'"),
-        ("without submitit", "kinoloom-data-io[slurm]"),
+        ("without submitit", "install submitit"),
         ("without sbatch", "sbatch, which is not on PATH"),
     ],
 )

@@ -210,4 +210,4 @@ def test_wandb_gets_every_row_of_one_run_offline(toys, forker, tmp_path):
 def test_a_missing_extra_is_named_before_any_work(toys, monkeypatch, refused):
     toy = toys("a")
     monkeypatch.setitem(sys.modules, "wandb", None)
-    assert "its `wandb` extra" in refused(toy.words("log.wandb=planner")) and not toy.run.exists()
+    assert "install wandb" in refused(toy.words("log.wandb=planner")) and not toy.run.exists()

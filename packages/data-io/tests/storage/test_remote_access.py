@@ -278,7 +278,7 @@ def test_what_cannot_be_opened_is_explained_at_once(v3, upload, proxy, monkeypat
         monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
         inspect(url, 2, "FSSPEC_S3_ANON", 0)
     monkeypatch.setattr(fsspec, "get_filesystem_class", lambda scheme: __import__("no_such_driver"))
-    inspect(url, 2, "kinoloom-data-io[s3]", 0)
+    inspect(url, 2, "install s3fs", 0)
 
 
 @pytest.mark.parametrize(

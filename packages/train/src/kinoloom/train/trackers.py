@@ -18,9 +18,7 @@ Track = Callable[[Row], None]
 def require_trackers(config: Config) -> None:
     for name in ("tensorboard", "wandb"):
         if getattr(config.log, name) and importlib.util.find_spec(name) is None:
-            raise UsageError(
-                f"log.{name} needs the package {name}; install kinoloom-train with its `{name}` extra"
-            )
+            raise UsageError(f"log.{name} needs another library; install {name}")
 
 
 @contextmanager

@@ -3,9 +3,7 @@
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "kinoloom.data_io.pytorch needs PyTorch; install kinoloom-data-io with its `torch` extra"
-    ) from error
+    raise ModuleNotFoundError("kinoloom.data_io.pytorch needs PyTorch; install torch") from error
 
 from .keyframes import KeyframeDataset
 from .libero import LiberoGoalDataset

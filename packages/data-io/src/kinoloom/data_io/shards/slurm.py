@@ -78,7 +78,7 @@ class Slurm:
         if not jobs.isdecimal() or not int(jobs):
             raise DatasetError(f"--slurm cannot take jobs={jobs}; give 1 or more")
         if importlib.util.find_spec("submitit") is None:
-            raise DatasetError("--slurm needs submitit; run `pip install 'kinoloom-data-io[slurm]'`")
+            raise DatasetError("--slurm needs another library; install submitit")
         for program in ("sbatch", "srun", "sacct", "scancel"):
             if shutil.which(program) is None:
                 raise DatasetError(

@@ -13,7 +13,7 @@ from ..errors import DatasetError, StorageError
 from . import failures
 from .failures import Refused, patiently
 
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _VERSIONS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
 _LOOKUPS = 16
 """After this many questions about single objects in a folder, listing it is taken to be cheaper."""
@@ -169,9 +169,8 @@ class Store:
         except ValueError:
             raise Refused(f"fsspec knows no {self.scheme}://; use s3://, gs://, hf:// or https://") from None
         except ImportError as error:
-            extra = _EXTRAS.get(self.scheme)
-            remedy = f"pip install 'kinoloom-data-io[{extra}]'" if extra else error
-            raise Refused(f"{self.scheme}:// needs a driver that is not installed: {remedy}") from None
+            remedy = f"install {_DRIVERS[self.scheme]}" if self.scheme in _DRIVERS else error
+            raise Refused(f"{self.scheme}:// needs a driver that is not installed; {remedy}") from None
         given = {**fsspec.config.conf.get(self.scheme, {}), **self.options}
         options = {**kind._get_kwargs_from_urls(self.origin), **self._tuned(given)}
         try:

@@ -34,9 +34,7 @@ def decode(codec: dict[str, Any], data: Any) -> Any:
         try:
             import imagecodecs
         except ImportError:
-            raise DatasetError(
-                f"the codec {name} needs imagecodecs; install kinoloom-data-io[imagecodecs]"
-            ) from None
+            raise DatasetError(f"the codec {name} needs another library; install imagecodecs") from None
         return getattr(imagecodecs, _IMAGECODECS[name])(data)
     import numcodecs
 
