@@ -33,7 +33,7 @@ def place(ratio: float) -> float:
 
 def chart(page: str) -> str:
     drawing, y, last = Drawing(), 44, None
-    drawing.text(10, 22, "Times as fast as the best peer; longer is better")
+    drawing.text(10, 22, "Times as fast as the baseline; longer is better")
     drawing.legend(LEFT, {"target met": OURS, "missed": MISSED, "target": MARK})
     for tick in TICKS:
         drawing.text(place(tick), y + 4, f"{tick:g}", anchor="middle")
@@ -46,9 +46,10 @@ def chart(page: str) -> str:
         drawing.bar(LEFT, y, WIDTH, BEHIND)
         drawing.bar(start, y, end - start, OURS if ratio >= target else MISSED)
         drawing.bar(place(target) - 1, y, 2, MARK)
-        drawing.text(LEFT + WIDTH + 8, y + 10, f"{ratio:g}\N{MULTIPLICATION SIGN}")
+        label = f"{ratio:g}\N{MULTIPLICATION SIGN}"
+        drawing.text(LEFT + WIDTH + 8, y + 10, label if ratio >= target else f"{label}, missed")
         y += PITCH
-    return drawing.finish(LEFT + WIDTH + 60, y + 8)
+    return drawing.finish(LEFT + WIDTH + 110, y + 8)
 
 
 if __name__ == "__main__":
