@@ -5,9 +5,11 @@ import os
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -167,3 +169,21 @@ def test_readers_hold_no_file_open(videos):
     readers = [VideoReader(path) for path in paths]
     assert all(videos.numbers(reader.frames([2])) == [2] for reader in readers)
     assert len(list(Path("/proc/self/fd").iterdir())) <= before
+
+
+def test_a_digest_changes_with_every_byte_that_changes_its_frame(videos):
+    """One byte of each packet is changed in turn, in a video with B-frames."""
+    path = videos.write("digests.mp4")
+    content, sound = path.read_bytes(), VideoReader(path)
+    digests, frames = [sound.digest([n]) for n in range(40)], sound.frames(range(40))
+    assert len(set(digests)) == 40 and sound.digest([3, 4]) != sound.digest([4, 3])
+    assert digests == [VideoReader(content).digest([n]) for n in range(40)]
+    with av.open(path) as container:
+        places = [packet.pos + packet.size - 2 for packet in container.demux(video=0) if packet.size]
+    for place in places:
+        other = VideoReader(content[:place] + bytes([content[place] ^ 16]) + content[place + 1 :])
+        same = [n for n in range(40) if other.digest([n]) == digests[n]]
+        assert 40 - 12 <= len(same) < 40
+        for n in same:
+            with suppress(DecodeError):  # A decoder may read on into the damage.
+                np.testing.assert_array_equal(other.frames([n])[0], frames[n])

@@ -68,3 +68,47 @@ def test_video_keeps_its_size_and_colours(tmp_path, size):
     with av.open(str(tmp_path / "a.mp4")) as container:
         decoded = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
     assert np.abs(decoded.astype(int) - frames).max() <= 4
+
+
+def markers(side):
+    """Dots of two pixels in strong colours, which move over a dark table."""
+    frames = np.full((12, side, side, 3), 40, np.uint8)
+    for step, frame in enumerate(frames):
+        for number, colour in enumerate([(230, 30, 30), (30, 200, 60), (40, 80, 240)]):
+            top, left = 9 + 15 * number, 7 + 3 * step
+            frame[top : top + 2, left : left + 2] = colour
+    return frames
+
+
+def stored(path, frames, **options):
+    with LeRobotWriter(path, 10, **options) as writer:
+        writer.add_episode("", {}, {"top": frames})
+    with av.open(next(path.glob("videos/*/*/*.mp4"))) as container:
+        decoded = list(container.decode(video=0))
+    info = json.loads((path / "meta/info.json").read_text())["features"]["top"]["info"]
+    assert info["video.pix_fmt"] == decoded[0].format.name
+    ours = open_dataset(path)[0].frames("top", range(len(frames)))
+    np.testing.assert_array_equal(ours, [frame.to_ndarray(format="rgb24") for frame in decoded])
+    return ours.astype(int), info["video.pix_fmt"]
+
+
+@pytest.mark.parametrize("side", [64, 96, 128])
+def test_small_pictures_keep_their_colours(tmp_path, side):
+    frames = markers(side)
+    fine, compact = (stored(tmp_path / each, frames, quality=each)[0] for each in ("auto", "compact"))
+    assert (
+        np.abs(fine - frames)[frames != 40].mean() < 6 and np.abs(compact - frames)[frames != 40].mean() > 30
+    )
+    assert 10 * np.log10(255**2 / np.square(fine - frames).mean()) > 45
+
+
+def test_large_pictures_stay_in_the_format_that_every_player_opens(tmp_path):
+    assert stored(tmp_path / "out", markers(224))[1] == "yuv420p"
+
+
+@pytest.mark.parametrize("size", [(64, 64), (33, 47), (240, 320)])
+def test_lossless_pictures_keep_every_byte(tmp_path, size):
+    frames = np.random.default_rng(0).integers(256, size=(5, *size, 3), dtype=np.uint8)
+    np.testing.assert_array_equal(stored(tmp_path / "out", frames, quality="lossless")[0], frames)
+    with pytest.raises(DatasetError, match="use one of: auto, compact, lossless"):
+        LeRobotWriter(tmp_path / "other", 10, quality="best")

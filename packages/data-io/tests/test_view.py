@@ -186,6 +186,7 @@ def test_the_names_of_datasets_cameras_and_robots_stay_text(visit, numbered):
     dataset.path, dataset.robot, dataset.splits = Path("/data/<img src=x>"), MARKUP, {MARKUP: range(9)}
     page = visit(dataset)
     shows(page, ".legend", "0.5")
+    page.click("#notes summary")
     text = page.inner_text("body")
     assert "<img src=x>" in text and text.count(MARKUP) >= 6, text
     assert page.locator("body img, body b:text-is('lift')").count() == 0 and "owned" not in page.title()

@@ -39,6 +39,7 @@ class VideoReader:
         crop: _Crop | None = None,
         out: NDArray[np.uint8] | None = None,
     ) -> NDArray[np.uint8]: ...
+    def digest(self, indices: _Indices) -> str: ...
     def frames_at(
         self,
         seconds: Sequence[float] | NDArray[np.floating[Any]],

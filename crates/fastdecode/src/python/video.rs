@@ -101,6 +101,14 @@ impl VideoReader {
         decode_one(seconds.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?, out)
     }
 
+    /// 32 hexadecimal digits that change whenever the frames at `indices` may have, in any copy of the file.
+    ///
+    /// It hashes the coded bytes that those frames are decoded from, and decodes nothing.
+    fn digest(&self, indices: &Bound<'_, PyAny>) -> PyResult<String> {
+        let frames = self.0.frames(&extract_indices(indices)?)?;
+        Ok(format!("{:032x}", detached(indices.py(), || self.0.digest(&frames))?))
+    }
+
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
         let source = match self.0.origin() {
             Origin::File(path, _) => path.as_os_str().into_pyobject(py)?.into_any(),

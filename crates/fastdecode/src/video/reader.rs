@@ -1,10 +1,14 @@
 //! An open video, and the clips that can be decoded from it.
 
+use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
+use xxhash_rust::xxh3::Xxh3;
+
 use super::cache;
+use super::container::Sample;
 use super::index::Index;
 use super::picture::View;
 use super::source::{Source, Stamp, Stream};
@@ -114,6 +118,30 @@ impl Video {
     pub fn clip(&self, frames: Vec<usize>, size: Option<(usize, usize)>, crop: Option<Rect>) -> Result<Clip> {
         let view = View::new(self.size(), crop, size).map_err(|error| error.at(self))?;
         Ok(Clip { video: self.clone(), frames, view })
+    }
+
+    /// A hash of all that these frames are decoded from. It reads their coded bytes and decodes nothing.
+    pub fn digest(&self, frames: &[usize]) -> Result<u128> {
+        let (index, track) = (&*self.index, &self.index.track);
+        let wanted: Vec<_> = frames.iter().map(|&frame| index.sample(frame)).collect();
+        let mut needed = BTreeSet::new();
+        for &sample in &wanted {
+            needed.extend(index.entry(sample)..=sample);
+        }
+        let needed = Vec::from_iter(needed);
+
+        let (mut hash, mut bytes, source) = (Xxh3::new(), Vec::new(), self.source()?);
+        hash.update(format!("{:?}{:?}", track.coding, track.orientation).as_bytes());
+        for &sample in &needed {
+            let Sample { offset, size, .. } = track.samples[sample];
+            source.read(offset, size as usize, &mut bytes).map_err(|error| error.at(self))?;
+            hash.update(&size.to_le_bytes());
+            hash.update(&bytes);
+        }
+        for sample in wanted {
+            hash.update(&(needed.partition_point(|&other| other < sample) as u64).to_le_bytes());
+        }
+        Ok(hash.digest128())
     }
 
     fn source(&self) -> Result<Source<'_>> {

@@ -43,6 +43,7 @@ class Clips(EpisodeSamples[Clip]):
     or one that shows all of it, by `"speedup"`. A shorter one fills a clip by `"slowdown"`, or repeats its
     last frame (`"pad_last"`), or is left out (`"discard"`), as are those outside `min_frames` to
     `max_frames`. `source_fps` replaces the dataset's rate: a higher one plays a slow robot faster.
+    With `start_every`, the starts of `"every_start"` are that many steps apart.
 
     With a `size`, pictures are cropped to its shape, about their centre unless `crop` is given, and resized.
     Only the frames of a clip are decoded, and only from `camera`: by default the first, and several are
@@ -65,10 +66,13 @@ class Clips(EpisodeSamples[Clip]):
         min_frames: int = 1,
         max_frames: int | None = None,
         source_fps: float | None = None,
+        start_every: int = 1,
         skip_bad: bool = False,
     ) -> None:
         if num_frames < 1 or not all(rate is None or rate > 0 for rate in (fps, source_fps)):
             raise ValueError(f"num_frames and fps must be positive, not {num_frames} and {fps}")
+        if start_every < 1:
+            raise ValueError(f"start_every must be at least 1, not {start_every}")
         for rule, choices in ((long, get_args(Long)), (short, get_args(Short))):
             if rule not in choices:
                 raise ValueError(f"there is no rule {rule!r}; use one of: {', '.join(choices)}")
@@ -76,6 +80,7 @@ class Clips(EpisodeSamples[Clip]):
         self.size, self.cameras, self.camera = size, self._view.cameras, self._view.cameras[0]
         self._ticks, self._long, self._short = np.arange(num_frames), long, short
         self._strides = strides(dataset, fps, source_fps)
+        self._start_every = start_every
         self.varies = crop is not None or long == "random_cut"
         """Whether a clip is cut or cropped anew each time that the stream meets it."""
 
@@ -93,7 +98,7 @@ class Clips(EpisodeSamples[Clip]):
                 f"{dataset.path} has episodes of {lengths.min()} to {lengths.max()} frames, but clips are "
                 f"taken from those of {wanted}; change min_frames, max_frames or the rule for short ones"
             )
-        counts = np.maximum(lengths - spans + 1, 1) if long == "every_start" else 1
+        counts = np.maximum(lengths - spans, 0) // start_every + 1 if long == "every_start" else 1
         super().__init__(dataset, chosen[kept], np.where(lengths > 0, counts, 0)[kept], skip_bad)
 
     def describe(self, index: int) -> tuple[str | None, str]:
@@ -105,6 +110,11 @@ class Clips(EpisodeSamples[Clip]):
         steps, _ = self._steps(episode, number, None)
         source = self._view.fingerprint(episode)
         return source and f"{source}{steps.tolist()}", episode.task_at(int(steps[0]))
+
+    def digest(self, index: int) -> str:
+        """Text that knows the pixels of `clips[index]` by their content, in any copy of the dataset."""
+        episode, number = self._place(range(len(self))[index])
+        return self._view.digest(episode, self._steps(episode, number, None)[0])
 
     def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[Clip]:
         if not self._view.decodes_together:
@@ -135,7 +145,7 @@ class Clips(EpisodeSamples[Clip]):
     def _steps(self, episode: Episode, number: int, chance: str | None) -> tuple[NDArray[np.int64], int]:
         length, stride, count = len(episode), self._strides[episode.index], len(self._ticks)
         if self._long == "every_start":
-            steps = np.rint(self._ticks * stride).astype(np.int64) + number
+            steps = np.rint(self._ticks * stride).astype(np.int64) + number * self._start_every
         else:
             span = max(int(self._span(stride)), length if self._long == "speedup" else 0)
             spare = max(length - span, 0)

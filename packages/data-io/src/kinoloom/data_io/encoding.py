@@ -1,9 +1,10 @@
-"""Writes H.264 in MP4, which every browser, editor and loader opens."""
+"""Writes H.264 in MP4."""
 
 import os
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,13 @@ from .files import replacing
 from .storage import local_path
 
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
+
+Quality = Literal["auto", "compact", "lossless"]
+"""How pictures are stored. "compact" is 4:2:0 at CRF 18, which every browser and editor opens. "auto" is the
+same, but 4:4:4 at CRF 8 for small pictures. "lossless" is RGB, and gives back every byte."""
+
+_SMALL_PIXELS = 160 * 160
+"""Up to here an object is a few pixels wide, and colour at half the resolution washes it out."""
 
 
 def exact_rate(fps: float) -> Fraction:
@@ -33,7 +41,7 @@ class VideoEncoder:
         width: int,
         fps: float,
         *,
-        crf: int = 18,
+        quality: Quality = "auto",
         keyframe_every: int = 30,
         threads: int = 0,
     ) -> None:
@@ -42,8 +50,14 @@ class VideoEncoder:
         self.frames = 0
         self.bytes = 0
         self._sound = True
-        # 4:2:0 cannot hold an odd size, and cutting a row off would change the data.
-        self.pixel_format = "yuv444p" if height % 2 or width % 2 else "yuv420p"
+        fine = quality == "auto" and height * width <= _SMALL_PIXELS
+        if quality == "lossless":
+            encoder, crf, self._input_format, self.pixel_format = "libx264rgb", 0, "rgb24", "gbrp"
+        else:
+            encoder, crf = "libx264", 8 if fine else 18
+            # 4:2:0 cannot hold an odd size, and cutting a row off would change the data.
+            self._input_format = "yuv444p" if fine or height % 2 or width % 2 else "yuv420p"
+            self.pixel_format = self._input_format
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
         options = {
             "crf": str(crf),
@@ -54,10 +68,13 @@ class VideoEncoder:
             # Otherwise the bytes differ between processors, and with AVX-512 even between runs.
             "x264-params": "cpu-independent=1",
         }
-        self._stream = self._container.add_stream("libx264", rate=exact_rate(fps), options=options)
-        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, self.pixel_format
+        stream = self._container.add_stream(encoder, rate=exact_rate(fps), options=options)
+        assert isinstance(stream, av.VideoStream)
+        self._stream = stream
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, self._input_format
         context = self._stream.codec_context
-        context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
+        if quality != "lossless":
+            context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
         # Handing small pictures to threads costs more than encoding them.
         context.thread_count = 1 if height * width < 256 * 256 else threads
         self._converter = av.video.reformatter.VideoReformatter()
@@ -69,8 +86,11 @@ class VideoEncoder:
         self._sound = False
         matrix = av.video.reformatter.Colorspace.ITU601
         for number, pixels in enumerate(frames):
-            rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
-            frame = self._converter.reformat(rgb, format=self.pixel_format, dst_colorspace=matrix, threads=1)
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            if self._input_format != "rgb24":
+                frame = self._converter.reformat(
+                    frame, format=self._input_format, dst_colorspace=matrix, threads=1
+                )
             frame.pts = self.frames
             if number == 0:
                 frame.pict_type = av.video.frame.PictureType.I
@@ -89,10 +109,10 @@ class VideoEncoder:
 
 
 def write_video(path: str | os.PathLike[str], frames: NDArray[np.uint8], fps: float) -> None:
-    """Write [N, H, W, 3] uint8 RGB frames as an MP4 file."""
+    """Write [N, H, W, 3] uint8 RGB frames as an MP4 file that every player opens."""
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise ValueError(f"frames must be uint8 [N, H, W, 3], not {frames.dtype} {list(frames.shape)}")
     with replacing(local_path(path)) as partial:
-        encoder = VideoEncoder(partial, frames.shape[1], frames.shape[2], fps)
+        encoder = VideoEncoder(partial, frames.shape[1], frames.shape[2], fps, quality="compact")
         encoder.append(frames)
         encoder.close()

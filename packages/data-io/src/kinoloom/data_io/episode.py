@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -10,15 +10,20 @@ from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from xxhash import xxh3_128
 
 from .catalogue import Entry
 from .errors import DatasetError
+from .storage import open_video
 
 Size = tuple[int, int]
 """(height, width) in pixels."""
 
 Crop = tuple[int, int, int, int]
 """(top, left, height, width) in source pixels."""
+
+_HASHED_FRAMES = 16
+"""How many pictures a digest decodes at a time."""
 
 
 @dataclass(frozen=True)
@@ -204,8 +209,27 @@ class Episode(ABC):
         self._require("camera", camera, self.cameras)
         return self._frame_size(camera)
 
+    def digest(self, name: str, indices: ArrayLike | None = None) -> str:
+        """A hash of what a camera or a column holds at the given steps, by default all.
+
+        It is the same in any copy of the files. Frames of a video are hashed as coded, and not decoded.
+        """
+        from fastdecode import DecodeError
+
+        steps = np.arange(len(self)) if indices is None else self._steps(indices)
+        if name not in self.cameras:
+            return _digest_of([self.column(name)[steps]])
+        if (span := self.video(name)) is None:
+            starts = range(0, len(steps), _HASHED_FRAMES)
+            return _digest_of(self.frames(name, steps[start : start + _HASHED_FRAMES]) for start in starts)
+        try:
+            return open_video(span.path).digest(steps + span.first_frame)
+        except DecodeError as error:
+            raise DatasetError(f"{self}: {error}") from error
+
     def fingerprint(self, camera: str) -> str | None:
-        """Text that changes whenever this camera's pictures may have. None rules out caching them."""
+        """Text that changes whenever this camera's pictures may have, or their files move. It is quicker
+        than a `digest`. None rules out caching the frames."""
         return None
 
     def video(self, camera: str) -> VideoSpan | None:
@@ -262,3 +286,11 @@ class Episode(ABC):
     def __repr__(self) -> str:
         name = f" ({self.name})" if self.name else ""
         return f"episode {self.index}{name} of {self.dataset.path}"
+
+
+def _digest_of(arrays: Iterable[NDArray[Any]]) -> str:
+    digest = xxh3_128()
+    for array in arrays:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

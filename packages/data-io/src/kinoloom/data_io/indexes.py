@@ -3,14 +3,14 @@
 import hashlib
 import zipfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import replacing, user_cache
+from .files import locked, replacing, user_cache
 
 FORMAT_VERSION = 1
 
@@ -25,6 +25,26 @@ def cached_index(kind: str, source: Path, stamps: Iterable[str], build: Callable
     """
     path = user_cache() / "indexes" / f"{kind}-{_digest([str(source)])}.v{FORMAT_VERSION}.npz"
     seal = _digest(stamps)
+    if (arrays := _stored(path, seal)) is not None:
+        return arrays
+    with ExitStack() as stack:
+        with suppress(OSError):  # Of the ranks on a machine, one builds it and the others wait.
+            stack.enter_context(locked(lock := path.with_suffix(".lock")))
+            stack.callback(_discard, lock)
+        if (arrays := _stored(path, seal)) is None:
+            arrays = build()
+            sealed: dict[str, Any] = arrays | {"_seal": np.array(seal)}
+            with suppress(OSError), replacing(path) as partial:
+                np.savez(partial, **sealed)
+    return arrays
+
+
+def _discard(lock: Path) -> None:
+    with suppress(OSError):
+        lock.unlink()
+
+
+def _stored(path: Path, seal: str) -> Arrays | None:
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         path.open("rb") as file,
@@ -32,11 +52,7 @@ def cached_index(kind: str, source: Path, stamps: Iterable[str], build: Callable
     ):
         if stored["_seal"] == seal:
             return {name: stored[name] for name in stored.files if name != "_seal"}
-    arrays = build()
-    sealed: dict[str, Any] = arrays | {"_seal": np.array(seal)}
-    with suppress(OSError), replacing(path) as partial:
-        np.savez(partial, **sealed)
-    return arrays
+    return None
 
 
 def _digest(texts: Iterable[str]) -> str:

@@ -138,6 +138,10 @@ class View:
         sources = [episode.fingerprint(camera) for camera in self.cameras]
         return None if None in sources else f"{self.size}{self.cameras}{sources}"
 
+    def digest(self, episode: Episode, steps: NDArray[np.int64]) -> str:
+        """Text that knows the centred frames of these steps by their content."""
+        return f"{self.size}{[episode.digest(camera, steps) for camera in self.cameras]}"
+
     def _video(self, episode: Episode) -> tuple[VideoSpan | None, Size]:
         if episode.index not in self._videos:
             if len(self._videos) >= _KEPT_VIDEOS:

@@ -2,6 +2,7 @@ import os
 
 import numpy as np
 
+from ..encoding import Quality
 from ..errors import DatasetError
 from ..formats.lerobot.writer import LeRobotWriter
 from ..terminal import progress
@@ -23,6 +24,7 @@ def generate(
     task: str = "reach",
     size: int = 64,
     seed: int = 0,
+    quality: Quality = "lossless",
     show_progress: bool = False,
 ) -> None:
     """Write the expert's episodes as a LeRobot v3.0 dataset. Each depends on its number and the seed."""
@@ -37,7 +39,7 @@ def generate(
     names = dict.fromkeys(("observation.state", "action"), ("x", "y", "grip"))
     with (
         LeRobotWriter(
-            path, FPS, robot=ROBOT if task == "reach" else f"{ROBOT}_{task}", names=names
+            path, FPS, robot=ROBOT if task == "reach" else f"{ROBOT}_{task}", names=names, quality=quality
         ) as writer,
         progress("generating episodes", episodes, show=show_progress) as advance,
     ):

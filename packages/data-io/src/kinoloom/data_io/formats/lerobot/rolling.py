@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...encoding import VideoEncoder
+from ...encoding import Quality, VideoEncoder
 from ...episode import Size
 
 if TYPE_CHECKING:
@@ -72,9 +72,16 @@ class Footage:
 
 
 class RollingVideo:
-    def __init__(self, path_of: Callable[[int], Path], fps: float, limit_mb: float, threads: int = 0) -> None:
+    def __init__(
+        self,
+        path_of: Callable[[int], Path],
+        fps: float,
+        limit_mb: float,
+        threads: int = 0,
+        quality: Quality = "auto",
+    ) -> None:
         self._path_of, self._fps, self._limit, self._threads = path_of, fps, limit_mb * 2**20, threads
-        self._files = 0
+        self._quality, self._files = quality, 0
         # One of each stays open, so that episodes which alternate between the two still share files.
         self._encoder: VideoEncoder | None = None
         self._copier: VideoCopier | None = None
@@ -85,7 +92,11 @@ class RollingVideo:
             self._close_encoder()
             self._encoder_file = self._new_file()
             self._encoder = VideoEncoder(
-                self._path_of(self._encoder_file), *size, self._fps, threads=self._threads
+                self._path_of(self._encoder_file),
+                *size,
+                self._fps,
+                quality=self._quality,
+                threads=self._threads,
             )
         encoder = self._encoder
         footage = Footage(self._encoder_file, encoder.frames, size, encoder.codec, encoder.pixel_format)

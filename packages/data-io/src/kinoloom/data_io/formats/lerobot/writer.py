@@ -6,11 +6,12 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...encoding import Quality
 from ...errors import DatasetError
 from ...files import is_vacant, replacing
 from ...storage import local_path
@@ -27,7 +28,8 @@ class LeRobotWriter:
     """Writes a LeRobot v3.0 dataset, which appears at `path` only when the `with` block ends well.
 
     Columns are stored bit for bit, and pictures as H.264. The first episode fixes the features.
-    `names` labels the dimensions of columns.
+    `names` labels the dimensions of columns. `quality` is "auto", which keeps colour at full resolution in
+    small pictures, "compact", which never does, or "lossless".
     """
 
     def __init__(
@@ -37,13 +39,17 @@ class LeRobotWriter:
         *,
         robot: str | None = None,
         names: Mapping[str, Sequence[str]] | None = None,
+        quality: Quality = "auto",
         data_file_mb: float = DATA_FILE_MB,
         video_file_mb: float = VIDEO_FILE_MB,
     ) -> None:
         if not 0 < fps < np.inf:
             raise DatasetError(f"{path}: fps must be positive, not {fps}")
+        if quality not in get_args(Quality):
+            choices = ", ".join(get_args(Quality))
+            raise DatasetError(f"{path}: there is no quality {quality!r}; use one of: {choices}")
         self._path = local_path(path).expanduser().resolve()
-        self._fps = fps
+        self._fps, self._quality = fps, quality
         self._robot, self._names = robot, names or {}
         self._data_file_mb, self._video_file_mb = data_file_mb, video_file_mb
         self._features: dict[str, Kind] = {}
@@ -95,7 +101,9 @@ class LeRobotWriter:
         for camera, frames in videos.items():
             if camera not in self._videos:
                 path_of = partial(make_room, self._root, VIDEO_PATH, camera=camera)
-                self._videos[camera] = RollingVideo(path_of, self._fps, self._video_file_mb)
+                self._videos[camera] = RollingVideo(
+                    path_of, self._fps, self._video_file_mb, quality=self._quality
+                )
             footage[camera] = self._videos[camera].encode(frames, frames.shape[1:3])
         shades = {camera: Shades.of(frames) for camera, frames in videos.items()}
         self._assembly.add(Recorded(length, [(0, task)], arrays, footage, shades))
