@@ -1,14 +1,16 @@
 """Networks, objectives and samplers for video planning, in plain single-device PyTorch."""
 
+from .augment import random_shift
 from .encoders import ImageEncoder, TextEncoder, VideoCodec
-from .flow import FlowMatching, draw_noise, flow_loss
+from .flow import FlowError, FlowMatching, draw_noise, flow_loss
 from .hashed_text import HashedTextEncoder
 from .joint_flow import policy_losses, sample_policy
 from .lora import LoRA
 from .patch_image import PatchImageEncoder
-from .pca_codec import PCACodec
+from .pca_codec import PCACodec, Persistence
 from .procedure_cloning import BehaviourCloning, SearchNetwork, SearchPolicy
 from .sampling import Sampler
+from .transfer import to_device
 from .wan.acting import WanPolicy, WanWorld
 from .wan.config import WanConfig
 from .wan.side import side_channels
@@ -16,12 +18,14 @@ from .wan.transformer import WanTransformer
 
 __all__ = [
     "BehaviourCloning",
+    "FlowError",
     "FlowMatching",
     "HashedTextEncoder",
     "ImageEncoder",
     "LoRA",
     "PCACodec",
     "PatchImageEncoder",
+    "Persistence",
     "Sampler",
     "SearchNetwork",
     "SearchPolicy",
@@ -34,6 +38,8 @@ __all__ = [
     "draw_noise",
     "flow_loss",
     "policy_losses",
+    "random_shift",
     "sample_policy",
     "side_channels",
+    "to_device",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -47,3 +48,8 @@ def require_fit(video: Tensor, stride: tuple[int, int, int]) -> None:
             f"{frames} frames of {height}x{width} do not fit the stride {stride}; use "
             f"1 + {stride[0]}k frames, and sides that are multiples of the stride"
         )
+
+
+def resized(planes: Tensor, size: tuple[int, int]) -> Tensor:
+    """[C, H, W] that were learned at one size of picture, stretched to another."""
+    return planes if planes.shape[1:] == size else F.interpolate(planes[None], size, mode="bilinear")[0]

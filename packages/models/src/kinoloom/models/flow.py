@@ -6,13 +6,18 @@ A latent frame at noise level sigma is (1 - sigma) * clean + sigma * noise, the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .transfer import to_device
+
 TIMESTEPS = 1000
 FORCINGS = ("off", "independent", "rand_history")
 _LONGEST_EXTRA_HISTORY = 5
+_HUBER_KNEE = 0.1
+"""The error of a latent pixel at which the pseudo-Huber loss turns from a square into a straight line."""
 
 Denoiser = Callable[..., Tensor]
 """(latents [B, C, T, H, W], timesteps [B, T], text [B, tokens, width], **conditions) to a velocity."""
@@ -84,6 +89,30 @@ class FlowMatching:
         return shifted(levels, self.shift)
 
 
+@dataclass(frozen=True)
+class FlowError:
+    """How a predicted velocity is held against the true one. By default, the mean squared error."""
+
+    clean: bool = False
+    """Measure the error of the clean latents that the velocity implies, which is sigma times its own."""
+    huber: bool = False
+    """Take the pseudo-Huber loss of each latent pixel. It pulls towards the median of what may happen
+    rather than the mean, so what stands still stays sharp."""
+
+    def __call__(self, velocity: Tensor, target: Tensor, sigmas: Tensor) -> Tensor:
+        """[B, T], from [B, C, T, H, W] and the noise levels, [B, T]."""
+        squares = (velocity.float() - target).square()
+        if not (self.clean or self.huber):
+            return squares.mean((1, 3, 4))
+        errors = squares.mean(1) * (sigmas[:, :, None, None].square() if self.clean else 1)
+        if self.huber:
+            errors = (errors + _HUBER_KNEE**2).sqrt() - _HUBER_KNEE
+        return errors.mean((2, 3))
+
+
+MEAN_SQUARED = FlowError()
+
+
 def flow_loss(
     model: Denoiser,
     latents: Tensor,
@@ -93,18 +122,23 @@ def flow_loss(
     *,
     side: Tensor | None = None,
     counted: Tensor | None = None,
-    **conditions: Tensor | None,
+    error: FlowError = MEAN_SQUARED,
+    **conditions: Any,
 ) -> Tensor:
-    """The mean squared error of the velocity for each sample, [B], at noise levels `sigmas`, [B, T].
+    """The `error` of the velocity for each sample, [B], at noise levels `sigmas`, [B, T].
 
     Clean frames are left out: their noise never reaches the model, so it cannot be predicted. So are
     those where `counted`, [B, T], is false.
     `side`, [B, channels, T, H, W], follows the noisy channels in the model's input. `conditions`, such as
     `image`, go to the model by name.
     """
-    latents, sigmas, noise = latents.float(), sigmas.to(latents.device), noise.to(latents.device)
+    latents, sigmas, noise = (
+        latents.float(),
+        to_device(sigmas, latents.device),
+        to_device(noise, latents.device),
+    )
     mixed = torch.lerp(latents, noise, sigmas[:, None, :, None, None])
     velocity = model(with_side(mixed, side), TIMESTEPS * sigmas, text, **conditions)
-    errors = (velocity.float() - (noise - latents)).square().mean((1, 3, 4))
+    errors = error(velocity, noise - latents, sigmas)
     noisy = sigmas > 0 if counted is None else counted & (sigmas > 0)
     return (errors * noisy).sum(1) / noisy.sum(1).clamp(min=1)

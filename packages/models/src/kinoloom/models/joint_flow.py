@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from .flow import TIMESTEPS, with_side
+from .flow import MEAN_SQUARED, TIMESTEPS, FlowError, with_side
 from .sampling import Sampler
 from .solvers import SOLVERS
 
@@ -21,9 +21,10 @@ def policy_losses(
     text: Tensor,
     *,
     side: Tensor | None = None,
+    error: FlowError = MEAN_SQUARED,
     **conditions: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """The squared errors, [B] each, of the latents' velocity and of the actions; each pair is in that order.
+    """The latents' `error` and the actions' squared error, [B] each. Every pair is in that order.
 
     `sigmas` is [B, T + 1]. `counted` is false for padding: [B, T] for frames, and [B, steps, D] for actions,
     where a dimension that is never counted is one that the robot lacks.
@@ -33,10 +34,10 @@ def policy_losses(
     velocity, cleaned = model(
         with_side(latents, side), TIMESTEPS * sigmas, text, actions=actions, **conditions
     )
-    video, chunk = (velocity - (noise[0] - clean[0])).square(), (cleaned - clean[1]).square()
+    video, chunk = error(velocity, noise[0] - clean[0], sigmas[:, :-1]), (cleaned - clean[1]).square()
     frames = counted[0] & (sigmas[:, :-1] > 0)
     return (
-        (video.mean((1, 3, 4)) * frames).sum(1) / frames.sum(1).clamp(min=1),
+        (video * frames).sum(1) / frames.sum(1).clamp(min=1),
         (chunk * counted[1]).sum((1, 2)) / counted[1].sum((1, 2)).clamp(min=1),
     )
 

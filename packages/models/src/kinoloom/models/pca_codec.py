@@ -3,13 +3,17 @@
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from .encoders import require_fit
+from .encoders import require_fit, resized
 
 _TO_PATCHES = "b c (t f) (h p) (w q) -> b t h w (f p q c)"
 _FROM_PATCHES = "b t h w (f p q c) -> b c (t f) (h p) (w q)"
+
+_SMOOTHING = 5
+"""The side of the square of pixels over which `Persistence` is fitted."""
 
 
 class _Components(nn.Module):
@@ -68,13 +72,54 @@ class _Moments:
         self.products += (rows.T @ rows).cpu()
 
 
+class Persistence(nn.Module):
+    """Expects each pixel of the later frames to be `offset + kept * first`, by least squares.
+
+    Where things lie still, all of the first frame is kept. Where a robot always starts and then leaves, none
+    is, so a model need not paint it out, and leaves no ghost of it.
+    """
+
+    kept: Tensor
+    offset: Tensor
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.register_buffer("kept", torch.ones(1, *size))
+        self.register_buffer("offset", torch.zeros(3, *size))
+
+    def fit(self, videos: Iterable[Tensor]) -> None:
+        """Fit it to batches of video such as a codec takes."""
+        count, sums = 0, torch.zeros(4, *self.offset.shape, dtype=torch.float64)
+        for video in videos:
+            first, later = video[:, :, 0].double(), video[:, :, 1:].mean(2).double()
+            sums += torch.stack([first, later, first * first, first * later]).sum(1).cpu()
+            count += len(video)
+        first, later, squares, products = sums / count
+        spreads = torch.stack([squares - first * first, products - first * later]).mean(1, keepdim=True)
+        smooth = F.avg_pool2d(spreads, _SMOOTHING, 1, _SMOOTHING // 2, count_include_pad=False)
+        variance, covariance = smooth + 1e-6  # A pixel that never varied keeps whatever is put there.
+        self.kept.copy_((covariance / variance).clamp(0, 1))
+        self.offset.copy_(later - self.kept * first)
+
+    def forward(self, first: Tensor) -> Tensor:
+        """[B, 3, 1, H, W], for the same."""
+        size = first.shape[3], first.shape[4]
+        return torch.addcmul(resized(self.offset, size)[:, None], resized(self.kept, size), first)
+
+
 class PCACodec(nn.Module):
     """A `VideoCodec` with one basis for the first frame and one for how later frames differ from it.
 
-    Coding the difference spends every later channel on motion, and keeps the background still.
+    Coding the difference spends every later channel on motion, and keeps the background still. With a fitted
+    `persistence`, the difference is from what that expects of the first frame.
     """
 
-    def __init__(self, channels: int = 16, stride: tuple[int, int, int] = (4, 8, 8)) -> None:
+    def __init__(
+        self,
+        channels: int = 16,
+        stride: tuple[int, int, int] = (4, 8, 8),
+        persistence: Persistence | None = None,
+    ) -> None:
         super().__init__()
         if not 1 <= channels <= (limit := 3 * stride[1] * stride[2]):
             raise ValueError(
@@ -83,6 +128,7 @@ class PCACodec(nn.Module):
         self.channels, self.stride = channels, stride
         self.first = _Components((1, *stride[1:]), channels)
         self.motion = _Components(stride, channels)
+        self.persistence = persistence
 
     def fit(self, videos: Iterable[Tensor]) -> None:
         """Fit both bases to batches of video such as `encode` takes."""
@@ -90,7 +136,7 @@ class PCACodec(nn.Module):
         for video in videos:
             require_fit(video, self.stride)
             first.add(self.first.patches(video[:, :, :1]))
-            motion.add(self.motion.patches(video[:, :, 1:] - video[:, :, :1]))
+            motion.add(self.motion.patches(video[:, :, 1:] - self._expected(video[:, :, :1])))
         if not motion.count:
             raise ValueError("fitting needs at least one video of more than one frame")
         self.first.fit(first)
@@ -99,12 +145,17 @@ class PCACodec(nn.Module):
     def encode(self, video: Tensor) -> Tensor:
         require_fit(video, self.stride)
         with torch.autocast(video.device.type, enabled=False):
-            first = self.first.patches(video[:, :, :1].float())
+            start = video[:, :, :1].float()
+            first, expected = self.first.patches(start), self.first.patches(self._expected(start))
             later = self.motion.patches(video[:, :, 1:].float())
-            return torch.cat([self.first.encode(first), self.motion.encode(later, first)], dim=2)
+            return torch.cat([self.first.encode(first), self.motion.encode(later, expected)], dim=2)
 
     def decode(self, latents: Tensor) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):
             first = self.first.decode(latents[:, :, :1].float())
-            later = first + self.motion.decode(latents[:, :, 1:].float())
+            later = self._expected(first) + self.motion.decode(latents[:, :, 1:].float())
             return torch.cat([first, later], dim=2).clamp(-1, 1)
+
+    def _expected(self, first: Tensor) -> Tensor:
+        expected: Tensor = first if self.persistence is None else self.persistence(first)
+        return expected

@@ -27,7 +27,9 @@ def _convolutions(channels: Sequence[int], dilation: Callable[[int], int]) -> nn
 
 def _at_position(cells: Tensor, observations: Tensor) -> Tensor:
     """Of [B, H, W, ...], the entry of each agent's cell."""
-    return cells.flatten(1, 2)[torch.arange(len(cells)), observations[..., 2].flatten(1).argmax(1)]
+    return cells.flatten(1, 2)[
+        torch.arange(len(cells), device=cells.device), observations[..., 2].flatten(1).argmax(1)
+    ]
 
 
 class SearchNetwork(nn.Module):

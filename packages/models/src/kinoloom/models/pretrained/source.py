@@ -40,6 +40,7 @@ _WIDTHS = {
 """The key in diffusers' `config.json`, and the official tensor and its axis."""
 
 _TRANSFORMER = ("config.json", "kinoloom.json", "diffusion_pytorch_model*.safetensors*")
+_SCHEDULER = "scheduler/scheduler_config.json"
 
 
 class Pretrained:
@@ -56,7 +57,9 @@ class Pretrained:
 
     @classmethod
     def from_hub(cls, repo: str, revision: str | None = None) -> "Pretrained":
-        found = cls(_download(repo, revision, ("model_index.json", "config.json", "*/config.json")))
+        found = cls(
+            _download(repo, revision, ("model_index.json", "config.json", "*/config.json", _SCHEDULER))
+        )
         # A snapshot's folder is named by its commit, and all parts must come from the same one.
         found._fetch = lambda patterns: _download(repo, found.folder.name, patterns)
         return found
@@ -75,6 +78,14 @@ class Pretrained:
         """The noise level at which two experts meet. Official folders leave it to Wan's code."""
         index = read_json(self.folder / "model_index.json") if self.layout == "diffusers" else {}
         return float(index.get("boundary_ratio") or (0.9 if image_to_video else 0.875))
+
+    def shift(self) -> float | None:
+        """The shift of the noise levels that its scheduler states. Official folders have no scheduler."""
+        if not (path := self.folder / _SCHEDULER).is_file():
+            return None
+        settings = read_json(path)
+        with reading(path):
+            return float(settings.get("flow_shift") or settings.get("shift") or 0) or None
 
     def files(self, encoder: str) -> list[Path]:
         """All that the "vae", "text" or "image" encoder is made from, weights first."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ _OTHER_MODELS = {
     "quantized": "scale_weight|_scale$",
 }
 _PUBLISHED_HEAD_DIM = 128
-_NOTES, _NOTES_VERSION = "kinoloom.json", 1
+_NOTES, _NOTES_VERSION = "kinoloom.json", 2
+"""Version 2 adds `additions`. A model that has none is written as version 1."""
 _SHARD_BYTES = 2 << 30
 
 
@@ -40,14 +42,18 @@ class TransformerWeights(Mapping[str, Tensor]):
         stored = _transformer_names(path, self._tensors)
         rename = diffusers_name if "proj_out.weight" in stored else str
         shapes = {name: self._tensors.shapes[key] for name, key in stored.items()}
+        notes = _notes(path)
         with reading(path):
-            self.config = _config(shapes, rename is diffusers_name, settings, num_heads)
+            additions: dict[str, Any] = {
+                k: tuple(v) if isinstance(v, list) else v for k, v in notes.get("additions", {}).items()
+            }
+            self.config = replace(_config(shapes, rename is diffusers_name, settings, num_heads), **additions)
         with torch.device("meta"):
             wanted = WanTransformer(self.config).state_dict()
         _check(path, shapes, {rename(name): tuple(each.shape) for name, each in wanted.items()})
         self._names = {name: stored[rename(name)] for name in wanted}
         self.files = self._tensors.files
-        self.first_frame: str | None = _notes(path).get("first_frame")
+        self.first_frame: str | None = notes.get("first_frame")
         """How it is given its first frame, where we wrote the folder. The weights do not show that."""
 
     def __getitem__(self, name: str) -> Tensor:
@@ -108,7 +114,7 @@ def _check(path: Path, found: Mapping[str, tuple[int, ...]], wanted: Mapping[str
 
 def _notes(folder: Path) -> dict[str, Any]:
     notes = read_json(folder / _NOTES) if (folder / _NOTES).is_file() else {"version": _NOTES_VERSION}
-    if notes.get("version") != _NOTES_VERSION:
+    if notes.get("version") not in range(1, _NOTES_VERSION + 1):
         raise WeightsError(
             f"{folder / _NOTES} has format version {notes.get('version')}; upgrade kinoloom-models to read it"
         )
@@ -130,7 +136,8 @@ def write_transformer(
     rename, describe = (diffusers_name, diffusers_config) if layout == "diffusers" else (str, official_config)
     write_shards(folder, ((rename(name), tensor) for name, tensor in tensors), shard_bytes)
     write_json(folder / "config.json", describe(config))
-    write_json(folder / _NOTES, {"version": _NOTES_VERSION, "first_frame": first_frame})
+    notes = {"version": _NOTES_VERSION, "additions": config.additions} if config.additions else {"version": 1}
+    write_json(folder / _NOTES, notes | {"first_frame": first_frame})
 
 
 def write_lora(

@@ -47,7 +47,7 @@ _TO_OFFICIAL = (
 
 
 class WanVAE(nn.Module):
-    """A `VideoCodec` of diffusers' `AutoencoderKLWan`: the posterior's mean, normalized, in float32."""
+    """A `VideoCodec` of diffusers' `AutoencoderKLWan`: the posterior's mean, normalized, as float32."""
 
     mean: Tensor
     std: Tensor
@@ -58,6 +58,7 @@ class WanVAE(nn.Module):
         self.channels: int = settings.z_dim
         side = settings.scale_factor_spatial or 8
         self.stride: tuple[int, int, int] = (4, side, side)
+        self._encoding_dtype = torch.float32
         self.register_buffer("mean", torch.tensor(settings.latents_mean).view(self.channels, 1, 1, 1))
         self.register_buffer("std", torch.tensor(settings.latents_std).view(self.channels, 1, 1, 1))
 
@@ -77,15 +78,27 @@ class WanVAE(nn.Module):
             model.load_state_dict({name: stored[key].float() for name, key in names.items()}, assign=True)
             return cls(model.requires_grad_(False).eval())
 
+    def speed_up_encoding(self, dtype: torch.dtype, *, compiled: bool) -> None:
+        """Encode with convolutions in `dtype`, with their channels last, and through `torch.compile`."""
+        self._encoding_dtype = dtype
+        for layer in self.model.encoder.modules():
+            if isinstance(layer, nn.Conv2d | nn.Conv3d):
+                layout = torch.channels_last_3d if isinstance(layer, nn.Conv3d) else torch.channels_last
+                layer.to(memory_format=layout)  # type: ignore[call-overload]
+        if compiled:
+            self.model.encoder.compile()
+
     def save(self, pipeline: Path) -> None:
         self.model.save_pretrained(pipeline / "vae")
 
     @torch.no_grad()
     def encode(self, video: Tensor) -> Tensor:
         require_fit(video, self.stride)
-        with torch.autocast(video.device.type, enabled=False):
+        with torch.autocast(
+            video.device.type, torch.bfloat16, enabled=self._encoding_dtype == torch.bfloat16
+        ):
             latents: Tensor = self.model.encode(video.float().contiguous()).latent_dist.mode()
-        return (latents - self.mean) / self.std
+        return (latents.float() - self.mean) / self.std
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:

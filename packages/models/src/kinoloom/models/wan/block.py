@@ -17,6 +17,9 @@ from .cpu_gelu import PIECE, CpuGELU, gelu_into
 from .cpu_norm import CpuRMSNorm
 from .positions import rotate
 
+_FEW_QUERIES = 256
+"""Up to this many, the CPU's attention trains several times faster in float32 than in bfloat16."""
+
 
 def compute_dtype(weight: Tensor) -> torch.dtype:
     kind = weight.device.type
@@ -108,6 +111,12 @@ class Attention(nn.Module):
         """Each is [B, ..., heads, head_dim]."""
         shape, bias = q.shape, None if bias is None else bias.to(q.dtype)
         q, k, v = (x.flatten(1, -3).transpose(1, 2) for x in (q, k, v))
+        if q.device.type == "cpu" and q.shape[2] <= _FEW_QUERIES and q.dtype != torch.float32:
+            with _no_autocast(q):
+                mixed = F.scaled_dot_product_attention(
+                    q.float(), k.float(), v.float(), None if bias is None else bias.float()
+                )
+            return mixed.transpose(1, 2).to(q.dtype, memory_format=torch.contiguous_format).view(shape)
         return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).reshape(shape)
 
 

@@ -19,6 +19,13 @@ class WanConfig:
     patch_size: tuple[int, int] = (2, 2)
     """(height, width) in latent pixels. A token never spans frames, as each has its own timestep."""
     eps: float = 1e-6
+    prediction: str = "velocity"
+    """What the head gives. With "clean" it gives the clean latents, from which the velocity is worked out,
+    so a token may stand for more numbers than it could carry noise for."""
+    position_grid: tuple[int, int] | None = None
+    """The rows and columns of a learned embedding of each token's place in its frame."""
+    first_frame_skip: bool = False
+    """Whether each token of the first frame is added to those at its place in the later frames."""
 
     def __post_init__(self) -> None:
         if self.num_heads < 1 or self.dim % (2 * self.num_heads) or self.head_dim < 6:
@@ -26,12 +33,20 @@ class WanConfig:
                 f"dim = {self.dim} does not split into num_heads = {self.num_heads} heads of an even size "
                 "of at least 6; change one of the two"
             )
+        if self.prediction not in ("velocity", "clean"):
+            raise ValueError(f"there is no prediction {self.prediction!r}; use velocity or clean")
         if self.freq_dim % 2:
             raise ValueError(f"freq_dim = {self.freq_dim} is odd; use an even number")
 
     @property
     def head_dim(self) -> int:
         return self.dim // self.num_heads
+
+    @property
+    def additions(self) -> dict[str, Any]:
+        """The settings in use that the published models lack, and that other programs cannot run."""
+        names = ("prediction", "position_grid", "first_frame_skip")
+        return {name: value for name in names if (value := getattr(self, name)) != getattr(WanConfig, name)}
 
     @staticmethod
     def preset(name: str, **changes: Any) -> "WanConfig":

@@ -15,7 +15,8 @@ def side_channels(codec: VideoCodec, video: Tensor, given: Sequence[int]) -> Ten
     video frames in a latent frame; the first video frame, which is a latent frame by itself, fills them all.
     """
     shown = torch.zeros(video.shape[2], device=video.device)
-    shown[list(given)] = 1
+    for frame in given:
+        shown[frame].fill_(1)
     latents = codec.encode(video * shown[:, None, None])
     batch, _, frames, height, width = latents.shape
     mask = torch.cat([shown[:1].expand(codec.stride[0] - 1), shown]).view(frames, -1).T

@@ -1,4 +1,6 @@
 from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
@@ -6,6 +8,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from ..encoders import resized
+from ..flow import TIMESTEPS
 from .block import Block, Float32Linear, LayerNorm, Linear, modulate
 from .config import WanConfig
 from .context import Split
@@ -36,6 +40,8 @@ class WanTransformer(nn.Module):
         self.config = config
         dim, patch = config.dim, (1, *config.patch_size)
         self.patch_embedding = nn.Conv3d(config.in_channels, dim, patch, stride=patch)
+        grid = config.position_grid
+        self.position_embedding = None if grid is None else nn.Parameter(torch.empty(dim, *grid))
         self.time_embedding = nn.Sequential(
             Float32Linear(config.freq_dim, dim), nn.SiLU(), Float32Linear(dim, dim)
         )
@@ -59,20 +65,29 @@ class WanTransformer(nn.Module):
         self._group = group if group is not None and group.size() > 1 else None
 
     def reset_parameters(self) -> None:
-        """The head starts at zero, and so does the predicted velocity."""
-        for module in self.modules():
-            if isinstance(module, nn.Linear | nn.Conv3d):
-                assert module.bias is not None
-                nn.init.xavier_uniform_(module.weight.flatten(1))
-                nn.init.zeros_(module.bias)
-            elif isinstance(module, nn.LayerNorm | nn.RMSNorm):
-                module.reset_parameters()
-            elif isinstance(module, Block | Head):
-                nn.init.normal_(module.modulation, std=self.config.dim**-0.5)
+        """The head starts at zero, and so does what it predicts."""
+        _reset(self, self.config)
         nn.init.zeros_(self.head.head.weight)
+        if self.position_embedding is not None:
+            nn.init.normal_(self.position_embedding)
+
+    @staticmethod
+    def random_weights(config: WanConfig) -> Iterator[tuple[str, Tensor]]:
+        """A new model's tensors, made one block at a time, for a model too large to build whole."""
+        small = WanTransformer(replace(config, num_layers=1))
+        yield from small.state_dict().items()
+        for number in range(1, config.num_layers):
+            _reset(block := Block(config), config)
+            yield from block.state_dict(prefix=f"blocks.{number}.").items()
 
     def forward(
-        self, latents: Tensor, timesteps: Tensor, text: Tensor, image: Tensor | None = None
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        text: Tensor,
+        image: Tensor | None = None,
+        *,
+        text_rows: int | None = None,
     ) -> Tensor:
         """Return the float32 velocity, [B, out_channels, T, H, W].
 
@@ -80,8 +95,9 @@ class WanTransformer(nn.Module):
         timesteps: [B, T] or [B]; 0 is clean and 1000 is pure noise.
         text: [B, tokens, text_dim]. Padding rows are attended to like any other, as in the published models.
         image: [B, tokens, image_dim] CLIP features, if and only if the config has `image_dim`.
+        text_rows: the most rows that any prompt has before its padding. It spares a wait for the device.
         """
-        return self.denoise(latents, timesteps, text, image)[0]
+        return self.denoise(latents, timesteps, text, image, text_rows=text_rows)[0]
 
     def denoise(
         self,
@@ -90,6 +106,7 @@ class WanTransformer(nn.Module):
         text: Tensor,
         image: Tensor | None,
         *,
+        text_rows: int | None = None,
         cue: Tensor | None = None,
         places: Tensor | None = None,
         extra: Tensor | None = None,
@@ -113,6 +130,16 @@ class WanTransformer(nn.Module):
         if (image is None) != (self.img_emb is None):
             raise ValueError("give image features if and only if the model's config has image_dim")
 
+        noisy, clean = latents[:, : config.out_channels], config.prediction == "clean"
+        if clean:  # The head need not give the noise back, so pure noise is shown as zeros.
+            sigmas = timesteps.reshape(batch, 1, -1, 1, 1)[:, :, :frames] / TIMESTEPS
+            faded = noisy * (1 - sigmas)
+            latents = (
+                faded
+                if noisy.shape == latents.shape
+                else torch.cat([faded, latents[:, config.out_channels :]], dim=1)
+            )
+
         # The convolution's stride is its kernel, so it is a linear layer on patches, which is faster.
         weight = self.patch_embedding.weight.flatten(1)
         patches = rearrange(latents, "b c t (h p) (w q) -> b t (h w) (c p q)", p=rows, q=columns)
@@ -121,6 +148,11 @@ class WanTransformer(nn.Module):
         if split is not None:
             patches, rotary = split.own(patches, 2), split.own(rotary, 1)
         x = F.linear(patches.to(weight.dtype), weight, self.patch_embedding.bias).float()
+        if config.first_frame_skip:
+            x = torch.cat([x[:, :1], x[:, 1:] + x[:, :1]], dim=1)
+        if self.position_embedding is not None:
+            learned = resized(self.position_embedding, (height // rows, width // columns)).flatten(1).T
+            x = x + (learned if split is None else split.own(learned, 0))
         if places is not None:
             x = x + (places if split is None else split.own(places, places.ndim - 2))
         if extra is not None:
@@ -129,7 +161,7 @@ class WanTransformer(nn.Module):
         time = self.time_embedding(sinusoid(timesteps.reshape(batch, -1), config.freq_dim))
         time = time if cue is None else time + cue
         modulation = self.time_projection(time).view(batch, -1, 1, 6, config.dim)
-        text, text_bias = collapse(text)
+        text, text_bias = collapse(text, text_rows)
         text = self.text_embedding(text)
         image = None if self.img_emb is None else self.img_emb(image)
         for block in self.blocks:
@@ -139,5 +171,19 @@ class WanTransformer(nn.Module):
             x, after = split.gather(x), after if extra is None else split.gather(after)
         pattern = "b t (h w) (p q c) -> b c t (h p) (w q)"
         velocity: Tensor = rearrange(x, pattern, h=height // rows, p=rows, q=columns)
+        if clean:
+            velocity = (noisy - velocity) / sigmas.clamp(min=1 / TIMESTEPS)
         # FSDP hooks the backward pass onto the output, and in-place edits of a view would drop the hook.
         return velocity.clone() if velocity._is_view() else velocity, after.flatten(1, 2)
+
+
+def _reset(root: nn.Module, config: WanConfig) -> None:
+    for module in root.modules():
+        if isinstance(module, nn.Linear | nn.Conv3d):
+            assert module.bias is not None
+            nn.init.xavier_uniform_(module.weight.flatten(1))
+            nn.init.zeros_(module.bias)
+        elif isinstance(module, nn.LayerNorm | nn.RMSNorm):
+            module.reset_parameters()
+        elif isinstance(module, Block | Head):
+            nn.init.normal_(module.modulation, std=config.dim**-0.5)
