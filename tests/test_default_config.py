@@ -22,9 +22,9 @@ def train(folder, *settings):
 def test_the_default_run_learns_to_follow_instructions(tmp_path):
     figures = train(tmp_path)
     assert figures["clips"] >= 100
-    assert figures["instruction_accuracy"] >= 0.9
+    assert figures["instruction_accuracy"] >= 0.98
     assert figures["shuffled_accuracy"] == pytest.approx(1 / 3, abs=0.12)
-    assert figures["psnr"] >= figures["psnr_repeat_first"] + 3
+    assert figures["psnr"] >= 25 and figures["ssim"] >= 0.82
 
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="the real samples are not here")
@@ -34,4 +34,4 @@ def test_it_trains_on_real_datasets(tmp_path, name):
     figures = train(tmp_path, f"data.path={SAMPLES / name}", *short)
     first = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
     assert figures["held_out_loss"] < first["held_out_loss"]
-    assert (tmp_path / "run/report.html").read_text().count("<video") == 5
+    assert (tmp_path / "run/report.html").read_text().count("<video") == 5 * 5 + 5

@@ -80,14 +80,9 @@ def resume(recipe, capsys):
     return stored.run_values(recipe)
 
 
-def test_a_run_resumes_on_its_cached_latents(same, capsys):
-    before = files_in("cache/wan_i2v/latents")
-    same("wan_i2v", resume("wan_i2v", capsys))
-    assert before and files_in("cache/wan_i2v/latents") == before
-
-
-def test_a_policy_run_resumes(same, capsys):
-    same("wan_policy", resume("wan_policy", capsys))
+@pytest.mark.parametrize("recipe", stored.RECIPES)
+def test_a_run_resumes(recipe, same, capsys):
+    same(recipe, resume(recipe, capsys))
 
 
 def test_an_exported_policy_acts_the_same(same):

@@ -112,6 +112,13 @@ ROWS = [
         ".mp4",
         lambda out, _: len(fastdecode.VideoReader(out)) == 5,
     ),
+    Row(
+        "train compare",
+        "{input} --out {output}",
+        "run",
+        ".html",
+        lambda out, _: "<video" in out.read_text("utf-8"),
+    ),
     Row("train serve", "{input} --port 0", "policy", None, _says("ws://127.0.0.1:")),
 ]
 

@@ -174,7 +174,7 @@ def test_a_run_that_was_parted_by_share_stays_so(project, tmp_path):
     sources = Sources(load_config(project.config, [f"data.path={path}"]))
     assert sources.named[""].held_out == [7]
     record = json.loads(sources.assets()["data.json"])
-    del record["split"]
+    del record["split"], record["members"], record["version"]
     sources.check_against({"data.json": json.dumps(record).encode()}, resuming=True)
     assert len(sources.named[""].held_out) == 2
 

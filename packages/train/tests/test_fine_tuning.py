@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import string
 import threading
 from functools import cache, partial
 from hashlib import sha1
@@ -13,8 +12,8 @@ import diffusers
 import numpy as np
 import pytest
 import torch
-import transformers
 from PIL import Image
+from pipelines import random_pipeline
 from safetensors.torch import load_file
 
 from kinoloom.data_io import open_dataset
@@ -24,6 +23,8 @@ from kinoloom.train import load_policy
 from kinoloom.train.cli import main
 from kinoloom.train.recipes.base import generators_for
 from kinoloom.train.recipes.wan import videos
+from kinoloom.train.recipes.wan.recipe import WanI2V
+from kinoloom.train.stepper import Stepper
 
 SIDE, FRAMES, STEPS, GUIDANCE = 32, 5, 4, 2.0
 INSTRUCTION, NEGATIVE = " Move to the  red &amp; blue block", "blurry"
@@ -45,65 +46,10 @@ negative_text = "{NEGATIVE}"
 clips = 0
 """
 
-VAE_2_2 = {
-    "decoder_base_dim": 4,
-    "z_dim": 48,
-    "is_residual": True,
-    "in_channels": 12,
-    "out_channels": 12,
-    "patch_size": 2,
-    "scale_factor_spatial": 16,
-    "latents_mean": [float(word) for word in vae._MEAN_2_2.split()],
-    "latents_std": [float(word) for word in vae._STD_2_2.split()],
-}
-
 
 @pytest.fixture(autouse=True)
 def offline(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-
-def random_pipeline(kind):
-    """Like Wan 2.1 "t2v" or "i2v", or like Wan 2.2 "ti2v" or "experts" (which is I2V-A14B)."""
-    torch.manual_seed(0)
-    channels = 48 if kind == "ti2v" else 16
-    letters = [(letter, -3.0) for letter in "▁&" + string.ascii_letters]
-    text = transformers.UMT5Config(vocab_size=64, d_model=12, d_kv=4, d_ff=12, num_layers=2, num_heads=2)
-    parts = {
-        "tokenizer": transformers.T5TokenizerFast(
-            vocab=[("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), *letters], extra_ids=0
-        ),
-        "text_encoder": transformers.UMT5EncoderModel(text),
-        "vae": diffusers.AutoencoderKLWan(base_dim=4, **VAE_2_2 if kind == "ti2v" else {}),
-        "scheduler": diffusers.UniPCMultistepScheduler(
-            prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0
-        ),
-    }
-    for name in ("transformer", "transformer_2") if kind == "experts" else ("transformer",):
-        parts[name] = diffusers.WanTransformer3DModel(
-            num_attention_heads=2,
-            attention_head_dim=12,
-            in_channels=36 if kind in ("i2v", "experts") else channels,
-            out_channels=channels,
-            text_dim=12,
-            freq_dim=16,
-            ffn_dim=20,
-            num_layers=2,
-            **{"image_dim": 10, "added_kv_proj_dim": 24} if kind == "i2v" else {},
-        )
-    if kind == "t2v":
-        return diffusers.WanPipeline(**parts)
-    if kind == "i2v":
-        sizes = {"hidden_size": 10, "intermediate_size": 8, "num_hidden_layers": 3, "num_attention_heads": 1}
-        tower = transformers.CLIPVisionConfig(**sizes, image_size=28, patch_size=14, hidden_act="gelu")
-        parts["image_encoder"] = transformers.CLIPVisionModel(tower)
-        parts["image_processor"] = transformers.CLIPImageProcessor(
-            size={"height": 28, "width": 28}, do_center_crop=False
-        )
-    boundary = 0.9 if kind == "experts" else None
-    return diffusers.WanImageToVideoPipeline(
-        **parts, expand_timesteps=kind == "ti2v", boundary_ratio=boundary
-    )
 
 
 @pytest.fixture(scope="session")
@@ -285,8 +231,11 @@ def test_the_official_layout_gives_the_same_run(tuning, published, tmp_path, kin
     assert all(map(torch.equal, again.transformer().values(), converted.transformer().values()))
 
 
-def test_adapters_that_teach_text_to_video_a_first_frame(tuning, published):
+def test_adapters_that_teach_text_to_video_a_first_frame(tuning, published, refused):
     tuning.start(published("t2v"), "lora.rank=2")
+    assert "use --to diffusers" in refused(
+        ["export", *tuning.words(), "--to=official", "--out", tuning.folder / "a"]
+    )
     load = partial(diffusers.WanImageToVideoPipeline.from_pretrained, expand_timesteps=True)
     theirs = tuning.theirs(published("t2v"), tuning.export("lora", "adapters.safetensors"), load)
     assert distance(tuning.ours(), theirs) < 1e-3
@@ -298,7 +247,12 @@ def test_the_video_planners_way_runs_in_diffusers_with_the_average(tuning, publi
     assert distance(tuning.ours(), tuning.theirs(tuning.export("diffusers"))) < 1e-3
     assert distance(tuning.ours(), tuning.ours("--set", "ema.decay=0")) > 2e-3
 
-    exported = tuning.export("official", "official")
+    assert "use --to diffusers" in refused(
+        ["export", *tuning.words(), "--to=official", "--out", tuning.folder / "a"]
+    )
+
+    weights, exported = Pretrained(published("i2v")).transformer(), tuning.folder / "planner"
+    write_transformer(exported, weights.config, weights.items(), first_frame="replace_padded")
     shutil.rmtree(tuning.project.run)
     tuning.start(published("i2v"), f"pretrained.transformer={exported}", "train.steps=1")
     (design,) = tuning.project.run.glob("checkpoints/*/assets/wan.json")
@@ -424,11 +378,74 @@ def test_a_policy_from_published_weights_in_bfloat16(tuning, published, forker, 
     assert not np.array_equal(actions, ours.act(seen | {"prompt": NEGATIVE}))
 
 
-def test_a_small_new_transformer_on_pretrained_encoders(tuning, published):
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("t2v", ["recipe=wan_t2v"]), ("i2v", ["lora.rank=2"]), ("ti2v", [])]
+)
+def test_published_weights_are_sampled_without_training(tuning, published, capsys, kind, settings):
+    tuning.settings = [f"pretrained.path={published(kind)}", "data.path=gone", *settings]
+    assert distance(tuning.ours(), tuning.theirs(published(kind))) < 1e-3
+    assert "without any training" in capsys.readouterr().err and not tuning.project.run.exists()
+
+
+def test_published_weights_are_evaluated_and_a_fine_tune_starts_with_their_videos(tuning, published, loads):
+    tuning.settings = [f"pretrained.path={published('i2v')}", "lora.rank=2", "sampling.clips=2"]
+    assert main(["eval", *tuning.words()]) == 0
+    run, figures = tuning.project.run, tuning.project.figures()
+    assert figures["step"] == 0 and {"psnr", "held_out_loss"} < set(figures) and not tuning.project.saved()
+    base = (run / "samples/held-out-01.mp4").read_bytes()
+    assert main(["cache", *tuning.words()]) == 0
+    loads.clear()
+    assert main(tuning.words()) == 0
+    assert base == (run / "samples/step-00000000/held-out-01.mp4").read_bytes()
+    assert base != (run / "samples/held-out-01.mp4").read_bytes() and set(loads) == {"vae"}
+
+
+def test_the_shift_is_that_of_the_folders_scheduler_and_is_exported(tuning, published, tmp_path):
+    source = shutil.copytree(published("ti2v"), tmp_path / "source")
+    scheduler = "scheduler/scheduler_config.json"
+    (source / scheduler).write_text(
+        json.dumps(json.loads((source / scheduler).read_text()) | {"flow_shift": 8})
+    )
+    tuning.start(source, "optim.lr=1e-12")
+    assert (
+        distance(tuning.ours(), tuning.theirs(source))
+        < 1e-3
+        < distance(tuning.ours(), tuning.theirs(published("ti2v")))
+    )
+    assert json.loads((tuning.export("diffusers") / scheduler).read_text())["flow_shift"] == 8
+
+
+def test_the_vae_encodes_alike_with_its_fast_settings(published):
+    video, source = torch.rand(2, 3, 9, 32, 32) * 2 - 1, Pretrained(published("t2v"))
+    exact, fast = source.vae().encode(video), source.vae()
+    fast.speed_up_encoding(torch.bfloat16, compiled=True)
+    with torch.compiler.set_stance(force_backend="eager"):
+        latents = fast.encode(video)
+    assert latents.dtype == torch.float32 and 0 < (latents - exact).norm() < 0.03 * exact.norm()
+    assert torch.equal(fast.decode(exact), source.vae().decode(exact))
+
+
+def test_encoders_are_loaded_before_the_first_step(tuning, published, loads, monkeypatch):
+    seen, step = [], Stepper.__call__
+    monkeypatch.setattr(Stepper, "__call__", lambda *given: seen.append(len(loads)) or step(*given))
+    tuning.start(published("i2v"), "cache.latents=false", "train.steps=1")
+    assert seen == [3]
+
+
+def test_a_small_new_transformer_on_pretrained_encoders(tuning, published, monkeypatch, refused):
+    built, network = [], WanI2V.network
+    monkeypatch.setattr(
+        WanI2V, "network", lambda *given: built.append(network(*given).head.modulation) or network(*given)
+    )
     sizes = ["model.dim=24", "model.num_heads=2", "model.num_layers=1", "train.steps=1"]
     tuning.start(published("i2v"), "recipe=wan_toy", "pretrained.encoders_only=true", *sizes)
     config = Pretrained(tuning.export("diffusers")).transformer().config
-    assert (config.num_layers, config.text_dim, config.image_dim) == (1, 12, 10)
+    assert (config.num_layers, config.text_dim, config.image_dim) == (1, 12, 10) and built[0].is_meta
+    shutil.rmtree(tuning.project.run)
+    tuning.start(published("i2v"), *tuning.settings[1:], "model.prediction=clean")
+    assert "other programs lack (prediction)" in refused(
+        ["export", *tuning.words(), "--out", tuning.folder / "a"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,10 @@ def test_the_ranks_end_with_a_killed_launcher(project, forker):
 def test_the_launcher_gives_one_message_for_a_cut_off_video(project, cut_off, forker):
     launcher = forker.start([*project.words(f"data.path={cut_off}"), "--nproc", "2"])
     assert launcher.wait() == 2
-    (line,) = [each for each in launcher.output.splitlines() if "[c10d] The hostname" not in each]  # Offline.
+    device, line = [
+        each for each in launcher.output.splitlines() if "[c10d] The hostname" not in each
+    ]  # Offline.
+    assert device == "2 ranks with fsdp on cpu, in float32"
     assert "file-000.mp4" in line and not project.logged()
 
 

@@ -9,7 +9,7 @@ from kinoloom.data_io.maze import Maze
 from kinoloom.data_io.maze.env import MazeEnv
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
-from kinoloom.train.optim import build_optimizer, learning_rate
+from kinoloom.train.optim import Optimizers, learning_rate
 from kinoloom.train.recipes.maze.config import Mazes
 from kinoloom.train.recipes.maze.solving import solve, unseen_seeds
 from kinoloom.train.recipes.maze.traces import Traces
@@ -88,8 +88,8 @@ def test_the_schedule_by_epoch_is_that_of_torch():
 def test_each_optimizer_decays_weights_in_its_own_way(kind, weight):
     config = load_config(CONFIG, [f"optim={{kind='{kind}', lr=0.1, weight_decay=0.5, momentum=0.95}}"])
     layer = torch.nn.RMSNorm(1)
-    optimizer = build_optimizer(layer, config)
+    optimizer = Optimizers(config, config.build(), layer, torch.device("cpu"))
     for _ in range(2):
         layer.weight.grad = torch.zeros(1)
-        optimizer.step()
+        optimizer.step(0.1)
     assert layer.weight.item() == pytest.approx(weight, abs=1e-3)

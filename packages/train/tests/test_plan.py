@@ -103,3 +103,29 @@ def test_what_cannot_be_planned_is_refused(refused, toys):
     assert "parallel.context = 3" in refused([*words, "--gpus=8", "--set=parallel.context=3"])
     assert "set model.preset" in refused([*words, "--set=model.preset=none"])
     assert "cannot say" in refused(["plan", *toys("toy").words()])
+
+
+def test_a_run_with_room_is_advised_to_recompute_less(plan):
+    assert plan("wan_1.3b_lora.toml", gpus=1, memory=12)["faster"] is None
+    shares = []
+    for memory in (48, 80, 141):
+        advice = plan("wan_1.3b_lora.toml", gpus=1, memory=memory)["faster"]
+        followed = plan("wan_1.3b_lora.toml", *advice["set"], gpus=1, memory=memory)
+        assert followed["fits"] and followed["memory_gb"] == advice["memory_gb"] and not followed["faster"]
+        shares.append(float(advice["set"][0].removeprefix("train.activation_checkpointing=")))
+    assert 1 > shares[0] > shares[1] >= shares[2] == 0
+
+
+def test_keeping_attention_costs_one_tensor_a_block(plan):
+    kept, not_kept = (
+        plan(
+            "wan_1.3b_lora.toml",
+            f"train.keep_attention={it}",
+            "sampling.clips=0",
+            "data.frames=81",
+            gpus=1,
+        )
+        for it in ("true", "false")
+    )
+    more = kept["memory_parts_gb"]["activations"] - not_kept["memory_parts_gb"]["activations"]
+    assert more == pytest.approx(29 * 32_760 * 1536 * 2 / 1e9, abs=0.01)

@@ -47,8 +47,8 @@ def test_the_report_holds_its_videos_and_names_no_other_file(finished):
     page = (finished.run / "report.html").read_text()
     assert all(target.startswith("data:") for target in re.findall(r'(?:src|href)="([^"]*)"', page))
     embedded = [base64.b64decode(text) for text in re.findall(r'data:video/mp4;base64,([^"]*)', page)]
-    assert embedded == [path.read_bytes() for path in sorted(finished.run.glob("samples/*.mp4"))]
-    assert len(embedded) == 2 and page.count("<polyline") >= 6
+    assert sorted(embedded) == sorted(path.read_bytes() for path in finished.run.glob("samples/**/*.mp4"))
+    assert len(embedded) == 2 * 5 + 2 and page.count("<polyline") >= 6
 
 
 def test_an_instruction_stays_text_in_the_report(project, tmp_path):

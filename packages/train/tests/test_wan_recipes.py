@@ -14,6 +14,7 @@ from PIL import Image
 
 import fastdecode
 from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, open_dataset
+from kinoloom.data_io.views import View
 from kinoloom.models import Sampler, WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
 from kinoloom.models.wan.config import PRESETS
@@ -172,11 +173,11 @@ def test_the_toy_has_the_size_of_the_video_planners_and_trains(project, dataset)
 def test_training_from_the_cache_repeats_the_losses_and_decodes_nothing(finished, project, monkeypatch):
     encoded = spy(monkeypatch, Encoders, "clips")
     assert main(["cache", *project.words("train.steps=3", "data.workers=2")]) == 0
-    assert len(encoded) == 3 * 7 + 5
-    entries = sorted(project.config.parent.glob("cache/latents/v1/clips/*/*"))
+    assert sum(len(given[1]) for given, _, _ in encoded) == 3 * 7 + 5
+    entries = sorted(project.config.parent.glob("cache/latents/v2/clips/*/*"))
     entries[0].unlink()
     assert main(["cache", *project.words("train.steps=3")]) == 0
-    assert len(encoded) == 3 * 7 + 5 + 1
+    assert sum(len(given[1]) for given, _, _ in encoded) == 3 * 7 + 5 + 1
 
     assert main(["cache", *project.words()]) == 0
     encoded.clear()
@@ -274,10 +275,10 @@ def test_the_cache_follows_the_data_and_the_settings(project, tmp_path, monkeypa
     assert agrees()
     write(1, "down")
     assert agrees()
-    monkeypatch.setattr(Clips, "describe", lambda clips, index: (None, ""))
+    monkeypatch.setattr(View, "fingerprint", lambda view, episode: None)
     assert agrees()
 
-    for path in tmp_path.glob("cache/latents/v1/text/*/*"):
+    for path in tmp_path.glob("cache/latents/v2/text/*/*"):
         path.write_bytes(path.read_bytes()[:20])
     shutil.rmtree(project.run)
     assert "was damaged" in refused(

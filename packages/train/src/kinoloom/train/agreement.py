@@ -25,8 +25,9 @@ def require_one_config(config: Config, world: World) -> None:
             )
 
 
-def require_one_folder(folder: Path, world: World) -> None:
+def require_one_folder(folder: Path, setting: str, world: World) -> None:
     def mark() -> str:
+        folder.mkdir(parents=True, exist_ok=True)
         name = f".shared.partial-{secrets.token_hex(8)}"
         (folder / name).touch()
         return name
@@ -37,6 +38,6 @@ def require_one_folder(folder: Path, world: World) -> None:
         world.on_main((folder / name).unlink)
         if not all(seen):
             raise UsageError(
-                f"rank {seen.index(False)} does not see rank 0's run.dir, and each writes its part of a "
-                "checkpoint there; put run.dir on a disk that all machines share"
+                f"rank {seen.index(False)} does not see rank 0's {setting}, where each writes its part; "
+                f"put {setting} on a disk that all machines share"
             )

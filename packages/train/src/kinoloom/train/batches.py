@@ -2,16 +2,20 @@
 
 import math
 import signal
-from collections.abc import Callable, Generator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from .config import Config
 from .errors import EXPECTED, TrainError, as_train_error
 from .parallel import gathered
 from .recipes.base import Batch, Item
+from .spool import Spool
 from .stopping import SIGNALS
 from .world import World
 
@@ -52,35 +56,51 @@ class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
             return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
 
 
-def training_batches(
-    samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
-) -> Generator[tuple[list[int], Batch], None, None]:
-    """Yield the stream positions and the batch of each pass, on the device."""
-    loader: DataLoader[Any] = DataLoader(
-        _Passes(samples, config, world, position, steps),
-        batch_size=None,
-        collate_fn=_unchanged,
-        num_workers=config.data.workers,
-        pin_memory=world.device.type == "cuda",
-        worker_init_fn=_leave_signals_to_the_rank,
-    )
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _RANKS_SIGNALS)  # Until the workers ignore them.
-    try:
-        items = iter(loader)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-    for item in items:
-        with world.together():
-            if isinstance(item, TrainError):
-                raise item
-        yield item[0], _to_device(item[1], world)
+class TrainingBatches:
+    """This rank's batches, loaded one step ahead.
+
+    So the device works while the next are made, and the ranks learn of a fault before any begins that step.
+    """
+
+    def __init__(
+        self, samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
+    ) -> None:
+        loader: DataLoader[Any] = DataLoader(
+            _Passes(samples, config, world, position, steps),
+            batch_size=None,
+            collate_fn=_unchanged,
+            num_workers=config.data.workers,
+            pin_memory=world.device.type == "cuda",
+            worker_init_fn=_leave_signals_to_the_rank,
+        )
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _RANKS_SIGNALS)  # Until the workers ignore them.
+        try:
+            self._items: Iterator[Any] = iter(loader)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        self._world, self._passes = world, config.train.accumulation
+        self.load_next()
+
+    def load_next(self) -> None:
+        began = time.perf_counter()
+        self._next = list(islice(self._items, self._passes))
+        self.waited_s = time.perf_counter() - began
+        self.failure = next((each for each in self._next if isinstance(each, TrainError)), None)
+        """Why the next step cannot be taken."""
+
+    def __iter__(self) -> Iterator[tuple[list[int], Batch]]:
+        """The stream positions and the batch of each pass of the next step, on the device."""
+        return ((positions, _to_device(batch, self._world)) for positions, batch in self._next)
+
+    def close(self) -> None:
+        self._items = iter(())
 
 
 class RankSpread:
     """The `Spread` that recipes evaluate with. Its batches are as large as those of a training pass."""
 
     def __init__(self, config: Config, world: World, model: nn.Module) -> None:
-        self._world, self._model = world, model
+        self._world, self._model, self.spool = world, model, Spool(config.run.dir, world)
         self._batch_size = math.ceil(config.train.batch_size / world.teams / config.train.accumulation)
 
     def __call__(
@@ -95,20 +115,21 @@ class RankSpread:
                 # A rank with nothing left still runs the model, since the others need its shards.
                 batch = default_collate([load(item) for item in items or [0]])
             results += compute(_to_device(batch, world))[: len(items)]
-        return [result for part in world.gather(results)[:: world.context] for result in part]
+        return [result for part in self.spool.gather(results if world.leads_team else []) for result in part]
 
     def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
         world = self._world
         mine = [items[number] for number in share(range(len(items)), world.rank, world.size)]
         with gathered(self._model), world.together():
             results = list(compute(mine)) if mine else []
-        return [result for part in world.gather(results) for result in part]
+        return [result for part in self.spool.gather(results) for result in part]
 
 
 def _to_device(batch: Batch, world: World) -> Batch:
-    return {
-        k: v.to(world.device, non_blocking=True) if isinstance(v, Tensor) else v for k, v in batch.items()
-    }
+    if world.device.type == "cpu":
+        return batch
+    moved: Batch = tree_map_only(Tensor, lambda each: each.to(world.device, non_blocking=True), batch)
+    return moved
 
 
 def _unchanged(item: T) -> T:

@@ -15,16 +15,17 @@ from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadat
 
 from .ema import Ema
 from .errors import cause_of
+from .optim import Optimizers
 from .saved import Saved, damaged
 from .weights import checkpointed, trained
 from .world import World
 
 
-def contents(model: nn.Module, optimizer: torch.optim.Optimizer, ema: Ema | None) -> dict[str, Tensor]:
+def contents(model: nn.Module, optimizers: Optimizers, ema: Ema | None) -> dict[str, Tensor]:
     """Only tensors are stored. The optimizer's settings come from the config."""
     tensors = {f"model.{name}": each for name, each in checkpointed(model).items()}
     for name, parameter in trained(model).items():
-        moments = optimizer.state.get(parameter, {})
+        moments = optimizers.state_of(parameter)
         tensors |= {f"optimizer.{name}.{moment}": each for moment, each in moments.items()}
     return tensors | {f"ema.{name}": each for name, each in (ema.weights if ema else {}).items()}
 
@@ -37,7 +38,7 @@ def load_weights(saved: Saved, model: nn.Module, world: World, *, ema: bool) -> 
 
 
 def load_progress(
-    saved: Saved, model: nn.Module, optimizer: torch.optim.Optimizer, ema: Ema | None, world: World
+    saved: Saved, model: nn.Module, optimizers: Optimizers, ema: Ema | None, world: World
 ) -> None:
     """An average that the checkpoint lacks starts from its weights."""
     with world.together():
@@ -49,7 +50,7 @@ def load_progress(
         if (parameter := parameters.get(owner)) is not None:  # One that never had a gradient has no state.
             scalar = torch.zeros((), dtype=stored.properties.dtype, device=world.device)
             targets[key] = torch.zeros_like(parameter) if stored.size else scalar
-            optimizer.state[parameter][moment] = targets[key]
+            optimizers.state_of(parameter)[moment] = targets[key]
     _read(reader, targets, world)
 
 

@@ -18,6 +18,7 @@ _COMMANDS = {
     "export": "Write a run's newest checkpoint as a model that other programs load.",
     "eval": "Evaluate a run's newest checkpoint, and write its eval.json, samples and report again.",
     "sample": "Make a video from an image and an instruction, with a run's newest checkpoint.",
+    "compare": "Write one page for several runs: the settings that differ, curves, and the same clips.",
     "serve": "Answer a robot's observations with a policy's actions, in openpi's websocket protocol.",
 }
 

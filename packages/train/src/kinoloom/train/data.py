@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Generic
 
-from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, catalogue, tabletop
+from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, Window, tabletop
 from kinoloom.data_io.clips import NoClips
 from kinoloom.data_io.frame_cache import MIN_BYTES
 from kinoloom.data_io.samples import EpisodeSamples, S, blame, unmeasured, unopenable
@@ -39,9 +39,7 @@ class RunData(ABC, Generic[S]):
                 if not part.start:
                     say(f"warning: {folder} cannot keep frames ({cause_of(error)}); set another cache.dir")
         self.sources = Sources(config)
-        datasets = [source.dataset for source in self.sources.named.values()]
-        self.fps = config.data.fps or next((each.fps for each in datasets if each.fps), _UNKNOWN_FPS)
-        self.is_tabletop = all(each.robot == tabletop.ROBOT for each in datasets)
+        self.is_tabletop = all(each.dataset.robot == tabletop.ROBOT for each in self.sources.named.values())
         self._told: set[str] = set()
         self._take_samples()
         # Each gives a single sample, which a run may never draw.
@@ -67,6 +65,15 @@ class RunData(ABC, Generic[S]):
 
     def assets(self) -> Assets:
         return self.sources.assets()
+
+    @property
+    def fps(self) -> float:
+        rates = (source.dataset.fps for source in self.sources.named.values())
+        return self._config.data.fps or next(filter(None, rates), _UNKNOWN_FPS)
+
+    def key_of(self, sample: Clip | Window, step: int) -> str:
+        """Knows a sample that starts at `step` again in another run on the same dataset."""
+        return f"{self.sources.named[sample.source].digest}:{sample.episode}:{step}"
 
     @property
     def held_out_count(self) -> int:
@@ -134,10 +141,15 @@ class RunData(ABC, Generic[S]):
 class ClipData(RunData[Clip]):
     def held_out_sample(self, number: int) -> dict[str, Any]:
         clip = self.held_out(number)
-        return {"number": number, "frames": clip.frames, "task": clip.task}
+        return {
+            "number": number,
+            "frames": clip.frames,
+            "task": clip.task,
+            "key": self.key_of(clip, int(clip.steps[0])),
+        }
 
     def _samples(self, source: Source, episodes: list[int]) -> Clips:
-        data, rules = self._config.data, clip_rules(source.settings)
+        data, rules = self._config.data, clip_rules(source.settings, source.catalogue_rules)
         rules["crop"] = self._crop(rules.get("crop"))
         return Clips(
             source.dataset,
@@ -151,11 +163,6 @@ class ClipData(RunData[Clip]):
         )
 
 
-def clip_rules(member: Member) -> dict[str, Any]:
-    """The arguments of `Clips` that it sets, over those of its entry in the catalogue."""
-    rules: dict[str, Any] = {}
-    if member.name:
-        entry = catalogue.lookup(member.name)
-        rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
-        rules["source_fps"] = entry.task_fps
+def clip_rules(member: Member, rules: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `Clips` that it sets, over the `rules` of its entry in the catalogue."""
     return rules | member.model_dump(exclude={"path", "name", "weight", "held_out_weight"}, exclude_none=True)

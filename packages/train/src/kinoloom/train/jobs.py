@@ -1,6 +1,6 @@
 """What each command does inside a rank."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import torch
@@ -14,22 +14,24 @@ from .checkpoint import read_weights
 from .config import Config
 from .errors import UsageError
 from .parallel import evaluating
+from .precision import compute_dtype, require_fp8
 from .recipes.base import Prompt, Recipe
-from .report import write_results
 from .run_folder import RunFolder
 from .saved import Saved
 from .stopping import StopRequest
 from .torch_errors import explaining_pytorch
 from .trackers import require_trackers
 from .trainer import Trainer, set_up_model
-from .world import World, join_world, local_device
+from .world import World, join_world, local_device, require_usable_gpu
+
+_UNTRAINED = "{} holds no checkpoint, so these are the pretrained weights, without any training"
 
 
 @explaining_pytorch()
 def train(config: Config) -> None:
     """Train, or resume the run in `run.dir`, and then evaluate it."""
     folder, stop = RunFolder(config.run.dir), StopRequest(config.train.max_minutes)
-    with join_world(config.parallel.context) as world, ExitStack() as stack:
+    with join_world(config.parallel) as world, ExitStack() as stack:
 
         def claim() -> Saved | None:
             require_trackers(config)
@@ -40,7 +42,7 @@ def train(config: Config) -> None:
 
         require_one_config(config, world)
         saved = world.on_main(claim)
-        require_one_folder(config.run.dir, world)
+        require_one_folder(config.run.dir, "run.dir", world)
         trainer = _trainer(config, world, saved, resuming=True)
         world.on_main(lambda: _announce(trainer, saved))
         if not (reason := trainer.fit(stop)):
@@ -51,9 +53,20 @@ def train(config: Config) -> None:
 
 @explaining_pytorch()
 def evaluate(config: Config) -> None:
-    with join_world(config.parallel.context) as world:
+    """Before a fine-tune has a checkpoint, this evaluates the pretrained weights."""
+    folder = RunFolder(config.run.dir)
+    with join_world(config.parallel) as world, ExitStack() as stack:
+
+        def newest() -> Saved | None:
+            if (saved := folder.newest_or_first(config)) is None:
+                stack.enter_context(folder.claimed())
+                folder.start(config, 0)
+                say(_UNTRAINED.format(config.run.dir))
+            return saved
+
         require_one_config(config, world)
-        saved = world.on_main(lambda: RunFolder(config.run.dir).trained(config))
+        saved = world.on_main(newest)
+        require_one_folder(config.run.dir, "run.dir", world)
         _report(_trainer(config, world, saved, resuming=False))
 
 
@@ -65,7 +78,7 @@ def cache(config: Config) -> None:
             saved.require_same(config, resuming=True)
         return saved
 
-    with join_world() as world:
+    with join_world(config.parallel.model_copy(update={"context": 1})) as world:
         require_one_config(config, world)
         _recipe(config, world, world.on_main(begun), resuming=True, caching=True)
         if world.is_main:
@@ -81,12 +94,16 @@ def export(config: Config, out: Path, layout: str | None, dtype: str) -> None:
 
 @explaining_pytorch()
 def sample(config: Config, prompt: Prompt, out: Path) -> None:
-    saved, world = RunFolder(config.run.dir).trained(config), World(local_device())
+    saved, world = RunFolder(config.run.dir).newest_or_first(config), World(local_device())
+    require_usable_gpu()
     recipe = config.build()
     # Only a recipe that makes videos has to be able to build its model with no data open.
     if type(recipe).sample is Recipe.sample and type(recipe).imagine is Recipe.imagine:
         raise UsageError(f"the recipe {config.recipe} makes no videos; see what it learned with `train eval`")
-    model = set_up_model(config, recipe, saved.assets(), world, saved, ema=True, compact=True)
+    if saved is None:
+        say(_UNTRAINED.format(config.run.dir))
+    assets = saved.assets() if saved else recipe.untrained_assets()
+    model = set_up_model(config, recipe, assets, world, saved, ema=True, compact=True)
     with evaluating(model, config, world.device):
         write_video(out, *recipe.sample(model, prompt))
     say(f"wrote {out}")
@@ -102,12 +119,21 @@ def _recipe(
 ) -> tuple[Recipe, Assets]:
     """With its data open and checked, and its cache filled."""
     part = slice(world.rank, None, world.size)
+    if world.is_main:
+        say(f"{_layout(config, world)}, in {str(compute_dtype(config, world.device)).removeprefix('torch.')}")
     assets = world.on_main(saved.assets) if saved else None
     with world.together():
+        require_fp8(config, world.device)
         recipe = config.build()
+        if config.eval.prompts and not recipe.takes_prompts:
+            raise UsageError(
+                f"the recipe {config.recipe} makes no video from a prompt alone; remove eval.prompts"
+            )
         recipe.open_data(part)
         if assets is not None:
             recipe.check_data(assets, resuming=resuming)
+    if (shared := recipe.cache_folder(asked=caching)) is not None:
+        require_one_folder(shared, "cache.latents_dir", world)
     if assets is None:
         assets = world.on_main(recipe.prepare)
     step, start = (saved.step, saved.position) if saved else (0, 0)
@@ -118,7 +144,7 @@ def _recipe(
 
 
 def _announce(trainer: Trainer, saved: Saved | None) -> None:
-    config, world = trainer.config, trainer.world
+    config = trainer.config
     if saved and saved.step >= config.train.steps:
         say(
             f"{config.run.dir} has finished, at step {saved.step}; "
@@ -126,23 +152,25 @@ def _announce(trainer: Trainer, saved: Saved | None) -> None:
         )
         return
     start = f", resuming after step {saved.step}" if saved else ""
-    say(f"{config.recipe}: {trainer.parameters:,} parameters, {_layout(config, world)}{start}")
+    say(f"{config.recipe}: {trainer.parameters:,} parameters{start}")
+    say(f"watch it in {config.run.dir / 'report.html'}")
     for change in saved.changes(config).values() if saved else ():
         say(f"  {change}")
 
 
 def _layout(config: Config, world: World) -> str:
-    parallel = config.parallel
-    if world.size == 1:
+    parallel, device = config.parallel, world.device.type
+    device += f" ({torch.cuda.get_device_name(world.device)})" if device == "cuda" else ""
+    if world.control is None:
         unused = parallel.context > 1 or parallel.copies(1) > 1
-        return f"1 process on {world.device.type}" + (" (which has no use for [parallel])" if unused else "")
+        return f"1 process on {device}" + (" (which has no use for [parallel])" if unused else "")
     copies = parallel.copies(world.nodes) if parallel.strategy == "fsdp" else 1
     details = {
         f"{world.nodes} nodes": world.nodes > 1,
         f"{copies} copies": copies > 1,
         f"context {world.context}": world.context > 1,
     }
-    layout = f"{world.size} ranks with {parallel.strategy} on {world.device.type}"
+    layout = f"{world.size} rank{'s' * (world.size > 1)} with {parallel.strategy} on {device}"
     return ", ".join([layout, *(text for text, applies in details.items() if applies)])
 
 
@@ -150,8 +178,9 @@ def _report(trainer: Trainer) -> None:
     config, world, step = trainer.config, trainer.world, trainer.step
     if world.is_main:
         say(f"evaluating step {step}")
-    evaluation = trainer.evaluate()
-    world.on_main(lambda: write_results(config, evaluation, step, trainer.parameters, trainer.skipped))
+    with closing(trainer.spread.spool):
+        evaluation = trainer.evaluate()
+        world.on_main(lambda: trainer.report.finish(step, evaluation))
     if world.is_main:
         for name, figure in evaluation.figures.items():
             show(f"{name:<26} {figure.value:.4g}")

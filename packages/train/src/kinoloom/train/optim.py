@@ -1,22 +1,65 @@
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
 from .config import Config
 from .errors import UsageError
-from .recipes.base import Recipe
+from .muon import Muon
+from .precision import compute_dtype
+from .recipes.base import ParameterGroup, Recipe
 
 
-def build_optimizer(model: nn.Module, config: Config) -> torch.optim.Optimizer:
-    """Call it after sharding, which replaces the parameters."""
+class Optimizers:
+    """One for each group of parameters. Build them after sharding, which replaces the parameters."""
+
+    def __init__(self, config: Config, recipe: Recipe, model: nn.Module, device: torch.device) -> None:
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        groups = list(recipe.parameter_groups(model))
+        if config.optim.kind == "muon":
+            matrices = [
+                each for block in recipe.blocks(model) for each in block.parameters() if each.ndim == 2
+            ]
+            if not any(each.requires_grad for each in matrices):
+                raise UsageError(
+                    'optim.kind = "muon" needs a recipe whose blocks train matrices; use "adamw"'
+                )
+            groups.append(ParameterGroup(matrices, "muon", config.optim.muon_lr / config.optim.lr))
+        usual = "adamw" if config.optim.kind == "muon" else config.optim.kind
+        self._scaled: list[tuple[torch.optim.Optimizer, float]] = []
+        self._of: dict[Tensor, torch.optim.Optimizer] = {}
+        for group in (*groups, ParameterGroup(self.parameters)):  # The first that names a parameter has it.
+            if own := [each for each in group.parameters if each.requires_grad and each not in self._of]:
+                optimizer = _build(group.kind or usual, own, config, device)
+                self._scaled.append((optimizer, group.lr_scale))
+                self._of |= dict.fromkeys(own, optimizer)
+
+    def state_of(self, parameter: Tensor) -> dict[str, Any]:
+        state: dict[str, Any] = self._of[parameter].state[parameter]
+        return state
+
+    def step(self, lr: float) -> None:
+        for optimizer, scale in self._scaled:
+            optimizer.param_groups[0]["lr"] = lr * scale
+            optimizer.step()
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+
+def _build(
+    kind: str, parameters: list[Tensor], config: Config, device: torch.device
+) -> torch.optim.Optimizer:
     optim = config.optim
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if optim.kind == "sgd":
-        return torch.optim.SGD(trained, optim.lr, optim.momentum, weight_decay=optim.weight_decay)
-    kind = torch.optim.Adam if optim.kind == "adam" else torch.optim.AdamW
-    return kind(trained, optim.lr, optim.betas, weight_decay=optim.weight_decay, fused=True)
+    if kind == "muon":
+        return Muon(parameters, optim.lr, optim.weight_decay, compute_dtype(config, device))
+    if kind == "sgd":
+        return torch.optim.SGD(parameters, optim.lr, optim.momentum, weight_decay=optim.weight_decay)
+    adam = torch.optim.Adam if kind == "adam" else torch.optim.AdamW
+    return adam(parameters, optim.lr, optim.betas, weight_decay=optim.weight_decay, fused=True)
 
 
 def epoch_samples(config: Config, recipe: Recipe) -> int:
@@ -40,7 +83,7 @@ def learning_rate(config: Config, step: int, epoch_samples: int = 1) -> float:
     return optim.lr * optim.decay_factor**cuts * min(1.0, (steps - step + 1) / (falling + 1))
 
 
-def clip_gradients(model: nn.Module, config: Config) -> float:
-    """Return the norm before clipping."""
-    norm = nn.utils.clip_grad_norm_(model.parameters(), config.optim.clip_norm or float("inf"), foreach=True)
-    return float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
+def clip_gradients(parameters: Sequence[Tensor], config: Config) -> Tensor:
+    """Return the norm before clipping, on the device."""
+    norm = nn.utils.clip_grad_norm_(parameters, config.optim.clip_norm or float("inf"), foreach=True)
+    return norm.full_tensor() if isinstance(norm, DTensor) else norm

@@ -7,15 +7,18 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.distributed_c10d import _set_pg_timeout
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 from .config import Config
 from .errors import UsageError
@@ -40,22 +43,25 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler := _compiler()):
         raise UsageError(f"train.compile on the CPU needs a C++ compiler; install {compiler}, or set CXX")
     if world.context > 1:
-        teams = _mesh(world, team=world.teams, context=world.context)
+        teams = _mesh(config, world, team=world.teams, context=world.context)
         with world.together():
             recipe.split_context(model, teams.get_group("context"))
     if config.train.activation_checkpointing and world.device.type == "cpu":
         _give_back_freed_tensors()
     blocks = list(recipe.blocks(model))
+    options: dict[str, Any] = {"use_reentrant": False}
+    if config.train.keep_attention:
+        options["context_fn"] = partial(create_selective_checkpoint_contexts, _keep_self_attention)
     for block, again in zip(blocks, recomputed(len(blocks), config), strict=True):
         if again:
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            block.forward = partial(checkpoint, block.forward, **options)
         if config.train.compile:
             block.forward = torch.compile(block.forward)
-    if world.size == 1 or config.parallel.strategy == "ddp":
+    if world.control is None or config.parallel.strategy == "ddp":
         return
-    copies = config.parallel.copies(world.nodes)
+    copies = min(config.parallel.copies(world.nodes), world.size)
     shape = {"replicate": copies, "shard": world.size // copies} if copies > 1 else {"shard": world.size}
-    mesh = _mesh(world, **shape)
+    mesh = _mesh(config, world, **shape)
     halved = compute_dtype(config, world.device) == torch.bfloat16
     for module in (*blocks, model):
         # Inputs are left alone, as bfloat16 would turn timestep 999 into 1000, and so are the few weights
@@ -67,9 +73,16 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
 
 def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:
     """What the loss is computed with, once the model has its weights."""
-    if world.size > 1 and config.parallel.strategy == "ddp":
+    if world.control is not None and config.parallel.strategy == "ddp":
         return DistributedDataParallel(model, gradient_as_bucket_view=True)
     return model
+
+
+def _keep_self_attention(context: Any, operation: Any, *args: Any, **_: Any) -> CheckpointPolicy:
+    """Whichever fused kernel computes it. Self-attention is known by having as many keys as queries."""
+    name = operation.__name__
+    kept = name.startswith("_scaled_dot_product_") and "math" not in name and args[0].shape == args[1].shape
+    return CheckpointPolicy.MUST_SAVE if kept else CheckpointPolicy.PREFER_RECOMPUTE
 
 
 def _give_back_freed_tensors() -> None:
@@ -84,8 +97,12 @@ def _compiler() -> str:
     return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
 
 
-def _mesh(world: World, **shape: int) -> DeviceMesh:
-    return init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
+def _mesh(config: Config, world: World, **shape: int) -> DeviceMesh:
+    """Its groups would otherwise have PyTorch's own timeout."""
+    mesh = init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
+    for group in mesh.get_all_groups():
+        _set_pg_timeout(timedelta(minutes=config.parallel.timeout_minutes), group)
+    return mesh
 
 
 @contextmanager

@@ -1,19 +1,28 @@
 """The dtype that a run computes its matrix products in."""
 
+import importlib.util
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import torch
 from torch import nn
 
 from .config import Config
+from .errors import UsageError
 from .recipes.base import Recipe
+
+_FP8_UNIT = 16
 
 
 def compute_dtype(config: Config, device: torch.device) -> torch.dtype:
-    if config.train.precision == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
-    return torch.bfloat16 if config.train.precision == "bfloat16" else torch.float32
+    precision = config.train.precision
+    if precision in ("auto", "native"):
+        if device.type == "cpu":
+            halved = precision == "native" and torch.cpu._is_avx512_bf16_supported()
+        else:
+            halved = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if halved else torch.float32
+    return torch.bfloat16 if precision == "bfloat16" else torch.float32
 
 
 def autocast(config: Config, device: torch.device) -> AbstractContextManager[object]:
@@ -28,3 +37,35 @@ def make_compact(recipe: Recipe, model: nn.Module, config: Config, device: torch
         for layer in block.modules():
             if isinstance(layer, nn.Linear):
                 layer.to(compute_dtype(config, device))
+
+
+def require_fp8(config: Config, device: torch.device) -> None:
+    """So that a run that cannot have it is refused before it fills a cache."""
+    if not config.train.fp8:
+        return
+    if importlib.util.find_spec("torchao") is None:
+        raise UsageError("train.fp8 needs another library; install torchao")
+    if compute_dtype(config, device) != torch.bfloat16:
+        raise UsageError('train.fp8 needs bfloat16 around it; set train.precision = "bfloat16"')
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
+        raise UsageError(f"the {torch.cuda.get_device_name(device)} has no float8; set train.fp8 = false")
+
+
+def use_fp8(blocks: Sequence[nn.Module], device: torch.device) -> None:
+    """Swap the blocks' plain linear layers for torchao's, which keep their parameters."""
+    from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+
+    def suits(layer: nn.Module, name: str = "") -> bool:
+        if not isinstance(layer, nn.Linear) or not layer.weight.requires_grad:
+            return False
+        return layer.in_features % _FP8_UNIT == 0 and layer.out_features % _FP8_UNIT == 0
+
+    if not any(suits(layer) for block in blocks for layer in block.modules()):
+        raise UsageError(
+            f"train.fp8 needs blocks that train linear layers with sides that are multiples of {_FP8_UNIT}; "
+            "set train.fp8 = false"
+        )
+    # A weight's gradient sums over the tokens, whose number is seldom such a multiple.
+    settings = Float8LinearConfig(pad_inner_dim=True, emulate=device.type != "cuda")
+    for block in blocks:
+        convert_to_float8_training(block, module_filter_fn=suits, config=settings)

@@ -70,6 +70,10 @@ class RunFolder:
         latest.require_same(config, resuming=False)
         return latest
 
+    def newest_or_first(self, config: Config) -> Saved | None:
+        """The newest checkpoint, or None for a pretrained model that has not been trained here yet."""
+        return None if config.is_pretrained and not self.saved() else self.trained(config)
+
     def keep_newest(self, count: int) -> None:
         """Each is renamed first, so that a kill leaves no half of one under its name."""
         for path in self.saved()[:-count] if count else ():

@@ -82,7 +82,8 @@ class Saved:
             and any(key == each or key.startswith(f"{each}.") for each in fixed)
         ]
         if changes:
-            remedy = "choose another run.dir for a new run" if resuming else "use that run's config.toml"
+            remedy = f"use --config {self.path.parents[1] / 'config.toml'}"
+            remedy += ", or choose another run.dir for a new run" if resuming else ""
             raise UsageError(
                 f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
                 f"restore them, or {remedy}"

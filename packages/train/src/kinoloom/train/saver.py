@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +12,8 @@ from torch import Tensor
 from torch.distributed.checkpoint import state_dict_saver
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemWriter
+from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
+from torch.distributed.checkpoint.storage import WriteResult
 
 from kinoloom.data_io.files import remove
 
@@ -22,6 +25,33 @@ from .parallel import local
 from .run_folder import RunFolder
 from .saved import Saved
 from .world import World
+
+_FILE_BYTES = 1 << 30
+
+
+class _PiecewiseWriter(FileSystemWriter):
+    """PyTorch keeps its host copy of every tensor until their file is done, so no file may be large."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, per_thread_copy_ahead=0)  # Its copies ahead are pinned, and never given back.
+
+    def write_data(self, plan: SavePlan, planner: SavePlanner) -> torch.futures.Future[list[WriteResult]]:
+        files: list[list[WriteItem]] = [[]]
+        size = 0
+        for item in plan.items:
+            assert item.tensor_data is not None
+            if size >= _FILE_BYTES:
+                files.append([])
+                size = 0
+            files[-1].append(item)
+            size += item.tensor_data.chunk.sizes.numel() * item.tensor_data.properties.dtype.itemsize
+        results = []
+        for number, items in enumerate(files):
+            named = replace(plan.storage_data, prefix=f"{plan.storage_data.prefix}{number}_")
+            results += super().write_data(replace(plan, items=items, storage_data=named), planner).wait()
+        done: torch.futures.Future[list[WriteResult]] = torch.futures.Future()
+        done.set_result(results)
+        return done
 
 
 class Saver:
@@ -63,7 +93,7 @@ class Saver:
         with self._world.together():
             _require_finite(tensors, step)
         allow_one_process()
-        writer = FileSystemWriter(saved.path / "tensors")
+        writer = _PiecewiseWriter(saved.path / "tensors")
         if self._config.checkpoint.asynchronous and not last:
             self._pending = self._thread.submit(self._write, writer.stage(tensors), writer, saved)
         else:

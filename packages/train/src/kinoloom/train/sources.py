@@ -5,7 +5,9 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,13 @@ from kinoloom.data_io.storage import is_remote
 from .assets import Assets
 from .config import Config
 from .config.data import Member
-from .errors import TrainError, UsageError
+from .errors import TrainError, UsageError, require_version
 from .statistics import statistics_file
+
+_ASSET, _VERSION = "data.json", 2
+"""Version 2 adds `members`, with what was decided for each dataset."""
+
+_LAYOUT = ("cameras", "state_columns", "action_columns")
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,44 @@ class Source:
     settings: Member
     training: list[int]
     held_out: list[int]
+    catalogue_rules: dict[str, Any]
+    """The arguments of `Clips` that its entry in the catalogue gives."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Knows a dataset again after a move, by its lengths and a few episodes' contents."""
+        dataset = self.dataset
+        digest = hashlib.blake2b(dataset.lengths.tobytes(), digest_size=16)
+        for episode in dataset[:: max(len(dataset) // 8, 1)]:
+            with suppress(DatasetError):  # Clips of video can be had without the numbers.
+                digest.update(f"{episode.fps}:{episode.task}".encode(errors="replace"))
+                digest.update(b"" if (actions := episode.actions) is None else actions.tobytes())
+        return digest.hexdigest()
+
+    def decisions(self) -> dict[str, Any]:
+        """All that a later release, or a later catalogue, might derive in another way."""
+        unused = set(range(len(self.dataset))).difference(self.training, self.held_out)
+        return {name: list(getattr(self.dataset, name)) for name in _LAYOUT} | {
+            "fps": self.dataset.fps,
+            "episodes": len(self.dataset),
+            "held_out": self.held_out,
+            "unused": sorted(unused),
+            "rules": self.catalogue_rules,
+        }
+
+    def as_decided(self, decisions: Mapping[str, Any]) -> "Source":
+        """With those `decisions`, on a copy of the dataset. One that they cannot be about stays as it is."""
+        dataset = copy(self.dataset)
+        columns = {*decisions["state_columns"], *decisions["action_columns"]}
+        if len(dataset) != decisions["episodes"] or not columns <= set(dataset.columns):
+            return self
+        dataset.state_columns, dataset.action_columns = (tuple(decisions[name]) for name in _LAYOUT[1:])
+        known = [camera for camera in decisions["cameras"] if camera in dataset.cameras]
+        dataset.cameras = tuple(dict.fromkeys([*known, *dataset.cameras]))
+        if dataset.entry is not None and dataset.fps == dataset.entry.fps:
+            dataset.fps = decisions["fps"]
+        training = sorted(set(range(len(dataset))).difference(decisions["held_out"], decisions["unused"]))
+        return Source(dataset, self.settings, training, decisions["held_out"], decisions["rules"])
 
 
 class Sources:
@@ -49,11 +94,11 @@ class Sources:
         data = self._config.data
         for key, member in data.members().items():
             sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
-            self.named[key] = Source(datasets[key], member, *sides)
+            self.named[key] = Source(datasets[key], member, *sides, catalogue_rules(member))
 
     def assets(self, required: Mapping[str, Mapping[str, Any]] | None = None) -> Assets:
         """`required` holds options of `compute_statistics` by member, for a recipe that needs statistics."""
-        data, assets = self._config.data, {"data.json": json.dumps(self._record()).encode()}
+        data, assets = self._config.data, {_ASSET: json.dumps(self._record()).encode()}
         for key, source in self.named.items():
             if (data.statistics or required) and (
                 source.dataset.action_columns or source.dataset.state_columns
@@ -67,25 +112,43 @@ class Sources:
         return assets
 
     def check_against(self, assets: Assets, *, resuming: bool) -> bool:
-        """Return whether the episodes had to be parted anew."""
-        then, now = json.loads(assets["data.json"]), self._record()
-        if resuming and then["digest"] != now["digest"]:
-            paths = ", ".join(str(source.dataset.path) for source in self.named.values())
-            raise UsageError(
-                f"{paths} does not hold the episodes that the run in {self._config.run.dir} "
-                "began with; restore data.path, or choose another run.dir for a new run"
-            )
-        if then["digest"] != now["digest"]:
+        """Take over what the run decided when it began. Returns whether that changed anything.
+
+        A run that stored no decisions has them added to `assets`, for its next checkpoints.
+        """
+        then, derived, data = json.loads(assets[_ASSET]), self.named, self._config.data
+        require_version(f"the {_ASSET} of {self._config.run.dir}", then.get("version", 1), _VERSION)
+        stored = then.get("members", {})
+        self.named = {
+            key: each.as_decided(stored[key]) if key in stored else each for key, each in derived.items()
+        }
+        if then["digest"] != self._digest():
+            if resuming:
+                paths = ", ".join(str(source.dataset.path) for source in derived.values())
+                raise UsageError(
+                    f"{paths} does not hold the episodes that the run in {self._config.run.dir} "
+                    "began with; restore data.path, or choose another run.dir for a new run"
+                )
+            self.named = derived
             return False
-        if now["held_out"] > then["held_out"]:
+        if data.held_out > then["held_out"]:
             raise UsageError(
-                f"data.held_out = {now['held_out']} would evaluate on episodes that the run was trained on; "
+                f"data.held_out = {data.held_out} would evaluate on episodes that the run was trained on; "
                 f"use at most {then['held_out']}"
             )
-        # The run's own way of parting stands. A record that names none was parted by share.
-        if (split := then.get("split", "share")) != now["split"]:
-            self._part({key: each.dataset for key, each in self.named.items()}, by_files=split == "files")
-        return bool(split != now["split"])
+        by_files = then.get("split", "share") == "files"  # A record that names no split was parted by share.
+        if not stored:
+            self.named = {}
+            self._part({key: each.dataset for key, each in derived.items()}, by_files=by_files)
+            if resuming:
+                assets[_ASSET] = json.dumps(
+                    {"split": "share"} | then | {"version": _VERSION, "members": self._record()["members"]}
+                ).encode()
+        elif data.held_out < then["held_out"]:
+            for key, each in self.named.items():
+                _, fewer = split_dataset(each.dataset, data.held_out, by_files=by_files)
+                self.named[key] = replace(each, held_out=sorted(set(fewer) & set(each.held_out)))
+        return any(each.decisions() != derived[key].decisions() for key, each in self.named.items())
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         share = self._config.data.skip_bad
@@ -99,24 +162,30 @@ class Sources:
                     f"check`, and repair them or raise the share. The last: {list(bad.values())[-1]}"
                 )
 
+    def _digest(self) -> str:
+        return "+".join(self.named[key].digest for key in sorted(self.named))
+
     def _record(self) -> dict[str, Any]:
-        digests = [_digest(self.named[key].dataset) for key in sorted(self.named)]
         data = self._config.data
-        return {"digest": "+".join(digests), "held_out": data.held_out, "split": data.split}
+        return {
+            "version": _VERSION,
+            "digest": self._digest(),
+            "held_out": data.held_out,
+            "split": data.split,
+            "members": {key: each.decisions() for key, each in self.named.items()},
+        }
+
+
+def catalogue_rules(member: Member) -> dict[str, Any]:
+    if not member.name:
+        return {}
+    entry = catalogue.lookup(member.name)
+    rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
+    return rules | {"source_fps": entry.task_fps}
 
 
 def statistics_asset(key: str) -> str:
     return f"norm_stats.{key}.json" if key else "norm_stats.json"
-
-
-def _digest(dataset: Dataset) -> str:
-    """Knows a dataset again after a move, by its lengths and a few episodes' contents."""
-    digest = hashlib.blake2b(dataset.lengths.tobytes(), digest_size=16)
-    for episode in dataset[:: max(len(dataset) // 8, 1)]:
-        with suppress(DatasetError):  # Clips of video can be had without the numbers.
-            digest.update(f"{episode.fps}:{episode.task}".encode(errors="replace"))
-            digest.update(b"" if (actions := episode.actions) is None else actions.tobytes())
-    return digest.hexdigest()
 
 
 def _open(key: str, member: Member, config: Config) -> Dataset:
@@ -137,9 +206,10 @@ def _open(key: str, member: Member, config: Config) -> Dataset:
 def _generated(config: Config) -> Path:
     settings = config.data.tabletop
     kind = "tabletop" if settings.task == "reach" else f"tabletop-{settings.task}"
-    path = (
-        config.cache.dir / f"{kind}-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}"
+    name = (
+        f"{kind}-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}-{settings.quality}"
     )
+    path = config.cache.dir / name
     if not path.exists():
         try:
             require_writable(path)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,7 @@ def statistics_file(
             return path.read_bytes()
     say(f"computing the statistics of {dataset.path}")
     try:
-        if skip_bad:
-            options = {**options, "episodes": _sound(dataset, options.get("episodes", range(len(dataset))))}
-        stats = compute_statistics(dataset, **options, quantiles=norm_stats.LAYOUTS[_LAYOUT])
+        stats = _computed(dataset, options, skip_bad=skip_bad)
     except DatasetError as error:
         if options:
             raise
@@ -49,6 +48,19 @@ def statistics_file(
     except OSError as error:
         say(f"warning: {cache_dir} cannot keep the statistics ({cause_of(error)}); set another cache.dir")
     return text.encode()
+
+
+def _computed(
+    dataset: Dataset, options: Mapping[str, Any], *, skip_bad: bool
+) -> dict[str, norm_stats.NormStats]:
+    """Episodes are tried one by one only once the quick pass over all of them has failed."""
+    compute = partial(compute_statistics, dataset, **options, quantiles=norm_stats.LAYOUTS[_LAYOUT])
+    try:
+        return compute()
+    except DatasetError:
+        if not skip_bad:
+            raise
+    return compute(episodes=_sound(dataset, options.get("episodes", range(len(dataset)))))
 
 
 def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:

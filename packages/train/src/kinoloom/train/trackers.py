@@ -19,6 +19,11 @@ def require_trackers(config: Config) -> None:
     for name in ("tensorboard", "wandb"):
         if getattr(config.log, name) and importlib.util.find_spec(name) is None:
             raise UsageError(f"log.{name} needs another library; install {name}")
+    if config.log.wandb:  # Now, and not after hours of filling a cache.
+        import wandb
+
+        with _wandb_errors():
+            wandb.login(verify=True)
 
 
 @contextmanager
@@ -61,13 +66,25 @@ def _tensorboard(config: Config, done: int) -> Iterator[Track]:
 
 
 @contextmanager
+def _wandb_errors() -> Iterator[None]:
+    import wandb
+
+    try:
+        yield
+    except wandb.Error as error:
+        raise UsageError(
+            f"log.wandb could not start ({error}); run `wandb login`, or set WANDB_MODE=offline"
+        ) from None
+
+
+@contextmanager
 def _wandb(config: Config) -> Iterator[Track]:
     import wandb
 
     known = config.run.dir / "wandb" / "id"
     if not known.exists():
         write_text(known, secrets.token_hex(8))
-    try:
+    with _wandb_errors():
         run = wandb.init(
             project=config.log.wandb,
             name=config.run.dir.name,
@@ -78,10 +95,6 @@ def _wandb(config: Config) -> Iterator[Track]:
             allow_val_change=True,
             settings=wandb.Settings(console="off"),
         )
-    except wandb.Error as error:
-        raise UsageError(
-            f"log.wandb could not start ({error}); run `wandb login`, or set WANDB_MODE=offline"
-        ) from None
     run.define_metric("*", step_metric="step")  # Its own step cannot go back, as a resumed run's does.
     status = 1
     try:

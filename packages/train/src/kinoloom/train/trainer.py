@@ -11,12 +11,15 @@ from kinoloom.data_io.terminal import progress, say
 
 from . import checkpoint
 from .assets import Assets
-from .batches import RankSpread, training_batches
+from .batches import RankSpread, TrainingBatches
 from .config import Config
 from .ema import Ema
+from .errors import EXPECTED
 from .parallel import distribute, evaluating
-from .precision import make_compact
+from .precision import make_compact, use_fp8
+from .profiling import profiled
 from .recipes.base import Evaluation, Figure, Recipe
+from .report import Report
 from .run_folder import RunFolder
 from .saved import Saved
 from .saver import Saver
@@ -47,6 +50,8 @@ def set_up_model(
     frozen = FrozenDigest(model)
     if compact:
         make_compact(recipe, model, config, world.device)
+    elif config.train.fp8:
+        use_fp8(list(recipe.blocks(model)), world.device)
     distribute(recipe, model, config, world)
     with world.together():
         materialize(model, world.device, frozen.watch(recipe.initial_weights), restoring=saved is not None)
@@ -76,6 +81,7 @@ class Trainer:
         self.spread = RankSpread(config, world, self.model)
         self.skipped = Counter(saved.skipped if saved else {})
         self.step = saved.step if saved else 0
+        self.report = Report(config, self.parameters, self.skipped)
         self._saved = saved
         self._ema = Ema(self.model, config.ema.decay) if training and config.ema.decay else None
 
@@ -84,7 +90,7 @@ class Trainer:
         config, world, folder = self.config, self.world, RunFolder(self.config.run.dir)
         take_step = Stepper(config, self.recipe, self.model, self._ema, self.skipped, world)
         if self._saved is not None:
-            checkpoint.load_progress(self._saved, self.model, take_step.optimizer, self._ema, world)
+            checkpoint.load_progress(self._saved, self.model, take_step.optimizers, self._ema, world)
         position, last = self._saved.position if self._saved else 0, config.train.steps
         if self.step >= last:
             return ""
@@ -92,39 +98,74 @@ class Trainer:
         def due(every: int) -> bool:
             return self.step == last or (every > 0 and self.step % every == 0)
 
+        videos_every = -(-last // 4) if config.eval.videos_every is None else config.eval.videos_every
         with catching(stop.note), ExitStack() as stack:
             with world.together():
                 if world.is_main:
                     folder.start(config, self.step)
                     track = stack.enter_context(tracking(config, self.step))
-            batches = training_batches(self.recipe.samples(), config, world, position, last - self.step)
-            stack.enter_context(closing(batches))
+                    stack.enter_context(self.report.live(self.step))
+                samples = self.recipe.samples()
+            if videos_every and self.step == 0:
+                self._make_videos()
+            batches = stack.enter_context(
+                closing(TrainingBatches(samples, config, world, position, last - self.step))
+            )
             saver = stack.enter_context(Saver(config, self.assets, world))
             advance = stack.enter_context(progress("training", last, start=self.step, show=world.is_main))
+            if world.device.type == "cuda":  # The cache's encoders are gone, and are no part of training.
+                torch.cuda.reset_peak_memory_stats(world.device)
             shown: dict[str, float] = {}
+            # A rank keeps a fault to itself until the ranks next talk, so a sound step needs no more talk.
+            log_failure: Exception | None = None
+
+            def flags() -> tuple[bool, bool]:
+                return bool(stop.reason), bool(batches.failure or saver.failed or log_failure)
+
+            def raise_any_failure(failure: Exception | None) -> None:
+                with world.together():
+                    if failure is not None:
+                        raise failure
+
+            raise_any_failure(batches.failure)
             stopping = False
             while self.step < last and not stopping:
                 self.step += 1
                 position += config.train.batch_size
-                row = take_step(self.step, batches)
+                profiling = world.is_main and self.step == config.log.profile_step
+                with profiled(folder.path, world.device) if profiling else nullcontext():
+                    row, (stopping, failed) = take_step(self.step, batches, flags)
                 if (self.step == 1 or due(config.eval.every)) and (loss := self._held_out_loss()) is not None:
                     row["held_out_loss"] = loss
-                stopping, failed = map(bool, world.max(bool(stop.reason), saver.failed))
+                saving = stopping or due(config.checkpoint.every)
+                if world.is_main and log_failure is None:
+                    try:
+                        folder.log(row, sync=saving)  # First, so that a checkpoint never lacks its rows.
+                    except EXPECTED as error:
+                        log_failure = error
+                    track(row)
+                    self.report.refresh(self.step)
+                    if "dropped" in row:
+                        say(f"step {self.step} was dropped, as its loss or gradient is not finite")
+                if saving or failed:
+                    raise_any_failure(log_failure)
+                if saving:
+                    tensors = checkpoint.contents(self.model, take_step.optimizers, self._ema)
+                    saver.save(tensors, self.step, position, dict(self.skipped), last=stopping or due(0))
                 if failed:
                     saver.wait()
-                saving = stopping or due(config.checkpoint.every)
-                with world.together():
-                    if world.is_main:
-                        folder.log(row, sync=saving)  # First, so that a checkpoint never lacks its rows.
-                        track(row)
-                        if "dropped" in row:
-                            say(f"step {self.step} was dropped, as its loss or gradient is not finite")
-                if saving:
-                    tensors = checkpoint.contents(self.model, take_step.optimizer, self._ema)
-                    saver.save(tensors, self.step, position, dict(self.skipped), last=stopping or due(0))
+                    raise_any_failure(None if stopping else batches.failure)
+                if videos_every and due(videos_every) and not stopping:
+                    self._make_videos()
                 shown |= row
                 advance(self.step, _note(shown))
-            return next(filter(None, world.gather(stop.reason)), "")
+            return next(filter(None, world.gather(stop.reason)), "") if stopping else ""
+
+    def _make_videos(self) -> None:
+        with closing(self.spread.spool):
+            with self._evaluating():
+                videos = self.recipe.progress_videos(self.model, self.spread)
+            self.world.on_main(lambda: self.report.add_videos(self.step, videos))
 
     def evaluate(self) -> Evaluation:
         with self._evaluating():

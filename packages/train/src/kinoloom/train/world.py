@@ -3,22 +3,28 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
 
-from .errors import EXPECTED, LostRankError, UsageError, as_train_error
+from .config.schema import Parallel
+from .errors import EXPECTED, LostRankError, TrainError, UsageError, as_train_error, cause_of
 
 T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=6)
 """How long ranks wait for one that prepares the data alone. A rank that dies is noticed at once."""
 
+_DEVICES = Path("/dev")
+
 _BROKEN_LINK = re.compile(r"Connection (closed|reset) by peer|Broken pipe|remote process exited")
+_TIMED_OUT = re.compile(r"Timed out waiting|collective operation timeout")
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class World:
     rank: int = 0
     size: int = 1
     control: dist.ProcessGroup | None = None
-    """A gloo group for Python values, which keeps them off the GPU's streams."""
+    """A gloo group for Python values, which keeps them off the GPU's streams. A plain process has none."""
     nodes: int = 1
     context: int = 1
     """This many consecutive ranks form a team, which works on the same samples."""
@@ -56,17 +62,14 @@ class World:
         dist.all_gather_object(values, value, group=self.control)
         return values
 
-    def sum(self, *values: float) -> list[float]:
-        return self._reduce(values, dist.ReduceOp.SUM)
-
-    def max(self, *values: float) -> list[float]:
-        return self._reduce(values, dist.ReduceOp.MAX)
-
-    def _reduce(self, values: tuple[float, ...], how: Any) -> list[float]:
-        totals = torch.tensor(values, dtype=torch.float64)
-        if self.size > 1:
-            dist.all_reduce(totals, how, group=self.control)
-        return totals.tolist()
+    def exchange(self, *values: float) -> list[tuple[float, ...]]:
+        """For each value, that of every rank, in one collective."""
+        if self.size == 1:
+            return [(value,) for value in values]
+        mine = torch.tensor(values, dtype=torch.float64)
+        every = [torch.empty_like(mine) for _ in range(self.size)]
+        dist.all_gather(every, mine, group=self.control)
+        return [tuple(row) for row in torch.stack(every, dim=1).tolist()]
 
     def aside(self) -> "World":
         """The same ranks with a group of their own, for another thread."""
@@ -88,7 +91,7 @@ class World:
             yield
         except EXPECTED as error:
             failure = as_train_error(error)
-        if self.sum(failure is not None)[0]:
+        if any(self.exchange(failure is not None)[0]):
             raise next(each for each in self.gather(failure) if each is not None)
 
     def on_main(self, work: Callable[[], T]) -> T:
@@ -114,26 +117,59 @@ def local_device() -> torch.device:
     return device
 
 
+def require_usable_gpu() -> None:
+    """PyTorch passes over a GPU that it cannot use, and a run would then take months on the CPU."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (
+        torch.cuda.is_available() or _has_nvidia_gpu()
+    ):
+        return
+    try:
+        torch.ones(1, device=torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))).item()
+    except (RuntimeError, AssertionError) as error:  # A build for the CPU raises the second.
+        raise UsageError(
+            f"this machine has an NVIDIA GPU that PyTorch {torch.__version__} cannot use "
+            f"({cause_of(error)}); install a build for its driver's CUDA version, or a newer driver, "
+            'or set CUDA_VISIBLE_DEVICES="" to use the CPU'
+        ) from None
+
+
+def _has_nvidia_gpu() -> bool:
+    """One that this process may open: a scheduler keeps other jobs' GPUs from it."""
+    for path in _DEVICES.glob("nvidia[0-9]*"):
+        with suppress(OSError), path.open("rb"):
+            return True
+    return False
+
+
 @contextmanager
-def join_world(context: int = 1) -> Iterator[World]:
-    """Join the ranks that torchrun started, if it did."""
+def join_world(parallel: Parallel) -> Iterator[World]:
+    """Join the ranks that torchrun started, if it did.
+
+    After an error the groups are left as they are: under NCCL, a rank that destroys one alone waits for ever.
+    """
     device = local_device()
-    if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    require_usable_gpu()
+    alone = "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1
+    if alone and not parallel.single_rank:
         yield World(device)
         return
     try:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        own: dict[str, Any] = {"store": HashStore(), "rank": 0, "world_size": 1} if alone else {}
+        timeout = timedelta(minutes=parallel.timeout_minutes)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout, **own)
+        context = 1 if alone else parallel.context
         world = World(device, dist.get_rank(), dist.get_world_size(), _control_group(), context=context)
         sizes = set(world.gather(int(os.environ.get("LOCAL_WORLD_SIZE", world.size))))
         yield replace(world, nodes=world.size // sizes.pop() if len(sizes) == 1 else 1)
-    except EXPECTED:
-        if dist.is_initialized():
-            dist.destroy_process_group()
-        raise
     except RuntimeError as error:
         if _BROKEN_LINK.search(str(error)):
             raise LostRankError from None
-        raise  # After a bug on one rank there is no orderly end: it could wait for ever on the others.
+        if _TIMED_OUT.search(str(error)):
+            raise TrainError(
+                f"a rank did not answer within parallel.timeout_minutes = {parallel.timeout_minutes:g}; "
+                "see its machine's log, and run the command again to resume"
+            ) from None
+        raise
     dist.destroy_process_group()
 
 

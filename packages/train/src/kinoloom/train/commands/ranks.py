@@ -30,7 +30,7 @@ def launched(
         if config.data.path is not None:
             open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
         if trained:
-            RunFolder(config.run.dir).trained(config)
+            RunFolder(config.run.dir).newest_or_first(config)
         if trained or (training and nodes.count == 1):
             require_writable(config.run.dir)
     ranks = count_ranks(arguments.nproc)

@@ -8,6 +8,7 @@ from kinoloom.data_io.commands.arguments import path_only
 from kinoloom.data_io.files import require_writable
 
 from ..errors import UsageError, cause_of
+from ..images import read_image
 from ..run_folder import RunFolder
 from .settings import add_run, config_of
 
@@ -46,10 +47,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--out {arguments.out}: the video is an MP4 file; end its name with .mp4")
     if arguments.out.is_dir():
         raise UsageError(f"--out {arguments.out} is a folder; name the file to write")
-    RunFolder(config.run.dir).trained(config)
+    RunFolder(config.run.dir).newest_or_first(config)
     require_writable(arguments.out)
-    image = None if arguments.image is None else _read_image(arguments.image)
-    goals = [_read_image(path) for path in arguments.goal]
+    image = None if arguments.image is None else read_image(arguments.image)
+    goals = [read_image(path) for path in arguments.goal]
     actions = None if arguments.actions is None else _read_actions(arguments.actions)
     from .. import jobs
     from ..recipes.base import Prompt
@@ -67,17 +68,3 @@ def _read_actions(path: Path) -> NDArray[np.float32]:
         cause = cause_of(error)
         raise UsageError(f"{path} cannot be read as actions ({cause}); give a .npy file of numbers") from None
     return actions
-
-
-def _read_image(path: Path) -> NDArray[np.uint8]:
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(path, formats=("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")) as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):  # Pillow would clip these to white rather than scale them.
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            return np.asarray(upright.convert("RGB"))
-    except (OSError, Image.DecompressionBombError) as error:
-        cause = cause_of(error)
-        raise UsageError(f"{path} cannot be read as an image ({cause}); give a PNG or JPEG file") from None

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 import tomli_w
 
@@ -27,11 +28,13 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 def config_of(arguments: argparse.Namespace, more: Sequence[str] = ()) -> Config:
     if arguments.run_dir is None:
         return load_config(arguments.config, [*arguments.set, *more])
-    if not arguments.run_dir.exists():
-        raise UsageError(f"{arguments.run_dir} does not exist; give the run.dir of a run")
-    if not (arguments.run_dir / "config.toml").is_file():
-        raise UsageError(
-            f"{arguments.run_dir} is not a run folder, as it has no config.toml; give the run.dir of a run"
-        )
+    require_run_folder(arguments.run_dir)
     here = "run." + tomli_w.dumps({"dir": str(arguments.run_dir)})  # The folder may have been moved.
     return load_config(arguments.run_dir / "config.toml", [here, *arguments.set, *more])
+
+
+def require_run_folder(path: Path) -> None:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist; give the run.dir of a run")
+    if not (path / "config.toml").is_file():
+        raise UsageError(f"{path} is not a run folder, as it has no config.toml; give the run.dir of a run")

@@ -38,6 +38,9 @@ class Source(Section):
     long: Literal["every_start", "random_cut", "speedup"] | None = None
     """A longer episode gives a clip for "every_start" (the default), one "random_cut", or all of itself by
     "speedup"."""
+    start_every: PositiveInt | None = None
+    """With "every_start", the steps between the starts of clips; by default 1. A pretrained VAE is slow to
+    encode so many near copies, so with one it is a sixth of `data.frames`."""
     short: Literal["slowdown", "pad_last", "discard"] | None = None
     """A shorter one fills a clip by "slowdown" (the default) or "pad_last", or meets "discard"."""
     min_frames: NonNegativeInt | None = None
@@ -80,6 +83,8 @@ class Tabletop(Section):
     """The side of the pictures."""
     seed: NonNegativeInt = 0
     """Chooses the scenes."""
+    quality: Literal["lossless", "auto", "compact"] = "lossless"
+    """How the pictures are stored, as in `LeRobotWriter`."""
 
 
 class Data(Source):

@@ -5,6 +5,7 @@ import json
 import os
 import tomllib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard, get_args, get_origin
@@ -14,9 +15,12 @@ from pydantic import BaseModel, ValidationError
 from kinoloom.data_io import DatasetError
 from kinoloom.data_io.storage import as_path, is_remote
 
-from ..errors import UsageError
+from ..errors import UsageError, require_version
 from ..recipes import config_class
 from .schema import Config, flatten
+from .versions import CONFIG_VERSION, defaults_of
+
+_BESIDE_A_STORED_CONFIG = ("checkpoints/step-*/checkpoint.json", "checkpoint.json", "policy.json")
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,13 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, ())
     for override in overrides:
         settings |= _parse_override(override)
+    version = _version(settings)
     recipe = settings.get("recipe", _Setting(None, str(path), path))
     schema = config_class(recipe.value, recipe.origin)
     kinds = dict(_leaves(schema, list(settings)))
+    for key, value in ({"version": version} | defaults_of(version)).items():
+        if key in kinds and (key not in settings or settings[key].value is None):
+            settings[key] = _Setting(value, str(path), path.parent)
     if unknown := [
         _unknown(key, setting, list(kinds)) for key, setting in settings.items() if key not in kinds
     ]:
@@ -67,6 +75,29 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         raise UsageError("\n".join(_invalid(each, settings, path) for each in error.errors())) from None
 
 
+def _version(settings: dict[str, _Setting]) -> int:
+    """The one that the config states, or else that of the run that it would resume, or else today's."""
+    stated, folder = settings.get("version"), settings["run.dir"]
+    if stated is None or stated.value is None:
+        stated = _version_of_run(folder)
+        if stated is None:
+            return CONFIG_VERSION
+    if not str(stated.value).isdecimal() or not int(stated.value):
+        raise UsageError(
+            f"{stated.origin}: version = {stated.value!r}; use 1 to {CONFIG_VERSION}, or remove it"
+        )
+    require_version(stated.origin, int(stated.value), CONFIG_VERSION)
+    return int(stated.value)
+
+
+def _version_of_run(folder: _Setting) -> _Setting | None:
+    """That of its newest checkpoint, if it has one."""
+    with suppress(OSError, ValueError, UsageError):  # Whoever goes on to use the folder says what is amiss.
+        run = folder.base / os.path.expanduser(str(folder.value))  # noqa: PTH111
+        return _read(max(run.glob("checkpoints/step-*/config.toml")), ()).get("version")
+    return None
+
+
 def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
     named_by = f" (extended by {chain[-1]})" if chain else ""
     if any(path.resolve() == other.resolve() for other in chain):
@@ -85,6 +116,8 @@ def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
         raise UsageError(f"{path} is not UTF-8 text; give a TOML file saved as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
+    if path.name == "config.toml" and any(any(path.parent.glob(name)) for name in _BESIDE_A_STORED_CONFIG):
+        tree.setdefault("version", 1)  # The first version did not state itself.
     bases = tree.pop("extends", [])
     settings: dict[str, _Setting] = {}
     for base in bases if isinstance(bases, list) else [bases]:

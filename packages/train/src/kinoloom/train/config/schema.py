@@ -1,5 +1,6 @@
 """The settings that every recipe shares."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -16,6 +17,7 @@ from pydantic import (
 
 from .data import Cache, Data
 from .section import Section
+from .versions import CONFIG_VERSION
 
 if TYPE_CHECKING:
     from ..recipes.base import Recipe
@@ -35,12 +37,18 @@ class Train(Section):
     """Samples in a step, over all ranks."""
     accumulation: PositiveInt = 1
     """Each rank splits its part of a batch into this many passes, to save memory."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of matrix products; "auto" is bfloat16 on a GPU. Weights and gradients stay float32."""
+    precision: Literal["auto", "native", "float32", "bfloat16"] = "auto"
+    """Of matrix products. "auto" is bfloat16 on a GPU, and "native" also on a CPU that has instructions for
+    it. Weights and gradients stay float32."""
+    fp8: bool = False
+    """Train the blocks' linear layers with float8 products, through torchao. It needs bfloat16 around them,
+    and a GPU of compute capability 8.9 or more. The CPU emulates it."""
     activation_checkpointing: float = Field(default=0.0, ge=0, le=1)
     """The share of blocks whose activations are computed again in the backward pass, to save memory."""
+    keep_attention: bool = False
+    """Those blocks keep the output of their self-attention, which is small and slow to compute again."""
     compile: bool = False
-    """Run each block through `torch.compile`."""
+    """Run each block through `torch.compile`, and on a GPU the VAE's encoder too."""
     max_minutes: PositiveFloat | None = None
     """Save and stop after the step in which the command has run this long."""
     drop_non_finite: NonNegativeInt = 0
@@ -49,10 +57,13 @@ class Train(Section):
 
 
 class Optim(Section):
-    kind: Literal["adamw", "adam", "sgd"] = "adamw"
-    """With "adamw" the weights decay directly; "adam" and "sgd" add the decay to the gradient."""
+    kind: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
+    """With "adamw" the weights decay directly; "adam" and "sgd" add the decay to the gradient. "muon" is Muon
+    for the matrices of the blocks and AdamW for the rest."""
     lr: PositiveFloat = 1e-4
     """The peak learning rate."""
+    muon_lr: PositiveFloat = 1e-2
+    """The peak learning rate of Muon's matrices. It follows the same schedule."""
     betas: tuple[float, float] = (0.9, 0.95)
     """The decay of Adam's two moments."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
@@ -110,6 +121,10 @@ class Parallel(Section):
     each machine."""
     context: PositiveInt = 1
     """How many ranks share the tokens of each sample."""
+    timeout_minutes: float = Field(default=30.0, gt=0, le=10_000)
+    """How long ranks wait for each other's tensors before the run ends."""
+    single_rank: bool = False
+    """Use the strategy even with one rank, to try a cluster's code path on one device."""
 
     def copies(self, nodes: int) -> int:
         return self.replicate or nodes
@@ -120,6 +135,17 @@ class Log(Section):
     """Write the metrics to `tensorboard/` in the run folder too."""
     wandb: str | None = None
     """Send them to this Weights & Biases project too."""
+    profile_step: PositiveInt | None = None
+    """Profile this step on rank 0, and write `profile.txt` and `profile.json.gz` to the run folder."""
+
+
+class PromptSettings(Section):
+    instruction: str
+    """What should happen in the video."""
+    image: Path | None = None
+    """Its first frame, for a recipe that takes one."""
+    goal: Path | None = None
+    """Its last frame, for a run with `flow.goal`."""
 
 
 class Eval(Section):
@@ -129,6 +155,19 @@ class Eval(Section):
     """The most held-out clips to use."""
     videos: NonNegativeInt = 8
     """How many of them to save and show."""
+    videos_every: NonNegativeInt | None = None
+    """Steps between videos of those clips and of `eval.prompts`, which are also made before the first step
+    and after the last. By default a quarter of the run; 0 for none."""
+    prompts: dict[str, PromptSettings] = Field(default_factory=dict)
+    """A prompt of your own, to make a video for whenever the held-out clips get one."""
+
+    @field_validator("prompts")
+    @classmethod
+    def _named_as_files(cls, prompts: dict[str, PromptSettings]) -> dict[str, PromptSettings]:
+        for name in prompts:
+            if not re.fullmatch(r"[\w-]{1,50}", name):
+                raise ValueError(f"{name!r} cannot name a prompt; use at most 50 letters, digits, - and _")
+        return prompts
 
 
 class Config(Section):
@@ -137,6 +176,8 @@ class Config(Section):
     model_keys: ClassVar[tuple[str, ...]] = ("recipe",)
     """The keys and sections that a checkpoint's weights depend on."""
 
+    version: int = CONFIG_VERSION
+    """Whose defaults fill the keys that are unset. A run keeps the version that it began with."""
     recipe: str
     run: Run
     data: Data = Data()
@@ -148,6 +189,11 @@ class Config(Section):
     parallel: Parallel = Parallel()
     eval: Eval = Eval()
     log: Log = Log()
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether the model starts from weights that are worth sampling before any training."""
+        return False
 
     def build(self) -> "Recipe":
         raise NotImplementedError

@@ -12,6 +12,8 @@ Planner = Callable[[Cluster, Sequence[str]], Plan]
 """The plan for a cluster with further `--set` settings. It raises `UsageError` for those that cannot run."""
 
 _MOST_NODES = 256
+_SHARES = (0, 0.25, 0.5, 0.75, 1)
+_ADVISED_SHARE = 0.9
 
 
 def remedies(plan: Plan, planner: Planner) -> Iterator[tuple[list[str], Plan]]:
@@ -24,6 +26,24 @@ def remedies(plan: Plan, planner: Planner) -> Iterator[tuple[list[str], Plan]]:
     yield from filter(
         None, (_fitted(plan.cluster, planner, compromise=True), next(filter(None, larger), None))
     )
+
+
+def speed_up(plan: Plan, planner: Planner) -> tuple[list[str], Plan] | None:
+    """For a run that fits: the least recomputation that it still fits with, if that is less than it has."""
+    train = plan.config.train
+    choices = [
+        [f"train.activation_checkpointing={share:g}", *(["train.keep_attention=true"] if keep else [])]
+        for share in _SHARES
+        if share < train.activation_checkpointing
+        for keep in ([True, False] if share and not train.keep_attention else [False])
+    ]
+    if train.activation_checkpointing and not train.keep_attention:
+        choices.append(["train.keep_attention=true"])
+    for settings in choices:
+        # The estimate is rough, and a run that is advised to its edge would die of a few percent.
+        if (faster := planner(plan.cluster, settings)).total <= _ADVISED_SHARE * plan.cluster.memory:
+            return settings, faster
+    return None
 
 
 def _fitted(cluster: Cluster, planner: Planner, *, compromise: bool) -> tuple[list[str], Plan] | None:
@@ -74,9 +94,10 @@ def _changes(plan: Plan, *, compromise: bool) -> Iterator[dict[str, str]]:
         if passes > train.accumulation:
             yield {"train.accumulation": str(passes)}
     yield {"parallel.strategy": "fsdp"}
-    for share in (0.25, 0.5, 0.75, 1):
+    for share in _SHARES:
         if share > train.activation_checkpointing:
             yield {"train.activation_checkpointing": str(share)}
+    yield {"train.keep_attention": "false"}
     for copies in reversed(_divisors(parallel.copies(cluster.nodes))):
         yield {"parallel.replicate": str(copies)}
     for context in _divisors(cluster.ranks):

@@ -49,7 +49,8 @@ class Plan:
 
     @property
     def sharded(self) -> bool:
-        return self.cluster.ranks > 1 and self.config.parallel.strategy == "fsdp"
+        parallel = self.config.parallel
+        return (self.cluster.ranks > 1 or parallel.single_rank) and parallel.strategy == "fsdp"
 
     @property
     def shards(self) -> int:
@@ -86,7 +87,11 @@ class Plan:
             "average": trained * (config.ema.decay > 0),
             "encoders": footprint.encoders,
         }
-        moments = 2 if config.optim.kind != "sgd" else 1 if config.optim.momentum else 0
+        moments: float = 2 if config.optim.kind != "sgd" else 1 if config.optim.momentum else 0
+        if config.optim.kind == "muon":  # It keeps one, for nearly all that the blocks hold.
+            moments -= sum(block.trained for block in footprint.blocks) / sum(
+                part.trained for part in self.parts
+            )
         training = model | {"optimizer": moments * trained}
         if buckets := self.cluster.ranks > 1 and not self.sharded:
             training["gradient buckets"] = trained  # DDP moves each gradient there, but not between passes.
@@ -111,14 +116,16 @@ class Plan:
             "encoders": footprint.encoders + footprint.decoder,
             "activations": self.samples * footprint.evaluating,
         }
-        yield "the last evaluation", model | last
+        yield "sampling videos", (model if config.eval.videos_every == 0 else training) | last
 
     def _pass(self) -> Iterator[tuple[str, float, float, float]]:
         """The bytes of gradients, activations and copied weights, at each block that could be the peak."""
         rest, blocks = self.footprint.rest, self.footprint.blocks
         again = recomputed(len(blocks), self.config)
         kept = [
-            block.kept_if_recomputed if redo else block.kept
+            block.kept_if_recomputed + block.attention * self.config.train.keep_attention
+            if redo
+            else block.kept
             for block, redo in zip(blocks, again, strict=True)
         ]
         # Without FSDP, autocast copies each weight for the forward pass, and a block that keeps its

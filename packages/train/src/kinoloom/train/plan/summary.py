@@ -6,7 +6,7 @@ from kinoloom.data_io.terminal import show
 
 from ..config import Config
 from ..ranks import check_ranks
-from .advice import remedies
+from .advice import remedies, speed_up
 from .cluster import Cluster
 from .memory import Plan
 
@@ -16,7 +16,7 @@ def show_plan(configure: Callable[[Sequence[str]], Config], cluster: Cluster, *,
 
     def planner(cluster: Cluster, settings: Sequence[str]) -> Plan:
         config = configure(settings)
-        if cluster.gpus and config.train.precision == "auto":
+        if cluster.gpus and config.train.precision in ("auto", "native"):
             config = configure([*settings, "train.precision=bfloat16"])
         check_ranks(config, cluster.ranks, training=True)
         return Plan(config, cluster, config.build().footprint())
@@ -27,6 +27,9 @@ def show_plan(configure: Callable[[Sequence[str]], Config], cluster: Cluster, *,
         {"set": settings, "nodes": changed.cluster.nodes, "memory_gb": round(changed.total / 1e9, 3)}
         for settings, changed in (() if plan.fits else remedies(plan, planner))
     ]
+    facts["faster"] = None
+    if plan.fits and (advice := speed_up(plan, planner)):
+        facts["faster"] = {"set": advice[0], "memory_gb": round(advice[1].total / 1e9, 3)}
     show(json.dumps(facts, indent=2) if as_json else "\n".join(_lines(plan, facts)))
 
 
@@ -70,6 +73,9 @@ def _lines(plan: Plan, facts: dict[str, Any]) -> list[str]:
         words = [f"--nodes {remedy['nodes']}"] * (remedy["nodes"] != cluster.nodes)
         words += [f"--set {setting}" for setting in remedy["set"]]
         lines.append(f"It would take {remedy['memory_gb']:.1f} GB with {' '.join(words)}")
+    if faster := facts["faster"]:
+        settings = " ".join(f"--set {setting}" for setting in faster["set"])
+        lines.append(f"It would recompute less, and take {faster['memory_gb']:.1f} GB, with {settings}")
     if not plan.fits and not facts["remedies"]:
         lines.append("No setting of the trainer makes it fit; use smaller samples or a smaller model.")
     return lines

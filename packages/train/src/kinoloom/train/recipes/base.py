@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -18,7 +18,18 @@ from ..assets import Assets
 from ..errors import UsageError
 from .footprint import Footprint
 
-__all__ = ["Assets", "Batch", "Comparison", "Evaluation", "Figure", "Prompt", "Recipe", "Spread", "Work"]
+__all__ = [
+    "Assets",
+    "Batch",
+    "Comparison",
+    "Evaluation",
+    "Figure",
+    "ParameterGroup",
+    "Prompt",
+    "Recipe",
+    "Spread",
+    "Work",
+]
 
 Batch = dict[str, Any]
 """A training batch may hold `skipped`: for each sample "", or the bad episode that it replaces, and why."""
@@ -54,6 +65,10 @@ class Comparison:
     true: NDArray[np.uint8] | None
     fps: float
     labels: tuple[str, str] = ("sampled", "true")
+    key: str = ""
+    """Knows the clip again at another step or in another run. By default its place and its title do."""
+    name: str = ""
+    """Of its file; by default `held-out-` and its place."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,17 @@ class Work:
 
 
 @dataclass(frozen=True)
+class ParameterGroup:
+    """Parameters with an optimizer or a learning rate of their own."""
+
+    parameters: Sequence[Tensor]
+    kind: Literal["adamw", "adam", "sgd", "muon"] | None = None
+    """By default, that of the other parameters."""
+    lr_scale: float = 1.0
+    """Their learning rate, as a multiple of the schedule's."""
+
+
+@dataclass(frozen=True)
 class Prompt:
     """What a video is made from. Pictures are [H, W, 3] uint8, of any size."""
 
@@ -96,6 +122,9 @@ class Prompt:
 class Recipe(ABC):
     """Its methods are called in the order that they stand here."""
 
+    takes_prompts = False
+    """Whether `progress_videos` covers `eval.prompts`."""
+
     def footprint(self) -> Footprint:
         """For `train plan`, which calls nothing else. It opens no data and allocates no weights."""
         raise UsageError("this recipe cannot say what it needs; try a few steps, and read peak_memory_gb")
@@ -110,6 +139,14 @@ class Recipe(ABC):
     def prepare(self) -> Assets:
         """Fit what must be fitted before training. Called once for a new run, on one rank."""
         return {}
+
+    def untrained_assets(self) -> Assets:
+        """What `build_model` needs for `train sample` before any training, with no data open."""
+        raise UsageError("this recipe takes its sizes from the data; train it first")
+
+    def cache_folder(self, *, asked: bool = False) -> Path | None:
+        """Where `fill_cache` will write, if it will. All ranks must see the same folder."""
+        return None
 
     def fill_cache(
         self, assets: Assets, device: torch.device, part: slice, positions: range, *, asked: bool = False
@@ -148,6 +185,10 @@ class Recipe(ABC):
         """
         return iter(())
 
+    def parameter_groups(self, model: nn.Module) -> Iterable[ParameterGroup]:
+        """The parameters that are not to be optimized as `[optim]` says. `model` is sharded by then."""
+        return ()
+
     @abstractmethod
     def samples(self) -> Dataset[Batch]:
         """The training samples, by position in an endless stream."""
@@ -170,6 +211,10 @@ class Recipe(ABC):
     @abstractmethod
     def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
         """The same measurement at every call, or None where nothing is held out."""
+
+    def progress_videos(self, model: nn.Module, spread: Spread) -> list[Comparison]:
+        """Videos to watch the run by: at every call, of the same few clips and from the same noise."""
+        return []
 
     @abstractmethod
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation: ...

@@ -21,10 +21,17 @@ class Part:
     kept_if_recomputed: int = 0
     working: int = 0
     """What its backward pass needs besides."""
+    attention: int = 0
+    """The output of its self-attention, which `train.keep_attention` keeps too."""
 
     @classmethod
     def of(
-        cls, parameters: Iterable[Tensor], kept: int, kept_if_recomputed: int = 0, working: int = 0
+        cls,
+        parameters: Iterable[Tensor],
+        kept: int,
+        kept_if_recomputed: int = 0,
+        working: int = 0,
+        attention: int = 0,
     ) -> Self:
         tensors = list(parameters)
         frozen = [each for each in tensors if not each.requires_grad]
@@ -35,6 +42,7 @@ class Part:
             kept,
             kept_if_recomputed,
             working,
+            attention,
         )
 
 
@@ -52,7 +60,7 @@ class Footprint:
     caching: int = 0
     """The peak of filling a cache, which happens before the model exists."""
     decoder: int = 0
-    """Bytes of what only the last evaluation loads."""
+    """Bytes of what only sampling videos loads."""
     evaluating: int = 0
     """What that needs for each sample."""
     savings: tuple[str, ...] = ()

@@ -10,23 +10,43 @@ import numpy as np
 LEFT, RIGHT, TOP, BOTTOM = 56, 464, 10, 190
 _MOST_POINTS = 300
 
+Rows = list[dict[str, Any]]
+
+_LOSSES = {"loss": ("Loss", True), "held_out_loss": ("Held-out loss", True)}
+_OF_THE_TRAINER = {
+    "lr": ("Learning rate", False),
+    "grad_norm": ("Gradient norm", True),
+    "data_wait": ("Share of a step spent waiting for data", False),
+    "tokens_per_s": ("Tokens per second", False),
+    "flops_per_s": ("Model FLOP/s", False),
+    "peak_memory_gb": ("Peak memory of a rank, in GB", False),
+}
+_UNCHARTED = ("step", "step_s", "dropped", "skipped")
+
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     lines: list[tuple[str, list[tuple[float, float]]]]
-    """A label and its points, in the coordinates of the picture."""
+    """A label and its points, if it has any, in the coordinates of the picture."""
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     box: tuple[int, int, int, int] = (LEFT, RIGHT, TOP, BOTTOM)
 
 
-def chart(
-    title: str, rows: list[dict[str, Any]], labels: dict[str, str], *, log: bool = False
-) -> Chart | None:
-    """Draw the metrics named by `labels` against the step. Long curves are averaged in even groups."""
+def titles_of(rows: Rows) -> dict[str, tuple[str, bool]]:
+    """For each metric, its chart's title and whether that is logarithmic. A recipe's follow the losses."""
+    known = {*_LOSSES, *_OF_THE_TRAINER, *_UNCHARTED}
+    measures = {name: None for row in rows for name in row if name not in known}
+    return (
+        _LOSSES | {name: (name.replace("_", " ").capitalize(), False) for name in measures} | _OF_THE_TRAINER
+    )
+
+
+def chart(title: str, lines: dict[str, tuple[Rows, str]], *, log: bool = False) -> Chart | None:
+    """Under each label, draw a metric of some rows against the step. Long curves are averaged in groups."""
     series = {}
-    for key, label in labels.items():
+    for label, (rows, key) in lines.items():
         points = np.array([(row["step"], row[key]) for row in rows if key in row], float).reshape(-1, 2)
         points = points[np.isfinite(points[:, 1]) & ((points[:, 1] > 0) | (not log))]
         if len(points):
@@ -37,12 +57,12 @@ def chart(
         return None
     values = np.concatenate([points[:, 1] for points in series.values()])
     low, high = (values.min() / 1.1, values.max() * 1.1) if log else (0.0, values.max() * 1.05 or 1.0)
-    last = max(row["step"] for row in rows)
+    last = max(row["step"] for rows, _ in lines.values() for row in rows)
     x, y = _scale(0, last, LEFT, RIGHT, float), _scale(low, high, BOTTOM, TOP, math.log if log else float)
     y_ticks = _log_ticks(low, high) if log and high > 5 * low else _even_ticks(low, high)
     return Chart(
         title,
-        [(label, [(x(step), y(value)) for step, value in points]) for label, points in series.items()],
+        [(label, [(x(step), y(value)) for step, value in series.get(label, ())]) for label in lines],
         [(x(tick), f"{tick:,.0f}") for tick in _even_ticks(0, last) if tick == round(tick)],
         [(y(tick), f"{tick:.3g}") for tick in y_ticks],
     )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
-from kinoloom.models import WanTransformer
+from kinoloom.models import WanTransformer, to_device
 
 from ..base import Assets, Batch, Recipe, Spread, Work, generators_for
 from ..footprint import Footprint
@@ -55,8 +55,10 @@ class ActingRecipe(Recipe):
 
     def prepare(self) -> Assets:
         windows = self.data.training
-        clips = (windows[index].frames["tiled"] for index in windows.spread(self._config.codec.clips))
-        return self.data.assets() | self.wan.model_assets(clips, self.data.fps)
+        chosen = windows.spread(self._config.codec.clips)
+        return self.data.assets() | self.wan.model_assets(
+            lambda: (windows[index].frames["tiled"] for index in chosen), self.data.fps
+        )
 
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
         video, design = self.wan.build_model(assets, device), self.wan.design
@@ -86,11 +88,12 @@ class ActingRecipe(Recipe):
         )
 
     def samples(self) -> WindowStream:
+        self.wan.encoders.load()  # Now, so that the first step is a step like any other.
         return WindowStream(self.data, self.robots, self._config.run.seed)
 
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         text = self.wan.encoders.embed(self.wan.with_dropout(batch["task"], generators))
-        sigmas = self.wan.flow.sigmas(self.frames, generators).to(self.device)
+        sigmas = to_device(self.wan.flow.sigmas(self.frames, generators), self.device)
         return self._losses(model, batch, text, sigmas, generators)
 
     def work(self, batch: Batch) -> Work:

@@ -59,6 +59,8 @@ class Rollout(Section):
 
 
 class ActingConfig(WanI2VConfig):
+    takes_clips: ClassVar = False
+
     actions: Actions = Actions()
 
     @property
@@ -74,6 +76,10 @@ class ActingConfig(WanI2VConfig):
                 raise ValueError(
                     f"data.{rule} has no effect, as actions need a window at every step; remove it"
                 )
+        if any((member.start_every or 1) > 1 for member in members):
+            raise ValueError(
+                "data.start_every has no effect, as actions need a window at every step; remove it"
+            )
         if self.flow.goal or self.flow.history > 1 or self.pretrained.expert or self.flow.noise_range:
             raise ValueError(
                 "this recipe starts from one frame and learns all noise levels; "

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kinoloom.data_io import Window
 from kinoloom.data_io.samples import evenly
 from kinoloom.data_io.terminal import say
-from kinoloom.models import WanPolicy, WanTransformer, draw_noise, policy_losses, sample_policy
+from kinoloom.models import WanPolicy, WanTransformer, draw_noise, policy_losses, sample_policy, to_device
 
 from ...errors import UsageError
 from ...policy import bundle
@@ -52,14 +51,36 @@ class PolicyRecipe(ActingRecipe):
         text, negative = map(wan.encoders.embed, texts)
         history = history if wan.design.replaces or not self._sees_ahead else history[:, :, :0]
         return sample_policy(
-            model, sampler_for(self.config), noise, history, present, text, negative, **inputs
+            model, sampler_for(self.config, wan.design), noise, history, present, text, negative, **inputs
         )
 
+    def progress_videos(self, model: nn.Module, spread: Spread) -> list[Comparison]:
+        """The plans that come with the actions."""
+        shown = evenly(range(self.data.held_out_count), self.config.eval.videos if self._sees_ahead else 0)
+
+        def plans(batch: Batch) -> list[Comparison]:
+            latents, _ = self.plan(model, batch, numbers := batch["number"].tolist())
+            return [
+                Comparison(
+                    true.task,
+                    f"step {true.step}",
+                    video,
+                    true.frames["tiled"],
+                    self.wan.fps,
+                    key=self.data.key_of(true, true.step),
+                )
+                for true, video in zip(
+                    map(self.data.held_out, numbers), self.wan.videos.decode(latents), strict=True
+                )
+            ]
+
+        return spread(len(shown), lambda place: self._held_out_sample(shown[place]), plans)
+
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
-        figures, comparisons = self._held_out_errors(model, spread)
+        figures = self._held_out_errors(model, spread)
         if self._environment is None:
             caption = "Each video shows the plan that came with the actions, and on the right the true clip."
-            return Evaluation(figures, comparisons, caption)
+            return Evaluation(figures, self.progress_videos(model, spread), caption)
         make, robot = self._environment
         with self._unsplit(model):  # Two ranks' copies of an environment need not keep in step.
             rolled = roll_out(Policy(self, model, robot), make, self.config, spread)
@@ -85,7 +106,7 @@ class PolicyRecipe(ActingRecipe):
 
     def _noise(self, shape: Sequence[int], generators: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:
         actions = draw_noise((self.robots.steps, self.robots.action_size), generators)
-        return draw_noise(shape, generators).to(self.device), actions.to(self.device)
+        return to_device(draw_noise(shape, generators), self.device), to_device(actions, self.device)
 
     def _inputs(self, batch: Batch, encoded: dict[str, Tensor], like: Tensor) -> dict[str, Tensor]:
         inputs = model_inputs(self.wan.design, encoded, like) | {k: batch[k] for k in ("state", "robots")}
@@ -109,30 +130,21 @@ class PolicyRecipe(ActingRecipe):
             (self._real_latents(batch)[:, : latents.shape[2]], batch["real_actions"]),
             torch.cat([frames, sigmas[:, -1:]], dim=1),
             text,
+            error=self.wan.error,
             **self._inputs(batch, encoded, latents),
         )
         self._measures = {"action_loss": actions} | ({"video_loss": video} if self._sees_ahead else {})
         return actions + self.config.actions.video_weight * video
 
-    def _held_out_errors(
-        self, model: nn.Module, spread: Spread
-    ) -> tuple[dict[str, Figure], list[Comparison]]:
+    def _held_out_errors(self, model: nn.Module, spread: Spread) -> dict[str, Figure]:
+        def chunks(batch: Batch) -> list[Rows]:
+            return list(self.plan(model, batch, batch["number"].tolist())[1].cpu().numpy())
+
         windows = self.data.held_out_numbers()
-        filmed = self.config.eval.videos if self._sees_ahead and not self._environment else 0
-        shown = evenly(range(len(windows)), filmed)
-
-        def plans(batch: Batch) -> list[tuple[Rows, NDArray[np.uint8] | None]]:
-            latents, actions = self.plan(model, batch, numbers := batch["number"].tolist())
-            decode = self.wan.videos.decode
-            return [
-                (actions[i].cpu().numpy(), decode(latents[i : i + 1])[0] if number in shown else None)
-                for i, number in enumerate(numbers)
-            ]
-
-        made = spread(len(windows), self._held_out_sample, plans) if windows else []
+        made = spread(len(windows), self._held_out_sample, chunks)
         figures = {}
         for name, units in self.robots.named.items():
-            mine = [(w, chunk) for w, (chunk, _) in zip(windows, made, strict=True) if w.source == name]
+            mine = [(w, chunk) for w, chunk in zip(windows, made, strict=True) if w.source == name]
             if mine and units.action_size:
                 errors = np.concatenate(
                     [_errors(window, partial(units.restore, chunk)) for window, chunk in mine]
@@ -146,14 +158,7 @@ class PolicyRecipe(ActingRecipe):
                     float(np.minimum(*still).mean()),
                     "The same for holding still: each dimension at its state or at 0, whichever does better.",
                 )
-        comparisons = []
-        for number, (_, video) in enumerate(made):
-            if video is not None:
-                true = self.data.held_out(number)
-                comparisons.append(
-                    Comparison(true.task, f"step {true.step}", video, true.frames["tiled"], self.wan.fps)
-                )
-        return figures, comparisons
+        return figures
 
 
 def _errors(window: Window, restore: Callable[[Rows | None], Rows]) -> Rows:

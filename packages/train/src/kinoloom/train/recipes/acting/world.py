@@ -10,14 +10,20 @@ from kinoloom.data_io.samples import evenly
 from kinoloom.models import WanTransformer, WanWorld, draw_noise, flow_loss
 
 from ...errors import UsageError
-from ..base import Batch, Evaluation, Figure, Prompt, Spread
+from ..base import Batch, Comparison, Evaluation, Figure, Prompt, Spread
 from ..wan.scoring import Scored, psnr, score, summarize
 from ..wan.videos import model_inputs
 from .base import ActingRecipe
 
 
 class WorldRecipe(ActingRecipe):
+    def progress_videos(self, model: nn.Module, spread: Spread) -> list[Comparison]:
+        return self._evaluation(model, spread, only_shown=True).comparisons
+
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
+        return self._evaluation(model, spread, only_shown=False)
+
+    def _evaluation(self, model: nn.Module, spread: Spread, *, only_shown: bool) -> Evaluation:
         config, wan = self._config, self.wan
         windows = self.data.held_out_numbers()
         whole = [
@@ -26,9 +32,11 @@ class WorldRecipe(ActingRecipe):
             if each.actions is not None and not each.padded["frames"].any()
         ]
         chosen = evenly(whole, len(whole) if config.sampling.clips is None else config.sampling.clips)
+        shown = evenly(chosen, config.eval.videos)
+        chosen = shown if only_shown else chosen
         if not chosen:
             return Evaluation()
-        shown = evenly(chosen, config.eval.videos)
+        keys = {n: self.data.key_of(windows[n], windows[n].step) for n in shown}
 
         def load(place: int) -> Batch:
             number = chosen[place]
@@ -54,10 +62,10 @@ class WorldRecipe(ActingRecipe):
                 for actions in (batch["actions"], batch["other_actions"])
             )
             true, coded = batch["frames"].cpu().numpy(), wan.videos.decode(latents)
-            scored = partial(score, shuffled=None, given=1, fps=wan.fps)
+            scored = partial(score, shuffled=None, given=1, fps=wan.fps, device=self.device)
             return [
                 (
-                    scored(batch["task"][i], true[i], sampled[i], coded[i], show=number in shown),
+                    scored(batch["task"][i], true[i], sampled[i], coded[i], key=keys.get(number)),
                     psnr(misled[i, 1:], true[i, 1:]),
                 )
                 for i, number in enumerate(numbers)
@@ -101,4 +109,5 @@ class WorldRecipe(ActingRecipe):
             k: batch[k] for k in ("actions", "robots")
         }
         noise = draw_noise(latents.shape[1:], generators)
-        return flow_loss(model, latents, text, sigmas, noise, counted=self._real_latents(batch), **inputs)
+        real = self._real_latents(batch)
+        return flow_loss(model, latents, text, sigmas, noise, counted=real, error=self.wan.error, **inputs)

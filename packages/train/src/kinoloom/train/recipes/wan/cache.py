@@ -1,13 +1,15 @@
 """Latents and text embeddings on disk, each in a file named by a digest of all that it depends on.
 
-Nothing is ever looked up by a clip's number, so what has changed is not found, and is computed again.
-A clip's key covers its video files' stamps and its steps, or where a format cannot tell those, its pixels.
+Nothing is ever looked up by a clip's number or path. So what has changed is not found and is computed again,
+and a copy of a dataset finds all that the original has.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -24,36 +26,54 @@ from kinoloom.data_io.files import replacing
 from kinoloom.data_io.terminal import progress, say
 
 from ...data import ClipData
-from ...errors import EXPECTED, TrainError, as_train_error
+from ...errors import EXPECTED, TrainError, UsageError, as_train_error
 from ..base import Batch
 from .config import WanI2VConfig
-from .encoders import Encoded, Encoders
+from .encoders import Encoded, Encoders, clips_at_once
 
-_VERSION = 1
+_VERSION = 2
 """Raise it with any change to how the entries are computed or stored."""
+
+
+def folder_of(config: WanI2VConfig) -> Path:
+    return (config.cache.latents_dir or config.cache.dir / "latents") / f"v{_VERSION}"
 
 
 class Store:
     """The files alone. It holds no encoder, and so can go to loader processes."""
 
     def __init__(self, config: WanI2VConfig, encoders: Encoders) -> None:
-        self.folder = (config.cache.latents_dir or config.cache.dir / "latents") / f"v{_VERSION}"
+        self.folder, self._digests = folder_of(config), config.cache.dir / "digests" / "clips"
         self._keys = {"clips": encoders.clip_key, "text": encoders.text_key}
 
     def path(self, kind: str, key: str) -> Path:
-        digest = hashlib.sha256(repr((self._keys[kind], key)).encode()).hexdigest()
+        digest = _sha256(repr((self._keys[kind], key)))
         return self.folder / kind / digest[:2] / f"{digest[2:40]}.safetensors"
 
     def path_of_pixels(self, frames: NDArray[np.uint8]) -> Path:
         return self.path("clips", f"{frames.shape}{hashlib.sha256(frames.tobytes()).hexdigest()}")
+
+    def path_of_clip(self, clips: Clips, number: int, fingerprint: str | None) -> Path:
+        """The clip's digest is noted under its `fingerprint`, so this machine reads its content only once."""
+        if fingerprint is None:
+            return self.path("clips", _sha256(clips.digest(number)))
+        name = _sha256(fingerprint)
+        note = self._digests / name[:2] / name[2:40]
+        with suppress(OSError):
+            if len(known := note.read_text(errors="replace")) == 64:
+                return self.path("clips", known)
+        digest = _sha256(clips.digest(number))
+        with suppress(OSError), replacing(note) as partial:
+            partial.write_text(digest)
+        return self.path("clips", digest)
 
     def read(self, path: Path) -> Encoded:
         try:
             return safetensors.torch.load(path.read_bytes())
         except FileNotFoundError:
             raise TrainError(
-                f"{path} is missing: the data or the cache has changed since the start, or this machine "
-                "lacks the disk; put cache.latents_dir on one that all share, and run the command again"
+                f"{path} is missing: the data or the cache has changed since the start, or the machines' "
+                "copies of the data differ; make them alike, and run the command again"
             ) from None
         except SafetensorError:
             path.unlink(missing_ok=True)
@@ -61,15 +81,20 @@ class Store:
                 f"{path} was damaged and is deleted; run the command again to replace it"
             ) from None
 
-    def write(self, path: Path, tensors: Encoded) -> int:
+    def write(self, path: Path, tensors: Encoded) -> None:
         content = safetensors.torch.save({name: each.contiguous().cpu() for name, each in tensors.items()})
         with replacing(path) as partial:
             partial.write_bytes(content)
-        return len(content)
 
-    def embeddings(self, prompts: Sequence[str], length: int) -> Tensor:
+    def embeddings(self, prompts: Sequence[str], length: int) -> tuple[Tensor, int]:
+        """[B, length, width], and the most rows that a prompt has before its padding."""
         rows = {prompt: self.read(self.path("text", prompt))["rows"] for prompt in set(prompts)}
-        return torch.stack([F.pad(rows[prompt], (0, 0, 0, length - len(rows[prompt]))) for prompt in prompts])
+        padded = [F.pad(rows[prompt], (0, 0, 0, length - len(rows[prompt]))) for prompt in prompts]
+        return torch.stack(padded), max(map(len, rows.values()))
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -77,21 +102,23 @@ class _Entry:
     path: Path
     task: str
     frames: NDArray[np.uint8] | None = None
-    """None where the file was found without decoding."""
+    """None where the clip was not decoded."""
     skipped: str = ""
 
 
-def _entry(store: Store, data: ClipData, index: int) -> _Entry:
+def _entry(store: Store, data: ClipData, index: int, *, decode: bool = True) -> _Entry:
+    """With `decode`, a clip that the cache lacks comes with its frames."""
     clips, number = data.training.locate(index)
     assert isinstance(clips, Clips)
-    key = None
+    path = None
     with suppress(DatasetError):  # Reading the clip reports the fault, or replaces the clip.
-        key, task = clips.describe(number)
-        if key and (path := store.path("clips", key)).exists():
+        fingerprint, task = clips.describe(number)
+        path = store.path_of_clip(clips, number, fingerprint)
+        if not decode or path.exists():
             return _Entry(path, task)
     clip = clips[number]
-    path = store.path("clips", key) if key and not clip.skipped else store.path_of_pixels(clip.frames)
-    return _Entry(path, clip.task, clip.frames, clip.skipped)
+    path = path if path and not clip.skipped else store.path_of_pixels(clip.frames)
+    return _Entry(path, clip.task, clip.frames if decode else None, clip.skipped)
 
 
 class CachedStream(Dataset[Batch]):
@@ -108,51 +135,91 @@ class CachedStream(Dataset[Batch]):
         return self._store.read(entry.path) | {"task": entry.task, "skipped": entry.skipped}
 
 
+@dataclass(frozen=True)
 class _Needed(Dataset[_Entry | TrainError]):
-    """This rank's part of the held-out clips, and of those at the positions that the run will draw."""
+    """Training clips by their index. Below 0 come the held-out clips, and then the prompts."""
 
-    def __init__(self, store: Store, data: ClipData, seed: int, part: slice, positions: range) -> None:
-        self._store, self._data, self._seed, self._positions = store, data, seed, positions
-        self._all = len(positions) >= len(data.training)
-        self._numbers = range(-data.held_out_count, min(len(positions), len(data.training)))[part]
+    store: Store
+    data: ClipData
+    prompts: Sequence[Batch]
+    indices: Sequence[int]
+    decode: bool
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.indices)
 
     def __getitem__(self, place: int) -> _Entry | TrainError:
-        number, data = self._numbers[place], self._data
+        index, held_out = self.indices[place], self.data.held_out_count
         try:
-            if number < 0:
-                sample = data.held_out_sample(-1 - number)
-                return _Entry(self._store.path_of_pixels(sample["frames"]), sample["task"], sample["frames"])
-            index = number if self._all else data.training.index_at(self._positions[number], self._seed)
-            return _entry(self._store, data, index)
+            if index >= 0:
+                return _entry(self.store, self.data, index, decode=self.decode)
+            number = -1 - index
+            sample = (
+                self.data.held_out_sample(number) if number < held_out else self.prompts[number - held_out]
+            )
+            path = self.store.path_of_pixels(sample["frames"])
+            return _Entry(path, sample["task"], sample["frames"] if self.decode else None)
         except EXPECTED as error:
             return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
 
 
 def fill(
-    config: WanI2VConfig, store: Store, encoders: Encoders, data: ClipData, part: slice, positions: range
+    config: WanI2VConfig,
+    store: Store,
+    encoders: Encoders,
+    data: ClipData,
+    prompts: Sequence[Batch],
+    part: slice,
+    positions: range,
 ) -> None:
-    """Compute what is missing of this rank's part, with one kind of encoder loaded at a time."""
-    needed, first = _Needed(store, data, config.run.seed, part, positions), not part.start
-    entries = DataLoader(needed, batch_size=None, num_workers=config.data.workers)
-    tasks, sizes = {"", config.sampling.negative_text or ""} if first else set(), []
-    with progress("caching clips", len(needed), show=first) as advance:
-        for done, entry in enumerate(entries, 1):
-            if isinstance(entry, TrainError):
-                raise entry
-            tasks.add(entry.task)
-            if entry.frames is not None and not entry.path.exists():
-                encoded = encoders.clips(torch.from_numpy(entry.frames)[None].to(encoders.device))
-                sizes.append(store.write(entry.path, {name: each[0] for name, each in encoded.items()}))
-                if first and len(sizes) == 1:
-                    count = len(needed) * (part.step or 1)
-                    say(f"about {count:,} clips take {count * sizes[0] / 1e9:,.2f} GB in {store.folder}")
-            advance(done, f"{len(sizes):,} new")
+    """Compute what is missing of this rank's part of the held-out clips, the prompts and the clips that the
+    run will draw at `positions`. One kind of encoder is loaded at a time."""
+    first, training = not part.start, data.training
+    drawn: Sequence[int] = range(len(training))
+    if len(positions) < len(training):
+        drawn = sorted({training.index_at(position, config.run.seed) for position in positions})
+    mine = [*range(-data.held_out_count - len(prompts), 0), *drawn][part]
+    tasks = {"", config.sampling.negative_text or ""} if first else set()
+
+    def entries(label: str, indices: Sequence[int], *, decode: bool) -> Iterator[_Entry]:
+        needed = _Needed(store, data, prompts, indices, decode)
+        loader = DataLoader(needed, batch_size=None, num_workers=config.data.workers if indices else 0)
+        with progress(label, len(indices), show=first and bool(indices)) as advance:
+            for done, entry in enumerate(loader, 1):
+                if isinstance(entry, TrainError):
+                    raise entry
+                tasks.add(entry.task)
+                yield entry
+                advance(done, "")
+
+    found = zip(mine, entries("looking for cached clips", mine, decode=False), strict=True)
+    missing = list({entry.path: index for index, entry in found if not entry.path.exists()}.values())
+    _require_room(store.folder, len(missing) * (part.step or 1), encoders.bytes_per_clip, show=first)
+    decoded = (
+        (entry.path, entry.frames)
+        for entry in entries("caching clips", missing, decode=True)
+        if entry.frames is not None and not entry.path.exists()  # Another rank may have come first.
+    )
+    while some := dict(islice(decoded, clips_at_once(config, encoders.device))):
+        encoded = encoders.clips(torch.from_numpy(np.stack(list(some.values()))).to(encoders.device))
+        for number, path in enumerate(some):
+            store.write(path, {name: each[number] for name, each in encoded.items()})
     encoders.release()
     _fill_text(store, encoders, tasks, show=first)
     encoders.release()
+
+
+def _require_room(folder: Path, clips: int, size: int, *, show: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    needed, free = clips * size, shutil.disk_usage(folder).free
+    account = f"about {clips:,} new clips take {needed / 1e9:,.2f} GB in {folder}"
+    if needed > free:
+        raise UsageError(
+            f"{account}, which has {free / 1e9:,.2f} GB free; set another cache.latents_dir, "
+            "raise data.start_every, or set cache.latents = false"
+        )
+    if clips and show:
+        say(account)
 
 
 def _fill_text(store: Store, encoders: Encoders, tasks: Iterable[str], *, show: bool) -> None:

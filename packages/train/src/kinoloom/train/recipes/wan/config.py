@@ -3,13 +3,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from ...config import Config
-from .sections import Codec, Flow, LatentCache, Lora, Model, Pretrained, Sampling, Text
+from .sections import Augment, Codec, Flow, LatentCache, Lora, Model, Pretrained, Sampling, Text
 
 if TYPE_CHECKING:
     from ..base import Recipe
 
 _SIZES = ("model.dim", "model.ffn_dim", "model.num_heads", "model.num_layers", "model.clip")
-_STAND_INS = ("codec.channels", "codec.stride", "codec.clips", "text.width", "text.length")
+_ADDITIONS = ("model.prediction", "model.position_embedding", "model.first_frame_skip")
+_STAND_INS = (
+    "codec.channels",
+    "codec.stride",
+    "codec.clips",
+    "codec.persistence",
+    "text.width",
+    "text.length",
+)
 _OF_GIVEN_FRAMES = (
     "model.clip",
     "model.first_frame",
@@ -19,6 +27,15 @@ _OF_GIVEN_FRAMES = (
     "sampling.history_guidance",
     "sampling.overlap",
 )
+
+_SHIFTS = {None: 3.0, "wan2.2-t2v-a14b": 12.0}
+
+
+def usual_shift(preset: str | None, size: tuple[int, int]) -> float:
+    """The shift of the noise levels that Wan's own `generate.py` gives a model for pictures of that size."""
+    if preset == "wan2.1-i2v-14b" and size[0] * size[1] <= 480 * 832:
+        return 3.0
+    return _SHIFTS.get(preset, 5.0)
 
 
 class WanI2VConfig(Config):
@@ -39,6 +56,8 @@ class WanI2VConfig(Config):
     """The pretrained files are known by their contents, so they may move."""
 
     takes_frames: ClassVar[bool] = True
+    takes_clips: ClassVar[bool] = True
+    """Rather than a window at every step."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Where a recipe's defaults differ from those of the sections."""
 
@@ -47,6 +66,7 @@ class WanI2VConfig(Config):
     model: Model = Model()
     lora: Lora = Lora()
     codec: Codec = Codec()
+    augment: Augment = Augment()
     text: Text = Text()
     flow: Flow = Flow()
     sampling: Sampling = Sampling()
@@ -55,6 +75,10 @@ class WanI2VConfig(Config):
     def given_frames(self) -> int:
         """How many of a clip's first frames the model is given."""
         return 1 + (self.flow.history - 1) * self.codec.stride[0] if self.takes_frames else 0
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.pretrained.has_weights
 
     def build(self) -> "Recipe":
         from .recipe import WanI2V
@@ -90,6 +114,8 @@ class WanI2VConfig(Config):
             reasons |= dict.fromkeys(
                 _SIZES, f"{'model.preset' if preset else 'the pretrained model'} gives it"
             )
+        if pretrained.has_weights:
+            reasons |= dict.fromkeys(_ADDITIONS, "the pretrained model was trained without it")
         if pretrained.has_encoders:
             reasons |= dict.fromkeys(_STAND_INS, "the pretrained model has its own encoders")
         return reasons
@@ -104,6 +130,20 @@ class WanI2VConfig(Config):
                 section, name = key.split(".")
                 tree = tree | {section: {name: value} | dict(tree.get(section, {}))}
         return tree
+
+    @model_validator(mode="after")
+    def _with_derived_defaults(self) -> Self:
+        """They are spelled out where they can be known without the pretrained files, so a run stores them."""
+        derived: dict[tuple[str, str], float] = {}
+        if self.model.preset or not self.pretrained.has_weights:
+            shift = usual_shift(self.model.preset, self.data.size)
+            derived = {("flow", "shift"): shift, ("sampling", "shift"): shift}
+        if self.pretrained.has_encoders and self.takes_clips:
+            derived["data", "start_every"] = max(self.data.frames // 6, 1)
+        for (name, key), value in derived.items():
+            if getattr(section := getattr(self, name), key) is None:
+                object.__setattr__(self, name, section.model_copy(update={key: value}))
+        return self
 
     @model_serializer(mode="wrap")
     def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -122,6 +162,8 @@ class WanI2VConfig(Config):
                 raise ValueError(f"{key} has no effect, as {reason}; remove it, or --set {key}=none")
         if pretrained.encoders_only and not pretrained.has_encoders:
             raise ValueError("pretrained.encoders_only needs pretrained.path or pretrained.hub; set one")
+        if self.train.fp8 and self.lora.rank:
+            raise ValueError("train.fp8 is for layers that are trained whole; remove it, or lora.rank")
         needs_weights = {
             "pretrained.transformer": pretrained.transformer,
             "pretrained.expert": pretrained.expert,

@@ -4,13 +4,14 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 
 from kinoloom.models import PatchImageEncoder, WanConfig
+from kinoloom.models.wan.config import PRESETS
 
 from ...errors import UsageError, require_version
 from ..base import Assets
-from .config import WanI2VConfig
+from .config import WanI2VConfig, usual_shift
 from .published import Published
 
-_ASSET, _VERSION = "wan.json", 1
+_ASSET, _VERSION = "wan.json", 2
 _UMT5_TOKENS = 512
 
 
@@ -25,6 +26,8 @@ class Design:
     """The levels that the pretrained transformer is for."""
     digests: dict[str, str] = field(default_factory=dict)
     """Of the pretrained parts that checkpoints do not hold."""
+    shift: float = 3.0
+    """That of the pretrained transformer, for a config that names none."""
 
     @property
     def replaces(self) -> bool:
@@ -107,9 +110,16 @@ def _fresh(config: WanI2VConfig, sizes: WanConfig, stride: tuple[int, int, int],
     usual = "concat" if preset and preset.in_channels > preset.out_channels else "replace"
     way = (config.model.first_frame or usual) if config.takes_frames else None
     side = stride[0] + sizes.out_channels if way in ("concat", "replace_padded") else 0
-    return _checked(
-        config, Design(replace(sizes, in_channels=sizes.out_channels + side), stride, text_length, way)
+    model, (height, width), patch = config.model, config.data.size, sizes.patch_size
+    grid = height // stride[1] // patch[0], width // stride[2] // patch[1]
+    sizes = replace(
+        sizes,
+        in_channels=sizes.out_channels + side,
+        prediction=model.prediction,
+        position_grid=grid if model.position_embedding else None,
+        first_frame_skip=model.first_frame_skip,
     )
+    return _checked(config, Design(sizes, stride, text_length, way))
 
 
 def _fine_tuned(config: WanI2VConfig, published: Published) -> Design:
@@ -144,7 +154,16 @@ def _fine_tuned(config: WanI2VConfig, published: Published) -> Design:
     if config.pretrained.expert:
         boundary = published.model.boundary(image_to_video=bool(side))
         levels = (boundary, 1.0) if config.pretrained.expert == "high" else (0.0, boundary)
-    return _checked(config, Design(sizes, stride, _UMT5_TOKENS, way, levels))
+    return _checked(config, Design(sizes, stride, _UMT5_TOKENS, way, levels, shift=_shift(config, published)))
+
+
+def _shift(config: WanI2VConfig, published: Published) -> float:
+    """That of the published model of these sizes, or else that of the folder's own scheduler."""
+    sizes, has_experts = published.weights.config, published.model.has_experts
+    alike = (name for name, each in PRESETS.items() if each == sizes and name.endswith("a14b") == has_experts)
+    if preset := next(alike, None):
+        return usual_shift(preset, config.data.size)
+    return published.model.shift() or usual_shift(None, config.data.size)
 
 
 def _checked(config: WanI2VConfig, design: Design) -> Design:

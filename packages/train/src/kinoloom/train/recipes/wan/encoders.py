@@ -1,7 +1,8 @@
 """A run's frozen encoders: pretrained ones, or stand-ins that need no download. Each loads on first use."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +16,11 @@ from kinoloom.models import (
     ImageEncoder,
     PatchImageEncoder,
     PCACodec,
+    Persistence,
     TextEncoder,
     VideoCodec,
     side_channels,
+    to_device,
 )
 
 from ...precision import compute_dtype
@@ -27,12 +30,35 @@ from .design import Design
 from .published import Published, as_usage_errors
 
 CODEC_ASSET = "codec.safetensors"
+IMAGE_TOKENS = 257
 
-_ENCODED_AT_ONCE = 1 << 19
+_STAND_IN_VALUES = 1 << 19
+"""The stand-in codec takes about this many numbers at once, which stay in the processor's cache."""
+_VAE_PIXELS, _MOST_CLIPS = 2 * 480 * 832, 8
+"""In bfloat16, the VAE takes clips whose first frames have this many pixels together, but no more clips."""
 _PROMPTS_KEPT = 16
 
 Encoded = dict[str, Tensor]
 """The `latents` of clips, and where the model takes them, their `side` channels and `image` features."""
+
+
+def vae_dtype(config: WanI2VConfig, device: torch.device) -> torch.dtype:
+    settings = config.pretrained
+    return (
+        compute_dtype(config, device)
+        if settings.has_encoders and settings.vae_precision == "auto"
+        else torch.float32
+    )
+
+
+def clips_at_once(config: WanI2VConfig, device: torch.device) -> int:
+    """How many clips the codec encodes together."""
+    pixels = math.prod(config.data.size)
+    if not config.pretrained.has_encoders:
+        return max(_STAND_IN_VALUES // (3 * config.data.frames * pixels), 1)
+    return (
+        1 if vae_dtype(config, device) == torch.float32 else min(max(_VAE_PIXELS // pixels, 1), _MOST_CLIPS)
+    )
 
 
 class Encoders:
@@ -49,11 +75,18 @@ class Encoders:
 
     @cached_property
     def codec(self) -> VideoCodec:
+        config = self._config
         if self._pretrained:
             with as_usage_errors():
-                return self._published.model.vae().to(self.device)
-        codec = PCACodec(self._config.codec.channels, self._config.codec.stride)
-        codec.load_state_dict(safetensors.torch.load(self._fitted))
+                vae = self._published.model.vae().to(self.device)
+            if (dtype := vae_dtype(config, self.device)) != torch.float32:
+                vae.speed_up_encoding(dtype, compiled=config.train.compile and self.device.type == "cuda")
+            return vae
+        fitted = safetensors.torch.load(self._fitted)
+        kept = fitted.get("persistence.kept")
+        persistence = None if kept is None else Persistence((kept.shape[1], kept.shape[2]))
+        codec = PCACodec(config.codec.channels, config.codec.stride, persistence)
+        codec.load_state_dict(fitted)
         return codec.to(self.device)
 
     @cached_property
@@ -87,7 +120,7 @@ class Encoders:
         codec = design.digests.get("vae") or hashlib.sha256(self._fitted).hexdigest()
         image = design.transformer.image_dim and design.digests.get("image", "patches")
         side = design.first_frame == "concat" and config.given_frames
-        return repr((codec, design.stride, image, side, config.flow.goal))
+        return repr((codec, design.stride, image, side, config.flow.goal, vae_dtype(config, self.device)))
 
     @cached_property
     def text_key(self) -> str:
@@ -96,10 +129,19 @@ class Encoders:
         encoder = (design.digests["text"], self._text_dtype) if self._pretrained else "hashed"
         return repr((encoder, design.text_length, design.transformer.text_dim))
 
+    @property
+    def bytes_per_clip(self) -> int:
+        """At most the size of what `clips` gives for each."""
+        sizes = self._design.transformer
+        channels = sizes.in_channels if self._design.first_frame == "concat" else sizes.out_channels
+        return 4 * (
+            channels * math.prod(self._design.shape(self._config)) + IMAGE_TOKENS * (sizes.image_dim or 0)
+        )
+
     def embed(self, prompts: Sequence[str]) -> Tensor:
         """It remembers the last few, as a policy hears the same instruction at every step."""
         if not self._pretrained:
-            return self.text.encode(prompts).to(self.device)
+            return to_device(self.text.encode(prompts), self.device)
         rows = []
         for prompt in prompts:
             known = self._embedded.pop(prompt, None)
@@ -117,8 +159,7 @@ class Encoders:
 
     def latents(self, frames: Tensor, goal: Tensor | None = None) -> Tensor:
         """A goal is encoded by itself, as in sampling, where the frames before it are unknown."""
-        # A few clips at a time: as floats, a whole batch of video is large, and slow to allocate.
-        count = max(_ENCODED_AT_ONCE // frames[0].numel(), 1)
+        count = clips_at_once(self._config, self.device)
         latents = torch.cat([self.codec.encode(to_video(some)) for some in frames.split(count)])
         return latents if goal is None else torch.cat([latents, self.latents(goal)], dim=2)
 
@@ -130,16 +171,29 @@ class Encoders:
         if self._design.first_frame == "concat":
             frames = history.new_zeros(len(history), self._config.data.frames, *history.shape[2:])
             given = [*range(history.shape[1]), *([] if goal is None else [-1])]
-            frames[:, given] = history if goal is None else torch.cat([history, goal], dim=1)
+            frames[:, : history.shape[1]] = history
+            if goal is not None:
+                frames[:, -1:] = goal
             conditions["side"] = torch.cat(
-                [side_channels(self.codec, to_video(one), given) for one in frames.split(1)]
+                [
+                    side_channels(self.codec, to_video(some), given)
+                    for some in frames.split(clips_at_once(self._config, self.device))
+                ]
             )
         return conditions
 
 
-def fitted_codec(config: WanI2VConfig, clips: Iterable[NDArray[np.uint8]]) -> bytes:
-    codec = PCACodec(config.codec.channels, config.codec.stride)
-    codec.fit(to_video(torch.from_numpy(frames)[None]) for frames in clips)
+def fitted_codec(config: WanI2VConfig, clips: Callable[[], Iterable[NDArray[np.uint8]]]) -> bytes:
+    """`clips` is called for each pass over them, since together they can be large."""
+
+    def videos() -> Iterator[Tensor]:
+        return (to_video(torch.from_numpy(frames)[None]) for frames in clips())
+
+    persistence = Persistence(config.data.size) if config.codec.persistence else None
+    if persistence is not None:
+        persistence.fit(videos())
+    codec = PCACodec(config.codec.channels, config.codec.stride, persistence)
+    codec.fit(videos())
     return safetensors.torch.save(codec.state_dict())
 
 

@@ -40,6 +40,8 @@ def export(
         with replacing(out) as partial:
             write_lora(partial, dict(weights), lora.scale, dtype)
         return
+    if config.pretrained.has_encoders:
+        _require_runs_there(config, design, layout)
     for part, digest in design.digests.items():
         published.require_same(part, digest)
     if lora.rank:
@@ -51,13 +53,43 @@ def export(
             write_transformer(partial, sizes, tensors, layout, first_frame=way)
             (partial / CODEC_ASSET).write_bytes(assets[CODEC_ASSET])
             say("this run has no pretrained encoders, so the export is its transformer and its codec alone")
+            if sizes.additions:
+                say(f"other programs cannot run it, as they lack: {', '.join(sizes.additions)}")
         elif layout == "official":
             write_official(partial, published.model, sizes, tensors, first_frame=way, expert=expert)
             if published.model.layout != "official":
                 say("the export holds no encoders; Wan's own code needs the official ones beside it")
         else:
             write_pipeline(
-                partial, published.model, sizes, tensors, sampler_for(config), first_frame=way, expert=expert
+                partial,
+                published.model,
+                sizes,
+                tensors,
+                sampler_for(config, design),
+                first_frame=way,
+                expert=expert,
             )
             if config.flow.history > 1 or (config.flow.goal and (design.replaces or sizes.image_dim)):
                 say("diffusers gives this model its first frame alone, not flow.history or flow.goal")
+
+
+def _require_runs_there(config: WanI2VConfig, design: Design, layout: str) -> None:
+    """Refuse a model that the layout's own program would load, and then condition in another way."""
+    sizes, way = design.transformer, design.first_frame
+    if sizes.additions:
+        raise UsageError(
+            f"this run's transformer has what other programs lack ({', '.join(sizes.additions)}); "
+            "make its videos with `train sample`"
+        )
+    # Of Wan's own models only TI2V-5B, with its 48 channels, takes a first frame among the latents.
+    known = way in (None, "concat") or (way == "replace" and sizes.out_channels == 48)
+    if layout == "official" and not known:
+        raise UsageError(
+            f'Wan\'s own code cannot give this model its first frame by model.first_frame = "{way}", and '
+            "would make other videos; use --to diffusers"
+        )
+    if layout == "official" and (config.flow.history > 1 or config.flow.goal):
+        raise UsageError(
+            "Wan's own code gives a model its first frame alone, not flow.history or flow.goal; "
+            "use --to diffusers"
+        )

@@ -11,13 +11,14 @@ from kinoloom.models.wan.memory import block_memory
 
 from ...data import clip_rules
 from ...precision import compute_dtype
+from ...sources import catalogue_rules
 from ..base import Work
 from ..footprint import Footprint, Part
 from .config import WanI2VConfig
 from .design import Design
+from .encoders import IMAGE_TOKENS, clips_at_once, vae_dtype
 from .published import Published
 
-_IMAGE_TOKENS = 257
 _UMT5, _CLIP = 5_680_910_336, 632_000_000
 _VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}
 """By stride: parameters, and the bytes that encoding and decoding hold for each pixel of one frame. The VAE
@@ -34,10 +35,11 @@ def work(config: WanI2VConfig, design: Design, clips: int) -> Work:
 
 def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footprint:
     """`sample` is the model with a single block."""
-    sizes, dtype = design.transformer, compute_dtype(config, torch.device("cpu"))
+    cpu = torch.device("cpu")
+    sizes, dtype = design.transformer, compute_dtype(config, cpu)
     frames, height, width = design.shape(config)
     tokens = frames * math.ceil(sizes.tokens((1, height, width)) / config.parallel.context)
-    context = design.text_length + (_IMAGE_TOKENS if sizes.image_dim else 0)
+    context = design.text_length + (IMAGE_TOKENS if sizes.image_dim else 0)
     memory = block_memory(sizes, tokens, context, dtype, frozen=config.lora.rank > 0)
     traded = tokens * sizes.dim * dtype.itemsize * (config.parallel.context > 1)
     adapters = tokens * 8 * config.lora.rank * dtype.itemsize
@@ -46,6 +48,7 @@ def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footpr
         memory.kept + traded + adapters,
         memory.input,
         memory.working,
+        tokens * sizes.dim * dtype.itemsize,
     )
     latents = 4 * frames * height * width * (2 * sizes.in_channels + 4 * sizes.out_channels)
     inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
@@ -60,7 +63,9 @@ def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footpr
     published, per_encoded, per_decoded = _VAES[design.stride[1]]
     thinner = math.sqrt(counts["vae"] / published)
     video = 4 * 3 * config.data.frames
+    per_encoded = per_encoded * vae_dtype(config, cpu).itemsize // 4
     encoding, decoding = (round(pixels * (thinner * each + 2 * video)) for each in (per_encoded, per_decoded))
+    encoding *= clips_at_once(config, cpu)
     of_clips, of_text = 4 * (counts["vae"] + counts.get("image", 0)), dtype.itemsize * counts["text"]
     cached = _cached(config)
     return replace(
@@ -93,5 +98,7 @@ def _encoder_sizes(config: WanI2VConfig, design: Design) -> dict[str, int]:
 def _cached(config: WanI2VConfig) -> bool:
     if config.cache.latents is not None:
         return config.cache.latents
-    rules = map(clip_rules, config.data.members().values())
+    if config.augment.shift:
+        return False
+    rules = [clip_rules(member, catalogue_rules(member)) for member in config.data.members().values()]
     return not any(each.get("crop") == "random" or each.get("long") == "random_cut" for each in rules)

@@ -1,5 +1,5 @@
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,21 @@ from kinoloom.data_io import Clips
 from kinoloom.data_io.pytorch import ClipStream
 from kinoloom.data_io.samples import evenly
 from kinoloom.data_io.terminal import say
-from kinoloom.models import FlowMatching, LoRA, WanTransformer, draw_noise, flow_loss
+from kinoloom.models import (
+    FlowError,
+    FlowMatching,
+    LoRA,
+    WanTransformer,
+    draw_noise,
+    flow_loss,
+    random_shift,
+    to_device,
+)
 
 from ...data import ClipData
 from ...errors import UsageError
 from ...precision import compute_dtype
-from ..base import Assets, Batch, Evaluation, Prompt, Recipe, Spread, Work, generators_for
+from ..base import Assets, Batch, Comparison, Evaluation, Prompt, Recipe, Spread, Work, generators_for
 from ..footprint import Footprint
 from . import cache, export
 from .config import WanI2VConfig
@@ -29,14 +38,18 @@ from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
 from .footprint import footprint, work
 from .published import Published, as_usage_errors
 from .scoring import Scored, score, summarize
-from .videos import Videos, model_inputs
+from .videos import Videos, model_inputs, prompt_samples
 
 _HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
 """As shares of the range of noise levels that is trained."""
 
+_WAN_FPS = 16.0
+
 
 class WanI2V(Recipe):
     """A Wan transformer denoises a clip's latents, given its instruction and as a rule some of its frames."""
+
+    takes_prompts = True
 
     def __init__(self, config: WanI2VConfig) -> None:
         self.config, self.published = config, Published(config)
@@ -52,6 +65,7 @@ class WanI2V(Recipe):
 
     def open_data(self, part: slice) -> None:
         self.published.require_found()
+        self._prompts = prompt_samples(self.config)
         self.data = ClipData(self.config, part)
 
     def check_data(self, assets: Assets, *, resuming: bool) -> None:
@@ -59,10 +73,15 @@ class WanI2V(Recipe):
 
     def prepare(self) -> Assets:
         clips = self.data.training
-        frames = (clips[index].frames for index in clips.spread(self.config.codec.clips))
-        return self.model_assets(frames, self.data.fps) | self.data.assets()
+        chosen = clips.spread(self.config.codec.clips)
+        return (
+            self.model_assets(lambda: (clips[i].frames for i in chosen), self.data.fps) | self.data.assets()
+        )
 
-    def model_assets(self, clips: Iterable[NDArray[np.uint8]], fps: float) -> Assets:
+    def untrained_assets(self) -> Assets:
+        return self.model_assets(tuple, self.config.data.fps or _WAN_FPS)
+
+    def model_assets(self, clips: Callable[[], Iterable[NDArray[np.uint8]]], fps: float) -> Assets:
         """What `build_model` needs. `clips` are read only where a codec is to be fitted."""
         with as_usage_errors():
             assets = new_design(self.config, self.published).assets()
@@ -70,24 +89,21 @@ class WanI2V(Recipe):
             assets[CODEC_ASSET] = fitted_codec(self.config, clips)
         return assets | {"video.json": json.dumps({"fps": fps}).encode()}
 
+    def cache_folder(self, *, asked: bool = False) -> Path | None:
+        return cache.folder_of(self.config) if asked or self._trains_from_cache() else None
+
     def fill_cache(
         self, assets: Assets, device: torch.device, part: slice, positions: range, *, asked: bool = False
     ) -> None:
-        config, members = self.config, self.data.training.members.values()
-        varies = any(isinstance(clips, Clips) and clips.varies for clips in members)
-        used = (
-            config.pretrained.has_encoders and not varies
-            if config.cache.latents is None
-            else config.cache.latents
-        )
-        if not (used or asked):
+        config = self.config
+        if self.cache_folder(asked=asked) is None:
             return
-        if varies and positions and not part.start:
-            say("the cache holds the middle of each clip that would be cut or cropped at random")
+        if self._clips_vary() and positions and not part.start:
+            say("the cache holds the middle of each clip that would be cut, cropped or shifted at random")
         encoders = Encoders(config, stored_design(config, assets), self.published, assets, device)
         self._store = cache.Store(config, encoders)
-        cache.fill(config, self._store, encoders, self.data, part, positions)
-        if not used and not part.start:
+        cache.fill(config, self._store, encoders, self.data, self._prompts, part, positions)
+        if not self._trains_from_cache() and not part.start:
             say("to train from the cache, set cache.latents = true")
 
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
@@ -98,9 +114,9 @@ class WanI2V(Recipe):
         return self.network(self.design, device)
 
     def network(self, design: Design, device: torch.device) -> WanTransformer:
-        """On the meta device where there are pretrained weights to fill it."""
+        """On the meta device where it may be large, for `initial_weights` to fill a tensor at a time."""
         config = self.config
-        if not config.pretrained.has_weights:
+        if not (config.pretrained.has_encoders or config.model.preset):
             return WanTransformer(design.transformer)
         with torch.device("meta"):
             model = WanTransformer(design.transformer)
@@ -116,6 +132,9 @@ class WanI2V(Recipe):
         return model.get_submodule("blocks").children()
 
     def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        if not self.config.pretrained.has_weights:
+            yield from WanTransformer.random_weights(self.design.transformer)
+            return
         with as_usage_errors():
             if digest := self.design.digests.get("transformer"):
                 self.published.require_same("transformer", digest)
@@ -124,6 +143,7 @@ class WanI2V(Recipe):
     def samples(self) -> Dataset[Batch]:
         if self._store is not None:
             return cache.CachedStream(self._store, self.data, self.config.run.seed)
+        self.encoders.load()  # Now, so that the first step is a step like any other.
         threads = 1 if self.config.data.workers else torch.get_num_threads()
         return ClipStream(self.data.training, self.config.run.seed, threads=threads)
 
@@ -131,13 +151,17 @@ class WanI2V(Recipe):
     def flow(self) -> FlowMatching:
         settings, replaces = self.config.flow, self.design.replaces
         return FlowMatching(
-            shift=settings.shift,
+            shift=settings.shift or self.design.shift,
             history=settings.history if replaces else 0,
             noisy_history=settings.noisy_history,
             goal=settings.goal and replaces,
             forcing=settings.forcing,
             noise_range=settings.noise_range or self.design.noise_range,
         )
+
+    @cached_property
+    def error(self) -> FlowError:
+        return FlowError(self.design.transformer.prediction == "clean", self.config.flow.loss == "huber")
 
     def with_dropout(self, tasks: Sequence[str], generators: Sequence[torch.Generator]) -> list[str]:
         dropped = [bool(torch.rand((), generator=each) < self.config.text.dropout) for each in generators]
@@ -146,6 +170,8 @@ class WanI2V(Recipe):
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         tasks = self.with_dropout(batch["task"], generators)
         sigmas = self.flow.sigmas(self.design.shape(self.config)[0], generators)
+        if self._shifts() and self._store is None:
+            batch = batch | {"frames": random_shift(batch["frames"], self.config.augment.shift, generators)}
         return self._flow_loss(model, batch, tasks, sigmas, generators)
 
     def work(self, batch: Batch) -> Work:
@@ -171,48 +197,31 @@ class WanI2V(Recipe):
         count = self.data.held_out_count
         return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
 
-    def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
-        config, held_out = self.config, self.data.held_out_count
-        chosen = evenly(range(held_out), held_out if config.sampling.clips is None else config.sampling.clips)
-        if not chosen or self.flow.noise_range != (0, 1):
-            return Evaluation()
-        shown = evenly(chosen, config.eval.videos)
-        judged = self.data.is_tabletop and config.takes_frames
-        partners = torch.randperm(held_out, generator=generators_for("shuffle", positions=[0])[0]).tolist()
+    def progress_videos(self, model: nn.Module, spread: Spread) -> list[Comparison]:
+        shown = evenly(self._sampled_numbers(), self.config.eval.videos)
+        videos = [each.comparison for each in self._scores(model, spread, shown, shown, judged=False)]
 
-        def load(place: int) -> Batch:
-            number = chosen[place]
-            other = {"other_task": self.data.held_out(partners[number]).task} if judged else {}
-            return self._held_out_sample(number) | other
-
-        def scores(batch: Batch) -> list[Scored]:
-            numbers, given = batch["number"].tolist(), self._encoded(batch)
-            latents, noise = given.pop("latents"), self.videos.noise(numbers)
-            if self.design.replaces:
-                given["latents"] = latents[:, :, self.flow.given(latents.shape[2])]
-            negative = self._embed([config.sampling.negative_text or ""] * len(numbers))
-
-            def following(tasks: Sequence[str]) -> NDArray[np.uint8]:
-                return self.videos.clips(model, given, self._embed(tasks), negative, noise)
-
-            sampled, coded = following(batch["task"]), self.videos.decode(latents)
-            shuffled = following(batch["other_task"]) if judged else None
+        def from_prompts(batch: Batch) -> list[Comparison]:
+            (made,), _ = self._videos_of(model, batch, [batch["task"]])
             return [
-                score(
-                    batch["task"][i],
-                    batch["frames"][i].cpu().numpy(),
-                    sampled[i],
-                    coded[i],
-                    None if shuffled is None else shuffled[i],
-                    given=config.given_frames,
-                    goal=config.flow.goal,
-                    fps=self.fps,
-                    show=number in shown,
-                )
-                for i, number in enumerate(numbers)
+                Comparison(task, name, frames, None, self.fps, key=f"{name}: {task}", name=name)
+                for task, name, frames in zip(batch["task"], batch["name"], made, strict=True)
             ]
 
-        return summarize(spread(len(chosen), load, scores))
+        if self._prompts and self.flow.noise_range == (0, 1):
+            videos += spread(len(self._prompts), lambda n: self._with_cached(self._prompts[n]), from_prompts)
+        if self._store is not None:
+            self.encoders.release()
+        return [each for each in videos if each]
+
+    def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
+        if not (chosen := self._sampled_numbers()):
+            return Evaluation()
+        shown, judged = (
+            evenly(chosen, self.config.eval.videos),
+            self.data.is_tabletop and self.config.takes_frames,
+        )
+        return summarize(self._scores(model, spread, chosen, shown, judged=judged))
 
     def imagine(
         self, model: nn.Module, image: NDArray[np.uint8], instruction: str, seed: int
@@ -252,8 +261,81 @@ class WanI2V(Recipe):
                 dtype=dtype,
             )
 
+    def _shifts(self) -> bool:
+        augment, episodes = (
+            self.config.augment,
+            sum(len(each.training) for each in self.data.sources.named.values()),
+        )
+        return augment.shift > 0 and (augment.below_episodes is None or episodes < augment.below_episodes)
+
+    def _clips_vary(self) -> bool:
+        return self._shifts() or any(
+            isinstance(each, Clips) and each.varies for each in self.data.training.members.values()
+        )
+
+    def _trains_from_cache(self) -> bool:
+        if self.config.cache.latents is not None:
+            return self.config.cache.latents
+        return self.config.pretrained.has_encoders and not self._clips_vary()
+
+    def _sampled_numbers(self) -> list[int]:
+        """The held-out clips that get a video. A model for some of the noise levels can make none."""
+        count, most = self.data.held_out_count, self.config.sampling.clips
+        return (
+            evenly(range(count), count if most is None else most) if self.flow.noise_range == (0, 1) else []
+        )
+
+    def _scores(
+        self, model: nn.Module, spread: Spread, chosen: Sequence[int], shown: Sequence[int], *, judged: bool
+    ) -> list[Scored]:
+        """`judged` clips of the tabletop are sampled again, with another scene's instruction."""
+        (generator,) = generators_for("shuffle", positions=[0])
+        partners = torch.randperm(self.data.held_out_count, generator=generator).tolist()
+
+        def load(place: int) -> Batch:
+            number = chosen[place]
+            other = {"other_task": self.data.held_out(partners[number]).task} if judged else {}
+            return self._held_out_sample(number) | other
+
+        def scores(batch: Batch) -> list[Scored]:
+            wordings = [batch["task"], batch["other_task"]] if judged else [batch["task"]]
+            (sampled, *shuffled), latents = self._videos_of(model, batch, wordings)
+            true, coded = batch["frames"].cpu().numpy(), self.videos.decode(latents)
+            return [
+                score(
+                    batch["task"][i],
+                    true[i],
+                    sampled[i],
+                    coded[i],
+                    shuffled[0][i] if judged else None,
+                    given=self.config.given_frames,
+                    goal=self.config.flow.goal,
+                    fps=self.fps,
+                    key=batch["key"][i] if number in shown else None,
+                    device=self.encoders.device,
+                )
+                for i, number in enumerate(batch["number"].tolist())
+            ]
+
+        return spread(len(chosen), load, scores)
+
+    def _videos_of(
+        self, model: nn.Module, batch: Batch, wordings: Sequence[Sequence[str]]
+    ) -> tuple[list[NDArray[np.uint8]], Tensor]:
+        """The batch's videos for each list of instructions, and its true latents."""
+        given = self._encoded(batch)
+        latents, noise = given.pop("latents"), self.videos.noise(batch["number"].tolist())
+        if self.design.replaces:
+            given["latents"] = latents[:, :, self.flow.given(latents.shape[2])]
+        negative, _ = self._embed([self.config.sampling.negative_text or ""] * len(latents))
+        return [
+            self.videos.clips(model, given, self._embed(each)[0], negative, noise) for each in wordings
+        ], latents
+
     def _held_out_sample(self, number: int) -> Batch:
-        sample = self.data.held_out_sample(number)
+        return self._with_cached(self.data.held_out_sample(number))
+
+    def _with_cached(self, sample: Batch) -> Batch:
         if self._store is None:
             return sample
         return sample | self._store.read(self._store.path_of_pixels(sample["frames"]))
@@ -263,10 +345,12 @@ class WanI2V(Recipe):
             return self.encoders.clips(batch["frames"])
         return {name: batch[name] for name in ("latents", "side", "image") if name in batch}
 
-    def _embed(self, prompts: Sequence[str]) -> Tensor:
+    def _embed(self, prompts: Sequence[str]) -> tuple[Tensor, int | None]:
+        """Also the most rows before the padding, where the cache knows them."""
         if self._store is None:
-            return self.encoders.embed(prompts)
-        return self._store.embeddings(prompts, self.design.text_length).to(self.encoders.device)
+            return self.encoders.embed(prompts), None
+        text, rows = self._store.embeddings(prompts, self.design.text_length)
+        return to_device(text, self.encoders.device), rows
 
     def _flow_loss(
         self,
@@ -279,4 +363,5 @@ class WanI2V(Recipe):
         encoded = self._encoded(batch)
         latents = encoded["latents"]
         noise, inputs = draw_noise(latents.shape[1:], generators), model_inputs(self.design, encoded, latents)
-        return flow_loss(model, latents, self._embed(tasks), sigmas, noise, **inputs)
+        text, rows = self._embed(tasks)
+        return flow_loss(model, latents, text, sigmas, noise, error=self.error, text_rows=rows, **inputs)

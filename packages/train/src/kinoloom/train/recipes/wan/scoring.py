@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from kinoloom.data_io import tabletop
 
@@ -29,6 +30,10 @@ _LEAST_ERROR = 1 / 12
 """The variance of rounding to whole levels. It keeps the PSNR of equal pictures finite, at 58.9 dB."""
 
 _SSIM_SIGMA, _SSIM_REACH = 1.5, 5
+_BAND = 64
+"""SSIM's window is applied to this many rows at a time, as one matrix product."""
+_SSIM_PIXELS = 1 << 17
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -42,28 +47,33 @@ def psnr(frames: Frames, true: Frames) -> float:
     return 10 * math.log10(255**2 / max(float(error), _LEAST_ERROR))
 
 
-def ssim(frames: Frames, true: Frames) -> float:
+def ssim(frames: Frames, true: Frames, device: torch.device = _CPU) -> float:
     """That of Wang et al. (2004), with their Gaussian window, averaged over frames and colours."""
     reach = min(_SSIM_REACH, (min(true.shape[-3:-1]) - 1) // 2)
-    window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / _SSIM_SIGMA) ** 2)
+    offsets = torch.arange(_BAND + 2 * reach) - torch.arange(_BAND)[:, None] - reach
+    band = torch.exp(-0.5 * (offsets.double() / _SSIM_SIGMA) ** 2) * (offsets.abs() <= reach)
+    band = (band / band.sum(1, keepdim=True)).to(device)
 
-    def local_mean(values: NDArray[np.float64]) -> NDArray[np.float64]:
-        for axis in (0, 1):
-            values = sliding_window_view(values, len(window), axis) @ (window / window.sum())
-        return values
+    def blur_rows(values: Tensor) -> Tensor:
+        pieces = (
+            values[..., top : top + band.shape[1], :] for top in range(0, values.shape[-2] - 2 * reach, _BAND)
+        )
+        return torch.cat([band[: p.shape[-2] - 2 * reach, : p.shape[-2]] @ p for p in pieces], dim=-2)
 
-    def of_frame(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:
-        mean_x, mean_y = local_mean(x), local_mean(y)
+    def of_planes(x: Tensor, y: Tensor) -> Tensor:
+        mean_x, mean_y, both, energy = blur_rows(blur_rows(torch.stack([x, y, x * y, x * x + y * y])).mT)
         product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
         brightness = (2 * product + 0.01**2) / (squares + 0.01**2)
-        structure = (2 * (local_mean(x * y) - product) + 0.03**2) / (
-            local_mean(x * x + y * y) - squares + 0.03**2
-        )
-        return float((brightness * structure).mean())
+        structure = (2 * (both - product) + 0.03**2) / (energy - squares + 0.03**2)
+        return torch.mean(brightness * structure, (1, 2))
 
-    return fmean(
-        of_frame(x / 255, y / 255) for x, y in zip(np.broadcast_to(frames, true.shape), true, strict=True)
+    ours, theirs = (
+        torch.tensor(np.broadcast_to(video, true.shape)).to(device).movedim(-1, 1).flatten(0, 1)
+        for video in (frames, true)
     )
+    at_once = max(_SSIM_PIXELS // ours[0].numel(), 1)
+    pairs = zip(ours.split(at_once), theirs.split(at_once), strict=True)
+    return float(torch.cat([of_planes(x.double() / 255, y.double() / 255) for x, y in pairs]).mean())
 
 
 def score(
@@ -75,26 +85,27 @@ def score(
     *,
     given: int,
     fps: float,
-    show: bool,
+    key: str | None,
+    device: torch.device,
     goal: bool = False,
 ) -> Scored:
-    """`shuffled`, for tabletop clips only, was sampled with another scene's instruction."""
+    """`shuffled`, for tabletop clips only, was sampled with another scene's instruction.
+
+    With a `key`, the videos are kept to be shown.
+    """
     made = slice(given, max(len(true) - goal, given + 1))
     videos = {"": sampled[made], "_codec": coded[made]} | (
         {"_repeat_first": true[given - 1]} if given else {}
     )
-    figures = {
-        measure.__name__ + suffix: measure(video, true[made])
-        for measure in (psnr, ssim)
-        for suffix, video in videos.items()
-    }
+    figures = {f"psnr{suffix}": psnr(video, true[made]) for suffix, video in videos.items()}
+    figures |= {f"ssim{suffix}": ssim(video, true[made], device) for suffix, video in videos.items()}
     note = f"{figures['psnr']:.1f} dB"
     if shuffled is not None and (named := tabletop.named_block(task)):
         reached = tabletop.reached_block(sampled)
         figures["instruction_accuracy"] = reached == named
         figures["shuffled_accuracy"] = tabletop.reached_block(shuffled) == named
         note += f", ends on {f'the {reached}' if reached else 'no'} block"
-    return Scored(figures, Comparison(task, note, sampled, true, fps) if show else None)
+    return Scored(figures, Comparison(task, note, sampled, true, fps, key=key) if key else None)
 
 
 def summarize(clips: list[Scored]) -> Evaluation:

@@ -32,6 +32,8 @@ class Pretrained(Section):
     """Which of Wan 2.2 A14B's two transformers to train: that for "high" noise levels or for "low"."""
     encoders_only: bool = False
     """Take only the VAE, umT5 and CLIP, and start the transformer from random weights."""
+    vae_precision: Literal["auto", "float32"] = "auto"
+    """With "auto", the VAE encodes in the precision of `train.precision`. It always decodes in float32."""
 
     @property
     def has_encoders(self) -> bool:
@@ -58,6 +60,12 @@ class Model(Section):
     first_frame: FirstFrame | None = None
     """Given frames "replace" their noisy latents, or come in side channels ("concat"), or replace them
     beside side channels of zeros ("replace_padded"). By default as the weights were trained, or "replace"."""
+    prediction: Literal["velocity", "clean"] = "velocity"
+    """What a new transformer's head gives. "clean" latents let a narrow one take many codec channels."""
+    position_embedding: bool = False
+    """Whether a new transformer learns an embedding of each token's place in the picture."""
+    first_frame_skip: bool = False
+    """Whether it adds each token of the first frame to those at the same place in the later frames."""
 
 
 class Lora(Section):
@@ -74,6 +82,16 @@ class Codec(Section):
     """[frames, height, width] of video for each latent pixel."""
     clips: PositiveInt = 256
     """How many training clips the codec is fitted to."""
+    persistence: bool = False
+    """Code later frames as differences from the part of the first that tends to stay, which is fitted for
+    each pixel, rather than from all of it."""
+
+
+class Augment(Section):
+    shift: float = Field(default=0.0, ge=0, le=0.5)
+    """Move each training clip at random, by up to this share of its sides. Its edges are repeated."""
+    below_episodes: PositiveInt | None = None
+    """Do so only in a run with fewer training episodes than this, which would learn them by heart."""
 
 
 class Text(Section):
@@ -86,8 +104,10 @@ class Text(Section):
 
 
 class Flow(Section):
-    shift: PositiveFloat = 3.0
-    """Above 1, training sees more of the high noise levels."""
+    shift: PositiveFloat | None = None
+    """Above 1, training sees more of the high noise levels. By default that of the published model, or 3."""
+    loss: Literal["squared", "huber"] = "squared"
+    """The "squared" error, or the pseudo-"huber" loss of each latent pixel, which blurs less."""
     history: PositiveInt = 1
     """Latent frames that are given rather than predicted; the first is the first video frame."""
     goal: bool = False
@@ -113,8 +133,8 @@ class Sampling(Section):
     """Second-order "unipc", or "euler"."""
     steps: PositiveInt = 10
     """Steps from noise to video."""
-    shift: PositiveFloat = 3.0
-    """Above 1, more of the steps are at high noise levels."""
+    shift: PositiveFloat | None = None
+    """Above 1, more of the steps are at high noise levels. By default that of the published model, or 3."""
     schedule: Literal["official", "diffusers"] = "official"
     """The noise levels of Wan's "official" code, or those of the same solver in "diffusers"."""
     text_guidance: NonNegativeFloat = 0.0
@@ -132,6 +152,6 @@ class Sampling(Section):
 class LatentCache(Cache):
     latents: bool | None = None
     """Encode clips and instructions once, before the first step. By default, where the encoders are
-    pretrained and no clip is cut or cropped at random."""
+    pretrained and no clip is cut, cropped or shifted at random."""
     latents_dir: Path | None = None
     """Where, on a disk that all machines share; by default `latents` in `cache.dir`."""

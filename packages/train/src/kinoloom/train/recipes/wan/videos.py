@@ -12,14 +12,16 @@ from kinoloom.models import Sampler, draw_noise
 from kinoloom.models.flow import Denoiser
 
 from ...errors import UsageError
-from ..base import Prompt, generators_for
+from ...images import read_image
+from ..base import Batch, Prompt, generators_for
 from .config import WanI2VConfig
 from .design import Design
 from .encoders import Encoded, Encoders, to_frames
 
 
-def sampler_for(config: WanI2VConfig) -> Sampler:
-    return Sampler(**config.sampling.model_dump(exclude={"negative_text", "overlap", "clips"}))
+def sampler_for(config: WanI2VConfig, design: Design) -> Sampler:
+    settings = config.sampling.model_dump(exclude={"negative_text", "overlap", "clips"}, exclude_none=True)
+    return Sampler(**{"shift": design.shift} | settings)
 
 
 def model_inputs(design: Design, encoded: Encoded, like: Tensor) -> dict[str, Tensor]:
@@ -31,10 +33,42 @@ def model_inputs(design: Design, encoded: Encoded, like: Tensor) -> dict[str, Te
     return inputs
 
 
+def check_prompt(config: WanI2VConfig, prompt: Prompt, prefix: str = "--") -> None:
+    """`prefix` stands before the names of the prompt's parts, where the user gave them."""
+    windows = len(prompt.instructions)
+    instruction, image, goal = (prefix + name for name in ("instruction", "image", "goal"))
+    if not config.takes_frames and (prompt.image is not None or windows > 1):
+        raise UsageError(f"this run makes one clip from text alone; give one {instruction} and no {image}")
+    if config.takes_frames and prompt.image is None:
+        raise UsageError(f"this run makes a video from its first frame; give one with {image}")
+    if config.flow.goal and len(prompt.goals) != windows:
+        raise UsageError(f"this run was trained with flow.goal; give a {goal} for each {instruction}")
+    if prompt.goals and not config.flow.goal:
+        raise UsageError(f"this run was trained without flow.goal; give no {goal}")
+
+
+def prompt_samples(config: WanI2VConfig) -> list[Batch]:
+    """`eval.prompts` as clips that stand still until any goal, to be encoded as held-out ones are."""
+    samples = []
+    for name, settings in config.eval.prompts.items():
+        image = None if settings.image is None else read_image(settings.image)
+        goals = [] if settings.goal is None else [read_image(settings.goal)]
+        check_prompt(config, Prompt([settings.instruction], 0, image, goals), f"eval.prompts.{name}.")
+        frames = np.zeros((config.data.frames, *config.data.size, 3), np.uint8)
+        if image is not None:
+            frames[:] = tiled([image], config.data.size)
+        if goals:
+            frames[-1] = tiled(goals, config.data.size)
+        samples.append(
+            {"number": 0, "frames": frames, "task": settings.instruction, "name": f"prompt-{name}"}
+        )
+    return samples
+
+
 class Videos:
     def __init__(self, config: WanI2VConfig, design: Design, encoders: Encoders) -> None:
         self._config, self._design, self._encoders = config, design, encoders
-        self._sampler, self._goal = sampler_for(config), design.replaces and config.flow.goal
+        self._sampler, self._goal = sampler_for(config, design), design.replaces and config.flow.goal
 
     def noise(self, seeds: Sequence[int], window: int = 0) -> Tensor:
         generators = generators_for("sample", *([window] if window else []), positions=seeds)
@@ -57,7 +91,7 @@ class Videos:
 
     def windows(self, model: Denoiser, prompt: Prompt) -> NDArray[np.uint8]:
         """Each window after the first starts from the last frames so far, encoded anew, and adds the rest."""
-        self._check(prompt)
+        check_prompt(self._config, prompt)
         config, encoders = self._config, self._encoders
         prompts = [config.sampling.negative_text or "", *prompt.instructions]
         negative, *texts = encoders.embed(prompts).split(1)
@@ -77,17 +111,6 @@ class Videos:
             history = torch.from_numpy(frames[:, -(config.sampling.overlap or config.given_frames) :])
             history = history.to(encoders.device)
         return np.concatenate(parts)
-
-    def _check(self, prompt: Prompt) -> None:
-        windows = len(prompt.instructions)
-        if not self._config.takes_frames and (prompt.image is not None or windows > 1):
-            raise UsageError("this run makes one clip from text alone; give one --instruction and no --image")
-        if self._config.takes_frames and prompt.image is None:
-            raise UsageError("this run makes a video from its first frame; give one with --image")
-        if self._config.flow.goal and len(prompt.goals) != windows:
-            raise UsageError("this run was trained with flow.goal; give a --goal for each --instruction")
-        if prompt.goals and not self._config.flow.goal:
-            raise UsageError("this run was trained without flow.goal; give no --goal")
 
     def _fitted(self, image: NDArray[np.uint8]) -> Tensor:
         """[1, 1, H, W, 3], cropped and resized as the clips of training were."""

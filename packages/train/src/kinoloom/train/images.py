@@ -1,0 +1,23 @@
+"""Pictures that users give as files."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import UsageError, cause_of
+
+
+def read_image(path: Path) -> NDArray[np.uint8]:
+    """[H, W, 3] RGB, upright."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path, formats=("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")) as image:
+            upright = ImageOps.exif_transpose(image)
+            if upright.mode.startswith("I;16"):  # Pillow would clip these to white rather than scale them.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert("RGB"))
+    except (OSError, Image.DecompressionBombError) as error:
+        cause = cause_of(error)
+        raise UsageError(f"{path} cannot be read as an image ({cause}); give a PNG or JPEG file") from None

@@ -1,0 +1,130 @@
+"""A run's `report.html`, which is kept current while it trains."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from kinoloom.data_io.files import remove, write_text
+from kinoloom.data_io.samples import evenly
+
+from ..config import Config
+from ..run_folder import RunFolder
+from .charts import chart, titles_of
+from .page import render
+from .videos import (
+    SHOWN_HEIGHT,
+    data_url,
+    read_videos,
+    side_by_side,
+    step_folder,
+    steps_with_videos,
+    write_videos,
+)
+
+if TYPE_CHECKING:
+    from ..recipes.base import Comparison, Evaluation
+
+_STRIP_FRAMES = 9
+_SHOWN_STEPS = 5
+"""The page holds the videos of at most this many steps, from the first to the newest. `samples/` has all."""
+
+_REFRESH_S, _REFRESH_SHARE = 15.0, 0.01
+"""The page is written this often, unless that would take more than this share of the time."""
+
+
+class Report:
+    """Only one rank may write it."""
+
+    def __init__(self, config: Config, parameters: int, skipped: Counter[str]) -> None:
+        self._config, self._parameters, self._skipped = config, parameters, skipped
+        self._folder, self._step, self._due = config.run.dir, 0, 0.0
+
+    @contextmanager
+    def live(self, step: int) -> Iterator[None]:
+        """Around the steps after `step`. Meanwhile the page reloads itself."""
+        for later in steps_with_videos(self._folder):
+            if later > step:
+                remove(step_folder(self._folder, later))
+        self.refresh(step)
+        try:
+            yield
+        finally:
+            if self._step < self._config.train.steps:
+                with suppress(OSError):
+                    self._write("stopped")
+
+    def refresh(self, step: int) -> None:
+        """It is cheap to call after every step. A page that cannot be written does not stop the run."""
+        self._step = step
+        if (began := time.monotonic()) >= self._due:
+            with suppress(OSError):
+                self._write("training")
+            self._due = began + max(_REFRESH_S, (time.monotonic() - began) / _REFRESH_SHARE)
+
+    def add_videos(self, step: int, comparisons: Sequence[Comparison]) -> None:
+        if comparisons:
+            write_videos(step_folder(self._folder, step), comparisons)
+            self._due = 0.0
+            self.refresh(step)
+
+    def finish(self, step: int, evaluation: Evaluation) -> None:
+        """Write `eval.json`, the evaluation's videos, and the page with both."""
+        figures = {
+            name: f.value if math.isfinite(f.value) else None for name, f in evaluation.figures.items()
+        }
+        causes = {"skipped": dict(self._skipped.most_common())} if self._skipped else {}
+        write_text(
+            self._folder / "eval.json", json.dumps({"step": step, **figures, **causes}, indent=2) + "\n"
+        )
+        videos = write_videos(self._folder / "samples", evaluation.comparisons)
+        self._step = step
+        samples = list(zip(videos, map(_strips, evaluation.comparisons), strict=True))
+        self._write("evaluated", figures=evaluation.figures, samples=samples, caption=evaluation.caption)
+
+    def _write(self, state: str, **results: object) -> None:
+        rows = RunFolder(self._folder).metrics()
+        charts = [
+            chart(title, {"training": (rows, "loss"), "held out": (rows, "held_out_loss")}, log=log)
+            if name == "loss"
+            else chart(title, {"": (rows, name)}, log=log)
+            for name, (title, log) in titles_of(rows).items()
+            if name != "held_out_loss"
+        ]
+        steps = evenly(steps_with_videos(self._folder), _SHOWN_STEPS)
+        page = render(
+            "run.html",
+            config=self._config,
+            state=state,
+            refresh_s=round(_REFRESH_S) if state == "training" else None,
+            step=self._step,
+            parameters=self._parameters,
+            minutes=sum(row.get("step_s", 0) for row in rows) / 60,
+            charts=[each for each in charts if each],
+            steps=[f"step {step:,}" for step in steps],
+            clips=side_by_side([read_videos(step_folder(self._folder, step)) for step in steps]),
+            skipped=self._skipped.most_common(),
+            **results,
+        )
+        write_text(self._folder / "report.html", page)
+
+
+def _strips(comparison: Comparison) -> dict[str, str]:
+    """For each of its videos, a picture of some frames in a row."""
+    strips = {}
+    for label, film in zip(comparison.labels, (comparison.sampled, comparison.true), strict=True):
+        if film is not None:
+            buffer, picks = io.BytesIO(), evenly(range(len(film)), _STRIP_FRAMES)
+            strip = Image.fromarray(np.concatenate(film[picks], axis=1))
+            strip.reduce(max(film.shape[1] // SHOWN_HEIGHT, 1)).save(buffer, "PNG")
+            strips[label] = data_url("image/png", buffer.getvalue())
+    return strips
