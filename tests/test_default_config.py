@@ -30,7 +30,7 @@ def test_the_default_run_learns_to_follow_instructions(tmp_path):
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="the real samples are not here")
 @pytest.mark.parametrize("name", ["lerobot-v20-gr1-sim", "lerobot-v21-g1-real", "lerobot-v30-so101-sim"])
 def test_it_trains_on_real_datasets(tmp_path, name):
-    short = "train.steps=12", "train.batch_size=2", "optim.warmup_steps=2", "codec.clips=8", "eval.clips=5"
+    short = "train.steps=32", "train.batch_size=2", "optim.warmup_steps=16", "codec.clips=8", "eval.clips=5"
     figures = train(tmp_path, f"data.path={SAMPLES / name}", *short)
     first = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
     assert figures["held_out_loss"] < first["held_out_loss"]

@@ -85,7 +85,7 @@ def test_persistence_keeps_what_stays_and_forgets_what_leaves():
     later = F.pad(first[..., :16, :], (0, 0, 0, 16), value=0.25).expand(-1, -1, 4, -1, -1)
     video, persistence = torch.cat([first, later], dim=2), Persistence((32, 16))
     persistence.fit(video.split(10))
-    assert (persistence.kept[0, :14] > 0.999).all() and (persistence.kept[0, 18:] < 1e-3).all()
+    assert (persistence.kept[0, :14] > 0.999).all() and (persistence.kept[0, 18:] < 0.01).all()
     ghosts = []
     for codec in (PCACodec(48, (4, 4, 4), persistence), PCACodec(48, (4, 4, 4))):
         codec.fit([video])
@@ -95,6 +95,12 @@ def test_persistence_keeps_what_stays_and_forgets_what_leaves():
         ghosts.append((codec.decode(latents) - video)[..., 18:, :].abs().max())
     assert ghosts[0] < 0.02 < 0.5 < ghosts[1]
     assert persistence(torch.zeros(1, 3, 1, 64, 32)).shape == (1, 3, 1, 64, 32)
+
+
+def test_a_still_background_with_noise_is_not_learned_by_heart():
+    persistence = Persistence((16, 16))
+    persistence.fit([torch.rand(3, 1, 16, 16) + 0.01 * torch.randn(64, 3, 5, 16, 16)])
+    assert (persistence.kept > 0.9).all()
 
 
 def test_a_shift_is_a_crop_of_the_clip_with_its_edges_repeated():

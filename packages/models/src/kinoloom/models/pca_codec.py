@@ -14,6 +14,8 @@ _FROM_PATCHES = "b t h w (f p q c) -> b c (t f) (h p) (w q)"
 
 _SMOOTHING = 5
 """The side of the square of pixels over which `Persistence` is fitted."""
+_NOISE = 2e-3
+"""A pixel whose variance is below this, a camera's noise, has shown nothing, and keeps what is put there."""
 
 
 class _Components(nn.Module):
@@ -97,7 +99,7 @@ class Persistence(nn.Module):
         first, later, squares, products = sums / count
         spreads = torch.stack([squares - first * first, products - first * later]).mean(1, keepdim=True)
         smooth = F.avg_pool2d(spreads, _SMOOTHING, 1, _SMOOTHING // 2, count_include_pad=False)
-        variance, covariance = smooth + 1e-6  # A pixel that never varied keeps whatever is put there.
+        variance, covariance = smooth + _NOISE
         self.kept.copy_((covariance / variance).clamp(0, 1))
         self.offset.copy_(later - self.kept * first)
 

@@ -73,10 +73,13 @@ class WanI2V(Recipe):
 
     def prepare(self) -> Assets:
         clips = self.data.training
+
+        def as_trained_on(index: int) -> NDArray[np.uint8]:
+            frames = torch.from_numpy(clips[index].frames)[None]
+            return self._augmented(frames, generators_for("codec", positions=[index])).squeeze(0).numpy()
+
         chosen = clips.spread(self.config.codec.clips)
-        return (
-            self.model_assets(lambda: (clips[i].frames for i in chosen), self.data.fps) | self.data.assets()
-        )
+        return self.model_assets(lambda: map(as_trained_on, chosen), self.data.fps) | self.data.assets()
 
     def untrained_assets(self) -> Assets:
         return self.model_assets(tuple, self.config.data.fps or _WAN_FPS)
@@ -170,8 +173,8 @@ class WanI2V(Recipe):
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         tasks = self.with_dropout(batch["task"], generators)
         sigmas = self.flow.sigmas(self.design.shape(self.config)[0], generators)
-        if self._shifts() and self._store is None:
-            batch = batch | {"frames": random_shift(batch["frames"], self.config.augment.shift, generators)}
+        if self._store is None:
+            batch = batch | {"frames": self._augmented(batch["frames"], generators)}
         return self._flow_loss(model, batch, tasks, sigmas, generators)
 
     def work(self, batch: Batch) -> Work:
@@ -267,6 +270,9 @@ class WanI2V(Recipe):
             sum(len(each.training) for each in self.data.sources.named.values()),
         )
         return augment.shift > 0 and (augment.below_episodes is None or episodes < augment.below_episodes)
+
+    def _augmented(self, frames: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
+        return random_shift(frames, self.config.augment.shift, generators) if self._shifts() else frames
 
     def _clips_vary(self) -> bool:
         return self._shifts() or any(
