@@ -27,7 +27,7 @@ import torch
 from kinoloom.data_io import LeRobotWriter
 from kinoloom.models import WanConfig
 from kinoloom.train.cli import main as train_command
-from kinoloom.train.stepper import peak_bytes
+from kinoloom.train.loop.train_step import peak_bytes
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "packages/train/tests"))  # For pipelines.py.

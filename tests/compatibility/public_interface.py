@@ -17,8 +17,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 from kinoloom.train.config import Config
+from kinoloom.train.config.registry import RECIPES, config_class
 from kinoloom.train.policy.policy import Policy
-from kinoloom.train.recipes import RECIPES, config_class
 
 LISTING = Path(__file__).with_suffix(".txt")
 PACKAGES = ["fastdecode", "kinoloom.norm_stats", "kinoloom.data_io", "kinoloom.models", "kinoloom.train"]

@@ -26,20 +26,14 @@ import zarr
 
 import fastdecode
 from kinoloom import norm_stats
-from kinoloom.data_io import (
-    Clips,
-    FrameCache,
-    files,
-    indexes,
-    open_dataset,
-    tabletop,
-    write_video,
-)
+from kinoloom.data_io import Clips, FrameCache, open_dataset, tabletop, write_video
 from kinoloom.data_io.cli import main as episodes
 from kinoloom.data_io.converting import parts
-from kinoloom.data_io.frame_cache import MIN_BYTES
+from kinoloom.data_io.sampling.frame_cache import MIN_BYTES
+from kinoloom.data_io.storage import indexes
 from kinoloom.models import WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
+from kinoloom.runtime import files
 from kinoloom.train import load_policy
 from kinoloom.train.cli import main as train
 
@@ -72,10 +66,10 @@ def anywhere(root):
 
     A key holds absolute paths, inodes, times, and a digest of the decoder's build. No archive can keep those.
     """
-    stamp, digest, key = files.stamp, indexes._digest, parts._key
+    file_fingerprint, digest, key = files.file_fingerprint, indexes._digest, parts._key
 
     def portable_stamp(path):
-        name, size = re.fullmatch(r"(.*):\d+:(\d+):\d+:\d+", stamp(path)).groups()
+        name, size = re.fullmatch(r"(.*):\d+:(\d+):\d+:\d+", file_fingerprint(path)).groups()
         return f"{name.removeprefix(str(root))}:{size if Path(path).is_file() else 0}"
 
     with pytest.MonkeyPatch.context() as patch, chdir(root):
@@ -84,17 +78,17 @@ def anywhere(root):
         patch.setattr(fastdecode._native, "__file__", os.devnull)
         patch.setattr(indexes, "_digest", lambda texts: digest(t.replace(str(root), "") for t in texts))
         patch.setattr(parts, "_key", lambda plan, dataset: key(plan, SimpleNamespace(path=dataset.path.name)))
-        _replace_everywhere(stamp, portable_stamp)
+        _replace_everywhere(file_fingerprint, portable_stamp)
         try:
             yield
         finally:
-            _replace_everywhere(portable_stamp, stamp)  # Also in the modules imported since.
+            _replace_everywhere(portable_stamp, file_fingerprint)  # Also in the modules imported since.
 
 
 def _replace_everywhere(old, new):
     for name, module in list(sys.modules.items()):
         if name.startswith("kinoloom.") and vars(module).get("stamp") is old:
-            module.stamp = new
+            module.file_fingerprint = new
 
 
 def dataset_values(path):

@@ -14,9 +14,10 @@ from unittest import mock
 
 import torch
 
-from kinoloom.train import jobs, world
+from kinoloom.train import jobs
 from kinoloom.train.cli import main
-from kinoloom.train.stepper import Stepper
+from kinoloom.train.distributed import world
+from kinoloom.train.loop.train_step import Stepper
 
 steps, in_step = [], False
 

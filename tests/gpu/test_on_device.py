@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from kinoloom.data_io import tabletop
-from kinoloom.train.recipes import RECIPES
+from kinoloom.train.config.registry import RECIPES
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "packages/train/tests"))  # For pipelines.py.
@@ -102,7 +102,9 @@ def published(folder):
     return f"pretrained.path={folder / 'wan'}"
 
 
-ON_THE_CPU = "mock.patch('kinoloom.train.world.local_device', lambda: torch.device('cpu')).start()"
+ON_THE_CPU = (
+    "mock.patch('kinoloom.train.distributed.world.local_device', lambda: torch.device('cpu')).start()"
+)
 
 
 def test_every_recipe_has_a_case():
@@ -149,7 +151,7 @@ def test_a_fine_tune_that_encodes_in_every_step(train, published):
     [
         "kinoloom.models.flow.to_device",
         "kinoloom.train.recipes.wan.encoders.to_device",
-        "kinoloom.train.batches._to_device",
+        "kinoloom.train.loop.batches._to_device",
     ],
 )
 def test_a_tensor_that_is_left_on_the_cpu_fails(train, forgetful):

@@ -15,7 +15,7 @@ from kinoloom.data_io import Dataset, DatasetError, Episode, convert_to_lerobot,
 from kinoloom.data_io.cli import main
 from kinoloom.data_io.converting import plan
 from kinoloom.data_io.episode import VideoSpan
-from kinoloom.data_io.files import locked
+from kinoloom.runtime.files import locked
 
 
 class Made(Dataset):

@@ -56,7 +56,7 @@ def test_starts_can_be_spaced(tmp_path):
 def test_of_several_processes_one_builds_an_index(tmp_path, monkeypatch):
     code = """
 import pathlib, sys, time, numpy
-from kinoloom.data_io.indexes import cached_index
+from kinoloom.data_io.storage.indexes import cached_index
 
 def build():
     print("built", flush=True)

@@ -22,9 +22,9 @@ from kinoloom.data_io import (
     open_dataset,
     split_dataset,
 )
-from kinoloom.data_io.pictures import fit_frames
+from kinoloom.data_io.media.pictures import fit_frames
 from kinoloom.data_io.pytorch import ClipStream, WindowStream
-from kinoloom.data_io.views import tiles
+from kinoloom.data_io.sampling.cameras import tiles
 
 
 class Made(Dataset):
@@ -113,13 +113,13 @@ def test_one_random_crop_serves_a_whole_clip_and_repeats():
 
 
 def test_random_crops_keep_to_their_ranges_or_take_the_centre():
-    chance = Random(0)
-    crops = np.array([RandomCrop().draw((900, 1600), (90, 160), chance) for _ in range(500)])
+    rng_key = Random(0)
+    crops = np.array([RandomCrop().draw((900, 1600), (90, 160), rng_key) for _ in range(500)])
     areas, aspects = crops[:, 2] * crops[:, 3] / 900 / 1600, crops[:, 3] / crops[:, 2] * 9 / 16
     assert 0.799 < areas.min() < 0.81 and 0.98 < areas.max() <= 1
     assert 0.979 < aspects.min() < 0.985 and 1.015 < aspects.max() < 1.021
     assert (crops[:, :2] + crops[:, 2:] <= (900, 1600)).all()
-    assert RandomCrop().draw((480, 640), (480, 832), chance) == (55, 0, 369, 640)
+    assert RandomCrop().draw((480, 640), (480, 832), rng_key) == (55, 0, 369, 640)
 
 
 def test_cameras_are_tiled_row_by_row():

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from kinoloom.data_io import open_dataset
-from kinoloom.data_io.shards import Runner, split
+from kinoloom.data_io.parallel import Runner, split
 
 SCRIPT = """
 import functools, os, sys, time
 from kinoloom.data_io import open_dataset
-from kinoloom.data_io.shards import Runner
+from kinoloom.data_io.parallel import Runner
 
 def work(more_than_a_pipe_holds, dataset, shard):
     os.write(1, b"%d\\n" % os.getpid())

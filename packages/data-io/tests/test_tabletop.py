@@ -1,8 +1,8 @@
 import numpy as np
 
 from kinoloom.data_io import open_dataset, tabletop
-from kinoloom.data_io.tabletop.render import render
-from kinoloom.data_io.tabletop.simulator import COLOURS, Tabletop
+from kinoloom.envs.tabletop.render import render
+from kinoloom.envs.tabletop.simulator import COLOURS, Tabletop
 
 
 def scenes(count):

@@ -4,7 +4,7 @@ from diffusers import WanTransformer3DModel
 from torch.utils.flop_counter import FlopCounterMode
 
 from kinoloom.models import LoRA, WanConfig, WanTransformer
-from kinoloom.models.wan.cpu_gelu import CpuGELU
+from kinoloom.models.kernels.cpu_gelu import CpuGELU
 from kinoloom.models.wan.layouts import diffusers_name
 from kinoloom.models.wan.memory import block_memory
 from kinoloom.models.wan.padding import collapse

@@ -108,7 +108,7 @@ def toys(tmp_path, monkeypatch):
     """Makes projects of the toy recipe, whose steps take no time."""
     import toy_recipe
 
-    from kinoloom.train.recipes import RECIPES
+    from kinoloom.train.config.registry import RECIPES
 
     monkeypatch.setitem(RECIPES, "toy", toy_recipe.NAME)
 

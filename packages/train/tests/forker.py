@@ -133,7 +133,7 @@ def _serve():
     import toy_recipe
 
     import kinoloom.train.jobs
-    import kinoloom.train.recipes.wan.recipe
+    import kinoloom.train.recipes.wan.video
 
     kinoloom.train.recipes.RECIPES["toy"] = toy_recipe.NAME
     for name in sys.argv[1:]:

@@ -13,9 +13,12 @@ from forker import until
 from torch.distributed.checkpoint import filesystem
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kinoloom.train import load_config, saver, statistics, world
+from kinoloom.train import load_config
+from kinoloom.train.checkpoint import saver
 from kinoloom.train.cli import main
-from kinoloom.train.ranks import check_ranks
+from kinoloom.train.data import statistics
+from kinoloom.train.distributed import world
+from kinoloom.train.distributed.ranks import check_ranks
 from kinoloom.train.recipes.wan.encoders import Encoders
 
 ROOT = Path(__file__).parents[3]
@@ -140,7 +143,7 @@ for name in ("all_reduce", "all_gather", "all_gather_object", "broadcast_object_
 @pytest.mark.parametrize("strategy", ["fsdp", "ddp"])
 def test_a_mesh_of_one_rank_gives_the_same_run(finished, project, forker, strategy):
     check = f"""
-from kinoloom.train.stepper import Stepper
+from kinoloom.train.loop.train_step import Stepper
 def checked(self, *given, call=Stepper.__call__):
     assert type(self._model).__name__.startswith({"FSDP" if strategy == "fsdp" else "DistributedData"!r})
     return call(self, *given)

@@ -11,10 +11,10 @@ from kinoloom.data_io import DatasetError, LeRobotWriter, open_dataset, write_vi
 from kinoloom.norm_stats import loads
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
-from kinoloom.train.data import ClipData
+from kinoloom.train.data.clips import ClipData
+from kinoloom.train.data.sources import Sources
+from kinoloom.train.data.statistics import statistics_file
 from kinoloom.train.errors import TrainError
-from kinoloom.train.sources import Sources
-from kinoloom.train.statistics import statistics_file
 
 ROOT = Path(__file__).parents[3]
 SHORT = ("train.steps=4", "eval.videos=0", "sampling.steps=1")

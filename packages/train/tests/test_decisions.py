@@ -9,9 +9,10 @@ import pytest
 import tomli_w
 
 from kinoloom.data_io import catalogue
-from kinoloom.train import TrainError, load_config, sources
+from kinoloom.train import TrainError, load_config
 from kinoloom.train.cli import main
 from kinoloom.train.config import loading, versions
+from kinoloom.train.data import sources
 
 
 def without_the_last_checkpoint(project):

@@ -21,10 +21,10 @@ from kinoloom.models import draw_noise
 from kinoloom.models.pretrained import Pretrained, umt5, vae, write_transformer
 from kinoloom.train import load_policy
 from kinoloom.train.cli import main
+from kinoloom.train.loop.train_step import Stepper
 from kinoloom.train.recipes.base import generators_for
 from kinoloom.train.recipes.wan import videos
-from kinoloom.train.recipes.wan.recipe import WanI2V
-from kinoloom.train.stepper import Stepper
+from kinoloom.train.recipes.wan.video import WanI2V
 
 SIDE, FRAMES, STEPS, GUIDANCE = 32, 5, 4, 2.0
 INSTRUCTION, NEGATIVE = " Move to the  red &amp; blue block", "blurry"
@@ -263,7 +263,7 @@ def test_the_video_planners_way_runs_in_diffusers_with_the_average(tuning, publi
 
 
 def test_an_expert_trains_its_own_noise_levels(tuning, published, monkeypatch, refused):
-    from kinoloom.train.recipes.wan import recipe
+    from kinoloom.train.recipes.wan import video as recipe
 
     levels, loss = [], recipe.flow_loss
     monkeypatch.setattr(

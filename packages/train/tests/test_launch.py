@@ -9,8 +9,8 @@ import sys
 import pytest
 from forker import PATIENCE_S, free_port, until
 
+from kinoloom.train.checkpoint.run_folder import RunFolder
 from kinoloom.train.cli import main
-from kinoloom.train.run_folder import RunFolder
 
 ENDLESS = "train.steps=100000"
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from kinoloom.data_io.maze import Maze
-from kinoloom.data_io.maze.env import MazeEnv
+from kinoloom.envs.maze.env import MazeEnv
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
-from kinoloom.train.optim import Optimizers, learning_rate
+from kinoloom.train.loop.optim import Optimizers, learning_rate
 from kinoloom.train.recipes.maze.config import Mazes
 from kinoloom.train.recipes.maze.solving import solve, unseen_seeds
 from kinoloom.train.recipes.maze.traces import Traces

@@ -9,10 +9,10 @@ import time
 import pytest
 from forker import until
 
-from kinoloom.train import checkpoint
+from kinoloom.train.checkpoint import tensors as checkpoint
+from kinoloom.train.checkpoint.metadata import Saved
+from kinoloom.train.checkpoint.run_folder import RunFolder
 from kinoloom.train.cli import main
-from kinoloom.train.run_folder import RunFolder
-from kinoloom.train.saved import Saved
 
 ENDLESS = "train.steps=100000"
 

@@ -5,7 +5,7 @@ import torch
 import toy_recipe
 
 from kinoloom.train.cli import main
-from kinoloom.train.muon import Muon
+from kinoloom.train.loop.muon import Muon
 from kinoloom.train.recipes.base import ParameterGroup
 
 SHARP = (

@@ -23,7 +23,7 @@ from websockets.sync.client import connect
 from kinoloom.data_io import LeRobotWriter, environments, open_dataset  # noqa: F401 - registers them
 from kinoloom.train import TrainError, load_config, load_policy
 from kinoloom.train.cli import main
-from kinoloom.train.policy.rollout import wilson
+from kinoloom.train.policy.evaluation import wilson
 from kinoloom.train.policy.server import open_server
 
 WORLD = ("recipe=wan_world", "sampling={steps=2, history_guidance=0}", "train.steps=4")
@@ -74,7 +74,7 @@ def test_ranks_give_the_same_run(trained, project, forker):
     assert project.figures() == pytest.approx(trained.figures(), abs=1e-3)
     shutil.rmtree(project.run)
     ends_early = (
-        "from kinoloom.train.policy.rollout import _Running;"
+        "from kinoloom.train.policy.evaluation import _Running;"
         "_Running.carry_out = lambda self, actions: setattr(self, 'over', True)"
     )
     words = project.words(*POLICY, "actions.relative=[0, 1]", "parallel.context=2")

@@ -105,7 +105,7 @@ def test_a_rank_that_loses_another_says_so_in_one_line(toys, forker):
 
 
 def test_a_second_run_in_the_folder_is_refused(project, refused):
-    code = "import sys, pathlib; from kinoloom.train.run_folder import RunFolder\n"
+    code = "import sys, pathlib; from kinoloom.train.checkpoint.run_folder import RunFolder\n"
     code += "with RunFolder(pathlib.Path(sys.argv[1])).claimed(): print(flush=True); sys.stdin.read()"
     with subprocess.Popen(
         [sys.executable, "-c", code, project.run], stdin=subprocess.PIPE, stdout=subprocess.PIPE

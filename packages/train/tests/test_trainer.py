@@ -10,9 +10,9 @@ import toy_recipe
 from torch._dynamo.testing import CompileCounter
 from torch.distributed.checkpoint import FileSystemReader
 
-from kinoloom.train import checkpoint
+from kinoloom.train.checkpoint import tensors as checkpoint
+from kinoloom.train.checkpoint.metadata import Saved
 from kinoloom.train.cli import main
-from kinoloom.train.saved import Saved
 
 
 def weights(project, step, *, ema=False):

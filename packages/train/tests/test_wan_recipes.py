@@ -14,16 +14,16 @@ from PIL import Image
 
 import fastdecode
 from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, open_dataset
-from kinoloom.data_io.views import View
+from kinoloom.data_io.sampling.cameras import View
 from kinoloom.models import Sampler, WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
 from kinoloom.models.wan.config import PRESETS
 from kinoloom.train import TrainError, load_config
 from kinoloom.train.cli import main
 from kinoloom.train.recipes.wan import scoring, videos
-from kinoloom.train.recipes.wan.design import planned_design
 from kinoloom.train.recipes.wan.encoders import Encoders
 from kinoloom.train.recipes.wan.sections import Preset
+from kinoloom.train.recipes.wan.spec import planned_design
 
 ROOT = Path(__file__).parents[3]
 SHORT = ("train.steps=2", "eval.clips=2", "data.statistics=false")
@@ -271,7 +271,7 @@ def test_the_cache_follows_the_data_and_the_settings(project, tmp_path, monkeypa
     # With one codec for both datasets, only the clips' own keys can tell them apart.
     (codec,) = project.run.glob("checkpoints/*/assets/codec.safetensors")
     fitted = codec.read_bytes()
-    monkeypatch.setattr("kinoloom.train.recipes.wan.recipe.fitted_codec", lambda *given: fitted)
+    monkeypatch.setattr("kinoloom.train.recipes.wan.video.fitted_codec", lambda *given: fitted)
     assert agrees()
     write(1, "down")
     assert agrees()

@@ -116,7 +116,7 @@ def test_a_bad_prompt_is_refused_before_any_training(project, prompt, refused, s
 
 def test_ranks_make_the_same_videos_and_send_none(finished, project, forker):
     small = """
-from kinoloom.train.world import World
+from kinoloom.train.distributed.world import World
 import pickle
 
 def gather(world, value, gather=World.gather):

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from kinoloom.data_io import DatasetError, open_dataset, packing
 from kinoloom.data_io.cli import main
-from kinoloom.data_io.formats.packages.compression import write_frame
+from kinoloom.data_io.formats.rlbench.packages.compression import write_frame
 from kinoloom.data_io.packing import run
 from kinoloom.data_io.pytorch import KeyframeDataset
 
@@ -226,7 +226,7 @@ def test_a_kill_leaves_no_half_written_package_and_packing_needs_no_torch(raw, t
 import os, sys
 sys.modules["torch"] = sys.modules["blosc"] = None
 from kinoloom.data_io.cli import main
-from kinoloom.data_io.formats.packages import writer
+from kinoloom.data_io.formats.rlbench.packages import writer
 write = writer.write_frame
 def dying(file, parts):
     write(file, parts)

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from kinoloom.data_io import DatasetError
-from kinoloom.data_io.unpickling import StoredArray, as_numbers, load_pickle, load_pth, machine
-from kinoloom.data_io.unpickling.sources import BloscFile
+from kinoloom.data_io.formats.common.unpickling import StoredArray, as_numbers, load_pickle, load_pth
+from kinoloom.data_io.formats.common.unpickling import unpickler as machine
+from kinoloom.data_io.formats.common.unpickling.sources import BloscFile
 
 
 class Calls:

@@ -31,7 +31,7 @@ from kinoloom.data_io import (
     open_dataset,
 )
 from kinoloom.data_io.cli import main
-from kinoloom.data_io.remuxing import VideoSource
+from kinoloom.data_io.media.remuxing import VideoSource
 from kinoloom.data_io.storage import as_path, failures, store
 
 ZOO = Path(__file__).parents[1] / "tfds/zoo"

@@ -2,21 +2,21 @@
 
 from . import catalogue
 from .checking import check_dataset
-from .clips import Clip, Clips
 from .converting import convert_to_lerobot
-from .encoding import write_video
 from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError, StorageError
-from .formats import open_dataset
-from .formats.lerobot.writer import LeRobotWriter
-from .frame_cache import FrameCache
 from .keyframes import episode_keyframes, find_keyframes
-from .mixture import Mixture
-from .pictures import decode_frames, fit_frames
-from .splitting import split_dataset, split_episodes
+from .media.encoding import write_video
+from .media.pictures import decode_frames, fit_frames
+from .opening import open_dataset
+from .sampling.cameras import RandomCrop
+from .sampling.clips import Clip, Clips
+from .sampling.frame_cache import FrameCache
+from .sampling.mixture import Mixture
+from .sampling.splitting import split_dataset, split_episodes
+from .sampling.windows import Window, Windows
 from .stats import compute_statistics
-from .views import RandomCrop
-from .windows import Window, Windows
+from .writers.lerobot.writer import LeRobotWriter
 
 __all__ = [
     "Clip",

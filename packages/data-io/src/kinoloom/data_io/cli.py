@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .program import Program
+from kinoloom.runtime.program import Program
 
 COMMANDS = {
     "inspect": "Summarize a dataset.",

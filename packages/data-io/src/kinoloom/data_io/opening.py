@@ -8,25 +8,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..catalogue import lookup
-from ..catalogue.fitting import fit
-from ..episode import Dataset
-from ..errors import DatasetError, StorageError
-from ..storage import dataset_path, is_remote
-from .outside import outside_formats
+from .catalogue import lookup
+from .catalogue.fitting import fit
+from .episode import Dataset
+from .errors import DatasetError, StorageError
+from .formats.outside import outside_formats
+from .storage import dataset_path, is_remote
 
 FORMATS = {
     "lerobot": "kinoloom.data_io.formats.lerobot",
-    "something_something": "kinoloom.data_io.formats.videos.something_something",
-    "epic_kitchens": "kinoloom.data_io.formats.videos.epic_kitchens",
-    "panda": "kinoloom.data_io.formats.videos.panda",
-    "ego4d": "kinoloom.data_io.formats.videos.ego4d",
-    "droid": "kinoloom.data_io.formats.videos.droid",
-    "agibot": "kinoloom.data_io.formats.videos.agibot",
+    "something_something": "kinoloom.data_io.formats.videos.publishers.something_something",
+    "epic_kitchens": "kinoloom.data_io.formats.videos.publishers.epic_kitchens",
+    "panda": "kinoloom.data_io.formats.videos.publishers.panda",
+    "ego4d": "kinoloom.data_io.formats.videos.publishers.ego4d",
+    "droid": "kinoloom.data_io.formats.videos.publishers.droid",
+    "agibot": "kinoloom.data_io.formats.videos.publishers.agibot",
     "rlds": "kinoloom.data_io.formats.rlds",
     "rlbench": "kinoloom.data_io.formats.rlbench",
-    "rlbench-packages": "kinoloom.data_io.formats.packages",
-    "libero": "kinoloom.data_io.formats.libero",
+    "rlbench-packages": "kinoloom.data_io.formats.rlbench.packages",
+    "libero": "kinoloom.data_io.formats.dynamo_libero",
     "zarr": "kinoloom.data_io.formats.zarr",
     "hdf5": "kinoloom.data_io.formats.hdf5",
 }

@@ -1,10 +1,10 @@
 """Normalization statistics: accumulate them, read and write other tools' files, and apply them."""
 
-from kinoloom.norm_stats.loading import load, loads
-from kinoloom.norm_stats.mixture import mix
-from kinoloom.norm_stats.normalizer import Normalizer
-from kinoloom.norm_stats.running import RunningStats
-from kinoloom.norm_stats.saving import LAYOUTS, dumps, save
-from kinoloom.norm_stats.stats import NormStats
+from .loading import load, loads
+from .mixture import mix
+from .normalizer import Normalizer
+from .running import RunningStats
+from .saving import LAYOUTS, dumps, save
+from .stats import NormStats
 
 __all__ = ["LAYOUTS", "NormStats", "Normalizer", "RunningStats", "dumps", "load", "loads", "mix", "save"]

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from kinoloom.norm_stats.mixture import mix
-from kinoloom.norm_stats.stats import Array, NormStats, require_finite
+from .mixture import mix
+from .stats import Array, NormStats, require_finite
 
 _USUAL_NAMES = (
     "norm_stats.json",

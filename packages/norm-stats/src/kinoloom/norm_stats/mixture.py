@@ -9,10 +9,10 @@ from operator import add
 
 import numpy as np
 
-from kinoloom.norm_stats.moments import Moments
-from kinoloom.norm_stats.running import RunningStats
-from kinoloom.norm_stats.sketch import Run, weighted_quantiles
-from kinoloom.norm_stats.stats import Array, NormStats
+from .moments import Moments
+from .running import RunningStats
+from .sketch import Run, weighted_quantiles
+from .stats import Array, NormStats
 
 
 def mix(parts: Sequence[RunningStats | NormStats], weights: Sequence[float] | None = None) -> NormStats:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats.stats import Array
+from .stats import Array
 
 _CACHED_VALUES = 1 << 15
 

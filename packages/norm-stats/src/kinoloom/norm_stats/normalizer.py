@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kinoloom.norm_stats.stats import Array, NormStats, as_dimension_mask, require_finite
+from .stats import Array, NormStats, as_dimension_mask, require_finite
 
 Values = TypeVar("Values")
 """A numpy array or a torch tensor."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kinoloom.norm_stats.moments import Moments
-from kinoloom.norm_stats.sketch import weighted_quantiles
-from kinoloom.norm_stats.stats import Array, NormStats
-from kinoloom.norm_stats.stream import Stream
+from .moments import Moments
+from .sketch import weighted_quantiles
+from .stats import Array, NormStats
+from .stream import Stream
 
 # Every level that one of the file layouts stores.
 DEFAULT_QUANTILES = (0.01, 0.02, 0.1, 0.5, 0.9, 0.98, 0.99)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from kinoloom.norm_stats.stats import NormStats, quantile_name, require_finite
+from .stats import NormStats, quantile_name, require_finite
 
 Tree = dict[str, Any]
 StatsByKey = Mapping[str, NormStats]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats.stats import Array
+from .stats import Array
 
 # Capacities shrink by _DECAY from the top level down, so all levels hold three times the top at most.
 _TOP_CAPACITY = 24_576

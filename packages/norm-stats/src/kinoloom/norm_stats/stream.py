@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats.moments import Moments
-from kinoloom.norm_stats.sketch import Run, Sketch
+from .moments import Moments
+from .sketch import Run, Sketch
 
 EXACT_ROWS = 32_768
 # Rows are transposed a slice at a time, so that each slice is read from memory once.

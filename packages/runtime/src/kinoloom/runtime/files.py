@@ -1,8 +1,7 @@
-"""Reading what a dataset names, writing that survives a kill, and telling whether a file has changed."""
+"""Writing files so that a kill leaves each whole or absent, and locking them."""
 
 import errno
 import fcntl
-import json
 import os
 import secrets
 import shutil
@@ -10,51 +9,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from .errors import DatasetError
-from .storage import RemotePath, is_remote
-
-RESTORE = "download or export the dataset again"
+from .errors import UsageError
 
 
 def user_cache() -> Path:
     """The folder for what can be made again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kinoloom"
-
-
-def inside(relative: str, named_by: object, *, allow_outside: bool = False) -> str:
-    """Tidy a path from the metadata file `named_by`, which must stay within the dataset's folder.
-
-    It is judged on its text alone, so that symbolic links, as in the Hub's cache, still work.
-    """
-    relative = os.path.normpath(relative.replace("\\", "/"))
-    if "\0" in relative:
-        raise DatasetError(f"{named_by} names {relative!r}, which is no path; correct it")
-    if not allow_outside and (relative.startswith(("/", "../")) or relative == ".."):
-        raise DatasetError(
-            f"{named_by} names {relative!r}, which is outside the dataset; link the file into the dataset's "
-            "folder and correct the path, or if you trust it, use --allow-outside (data.allow_outside)"
-        )
-    return relative
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    try:
-        raw = path.read_bytes()
-        return raw.decode(json.detect_encoding(raw))
-    except FileNotFoundError:
-        raise DatasetError(f"{path} is missing; {RESTORE}") from None
-    except UnicodeDecodeError as error:
-        raise DatasetError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise DatasetError(f"{path} is not valid JSON ({error}); correct it, or {RESTORE}") from None
 
 
 def require_writable(path: Path) -> None:
@@ -73,7 +34,7 @@ def require_writable(path: Path) -> None:
 def _require_no_device(path: Path) -> None:
     """For root, the rename would put a file in the place of /dev/null or /dev/stdout."""
     if path.exists() and not path.is_dir() and (not path.is_file() or path.parent == Path("/dev")):
-        raise DatasetError(f"{path} is a device or a pipe; name a file to write")
+        raise UsageError(f"{path} is a device or a pipe; name a file to write")
 
 
 def is_vacant(path: Path, *ours: str) -> bool:
@@ -114,7 +75,7 @@ _unfinished: set[Path] = set()
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a name beside `path` to write a file or folder under; success renames it to `path`.
 
     An `OSError` names `path`, since the other name is gone by the time it is read.
@@ -149,14 +110,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def discard_unfinished() -> None:
-    """Remove what `replacing` is writing, for a thread that is about to end the process."""
+    """Remove what `atomic_write` is writing, for a thread that is about to end the process."""
     for partial in list(_unfinished):
         with suppress(OSError):
             remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+    with atomic_write(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
@@ -191,18 +152,3 @@ def locked(path: Path, *, wait_s: float | None = None) -> Iterator[None]:
                 raise TimeoutError(f"another process holds {path}")
             time.sleep(0.1)
         yield
-
-
-def stamp(path: str | Path) -> str:
-    """Text that changes when the file is edited or replaced, even with its modification time restored."""
-    if is_remote(path):
-        return RemotePath(str(path)).stamp()
-    stat = os.stat(path)  # noqa: PTH116 - on the loader's hot path, where a Path costs more than the call
-    return f"{path}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-
-
-def stamp_or_absent(path: str | Path) -> str:
-    try:
-        return stamp(path)
-    except OSError:
-        return f"{path}:absent"

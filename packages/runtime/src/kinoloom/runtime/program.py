@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import DatasetError, StorageError, suggest
+from .errors import KinoloomError, suggest
 from .interruption import SIGNALS, Interruption
 from .terminal import describe_os_error, printable, say, show
 
@@ -133,10 +133,8 @@ class _Version(argparse.Action):
 
 def _explain(error: BaseException, words: list[str]) -> tuple[str, int] | None:
     """A message and an exit status. A bug has none, and keeps its traceback."""
-    if isinstance(error, DatasetError):
-        return str(error), 2
-    if isinstance(error, StorageError):
-        return str(error), 1
+    if isinstance(error, KinoloomError):
+        return str(error), error.status
     if isinstance(error, OSError):
         return describe_os_error(error)
     if isinstance(error, MemoryError):

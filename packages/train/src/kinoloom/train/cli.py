@@ -8,8 +8,8 @@ import os
 import signal
 from collections.abc import Sequence
 
-from kinoloom.data_io.program import Program
-from kinoloom.data_io.terminal import say
+from kinoloom.runtime.program import Program
+from kinoloom.runtime.terminal import say
 
 _COMMANDS = {
     "init": "Write a config to start from, and fill it in from a dataset.",
@@ -24,9 +24,9 @@ _COMMANDS = {
 
 
 def _call(arguments: argparse.Namespace) -> int:
+    from .distributed.launcher_link import follow_launcher, hand_to_launcher
+    from .distributed.ranks import inside_torchrun
     from .errors import EXPECTED, as_train_error
-    from .following import follow_launcher, hand_to_launcher
-    from .ranks import inside_torchrun
 
     follow_launcher()
     try:

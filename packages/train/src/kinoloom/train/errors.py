@@ -1,5 +1,5 @@
 from kinoloom.data_io import DatasetError, StorageError
-from kinoloom.data_io.terminal import describe_os_error
+from kinoloom.runtime.terminal import describe_os_error
 
 
 class TrainError(Exception):

@@ -6,23 +6,23 @@ from pathlib import Path
 import torch
 
 from kinoloom.data_io import write_video
-from kinoloom.data_io.terminal import say, show
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import say, show
 
-from .agreement import require_one_config, require_one_folder
-from .assets import Assets
-from .checkpoint import read_weights
+from .checkpoint.assets import Assets
+from .checkpoint.metadata import Saved
+from .checkpoint.run_folder import RunFolder
+from .checkpoint.tensors import read_weights
 from .config import Config
-from .errors import UsageError
-from .parallel import evaluating
-from .precision import compute_dtype, require_fp8
+from .distributed.consistency import require_one_config, require_one_folder
+from .distributed.parallel import evaluating
+from .distributed.precision import compute_dtype, require_fp8
+from .distributed.stopping import StopRequest
+from .distributed.world import World, join_world, local_device, require_usable_gpu
+from .loop.torch_errors import explaining_pytorch
+from .loop.trackers import require_trackers
+from .loop.trainer import Trainer, set_up_model
 from .recipes.base import Prompt, Recipe
-from .run_folder import RunFolder
-from .saved import Saved
-from .stopping import StopRequest
-from .torch_errors import explaining_pytorch
-from .trackers import require_trackers
-from .trainer import Trainer, set_up_model
-from .world import World, join_world, local_device, require_usable_gpu
 
 _UNTRAINED = "{} holds no checkpoint, so these are the pretrained weights, without any training"
 

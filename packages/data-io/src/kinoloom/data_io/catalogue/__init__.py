@@ -6,8 +6,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ..errors import DatasetError, suggest
-from ..plugins import Plugin, plugins
+from kinoloom.runtime.errors import suggest
+from kinoloom.runtime.plugins import Plugin, plugins
+
+from ..errors import DatasetError
 from .entry import Entry, from_fields
 
 __all__ = ["Entry", "entries", "lookup"]

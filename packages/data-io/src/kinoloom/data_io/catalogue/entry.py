@@ -3,7 +3,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..errors import DatasetError, suggest
+from kinoloom.runtime.errors import suggest
+
+from ..errors import DatasetError
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def check_dataset(
         resume: Keep each finished shard's result in the user's cache until the call succeeds, so that the
             same call after an interruption does only the others. The dataset must lie in files.
     """
-    from ..shards import Runner
+    from ..parallel import Runner
     from .whole import check
 
     with Runner(dataset, workers, executor, show_progress, processes=True, resume=resume) as runner:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..episode import Episode
 from ..errors import DatasetError
-from ..survey import Survey, describe, kind_of
+from ..stats.survey import Survey, describe, kind_of
 from .findings import Recorder, listed
 
 _DECODED_FRAMES = 32

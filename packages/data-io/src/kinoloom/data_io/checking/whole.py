@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
-from ..formats.recent import move_on
-from ..shards import Keep, Runner, split
-from ..survey import Survey, survey
+from ..parallel import Keep, Runner, split
+from ..stats.survey import Survey, survey
+from ..storage.lru import move_on
 from .episode import check_camera, check_columns, check_depth, check_timestamps
 from .findings import Finding, Findings, Recorder, listed
 

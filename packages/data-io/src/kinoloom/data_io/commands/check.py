@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+from kinoloom.runtime.terminal import show
+
 from ..catalogue import lookup
 from ..checking.findings import Finding, Findings, listed
 from ..checking.whole import check
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..formats import looks_like_dataset
-from ..terminal import show
+from ..opening import looks_like_dataset
 from .arguments import add_dataset, dataset_of
 from .workers import add_workers, runner_of, slurm_of
 

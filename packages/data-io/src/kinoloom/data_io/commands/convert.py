@@ -1,9 +1,11 @@
 import argparse
 import re
 
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.terminal import say
+
 from ..episode import Size
-from ..terminal import say
-from .arguments import add_dataset, dataset_of, path_only
+from .arguments import add_dataset, dataset_of
 from .workers import add_workers, runner_of, slurm_of
 
 

@@ -2,12 +2,13 @@ import argparse
 import re
 from pathlib import Path
 
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.terminal import say, show
+
 from .. import catalogue
 from ..downloading import Source, download, list_files, terms_of
 from ..downloading.transfer import size_text
 from ..errors import DatasetError
-from ..terminal import say, show
-from .arguments import path_only
 
 _GENERATED_EPISODES = 200
 

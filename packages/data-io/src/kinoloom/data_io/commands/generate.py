@@ -1,9 +1,10 @@
 import argparse
 
+from kinoloom.envs.tabletop.tasks import TASKS
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.terminal import say
+
 from ..tabletop import generate
-from ..tabletop.tasks import TASKS
-from ..terminal import say
-from .arguments import path_only
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

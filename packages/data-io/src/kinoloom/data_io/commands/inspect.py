@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kinoloom.runtime.terminal import show
+
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..terminal import show
 from .arguments import add_dataset, dataset_of
 
 

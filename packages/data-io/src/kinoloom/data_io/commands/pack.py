@@ -4,13 +4,15 @@ import argparse
 import re
 from typing import Any
 
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.terminal import say
+
 from ..episode import Size
 from ..errors import DatasetError
 from ..packing import Settings
 from ..packing.job import make_job
 from ..packing.run import pack_all
-from ..terminal import say
-from .arguments import path_only, path_or_url
+from .arguments import path_or_url
 from .workers import add_workers, runner_of, slurm_of
 
 

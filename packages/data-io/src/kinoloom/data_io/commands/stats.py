@@ -4,11 +4,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kinoloom.norm_stats import LAYOUTS, NormStats, load, save
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.files import atomic_write, require_writable
+from kinoloom.runtime.terminal import say, show
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..files import replacing, require_writable
-from ..shards import Runner
+from ..parallel import Runner
 from ..stats import naming, plot, report
 from ..stats.compare import comparison
 from ..stats.passes import Measured, measure
@@ -21,8 +23,7 @@ from ..stats.plan import (
     default_columns,
     make_plan,
 )
-from ..terminal import say, show
-from .arguments import add_dataset, dataset_of, path_only
+from .arguments import add_dataset, dataset_of
 from .workers import add_workers, runner_of, slurm_of
 
 _DEFAULT_IMAGE_FRAMES = 100
@@ -128,7 +129,7 @@ def run(arguments: argparse.Namespace) -> int:
         measured = _measure(arguments, runner, columns, sorted(levels))
         with ExitStack() as stack:  # The plot appears only once the statistics have been written too.
             if arguments.plot:
-                plot.draw(measured, stack.enter_context(replacing(arguments.plot)))
+                plot.draw(measured, stack.enter_context(atomic_write(arguments.plot)))
             if arguments.out:
                 save(arguments.out, {keys[name]: column.stats for name, column in measured.items()}, layout)
 

@@ -6,9 +6,10 @@ import threading
 import webbrowser
 from contextlib import suppress
 
+from kinoloom.runtime.terminal import say, show
+
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..terminal import say, show
 from ..viewing.server import Server
 from .arguments import add_dataset, dataset_of
 

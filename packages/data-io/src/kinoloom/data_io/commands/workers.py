@@ -3,8 +3,8 @@
 import argparse
 
 from ..episode import Dataset
-from ..shards import Runner, Slurm
-from ..shards.slurm import DEFAULT_JOBS
+from ..parallel import Runner, Slurm
+from ..parallel.slurm import DEFAULT_JOBS
 
 
 def add_workers(parser: argparse.ArgumentParser, *aliases: str) -> None:

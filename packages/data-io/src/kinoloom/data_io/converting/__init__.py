@@ -49,7 +49,7 @@ def convert_to_lerobot(
         workers: How many processes to use. With more than one, a script needs its `__main__` guard.
         executor: Run the shards here instead, such as on a cluster that shares the folder of `out`.
     """
-    from ..shards import Runner
+    from ..parallel import Runner
     from .job import convert
     from .plan import Options
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 import fastdecode
 
 from ..episode import Episode, Size
-from ..formats.lerobot.rolling import VIDEO_FILE_MB, Footage, RollingVideo
-from ..formats.lerobot.summary import Shades
-from ..remuxing import Cut, VideoSource
+from ..media.remuxing import Cut, VideoSource
 from ..stats.pictures import spread
+from ..writers.lerobot.rolling import VIDEO_FILE_MB, Footage, RollingVideo
+from ..writers.lerobot.summary import Shades
 from .plan import Plan
 
 COUNTED_FRAMES = 8

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
+from kinoloom.runtime.files import is_fixed_folder, locked, move_contents, remove
+from kinoloom.runtime.terminal import say
+
 from ..checking.findings import listed
 from ..errors import DatasetError
-from ..files import is_fixed_folder, locked, move_contents, remove
-from ..formats.lerobot.writer import require_vacant
-from ..shards import Keep, Runner
+from ..parallel import Keep, Runner
 from ..storage import is_remote
-from ..terminal import say
+from ..writers.lerobot.writer import require_vacant
 from .joining import join
 from .parts import Outcome, make_part
 from .plan import Options, Plan, make_plan, make_shards

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset
-from ..formats.lerobot.assembly import Assembly, Numbering
 from ..formats.lerobot.recordings import write_recordings
-from ..formats.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, make_room
+from ..writers.lerobot.assembly import Assembly, Numbering
+from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, make_room
 from .parts import read_part, video_path
 from .plan import Plan
 

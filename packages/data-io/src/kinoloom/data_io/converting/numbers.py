@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from ..episode import Episode
 from ..errors import DatasetError
-from ..formats.lerobot.assembly import Recorded
-from ..survey import describe, kind_of, rate_of
+from ..stats.survey import describe, kind_of, rate_of
+from ..writers.lerobot.assembly import Recorded
 from .plan import KEYFRAME, Plan
 
 _RATE_TOLERANCE = 0.02

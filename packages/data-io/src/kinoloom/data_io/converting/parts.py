@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from kinoloom.runtime.files import atomic_write, remove
+
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..files import remove, replacing
-from ..formats.lerobot.assembly import Recorded
-from ..formats.lerobot.rolling import Footage
-from ..formats.lerobot.summary import Shades
-from ..formats.recent import move_on
+from ..storage.lru import move_on
+from ..writers.lerobot.assembly import Recorded
+from ..writers.lerobot.rolling import Footage
+from ..writers.lerobot.summary import Shades
 from .footage import CameraWriter
 from .numbers import choose_steps, read_numbers
 from .plan import Plan
@@ -52,7 +53,7 @@ def make_part(plan: Plan, skip_bad: bool, parts: Path, dataset: Dataset, shard: 
     folder = parts / f"{shard[0]:09d}-{shard[-1]:09d}"
     if not (reused := _is_current(folder, plan, dataset)):
         remove(folder)
-        with replacing(folder) as partial_folder:
+        with atomic_write(folder) as partial_folder:
             partial_folder.mkdir()
             _write(partial_folder, plan, skip_bad, dataset, shard)
     index = _index(folder)

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..episode import Dataset, Size
 from ..errors import DatasetError
-from ..formats.lerobot.rolling import OWN_COLUMNS
-from ..shards import split
-from ..survey import Kind, Survey, survey
+from ..parallel import split
+from ..stats.survey import Kind, Survey, survey
+from ..writers.lerobot.rolling import OWN_COLUMNS
 
 ASSUMED_FPS = 10.0
 KEYFRAME = "keyframe"

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from kinoloom.runtime.terminal import say
+
 from ..catalogue import Entry, lookup
 from ..errors import DatasetError
-from ..terminal import say
 from .remotes import Remote, RemoteFile, remote_at
 from .subsets import first_episodes
 from .transfer import require_inside, retrying, size_text, transfer_to

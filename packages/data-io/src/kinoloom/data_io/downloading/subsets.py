@@ -5,10 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kinoloom.runtime.files import atomic_write, write_text
+
 from ..errors import DatasetError
-from ..files import read_json, read_text, replacing, write_text
-from ..formats.arrays import natural
+from ..formats.common.arrays import natural
 from ..formats.videos.walking import is_video
+from ..storage.reading import read_json, read_text
 from .remotes import RemoteFile
 from .transfer import Transfer
 
@@ -98,7 +100,7 @@ def _cut(source: Path, target: Path, last: int) -> None:
     import pyarrow.parquet as pq
 
     if len(table := pq.read_table(source, filters=[("episode_index", "<=", last)])):
-        with replacing(target) as partial:
+        with atomic_write(target) as partial:
             pq.write_table(table, partial)
 
 

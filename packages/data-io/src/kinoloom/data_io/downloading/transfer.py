@@ -10,9 +10,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from kinoloom.runtime.files import is_vacant, locked, write_text
+from kinoloom.runtime.terminal import progress, say
+
 from ..errors import DatasetError
-from ..files import is_vacant, locked, read_text, write_text
-from ..terminal import progress, say
+from ..storage.reading import read_text
 from .remotes import Remote, RemoteFile
 
 STATE = ".kinoloom-download-v1"

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kinoloom.runtime.plugins import Plugin, plugins
+
 from ..errors import StorageError
-from ..plugins import Plugin, plugins
 from ..storage import is_remote
 
 

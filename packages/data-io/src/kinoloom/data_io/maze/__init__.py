@@ -1,5 +1,7 @@
-"""Mazes, and the traces of breadth-first search on them."""
+"""The traces of breadth-first search on mazes, as training samples."""
 
-from .grid import MOVES, NO_ACTION, Maze
+from kinoloom.envs.maze import MOVES, NO_ACTION, Maze
 
-__all__ = ["MOVES", "NO_ACTION", "Maze"]
+from .traces import Traces, trace_sample
+
+__all__ = ["MOVES", "NO_ACTION", "Maze", "Traces", "trace_sample"]

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import replacing
-from .storage import local_path
+from kinoloom.runtime.files import atomic_write
+
+from ..storage import local_path
 
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's AVCOL_SPC_SMPTE170M and AVCOL_RANGE_MPEG
 
@@ -112,7 +113,7 @@ def write_video(path: str | os.PathLike[str], frames: NDArray[np.uint8], fps: fl
     """Write [N, H, W, 3] uint8 RGB frames as an MP4 file that every player opens."""
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
         raise ValueError(f"frames must be uint8 [N, H, W, 3], not {frames.dtype} {list(frames.shape)}")
-    with replacing(local_path(path)) as partial:
+    with atomic_write(local_path(path)) as partial:
         encoder = VideoEncoder(partial, frames.shape[1], frames.shape[2], fps, quality="compact")
         encoder.append(frames)
         encoder.close()

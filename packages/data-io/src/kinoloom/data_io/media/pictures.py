@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 import fastdecode
 
-from .episode import Crop, Size
-from .errors import DatasetError
+from ..episode import Crop, Size
+from ..errors import DatasetError
 
 
 def decode_frames(

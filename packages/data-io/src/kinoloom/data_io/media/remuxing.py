@@ -12,9 +12,9 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DatasetError
+from ..storage import is_remote, open_video, outage_raised
 from .encoding import exact_rate
-from .errors import DatasetError
-from .storage import is_remote, open_video, outage_raised
 
 _CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4")
 _MOST_REORDERED = 16

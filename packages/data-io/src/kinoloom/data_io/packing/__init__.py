@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
-from ..shards import Runner
+from ..parallel import Runner
 from .job import make_job
 from .plan import Settings
 from .run import Report, pack_all

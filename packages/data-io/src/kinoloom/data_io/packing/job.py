@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DatasetError, suggest
+from kinoloom.runtime.errors import suggest
+
+from ..errors import DatasetError
 from ..formats.rlbench import LOOKS_LIKE
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import Place, find_places, holds_episodes

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from ..episode import Size
 from ..errors import DatasetError
-from ..formats.packages.package import RGB, XYZ, Arm, Package
-from ..formats.packages.writer import MAX_OBSERVATION_BYTES
 from ..formats.rlbench import geometry
 from ..formats.rlbench.demo import Demo
+from ..formats.rlbench.packages.package import RGB, XYZ, Arm, Package
 from ..formats.rlbench.steps import RECORD_AGAIN
+from ..writers.keyframes import MAX_OBSERVATION_BYTES
 
 _ONE_ARM_CAMERAS = ("left_shoulder", "right_shoulder", "wrist", "front")
 _TWO_ARM_CAMERAS = (

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..formats.packages.package import Package
-from ..formats.packages.writer import remove_partials, write_package
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import Place
+from ..formats.rlbench.packages.package import Package
 from ..formats.rlbench.reader import RLBenchDataset
-from ..shards import Keep, Runner, split
+from ..parallel import Keep, Runner, split
+from ..writers.keyframes import remove_partials, write_package
 from .job import Job, package_path
 from .plan import Plan, Settings
 

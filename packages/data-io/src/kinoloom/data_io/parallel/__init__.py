@@ -4,7 +4,6 @@
 finished `results` for a rerun.
 """
 
-from .pools import cores as cores
 from .results import Keep as Keep
 from .runner import Runner as Runner
 from .runner import split as split

@@ -20,10 +20,6 @@ Work = Callable[[Dataset, list[int]], Result]
 Submit = Callable[[list[int]], Future[Result]]
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def finished(result: Result) -> Future[Result]:
     future: Future[Result] = Future()
     future.set_result(result)

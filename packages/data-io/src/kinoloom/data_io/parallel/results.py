@@ -7,7 +7,7 @@ import json
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -16,9 +16,11 @@ from typing import Any, Literal
 import numpy as np
 import xxhash
 
+from kinoloom.runtime.files import atomic_write, user_cache
+
 from ..episode import Dataset
-from ..files import replacing, user_cache
-from ..stamps import dataset_stamps
+from ..errors import StorageError
+from ..storage.fingerprints import folder_fingerprints
 
 VERSION = 1
 """Rises when the files change their layout, or the same shard would give another result."""
@@ -50,7 +52,7 @@ class Results:
         self._classes = {each.__name__: each for each in keep.classes}
         self._seal = secrets.token_hex(8)
         if keep.lasts(dataset):
-            self._seal = _digest(dataset_stamps(dataset, pictures=keep.reads == "pictures"))
+            self._seal = _digest(dataset_fingerprints(dataset, pictures=keep.reads == "pictures"))
 
     def path(self, shard: list[int]) -> Path:
         return self.folder / f"{self._seal}-{shard[0]}.npz"
@@ -58,7 +60,7 @@ class Results:
     def save(self, shard: list[int], result: object) -> None:
         arrays: list[Any] = []
         text = json.dumps(self._flatten(result, arrays))
-        with replacing(self.path(shard)) as partial:
+        with atomic_write(self.path(shard)) as partial:
             np.savez(partial, *arrays, json=np.frombuffer(text.encode(), np.uint8))
 
     def load(self, shard: list[int]) -> Any:
@@ -111,3 +113,18 @@ def _digest(parts: Iterable[object]) -> str:
     for part in parts:
         digest.update(ascii(part).encode())
     return digest.hexdigest()
+
+
+def dataset_fingerprints(dataset: Dataset, *, pictures: bool) -> Iterator[object]:
+    """What the reader made of the files, which a name from the catalogue changes too, and their stamps."""
+    yield dataset.format, dataset.fps, dataset.cameras, dataset.columns
+    yield dataset.action_columns, dataset.state_columns, dataset.lengths.tolist()
+    yield from folder_fingerprints(dataset.path, user_cache(), pictures=pictures)
+    for index in range(len(dataset)) if pictures else ():  # A manifest's videos may lie anywhere.
+        try:
+            episode = dataset[index]
+            yield [episode.fingerprint(camera) for camera in episode.cameras]
+        except StorageError:
+            raise
+        except Exception as error:  # Whoever goes on to read the episode meets it again, and reports it.
+            yield str(error)

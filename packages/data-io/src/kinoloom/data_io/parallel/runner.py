@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.runtime.terminal import progress, say
+
 from ..episode import Dataset
 from ..errors import DatasetError, StorageError
-from ..terminal import progress, say
 from . import pools
 from .pools import Result, Submit, Work
 from .results import Keep, Results

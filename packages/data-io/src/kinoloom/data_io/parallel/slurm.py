@@ -18,9 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kinoloom.runtime.files import user_cache
+from kinoloom.runtime.terminal import progress, say
+
 from ..errors import DatasetError, StorageError
-from ..files import user_cache
-from ..terminal import progress, say
 from .pools import children_deaf_to_ctrl_c
 from .results import Results
 

@@ -5,17 +5,17 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("kinoloom.data_io.pytorch needs PyTorch; install torch") from error
 
-from .keyframes import KeyframeDataset
-from .libero import LiberoGoalDataset
-from .slicers import PolicySlicerDataset, TrajectorySlicerDataset, get_train_val_sliced
-from .stream import ClipStream, WindowStream
-from .trajectories import (
+from .dynamo.libero import LiberoGoalDataset
+from .dynamo.slicers import PolicySlicerDataset, TrajectorySlicerDataset, get_train_val_sliced
+from .dynamo.trajectories import (
     EpisodeTrajectories,
     TrajectoryDataset,
     TrajectorySubset,
     random_split_traj,
     split_traj_datasets,
 )
+from .keyframes import KeyframeDataset
+from .stream import ClipStream, WindowStream
 
 __all__ = [
     "ClipStream",

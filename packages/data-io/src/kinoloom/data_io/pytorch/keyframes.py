@@ -9,11 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from ..errors import DatasetError, suggest
-from ..formats import open_dataset
-from ..formats.packages import task_and_variation
-from ..formats.packages.package import RGB, XYZ, Arm, open_package
-from ..formats.packages.reader import PackageDataset
+from kinoloom.runtime.errors import suggest
+
+from ..errors import DatasetError
+from ..formats.rlbench.packages import task_and_variation
+from ..formats.rlbench.packages.package import RGB, XYZ, Arm, open_package
+from ..formats.rlbench.packages.reader import PackageDataset
+from ..opening import open_dataset
 
 _HISTORY = 3
 

@@ -1,14 +1,14 @@
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic
 
 import torch
 from torch.utils.data import Dataset
 
-from ..clips import Clip
-from ..rows import Rows
-from ..samples import S, Samples
-from ..windows import Window
+from ..sampling.clips import Clip
+from ..sampling.rows import Rows
+from ..sampling.samples import S, Samples
+from ..sampling.windows import Window
 
 
 class _Stream(Dataset[dict[str, Any]], Generic[S]):
@@ -62,13 +62,23 @@ class ClipStream(_Stream[Clip]):
 
 class WindowStream(_Stream[Window]):
     """The same for `Windows`. A sample has `frames` (by camera), `state` and `actions` where there are any,
-    `padded` (by those three names), `task`, `episode`, `step`, `source` and `skipped`.
+    `padded` (by those three names), `task`, `episode`, `step`, `source` and `skipped`. With a `transform`,
+    it has what that makes of the window, and the last two.
     """
 
-    def __init__(self, windows: Samples[Window], seed: int = 0) -> None:
+    def __init__(
+        self,
+        windows: Samples[Window],
+        seed: int = 0,
+        *,
+        transform: Callable[[Window], dict[str, Any]] | None = None,
+    ) -> None:
         super().__init__(windows, seed)
+        self._transform = transform
 
     def _fields(self, sample: Window, position: int) -> dict[str, Any]:
+        if self._transform is not None:
+            return self._transform(sample)
         rows = {"state": sample.state, "actions": sample.actions}
         return {
             "frames": {camera: torch.from_numpy(each) for camera, each in sample.frames.items()},

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 import fastdecode
 
-from .episode import Crop, Dataset, Episode, Size, VideoSpan
-from .errors import DatasetError
+from ..episode import Crop, Dataset, Episode, Size, VideoSpan
+from ..errors import DatasetError
+from ..media.pictures import fit_frames
 from .frame_cache import FrameCache
-from .pictures import fit_frames
 
 _TILE_ASPECT = 4 / 3
 _KEPT_VIDEOS = 1 << 16
@@ -41,15 +41,15 @@ class RandomCrop:
         if not (0 < self.scale[0] <= self.scale[1] <= 1 and 0 < self.ratio[0] <= self.ratio[1]):
             raise ValueError(f"{self} needs rising, positive ranges, and a scale of at most 1")
 
-    def draw(self, source: Size, shape: Size, chance: Random) -> Crop:
+    def draw(self, source: Size, shape: Size, rng_key: Random) -> Crop:
         """Ten tries to find one that fits, and then the centre."""
         for _ in range(10):
-            area = source[0] * source[1] * chance.uniform(*self.scale)
-            aspect = shape[1] / shape[0] * math.exp(chance.uniform(*map(math.log, self.ratio)))
+            area = source[0] * source[1] * rng_key.uniform(*self.scale)
+            aspect = shape[1] / shape[0] * math.exp(rng_key.uniform(*map(math.log, self.ratio)))
             height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < height <= source[0] and 0 < width <= source[1]:
-                top = int(chance.random() * (source[0] - height + 1))
-                return top, int(chance.random() * (source[1] - width + 1)), height, width
+                top = int(rng_key.random() * (source[0] - height + 1))
+                return top, int(rng_key.random() * (source[1] - width + 1)), height, width
         return centre_crop(source, shape)
 
 
@@ -103,14 +103,14 @@ class View:
         self._videos: dict[int, tuple[VideoSpan | None, Size]] = {}
         self.decodes_together = size is not None and len(self.cameras) == 1 and (cache is None or bool(crop))
 
-    def frames(self, episode: Episode, steps: NDArray[np.int64], chance: str | None) -> NDArray[np.uint8]:
+    def frames(self, episode: Episode, steps: NDArray[np.int64], rng_key: str | None) -> NDArray[np.uint8]:
         if self.size is None:
             return episode.frames(self.cameras[0], steps)
         if len(self.cameras) == 1:
-            return self._fitted(episode, self.cameras[0], steps, self.size, chance)
+            return self._fitted(episode, self.cameras[0], steps, self.size, rng_key)
         frames = np.zeros((len(steps), *self.size, 3), np.uint8)
         for camera, (top, left, height, width) in zip(self.cameras, self._tiles, strict=True):
-            tile = self._fitted(episode, camera, steps, (height, width), chance)
+            tile = self._fitted(episode, camera, steps, (height, width), rng_key)
             frames[:, top : top + height, left : left + width] = tile
         return frames
 
@@ -123,13 +123,13 @@ class View:
         """
         assert self.size is not None
         paths, numbers, crops, in_video = [], [], [], []
-        for episode, steps, chance in shots:
+        for episode, steps, rng_key in shots:
             span, source = self._video(episode)
             in_video.append(span is not None)
             if span is not None:
                 paths.append(span.path)
                 numbers.append(steps + span.first_frame)
-                crops.append(self._crop_of(source, self.size, self.cameras[0], chance))
+                crops.append(self._crop_of(source, self.size, self.cameras[0], rng_key))
         decoded = iter(fastdecode.decode_clips(paths, numbers, self.size, crops=crops, threads=threads))
         return [next(decoded) if it else self.frames(*shot) for shot, it in zip(shots, in_video, strict=True)]
 
@@ -150,19 +150,19 @@ class View:
             self._videos[episode.index] = span, episode.frame_size(self.cameras[0]) if span else (0, 0)
         return self._videos[episode.index]
 
-    def _crop_of(self, source: Size, size: Size, camera: str, chance: str | None) -> Crop:
-        if self._crop is None or chance is None:
+    def _crop_of(self, source: Size, size: Size, camera: str, rng_key: str | None) -> Crop:
+        if self._crop is None or rng_key is None:
             return centre_crop(source, size)
-        return self._crop.draw(source, size, Random(f"crop:{camera}:{chance}"))
+        return self._crop.draw(source, size, Random(f"crop:{camera}:{rng_key}"))
 
     def _fitted(
-        self, episode: Episode, camera: str, steps: NDArray[np.int64], size: Size, chance: str | None
+        self, episode: Episode, camera: str, steps: NDArray[np.int64], size: Size, rng_key: str | None
     ) -> NDArray[np.uint8]:
         def decode(wanted: NDArray[np.int64]) -> NDArray[np.uint8]:
-            crop = self._crop_of(episode.frame_size(camera), size, camera, chance)
+            crop = self._crop_of(episode.frame_size(camera), size, camera, rng_key)
             return episode.frames(camera, wanted, size, crop=crop)
 
-        centred = self._crop is None or chance is None
+        centred = self._crop is None or rng_key is None
         if self._cache is not None and centred and (source := episode.fingerprint(camera)):
             return self._cache.frames(f"centre:{source}", steps, size, decode)
         return decode(steps)

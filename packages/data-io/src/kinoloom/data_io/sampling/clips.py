@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from fastdecode import DecodeError
 
-from .episode import Dataset, Episode, Size
-from .errors import DatasetError
+from ..episode import Dataset, Episode, Size
+from ..errors import DatasetError
+from .cameras import RandomCrop, View
 from .frame_cache import FrameCache
 from .samples import EpisodeSamples, Sample, chosen_episodes, strides, unmeasured
-from .views import RandomCrop, View
 
 Long = Literal["every_start", "random_cut", "speedup"]
 Short = Literal["slowdown", "pad_last", "discard"]
@@ -124,16 +124,16 @@ class Clips(EpisodeSamples[Clip]):
         with suppress(DatasetError, DecodeError, OSError):
             for position in positions:
                 episode, number = self._place(self.index_at(position, seed))
-                steps, padded = self._steps(episode, number, chance := f"{seed}:{position}")
-                shots.append((episode, steps, chance))
+                steps, padded = self._steps(episode, number, rng_key := f"{seed}:{position}")
+                shots.append((episode, steps, rng_key))
                 clips.append((episode.task_at(int(steps[0])), episode.index, steps, padded))
             decoded = self._view.frames_together(shots, threads)
             return [Clip(frames, *rest) for frames, rest in zip(decoded, clips, strict=True)]
         return super().batch(positions, seed)
 
-    def _read(self, episode: Episode, number: int, chance: str | None) -> Clip:
-        steps, padded = self._steps(episode, number, chance)
-        frames = self._view.frames(episode, steps, chance)
+    def _read(self, episode: Episode, number: int, rng_key: str | None) -> Clip:
+        steps, padded = self._steps(episode, number, rng_key)
+        frames = self._view.frames(episode, steps, rng_key)
         return Clip(frames, episode.task_at(int(steps[0])), episode.index, steps, padded)
 
     def _span(self, stride: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -142,14 +142,14 @@ class Clips(EpisodeSamples[Clip]):
             return (np.rint((len(self._ticks) - 1) * stride) + 1).astype(np.int64)
         return np.maximum(np.rint(len(self._ticks) * stride), 1).astype(np.int64)
 
-    def _steps(self, episode: Episode, number: int, chance: str | None) -> tuple[NDArray[np.int64], int]:
+    def _steps(self, episode: Episode, number: int, rng_key: str | None) -> tuple[NDArray[np.int64], int]:
         length, stride, count = len(episode), self._strides[episode.index], len(self._ticks)
         if self._long == "every_start":
             steps = np.rint(self._ticks * stride).astype(np.int64) + number * self._start_every
         else:
             span = max(int(self._span(stride)), length if self._long == "speedup" else 0)
             spare = max(length - span, 0)
-            start = spare // 2 if chance is None else int(Random(f"cut:{chance}").random() * (spare + 1))
+            start = spare // 2 if rng_key is None else int(Random(f"cut:{rng_key}").random() * (spare + 1))
             steps = np.rint(start + np.linspace(0, span - 1, count)).astype(np.int64)
         if steps[-1] < length:
             return steps, 0

@@ -26,8 +26,8 @@ from xxhash import xxh3_64_digest, xxh3_128_intdigest
 
 from fastdecode import _native
 
-from .episode import Size
-from .storage import local_path
+from ..episode import Size
+from ..storage import local_path
 
 FORMAT_VERSION = 1
 MIN_BYTES = 1 << 20

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .episode import Dataset
-from .errors import DatasetError
+from ..episode import Dataset
+from ..errors import DatasetError
 
 _KEPT_BYTES = 128 << 20
 

@@ -13,8 +13,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .episode import Dataset, Episode
-from .errors import DatasetError
+from ..episode import Dataset, Episode
+from ..errors import DatasetError
 
 _REPLACEMENTS = 200
 """How many others are tried for a sample that cannot be read."""
@@ -80,8 +80,8 @@ class EpisodeSamples(Samples[S]):
             raise DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
 
     @abstractmethod
-    def _read(self, episode: Episode, number: int, chance: str | None) -> S:
-        """An episode's sample of this number. All that is random in it comes from the text `chance`."""
+    def _read(self, episode: Episode, number: int, rng_key: str | None) -> S:
+        """An episode's sample of this number. All that is random in it comes from the text `rng_key`."""
 
     def __len__(self) -> int:
         return self._count
@@ -103,12 +103,12 @@ class EpisodeSamples(Samples[S]):
         slot = int(self._starts.searchsorted(index, "right")) - 1
         return self.dataset[int(self.episodes[slot])], index - int(self._starts[slot])
 
-    def _readable(self, index: int, chance: str | None) -> S:
-        skipped, key = "", f"instead of {index}:{chance}"
+    def _readable(self, index: int, rng_key: str | None) -> S:
+        skipped, key = "", f"instead of {index}:{rng_key}"
         for attempt in range(_REPLACEMENTS):
             episode, number = self._place(index)
             try:
-                sample = self._read(episode, number, chance)
+                sample = self._read(episode, number, rng_key)
                 return replace(sample, skipped=skipped) if skipped else sample
             except DatasetError as error:
                 if not self._skip_bad:

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from .episode import Dataset
+from ..episode import Dataset
 
 _TRAINING = ("train", "training")
 _HELD_OUT = ("val", "valid", "validation", "eval", "test")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .episode import Dataset, Episode, Size
+from ..episode import Dataset, Episode, Size
+from .cameras import RandomCrop, View
 from .frame_cache import FrameCache
 from .rows import Rows
 from .samples import EpisodeSamples, Sample, chosen_episodes, strides
-from .views import RandomCrop, View
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,13 @@ class Windows(EpisodeSamples[Window]):
         chosen = chosen_episodes(dataset, episodes)
         super().__init__(dataset, chosen, dataset.lengths[chosen], skip_bad)
 
-    def _read(self, episode: Episode, number: int, chance: str | None) -> Window:
+    def _read(self, episode: Episode, number: int, rng_key: str | None) -> Window:
         steps, padded = {}, {}
         for name, offsets in self._offsets.items():
             wanted = number + np.rint(offsets * self._strides[episode.index]).astype(np.int64)
             steps[name] = wanted.clip(0, len(episode) - 1)
             padded[name] = steps[name] != wanted
         rows = {name: values[steps[name]] for name, values in self._rows.of(episode.index).items()}
-        frames = {name: view.frames(episode, steps["frames"], chance) for name, view in self._views.items()}
+        frames = {name: view.frames(episode, steps["frames"], rng_key) for name, view in self._views.items()}
         task = episode.task_at(number)
         return Window(frames, rows.get("state"), rows.get("actions"), padded, task, episode.index, number)

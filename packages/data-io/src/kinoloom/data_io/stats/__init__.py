@@ -58,7 +58,7 @@ def compute_statistics(
         DatasetError: A value is NaN or infinite, a file is damaged, or the arguments do not fit the dataset.
     """
     # Imported here so that commands which need no statistics start without them.
-    from ..shards import Runner
+    from ..parallel import Runner
     from .passes import measure
     from .plan import Chunks, make_plan
 

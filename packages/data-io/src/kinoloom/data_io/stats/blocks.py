@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..shards import split
+from ..parallel import split
 from .plan import Chunks, Lane, Recipe
 
 Block = NDArray[Any]

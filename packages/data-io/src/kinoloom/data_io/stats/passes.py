@@ -18,7 +18,7 @@ from kinoloom.norm_stats.moments import Moments
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..shards import Keep, Runner, split
+from ..parallel import Keep, Runner, split
 from .blocks import Block, read_blocks
 from .plan import Lane, Plan, Recipe
 from .selection import Bracket, Selection, Tally, thin

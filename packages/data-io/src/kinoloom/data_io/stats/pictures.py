@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kinoloom.norm_stats import NormStats
 
 from ..episode import Dataset
-from ..shards import Keep, Runner, split
+from ..parallel import Keep, Runner, split
 from .passes import Measured
 
 _SHARD_FRAMES = 100

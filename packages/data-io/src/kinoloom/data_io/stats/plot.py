@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..terminal import printable
+from kinoloom.runtime.terminal import printable
+
 from .passes import Measured
 from .report import by_step
 

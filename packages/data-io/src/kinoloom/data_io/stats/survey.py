@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .episode import Dataset, Episode, Size
-from .errors import StorageError
-from .formats.recent import move_on
+from ..episode import Dataset, Episode, Size
+from ..errors import StorageError
+from ..storage.lru import move_on
 
 Kind = tuple[str, tuple[int, ...]]
 """The dtype of a column, and the shape of one of its rows."""

@@ -32,7 +32,7 @@ class Refused(StorageError):
     """Asking again would change nothing."""
 
 
-def patiently(url: str, request: Callable[[], _T], pauses: Sequence[float] | None = None) -> _T | None:
+def with_retries(url: str, request: Callable[[], _T], pauses: Sequence[float] | None = None) -> _T | None:
     """What `request` gives, or None where there is no such object."""
     waits = iter(PATIENT if pauses is None else pauses)
     while True:

@@ -10,7 +10,7 @@ from typing import Any
 import fastdecode
 
 from ..errors import StorageError
-from ..formats.recent import Recent
+from .lru import LruCache
 from .path import RemotePath
 
 _BLOCK = 64 << 10
@@ -19,7 +19,7 @@ _MOST_AHEAD = 16
 _MOST_AT_ONCE = 128
 """In blocks, so that a dropped connection costs little."""
 
-_BLOCKS = Recent[memoryview](64 << 20)
+_BLOCKS = LruCache[memoryview](64 << 20)
 
 
 class RemoteFile(io.RawIOBase):

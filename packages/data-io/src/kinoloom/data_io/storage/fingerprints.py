@@ -1,41 +1,39 @@
-"""Tells whether a dataset has changed between two runs, without reading its data."""
+"""Tells whether files have changed between two runs, without reading them."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .episode import Dataset
-from .errors import StorageError
-from .files import stamp, user_cache
-from .storage import scandir
+from . import RemotePath, is_remote, scandir
 
 _PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
 _LOGS = (".log", ".out", ".err")
 """A command that runs in the dataset's folder may be writing to one."""
 
 
-def dataset_stamps(dataset: Dataset, *, pictures: bool) -> Iterator[object]:
-    """What the reader made of the files, which a name from the catalogue changes too, and their stamps."""
-    yield dataset.format, dataset.fps, dataset.cameras, dataset.columns
-    yield dataset.action_columns, dataset.state_columns, dataset.lengths.tolist()
-    yield from file_stamps(dataset.path, user_cache(), pictures=pictures)
-    for index in range(len(dataset)) if pictures else ():  # A manifest's videos may lie anywhere.
-        try:
-            episode = dataset[index]
-            yield [episode.fingerprint(camera) for camera in episode.cameras]
-        except StorageError:
-            raise
-        except Exception as error:  # Whoever goes on to read the episode meets it again, and reports it.
-            yield str(error)
+def file_fingerprint(path: str | Path) -> str:
+    """Text that changes when the file is edited or replaced, even with its modification time restored."""
+    if is_remote(path):
+        return RemotePath(str(path)).file_fingerprint()
+    stat = os.stat(path)  # noqa: PTH116 - on the loader's hot path, where a Path costs more than the call
+    return f"{path}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 
 
-def file_stamps(root: Path, cache: Path, *, pictures: bool) -> Iterator[str]:
+def fingerprint_or_absent(path: str | Path) -> str:
+    try:
+        return file_fingerprint(path)
+    except OSError:
+        return f"{path}:absent"
+
+
+def folder_fingerprints(root: Path, cache: Path, *, pictures: bool) -> Iterator[str]:
     """One for each file at or under `root`, but for those in hidden folders or in `cache`."""
     if root.is_dir():
         yield from _walk(root, _LOGS if pictures else _LOGS + _PICTURES, {cache.resolve()})
     else:  # Where a web server lists nothing, a change could not be told, so nothing is reused.
-        yield stamp(root) if root.exists() else secrets.token_hex()
+        yield file_fingerprint(root) if root.exists() else secrets.token_hex()
 
 
 def _walk(folder: Path, ignored: tuple[str, ...], seen: set[Path]) -> Iterator[str]:
@@ -52,4 +50,4 @@ def _walk(folder: Path, ignored: tuple[str, ...], seen: set[Path]) -> Iterator[s
             yield from _walk(folder / name, ignored, seen)
         elif not is_folder and not name.lower().endswith(ignored):
             with suppress(OSError):  # A dangling link.
-                yield stamp(folder / name)
+                yield file_fingerprint(folder / name)

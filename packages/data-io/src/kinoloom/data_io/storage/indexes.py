@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import locked, replacing, user_cache
+from kinoloom.runtime.files import atomic_write, locked, user_cache
 
 FORMAT_VERSION = 1
 
@@ -24,17 +24,17 @@ def cached_index(kind: str, source: Path, stamps: Iterable[str], build: Callable
     written, the index is built every time.
     """
     path = user_cache() / "indexes" / f"{kind}-{_digest([str(source)])}.v{FORMAT_VERSION}.npz"
-    seal = _digest(stamps)
-    if (arrays := _stored(path, seal)) is not None:
+    cache_key = _digest(stamps)
+    if (arrays := _stored(path, cache_key)) is not None:
         return arrays
     with ExitStack() as stack:
         with suppress(OSError):  # Of the ranks on a machine, one builds it and the others wait.
             stack.enter_context(locked(lock := path.with_suffix(".lock")))
             stack.callback(_discard, lock)
-        if (arrays := _stored(path, seal)) is None:
+        if (arrays := _stored(path, cache_key)) is None:
             arrays = build()
-            sealed: dict[str, Any] = arrays | {"_seal": np.array(seal)}
-            with suppress(OSError), replacing(path) as partial:
+            sealed: dict[str, Any] = arrays | {"_seal": np.array(cache_key)}
+            with suppress(OSError), atomic_write(path) as partial:
                 np.savez(partial, **sealed)
     return arrays
 
@@ -44,13 +44,13 @@ def _discard(lock: Path) -> None:
         lock.unlink()
 
 
-def _stored(path: Path, seal: str) -> Arrays | None:
+def _stored(path: Path, cache_key: str) -> Arrays | None:
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         path.open("rb") as file,
         np.load(file, allow_pickle=False) as stored,
     ):
-        if stored["_seal"] == seal:
+        if stored["_seal"] == cache_key:
             return {name: stored[name] for name in stored.files if name != "_seal"}
     return None
 

@@ -17,7 +17,7 @@ class _Sized(Protocol):
 
 _Array = TypeVar("_Array", bound=_Sized)
 
-_ALL: list["Recent[Any]"] = []
+_ALL: list["LruCache[Any]"] = []
 
 
 def move_on() -> None:
@@ -26,7 +26,7 @@ def move_on() -> None:
         recent.sweep()
 
 
-class Recent(Generic[_Array]):
+class LruCache(Generic[_Array]):
     """Safe among threads and across a fork. Make one for a module, since it is never collected."""
 
     def __init__(self, max_bytes: int) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from ..errors import DatasetError, StorageError
 from . import failures
-from .failures import Refused, patiently
+from .failures import Refused, with_retries
 
 _DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 _VERSIONS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
@@ -104,7 +104,7 @@ class Store:
                 raise ConnectionError(f"{len(data)} bytes came for {stop - start}, so it may have changed")
             return data
 
-        if (data := patiently(url, request)) is None:
+        if (data := with_retries(url, request)) is None:
             raise StorageError(f"{url} is gone since the dataset was opened; open the dataset again")
         return data
 
@@ -136,15 +136,15 @@ class Store:
     def _ask(self, key: str, pauses: Sequence[float] | None = None) -> Entry | None:
         driver = self._driver()
         if not key:  # Drivers take a bucket's existence on trust.
-            there = patiently(self.origin, lambda: driver.ls(self._address(key), detail=True), pauses)
+            there = with_retries(self.origin, lambda: driver.ls(self._address(key), detail=True), pauses)
             return None if there is None else Entry(True)
-        about = patiently(self.origin + key, lambda: driver.info(self._address(key)), pauses)
+        about = with_retries(self.origin + key, lambda: driver.info(self._address(key)), pauses)
         return None if about is None else _entry(about)
 
     def _list(self, key: str) -> dict[str, Entry]:
         driver, address = self._driver(), self._address(key)
         itself, found = driver._strip_protocol(address).strip("/"), dict[str, Entry]()
-        for about in patiently(self.origin + key, lambda: driver.ls(address, detail=True)) or ():
+        for about in with_retries(self.origin + key, lambda: driver.ls(address, detail=True)) or ():
             path = about["name"].strip("/")
             # Consoles mark a folder with an empty object of its name.
             if path != itself and (name := path.rpartition("/")[2]) not in ("", ".", ".."):
@@ -217,7 +217,7 @@ class WebStore(Store):
                     return None
                 raise
 
-        if (about := patiently(self.origin + key, request, pauses)) is None:
+        if (about := with_retries(self.origin + key, request, pauses)) is None:
             return None
         if about.get("mimetype") == "text/html":
             is_page = "." in key.rpartition("/")[2] and not about.get("url", "").endswith("/")
@@ -228,7 +228,7 @@ class WebStore(Store):
 
     def _list(self, key: str) -> dict[str, Entry]:
         driver, address = self._driver(), self._address(key) + "/"
-        links = patiently(self.origin + key, lambda: driver.ls(address, detail=False)) or ()
+        links = with_retries(self.origin + key, lambda: driver.ls(address, detail=False)) or ()
         below = (link.removeprefix(address).removeprefix("./") for link in links if link.startswith(address))
         return {
             _name_of(name.rstrip("/")): Entry(name.endswith("/"))

@@ -1,6 +1,7 @@
-"""A small simulator whose expert writes the dataset of the default run."""
+"""Datasets of the simulated tabletop, which its scripted expert writes."""
 
-from .dataset import ROBOT, VERSION, generate
-from .judge import named_block, reached_block
+from kinoloom.envs.tabletop import ROBOT, named_block, reached_block
+
+from .dataset import VERSION, generate
 
 __all__ = ["ROBOT", "VERSION", "generate", "named_block", "reached_block"]

@@ -2,16 +2,12 @@ import os
 
 import numpy as np
 
-from ..encoding import Quality
-from ..errors import DatasetError
-from ..formats.lerobot.writer import LeRobotWriter
-from ..terminal import progress
-from .render import render
-from .simulator import FPS
-from .tasks import TASKS
+from kinoloom.envs.tabletop import FPS, ROBOT, TASKS, render
+from kinoloom.runtime.terminal import progress
 
-ROBOT = "kinoloom_tabletop"
-"""The `Dataset.robot` of generated datasets of reaching. Other tasks add their name."""
+from ..errors import DatasetError
+from ..media.encoding import Quality
+from ..writers.lerobot.writer import LeRobotWriter
 
 VERSION = 1
 """Rises when the same seed would give other episodes."""

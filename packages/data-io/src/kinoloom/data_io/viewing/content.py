@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..survey import rate_of
+from ..stats.survey import rate_of
 
 _Value = TypeVar("_Value")
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...unpickling.tensors import STREAM_MAGIC, STREAM_VERSION
-from .compression import write_frame
-from .package import Arm
+from ..formats.common.unpickling.tensors import STREAM_MAGIC, STREAM_VERSION
+from ..formats.rlbench.packages.compression import write_frame
+from ..formats.rlbench.packages.package import Arm
 
 MAX_OBSERVATION_BYTES = 2_147_483_631 - (16 << 20)
 """What one Blosc 1 frame holds, less room for the other slots."""

@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..kernels.cpu_gelu import PIECE, CpuGELU, gelu_into
+from ..kernels.cpu_norm import CpuRMSNorm
 from .config import WanConfig
 from .context import Split
-from .cpu_gelu import PIECE, CpuGELU, gelu_into
-from .cpu_norm import CpuRMSNorm
 from .positions import rotate
 
 _FEW_QUERIES = 256

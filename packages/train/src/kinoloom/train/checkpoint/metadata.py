@@ -6,9 +6,11 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kinoloom.runtime.errors import UsageError
+
+from ..config import Config, load_config
+from ..errors import require_version
 from .assets import Assets, read_assets
-from .config import Config, load_config
-from .errors import UsageError, require_version
 
 CHECKPOINT_VERSION = 1
 

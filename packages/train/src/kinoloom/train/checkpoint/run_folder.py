@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from kinoloom.data_io.files import locked, remove, write_text
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import locked, remove, write_text
 
-from .config import Config
-from .errors import UsageError
-from .saved import Saved
+from ..config import Config
+from .metadata import Saved
 
 _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""

@@ -15,16 +15,16 @@ from torch.distributed.checkpoint.filesystem import FileSystemWriter
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
 from torch.distributed.checkpoint.storage import WriteResult
 
-from kinoloom.data_io.files import remove
+from kinoloom.runtime.files import remove
 
+from ..config import Config
+from ..distributed.parallel import local
+from ..distributed.world import World
+from ..errors import TrainError, cause_of
 from .assets import Assets, digests_of
-from .checkpoint import allow_one_process, first_cause
-from .config import Config
-from .errors import TrainError, cause_of
-from .parallel import local
+from .metadata import Saved
 from .run_folder import RunFolder
-from .saved import Saved
-from .world import World
+from .tensors import allow_one_process, first_cause
 
 _FILE_BYTES = 1 << 30
 

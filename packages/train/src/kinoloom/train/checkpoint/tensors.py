@@ -13,12 +13,12 @@ from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 
-from .ema import Ema
-from .errors import cause_of
-from .optim import Optimizers
-from .saved import Saved, damaged
+from ..distributed.world import World
+from ..errors import cause_of
+from ..loop.ema import Ema
+from ..loop.optim import Optimizers
+from .metadata import Saved, damaged
 from .weights import checkpointed, trained
-from .world import World
 
 
 def contents(model: nn.Module, optimizers: Optimizers, ema: Ema | None) -> dict[str, Tensor]:

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from kinoloom.runtime.errors import UsageError
+
 from .assets import Assets
-from .errors import UsageError
 
 FirstWeights = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
 

@@ -1,11 +1,11 @@
 import argparse
 from pathlib import Path
 
-from kinoloom.data_io.commands.arguments import path_only
-from kinoloom.data_io.files import write_text
-from kinoloom.data_io.terminal import say
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import write_text
+from kinoloom.runtime.terminal import say
 
-from ..errors import UsageError
 from ..report.compare import MARK, MOST_RUNS, comparison_page
 from .settings import require_run_folder
 

@@ -1,10 +1,10 @@
 import argparse
 
-from kinoloom.data_io.commands.arguments import path_only
-from kinoloom.data_io.files import is_vacant, require_writable
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import is_vacant, require_writable
 
-from ..errors import UsageError
-from ..run_folder import RunFolder
+from ..checkpoint.run_folder import RunFolder
 from .settings import add_run, config_of
 
 

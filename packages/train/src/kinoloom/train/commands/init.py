@@ -5,14 +5,15 @@ import shlex
 from pathlib import Path
 
 from kinoloom.data_io import open_dataset
-from kinoloom.data_io.commands.arguments import add_dataset_options, path_only
-from kinoloom.data_io.files import write_text
-from kinoloom.data_io.terminal import say, show
+from kinoloom.data_io.commands.arguments import add_dataset_options
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import write_text
+from kinoloom.runtime.terminal import say, show
 
 from ..config import load_config, templates
-from ..config.filling import fill
-from ..errors import UsageError
 from ..recipes.wan.config import WanI2VConfig
+from ..recipes.wan.filling import fill
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

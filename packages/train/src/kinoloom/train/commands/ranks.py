@@ -3,14 +3,14 @@
 import argparse
 
 from kinoloom.data_io import open_dataset
-from kinoloom.data_io.files import require_writable
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import require_writable
 
+from ..checkpoint.run_folder import RunFolder
 from ..config import Config
-from ..errors import UsageError
-from ..launch import launch
-from ..nodes import Nodes
-from ..ranks import check_ranks, count_ranks, inside_torchrun
-from ..run_folder import RunFolder
+from ..distributed.launch import launch
+from ..distributed.nodes import Nodes
+from ..distributed.ranks import check_ranks, count_ranks, inside_torchrun
 
 
 def add_ranks(parser: argparse.ArgumentParser) -> None:

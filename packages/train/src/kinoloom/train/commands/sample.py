@@ -4,12 +4,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.data_io.commands.arguments import path_only
-from kinoloom.data_io.files import require_writable
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import require_writable
 
-from ..errors import UsageError, cause_of
-from ..images import read_image
-from ..run_folder import RunFolder
+from ..checkpoint.run_folder import RunFolder
+from ..data.images import read_image
+from ..errors import cause_of
 from .settings import add_run, config_of
 
 

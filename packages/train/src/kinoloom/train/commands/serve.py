@@ -1,10 +1,10 @@
 import argparse
 from contextlib import suppress
 
-from kinoloom.data_io.commands.arguments import path_only
-from kinoloom.data_io.terminal import say
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import say
 
-from ..errors import UsageError
 from ..policy.loading import load_policy
 from .settings import add_overrides
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import tomli_w
 
-from kinoloom.data_io.commands.arguments import path_only
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
 
 from ..config import Config, load_config
-from ..errors import UsageError
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 import argparse
 
-from kinoloom.data_io.commands.arguments import path_only
+from kinoloom.runtime.arguments import path_only
 
 from .ranks import add_ranks, launched
 from .settings import add_overrides, config_of

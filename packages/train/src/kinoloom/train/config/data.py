@@ -16,8 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from kinoloom.data_io.files import user_cache
 from kinoloom.data_io.storage import as_path, is_remote
+from kinoloom.runtime.files import user_cache
 
 from .section import Section
 

@@ -14,9 +14,10 @@ from pydantic import BaseModel, ValidationError
 
 from kinoloom.data_io import DatasetError
 from kinoloom.data_io.storage import as_path, is_remote
+from kinoloom.runtime.errors import UsageError
 
-from ..errors import UsageError, require_version
-from ..recipes import config_class
+from ..errors import require_version
+from .registry import config_class
 from .schema import Config, flatten
 from .versions import CONFIG_VERSION, defaults_of
 

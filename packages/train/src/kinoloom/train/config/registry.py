@@ -3,25 +3,24 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from kinoloom.data_io.plugins import plugins
-
-from ..errors import UsageError
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.plugins import plugins
 
 if TYPE_CHECKING:
-    from ..config import Config
+    from . import Config
 
 RECIPES = {
     "wan_i2v": "kinoloom.train.recipes.wan.config:WanI2VConfig",
     "wan_t2v": "kinoloom.train.recipes.wan.config:WanT2VConfig",
     "wan_toy": "kinoloom.train.recipes.wan.config:WanToyConfig",
-    "wan_world": "kinoloom.train.recipes.acting.config:WanWorldConfig",
-    "wan_policy": "kinoloom.train.recipes.acting.config:WanPolicyConfig",
+    "wan_world": "kinoloom.train.policy.config:WanWorldConfig",
+    "wan_policy": "kinoloom.train.policy.config:WanPolicyConfig",
     "pc_bfs": "kinoloom.train.recipes.maze.config:ProcedureCloningConfig",
 }
 
 
 def config_class(name: object, origin: str) -> "type[Config]":
-    from ..config import Config
+    from . import Config
 
     if str(name) in RECIPES:
         found: type[Config] = pkgutil.resolve_name(RECIPES[str(name)])

@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 import tomlkit
 
-from ..errors import UsageError
+from kinoloom.runtime.errors import UsageError
 
 _SHIPPED = Path(__file__).with_name("shipped")
 """Links to `wan_i2v.toml` and to each file of `configs/`, which a build replaces by copies."""

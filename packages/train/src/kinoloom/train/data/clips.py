@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import Any, Generic
 
 from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, Window, tabletop
-from kinoloom.data_io.clips import NoClips
-from kinoloom.data_io.frame_cache import MIN_BYTES
-from kinoloom.data_io.samples import EpisodeSamples, S, blame, unmeasured, unopenable
-from kinoloom.data_io.terminal import say
+from kinoloom.data_io.sampling.clips import NoClips
+from kinoloom.data_io.sampling.frame_cache import MIN_BYTES
+from kinoloom.data_io.sampling.samples import EpisodeSamples, S, blame, unmeasured, unopenable
+from kinoloom.runtime.terminal import say
 
-from .assets import Assets
-from .config import Config
-from .config.data import Member
-from .errors import cause_of
+from ..checkpoint.assets import Assets
+from ..config import Config
+from ..config.data import Member
+from ..errors import cause_of
 from .sources import Source, Sources
 
 _UNKNOWN_FPS = 10.0

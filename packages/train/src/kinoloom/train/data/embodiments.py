@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kinoloom.norm_stats import Normalizer, NormStats, loads
+from kinoloom.runtime.errors import UsageError
 
-from ...errors import UsageError, require_version
-from ...sources import statistics_asset
-from ..base import Assets
-from .config import Actions
+from ..errors import require_version
+from ..policy.config import Actions
+from ..recipes.base import Assets
+from .sources import statistics_asset
 
 Rows = NDArray[np.float32]
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import UsageError, cause_of
+from kinoloom.runtime.errors import UsageError
+
+from ..errors import cause_of
 
 
 def read_image(path: Path) -> NDArray[np.uint8]:

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from kinoloom.data_io import Dataset, DatasetError, catalogue, open_dataset, split_dataset, tabletop
-from kinoloom.data_io.files import locked, remove, require_writable
 from kinoloom.data_io.storage import is_remote
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import locked, remove, require_writable
 
-from .assets import Assets
-from .config import Config
-from .config.data import Member
-from .errors import TrainError, UsageError, require_version
+from ..checkpoint.assets import Assets
+from ..config import Config
+from ..config.data import Member
+from ..errors import TrainError, require_version
 from .statistics import statistics_file
 
 _ASSET, _VERSION = "data.json", 2

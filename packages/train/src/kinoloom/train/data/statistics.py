@@ -9,12 +9,12 @@ from typing import Any
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
-from kinoloom.data_io.files import write_text
-from kinoloom.data_io.rows import Rows
-from kinoloom.data_io.stamps import file_stamps
-from kinoloom.data_io.terminal import say
+from kinoloom.data_io.sampling.rows import Rows
+from kinoloom.data_io.storage.fingerprints import folder_fingerprints
+from kinoloom.runtime.files import write_text
+from kinoloom.runtime.terminal import say
 
-from .errors import cause_of
+from ..errors import cause_of
 
 _VERSION = 2
 """Rises when the same files would give other statistics."""
@@ -76,5 +76,5 @@ def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
 
 def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
     """Changes with any file of the dataset that could hold numbers."""
-    stamps = [str(_VERSION), str(root), *choices, *file_stamps(root, cache_dir, pictures=False)]
+    stamps = [str(_VERSION), str(root), *choices, *folder_fingerprints(root, cache_dir, pictures=False)]
     return hashlib.blake2b("\n".join(stamps).encode(errors="surrogateescape"), digest_size=16).hexdigest()

@@ -9,13 +9,13 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from kinoloom.data_io import DatasetError, Window, Windows
-from kinoloom.data_io.samples import evenly
+from kinoloom.data_io.sampling.samples import evenly
 
-from ...data import RunData
-from ...sources import Source
-from ..base import Assets, Batch
-from .config import ActingConfig, WanPolicyConfig
-from .robots import Robot, Robots, robots_asset
+from ..policy.config import ActingConfig, WanPolicyConfig
+from ..recipes.base import Assets, Batch
+from .clips import RunData
+from .embodiments import Robot, Robots, robots_asset
+from .sources import Source
 
 _PROBED_EPISODES = 200
 

@@ -3,8 +3,9 @@
 import secrets
 from pathlib import Path
 
-from .config import Config
-from .errors import UsageError
+from kinoloom.runtime.errors import UsageError
+
+from ..config import Config
 from .world import World
 
 _PER_MACHINE = ("cache.", "log.", "data.workers", "train.max_minutes")

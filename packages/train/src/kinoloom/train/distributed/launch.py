@@ -11,10 +11,11 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from kinoloom.data_io.shards import cores
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.machine import cores
 
-from .errors import LostRankError, TrainError, UsageError
-from .following import LAUNCHER, POLL_S
+from ..errors import LostRankError, TrainError
+from .launcher_link import LAUNCHER, POLL_S
 from .nodes import ONE_NODE, Nodes
 from .stopping import SIGNALS, catching
 

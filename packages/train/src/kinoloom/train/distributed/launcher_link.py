@@ -6,9 +6,9 @@ import threading
 import time
 from pathlib import Path
 
-from kinoloom.data_io.files import discard_unfinished
+from kinoloom.runtime.files import discard_unfinished
 
-from .errors import LostRankError, TrainError
+from ..errors import LostRankError, TrainError
 from .stopping import SIGNALS
 
 LAUNCHER = "KINOLOOM_LAUNCHER"

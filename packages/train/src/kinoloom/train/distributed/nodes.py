@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
 
-from .errors import TrainError, UsageError, cause_of
+from kinoloom.runtime.errors import UsageError
+
+from ..errors import TrainError, cause_of
 
 _PORT = 29500
 _JOIN_S = 900

@@ -20,10 +20,11 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
-from .config import Config
-from .errors import UsageError
+from kinoloom.runtime.errors import UsageError
+
+from ..config import Config
+from ..recipes.base import Recipe
 from .precision import autocast, compute_dtype
-from .recipes.base import Recipe
 from .world import World
 
 

@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager
 import torch
 from torch import nn
 
-from .config import Config
-from .errors import UsageError
-from .recipes.base import Recipe
+from kinoloom.runtime.errors import UsageError
+
+from ..config import Config
+from ..recipes.base import Recipe
 
 _FP8_UNIT = 16
 

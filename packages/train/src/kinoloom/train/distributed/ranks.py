@@ -2,8 +2,9 @@
 
 import os
 
-from .config import Config
-from .errors import UsageError
+from kinoloom.runtime.errors import UsageError
+
+from ..config import Config
 
 
 def inside_torchrun() -> bool:

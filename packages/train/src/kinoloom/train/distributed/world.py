@@ -13,8 +13,10 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import HashStore
 
-from .config.schema import Parallel
-from .errors import EXPECTED, LostRankError, TrainError, UsageError, as_train_error, cause_of
+from kinoloom.runtime.errors import UsageError
+
+from ..config.schema import Parallel
+from ..errors import EXPECTED, LostRankError, TrainError, as_train_error, cause_of
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from .config import Config
-from .errors import EXPECTED, TrainError, as_train_error
-from .parallel import gathered
-from .recipes.base import Batch, Item
-from .spool import Spool
-from .stopping import SIGNALS
-from .world import World
+from ..config import Config
+from ..distributed.parallel import gathered
+from ..distributed.spool import Spool
+from ..distributed.stopping import SIGNALS
+from ..distributed.world import World
+from ..errors import EXPECTED, TrainError, as_train_error
+from ..recipes.base import Batch, Item
 
 T = TypeVar("T")
 

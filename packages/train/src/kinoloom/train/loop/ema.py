@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from .parallel import local
-from .weights import trained
+from ..checkpoint.weights import trained
+from ..distributed.parallel import local
 
 
 class Ema:

@@ -5,11 +5,12 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
-from .config import Config
-from .errors import UsageError
+from kinoloom.runtime.errors import UsageError
+
+from ..config import Config
+from ..distributed.precision import compute_dtype
+from ..recipes.base import ParameterGroup, Recipe
 from .muon import Muon
-from .precision import compute_dtype
-from .recipes.base import ParameterGroup, Recipe
 
 
 class Optimizers:

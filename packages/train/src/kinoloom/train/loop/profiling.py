@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from kinoloom.data_io.files import replacing, write_text
+from kinoloom.runtime.files import atomic_write, write_text
 
 
 @contextmanager
@@ -20,5 +20,5 @@ def profiled(folder: Path, device: torch.device) -> Iterator[None]:
     write_text(
         folder / "profile.txt", profile.key_averages().table(order, row_limit=40, max_name_column_width=80)
     )
-    with replacing(folder / "profile.json.gz") as partial:
+    with atomic_write(folder / "profile.json.gz") as partial:
         profile.export_chrome_trace(str(partial))

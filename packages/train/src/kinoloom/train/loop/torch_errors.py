@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 import torch
 
-from .errors import TrainError
+from ..errors import TrainError
 
 
 @contextmanager

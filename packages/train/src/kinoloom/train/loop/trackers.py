@@ -5,11 +5,11 @@ import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from kinoloom.data_io.files import write_text
-from kinoloom.data_io.terminal import say
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import write_text
+from kinoloom.runtime.terminal import say
 
-from .config import Config
-from .errors import UsageError
+from ..config import Config
 
 Row = dict[str, float]
 Track = Callable[[Row], None]

@@ -13,15 +13,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from ..config import Config
+from ..distributed.parallel import accumulating, for_training
+from ..distributed.precision import autocast
+from ..distributed.world import World
+from ..errors import TrainError
+from ..recipes.base import Recipe, Work, generators_for
 from .batches import TrainingBatches
-from .config import Config
 from .ema import Ema
-from .errors import TrainError
 from .optim import Optimizers, clip_gradients, epoch_samples, learning_rate
-from .parallel import accumulating, for_training
-from .precision import autocast
-from .recipes.base import Recipe, Work, generators_for
-from .world import World
 
 
 class Stepper:

@@ -7,27 +7,27 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 import torch
 from torch import nn
 
-from kinoloom.data_io.terminal import progress, say
+from kinoloom.runtime.terminal import progress, say
 
-from . import checkpoint
-from .assets import Assets
+from ..checkpoint import tensors as checkpoint
+from ..checkpoint.assets import Assets
+from ..checkpoint.metadata import Saved
+from ..checkpoint.run_folder import RunFolder
+from ..checkpoint.saver import Saver
+from ..checkpoint.weights import FrozenDigest, materialize
+from ..config import Config
+from ..distributed.parallel import distribute, evaluating
+from ..distributed.precision import make_compact, use_fp8
+from ..distributed.stopping import StopRequest, catching
+from ..distributed.world import World
+from ..errors import EXPECTED
+from ..recipes.base import Evaluation, Figure, Recipe
+from ..report import Report
 from .batches import RankSpread, TrainingBatches
-from .config import Config
 from .ema import Ema
-from .errors import EXPECTED
-from .parallel import distribute, evaluating
-from .precision import make_compact, use_fp8
 from .profiling import profiled
-from .recipes.base import Evaluation, Figure, Recipe
-from .report import Report
-from .run_folder import RunFolder
-from .saved import Saved
-from .saver import Saver
-from .stepper import Stepper
-from .stopping import StopRequest, catching
 from .trackers import tracking
-from .weights import FrozenDigest, materialize
-from .world import World
+from .train_step import Stepper
 
 
 def set_up_model(

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from ..errors import UsageError
+from kinoloom.runtime.errors import UsageError
+
 from .cluster import Cluster
 from .memory import Plan
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
-from ..errors import UsageError
+from kinoloom.runtime.errors import UsageError
 
 _USUAL_GPU_GB = 80.0
 

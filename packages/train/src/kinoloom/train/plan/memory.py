@@ -8,10 +8,10 @@ from functools import cache
 import torch
 
 from ..config import Config
-from ..parallel import recomputed
-from ..precision import compute_dtype
+from ..distributed.parallel import recomputed
+from ..distributed.precision import compute_dtype
+from ..loop.train_step import peak_bytes
 from ..recipes.footprint import Footprint, Part
-from ..stepper import peak_bytes
 from .cluster import Cluster
 
 Memory = dict[str, float]

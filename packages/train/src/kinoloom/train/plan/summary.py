@@ -2,10 +2,10 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kinoloom.data_io.terminal import show
+from kinoloom.runtime.terminal import show
 
 from ..config import Config
-from ..ranks import check_ranks
+from ..distributed.ranks import check_ranks
 from .advice import remedies, speed_up
 from .cluster import Cluster
 from .memory import Plan

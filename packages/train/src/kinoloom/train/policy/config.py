@@ -2,11 +2,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from ...config import Section
-from ..wan.config import WanI2VConfig
+from ..config import Section
+from ..recipes.wan.config import WanI2VConfig
 
 if TYPE_CHECKING:
-    from ..base import Recipe
+    from ..recipes.base import Recipe
 
 _CLIP_RULES = ("long", "short", "min_frames", "max_frames", "source_fps")
 
@@ -96,7 +96,7 @@ class WanWorldConfig(ActingConfig):
     model_keys: ClassVar = (*WanI2VConfig.model_keys, "actions", "data.frames", "data.size", "data.fps")
 
     def build(self) -> "Recipe":
-        from .world import WorldRecipe
+        from ..recipes.wan.world import WorldRecipe
 
         return WorldRecipe(self)
 
@@ -127,6 +127,6 @@ class WanPolicyConfig(ActingConfig):
         return self
 
     def build(self) -> "Recipe":
-        from .policy import PolicyRecipe
+        from ..recipes.wan.policy import PolicyRecipe
 
         return PolicyRecipe(self)

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kinoloom.data_io import environments
+from kinoloom.runtime.errors import UsageError
 
-from ..errors import UsageError
-from ..recipes.acting.config import WanPolicyConfig
 from ..recipes.base import Comparison, Evaluation, Figure, Spread
+from .config import WanPolicyConfig
 from .observations import Observation
 from .policy import Policy
 

@@ -7,12 +7,13 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from kinoloom.data_io.files import replacing
 from kinoloom.models.pretrained.files import write_tensors
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import atomic_write
 
-from ..assets import Assets, digests_of, read_assets
+from ..checkpoint.assets import Assets, digests_of, read_assets
 from ..config import Config
-from ..errors import UsageError, require_version
+from ..errors import require_version
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
@@ -22,7 +23,7 @@ _WEIGHTS = "weights.safetensors"
 def write(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor]) -> None:
     """It names no cache, as that of this machine may be out of reach on the robot's."""
     digests = digests_of(assets)
-    with replacing(out) as partial:
+    with atomic_write(out) as partial:
         (partial / "assets").mkdir(parents=True)
         for name, content in assets.items():
             (partial / "assets" / name).write_bytes(content)

@@ -3,11 +3,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kinoloom.runtime.errors import UsageError
+
+from ..checkpoint.metadata import Saved
+from ..checkpoint.run_folder import RunFolder
 from ..config import load_config
-from ..errors import UsageError
-from ..recipes.acting.config import WanPolicyConfig
-from ..run_folder import RunFolder
-from ..saved import Saved
+from .config import WanPolicyConfig
 
 if TYPE_CHECKING:
     from .policy import Policy
@@ -32,12 +33,12 @@ def load_policy(
 
     import torch
 
-    from ..checkpoint import read_weights
-    from ..precision import make_compact
-    from ..recipes.acting.policy import PolicyRecipe
-    from ..weights import FrozenDigest, checkpointed, materialize
-    from ..world import local_device
-    from . import bundle
+    from ..checkpoint.tensors import read_weights
+    from ..checkpoint.weights import FrozenDigest, checkpointed, materialize
+    from ..distributed.precision import make_compact
+    from ..distributed.world import local_device
+    from ..recipes.wan.policy import PolicyRecipe
+    from . import export as bundle
     from .policy import Policy
 
     if (folder / "checkpoints").is_dir() or (folder / "checkpoint.json").exists():

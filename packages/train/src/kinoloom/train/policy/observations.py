@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..recipes.acting.config import Inputs
-from ..recipes.acting.robots import Rows, Units
+from ..data.embodiments import Rows, Units
+from .config import Inputs
 
 _STATE = ("state", "agent_pos", "qpos", "proprio", "observation")
 _INSTRUCTION = ("prompt", "instruction", "task", "language_instruction", "task_description", "mission")

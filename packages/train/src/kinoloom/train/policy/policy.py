@@ -7,14 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from kinoloom.data_io.terminal import say
-from kinoloom.data_io.views import tiled
+from kinoloom.data_io.sampling.cameras import tiled
+from kinoloom.runtime.terminal import say
 
-from ..precision import autocast
+from ..distributed.precision import autocast
 from .observations import Observation
 
 if TYPE_CHECKING:
-    from ..recipes.acting.policy import PolicyRecipe
+    from ..recipes.wan.policy import PolicyRecipe
 
 
 class Policy:

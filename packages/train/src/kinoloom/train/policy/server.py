@@ -19,9 +19,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
-from kinoloom.data_io.terminal import say
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import say
 
-from ..errors import UsageError, cause_of
+from ..errors import cause_of
 
 if TYPE_CHECKING:
     from .policy import Policy

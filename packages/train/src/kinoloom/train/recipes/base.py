@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 from torch.utils.data import Dataset
 
-from ..assets import Assets
-from ..errors import UsageError
+from kinoloom.runtime.errors import UsageError
+
+from ..checkpoint.assets import Assets
 from .footprint import Footprint
 
 __all__ = [

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kinoloom.runtime.errors import UsageError
+
+from ..checkpoint.run_folder import RunFolder
 from ..config import load_config
-from ..errors import UsageError, cause_of
-from ..run_folder import RunFolder
+from ..errors import cause_of
 from .charts import chart, titles_of
 from .page import render
 from .videos import Video, read_videos, side_by_side, step_folder, steps_with_videos

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from kinoloom.data_io.files import remove, write_text
-from kinoloom.data_io.samples import evenly
+from kinoloom.data_io.sampling.samples import evenly
+from kinoloom.runtime.files import remove, write_text
 
+from ..checkpoint.run_folder import RunFolder
 from ..config import Config
-from ..run_folder import RunFolder
 from .charts import chart, titles_of
 from .page import render
 from .videos import (

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kinoloom.data_io import write_video
-from kinoloom.data_io.files import write_text
+from kinoloom.runtime.files import write_text
 
 if TYPE_CHECKING:
     from ..recipes.base import Comparison

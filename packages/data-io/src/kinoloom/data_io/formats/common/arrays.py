@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import DatasetError
+from ...errors import DatasetError
 
 Role = Literal["camera", "depth", "column"]
 

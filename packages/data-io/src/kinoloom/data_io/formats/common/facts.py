@@ -10,12 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from ..episode import Dataset, Episode
-from ..errors import DatasetError
-from ..files import stamp_or_absent
-from ..indexes import Arrays, cached_index
-from ..storage import overlapped
-from ..terminal import progress
+from kinoloom.runtime.terminal import progress
+
+from ...episode import Dataset, Episode
+from ...errors import DatasetError
+from ...storage import overlapped
+from ...storage.fingerprints import fingerprint_or_absent
+from ...storage.indexes import Arrays, cached_index
 
 _QUIET_EPISODES = 200
 
@@ -44,7 +45,7 @@ class FactsDataset(Dataset):
     def gather(self) -> Self:
         """Find the lengths, the cameras of any episode and the columns of every episode."""
         stamps = list(
-            overlapped(lambda files: " ".join(map(stamp_or_absent, files)), self._files(), self.path)
+            overlapped(lambda files: " ".join(map(fingerprint_or_absent, files)), self._files(), self.path)
         )
         index = cached_index(f"{self.format}-2", self.path, stamps, lambda: self._build(len(stamps)))
         self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]

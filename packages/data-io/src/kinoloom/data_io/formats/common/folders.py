@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from ..storage import scandir
+from ...storage import scandir
 
 DETECTION_LIMIT = 200
 """How many entries of a folder `detect` looks at, so that it stays quick in a large one of another format."""

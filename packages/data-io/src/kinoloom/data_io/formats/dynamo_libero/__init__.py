@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...episode import Dataset
 from ...storage import lexists
-from ..folders import DETECTION_LIMIT, numbered, subfolders
+from ..common.folders import DETECTION_LIMIT, numbered, subfolders
 
 LOOKS_LIKE = "LIBERO folders with demo_*/robot0_joint_pos.npy"
 

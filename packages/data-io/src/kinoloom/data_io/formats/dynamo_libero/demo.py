@@ -17,10 +17,10 @@ import fastdecode
 
 from ...episode import Crop, Size
 from ...errors import DatasetError
-from ...files import RESTORE
-from ...pictures import fit_frames
+from ...media.pictures import fit_frames
 from ...storage import open_binary, open_video
-from ...unpickling import StoredArray, load_pth
+from ...storage.reading import RESTORE
+from ..common.unpickling import StoredArray, load_pth
 
 CAMERAS = ("agentview_image", "robot0_eye_in_hand_image")
 STATE_COLUMNS = ("robot0_joint_pos", "robot0_eef", "robot0_gripper_pos", "object_states")

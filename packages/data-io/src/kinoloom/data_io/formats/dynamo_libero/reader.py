@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ...episode import Crop, Size, VideoSpan
 from ...errors import DatasetError
-from ...files import stamp
-from ..facts import Facts, FactsDataset, FactsEpisode
+from ...storage.fingerprints import file_fingerprint
+from ..common.facts import Facts, FactsDataset, FactsEpisode
 from .demo import CAMERAS, COLUMNS, STATE_COLUMNS, frame_size, picture_file, read_column, read_frames
 
 
@@ -57,7 +57,7 @@ class LiberoEpisode(FactsEpisode):
 
     def fingerprint(self, camera: str) -> str | None:
         with suppress(DatasetError, OSError):
-            return None if self._fault else stamp(picture_file(self._folder, camera))
+            return None if self._fault else file_fingerprint(picture_file(self._folder, camera))
         return None
 
     def video(self, camera: str) -> VideoSpan | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...episode import Dataset
 from ...storage import scandir
-from ..arrays import natural
+from ..common.arrays import natural
 
 LOOKS_LIKE = "an HDF5 file of robomimic, LIBERO or ALOHA, or a folder of them"
 

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 
 from ...errors import DatasetError
-from ...files import RESTORE
-from ..arrays import natural, role_of
+from ...storage.reading import RESTORE
+from ..common.arrays import natural, role_of
 from .source import Source, rows_of
 
 ENCODED = ["camera", []]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...files import RESTORE
 from ...storage import open_binary
+from ...storage.reading import RESTORE
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,16 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.runtime.terminal import progress
+
 from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
-from ...files import RESTORE, stamp, stamp_or_absent
-from ...indexes import Arrays, cached_index
-from ...pictures import decode_frames, fit_frames
+from ...media.pictures import decode_frames, fit_frames
 from ...storage import as_path
-from ...terminal import progress
-from ..arrays import camera_order, natural, read_rgb, state_of, to_metres
+from ...storage.fingerprints import file_fingerprint, fingerprint_or_absent
+from ...storage.indexes import Arrays, cached_index
+from ...storage.reading import RESTORE
+from ..common.arrays import camera_order, natural, read_rgb, state_of, to_metres
 from .contents import ENCODED, Contents, contents_of
 from .plain import Plain, plain_of
 from .source import Source, opened, rows_of
@@ -82,7 +84,7 @@ class Hdf5Dataset(Dataset):
                     advance(len(found), "")
             return {"surveys": np.frombuffer(json.dumps(found).encode(), np.uint8)}
 
-        stamps = [str(self._allow_outside), *map(stamp_or_absent, files)]
+        stamps = [str(self._allow_outside), *map(fingerprint_or_absent, files)]
         kept = json.loads(cached_index("hdf5-1", self.path, stamps, build)["surveys"].tobytes())
         # A fault may lie outside the file, as a lock or a missing link does, and be gone by now.
         return {
@@ -183,7 +185,7 @@ class Hdf5Episode(Episode):
         if self._contents.linked:
             return None
         try:
-            return f"{stamp(self._path)}:{self._group}/{camera}"
+            return f"{file_fingerprint(self._path)}:{self._group}/{camera}"
         except OSError:
             return None
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...files import RESTORE, inside
 from ...storage import as_path, for_library, is_remote
-from ..chunks import blosc_rows, read_rows
+from ...storage.reading import RESTORE, inside
+from ..common.chunks import blosc_rows, read_rows
 
 _BLOSC = 32001
 _MAX_LINKS = 16

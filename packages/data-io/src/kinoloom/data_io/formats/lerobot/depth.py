@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...errors import DatasetError
-from ...files import RESTORE
 from ...storage import for_library
+from ...storage.reading import RESTORE
 
 _TOP_CODE = 4095
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import DatasetError
-from ...files import RESTORE, inside, read_json
-from ..arrays import role_of
+from ...storage.reading import RESTORE, inside, read_json
+from ..common.arrays import role_of
 
 _FIELDS = ("episode_chunk", "episode_index", "chunk_index", "file_index", "video_key")
 _STATED = ("total_episodes", "total_frames", "splits")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...files import RESTORE, read_text
+from ...storage.reading import RESTORE, read_text
 from .info import Info
 from .tables import parquet_file
 

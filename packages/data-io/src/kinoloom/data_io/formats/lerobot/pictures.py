@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ...episode import Crop, Size
 from ...errors import DatasetError
-from ...files import RESTORE, inside
-from ...pictures import decode_frames, fit_frames
-from ..arrays import read_rgb
+from ...media.pictures import decode_frames, fit_frames
+from ...storage.reading import RESTORE, inside
+from ..common.arrays import read_rgb
 from .info import Info
 from .tables import to_array
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...errors import DatasetError
-from ...files import RESTORE
+from ...storage.reading import RESTORE
 
 if TYPE_CHECKING:
     from .reader import LeRobotDataset, LeRobotEpisode

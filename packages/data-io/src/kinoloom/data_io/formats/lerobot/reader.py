@@ -15,8 +15,9 @@ import fastdecode
 
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
-from ...files import RESTORE, stamp
 from ...storage import as_path, open_video
+from ...storage.fingerprints import file_fingerprint
+from ...storage.reading import RESTORE
 from . import problems
 from .info import read_info
 from .listing import is_wordless, read_listing, read_tasks
@@ -220,9 +221,12 @@ class LeRobotEpisode(Episode):
         dataset = self.dataset
         try:
             if camera in dataset._info.images:
-                table = stamp(dataset._place(self.index).path)
+                table = file_fingerprint(dataset._place(self.index).path)
                 return f"{table}:{camera}:{self.index}{self._stamp_pictures(camera)}"
-            files = stamp(dataset._video_path(self.index, camera)), stamp(dataset._place(self.index).path)
+            files = (
+                file_fingerprint(dataset._video_path(self.index, camera)),
+                file_fingerprint(dataset._place(self.index).path),
+            )
         except (OSError, DatasetError):
             return None
         return f"{files}{dataset._span_s(self.index, camera)}{len(self)}:{dataset.fps}:{self.index}"
@@ -234,7 +238,7 @@ class LeRobotEpisode(Episode):
             return ""
         path, column = dataset._tables.read_arrow(dataset._place(self.index), camera)
         if files := named_files(column, dataset._info, path):
-            return xxhash.xxh3_128_hexdigest(ascii(list(map(stamp, files))).encode())
+            return xxhash.xxh3_128_hexdigest(ascii(list(map(file_fingerprint, files))).encode())
         dataset._embedded.add(camera)
         return ""
 

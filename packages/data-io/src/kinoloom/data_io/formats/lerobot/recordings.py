@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...files import read_json
+from ...storage.reading import read_json
 
 _FILE = "meta/recordings.json"
 _VERSION = 1

@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...files import RESTORE, stamp
 from ...storage import as_path, for_library, is_remote
-from ..recent import Recent
+from ...storage.fingerprints import file_fingerprint
+from ...storage.lru import LruCache
+from ...storage.reading import RESTORE
 from .info import Template
 
-_GROUPS = Recent[pa.ChunkedArray](256 << 20)
+_GROUPS = LruCache[pa.ChunkedArray](256 << 20)
 """Decoded columns of row groups."""
 
 _SCANNED_ROWS = 1 << 14
@@ -116,7 +117,7 @@ class Tables:
 
     def names_in(self, path: str) -> list[str]:
         try:
-            metadata = _footer(path, stamp(path))
+            metadata = _footer(path, file_fingerprint(path))
         except OSError as error:
             raise DatasetError(f"{path} cannot be read ({error.strerror}); {RESTORE}") from None
         names: list[str] = metadata.schema.to_arrow_schema().names
@@ -183,7 +184,7 @@ class Tables:
 
     def _open(self, path: str) -> tuple[str, _Layout]:
         try:
-            version = stamp(path)
+            version = file_fingerprint(path)
         except OSError as error:
             raise DatasetError(f"{path} cannot be read ({error.strerror}); {RESTORE}") from None
         return version, _layout(path, version, self._shared)

@@ -14,10 +14,10 @@ import fastdecode
 
 from ...episode import Size
 from ...errors import DatasetError
-from ...files import RESTORE
 from ...keyframes import find_keyframes
-from ...unpickling import as_numbers, load_pickle
-from ..folders import numbered, subfolders
+from ...storage.reading import RESTORE
+from ..common.folders import numbered, subfolders
+from ..common.unpickling import as_numbers, load_pickle
 from . import geometry
 from .listing import STEPS_FILE, Place
 from .steps import RECORD_AGAIN, Steps

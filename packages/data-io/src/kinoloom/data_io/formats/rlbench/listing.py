@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...storage import is_remote, lexists
-from ..folders import DETECTION_LIMIT, numbered, subfolders
+from ..common.folders import DETECTION_LIMIT, numbered, subfolders
 
 STEPS_FILE = "low_dim_obs.pkl"
 

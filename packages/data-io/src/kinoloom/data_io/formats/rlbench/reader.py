@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...episode import Crop, Size
 from ...errors import DatasetError
-from ...files import stamp
-from ...pictures import fit_frames
-from ..facts import Facts, FactsDataset, FactsEpisode
-from ..folders import subfolders
+from ...media.pictures import fit_frames
+from ...storage.fingerprints import file_fingerprint
+from ..common.facts import Facts, FactsDataset, FactsEpisode
+from ..common.folders import subfolders
 from .demo import Demo
 from .listing import STEPS_FILE, Place
 from .steps import RECORD_AGAIN, TWO_ARMS
@@ -104,7 +104,9 @@ class RLBenchEpisode(FactsEpisode):
             return None
         with suppress(DatasetError, OSError):
             folder = self._demo.folder / f"{camera}_rgb"
-            stamps = [stamp(f"{folder}/{name}") for name in self._demo.pictures(camera, "rgb").values()]
+            stamps = [
+                file_fingerprint(f"{folder}/{name}") for name in self._demo.pictures(camera, "rgb").values()
+            ]
             return hashlib.blake2b(ascii(stamps).encode(), digest_size=16).hexdigest()
         return None
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...unpickling import Record, as_numbers, load_pickle
+from ..common.unpickling import Record, as_numbers, load_pickle
 
 RECORD_AGAIN = "record or copy the episode again, or remove it"
 TWO_ARMS = ("right.", "left.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...episode import Dataset
 from ...errors import DatasetError
 from ...storage import scandir
-from ..arrays import natural
+from ..common.arrays import natural
 
 LOOKS_LIKE = "an RLDS folder with dataset_info.json and features.json"
 

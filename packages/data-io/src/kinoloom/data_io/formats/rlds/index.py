@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...files import stamp
-from ...indexes import Arrays, cached_index
+from kinoloom.runtime.terminal import progress
+
 from ...storage import as_path, open_ranges, overlapped
-from ...terminal import progress
+from ...storage.fingerprints import file_fingerprint
+from ...storage.indexes import Arrays, cached_index
 from . import records
 from .info import Feature, Shard
 from .values import Record
@@ -36,7 +37,7 @@ def load_index(root: Path, shards: Sequence[Shard], slots: Mapping[str, int], cl
                 advance(len(parts), "")
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    stamps = [*(f"{stamp(shard.path)}:{shard.episodes}" for shard in shards), *slots, repr(clock)]
+    stamps = [*(f"{file_fingerprint(shard.path)}:{shard.episodes}" for shard in shards), *slots, repr(clock)]
     return cached_index("rlds-1", root, stamps, build)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DatasetError
-from ...files import RESTORE, inside, read_json
+from ...storage.reading import RESTORE, inside, read_json
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")

@@ -12,10 +12,11 @@ import fastdecode
 
 from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
-from ...files import RESTORE, stamp
-from ...pictures import decode_frames, fit_frames
+from ...media.pictures import decode_frames, fit_frames
 from ...storage import as_path, open_ranges
-from ..arrays import Role, camera_order, natural, read_rgb, role_of, state_of, to_metres
+from ...storage.fingerprints import file_fingerprint
+from ...storage.reading import RESTORE
+from ..common.arrays import Role, camera_order, natural, read_rgb, role_of, state_of, to_metres
 from . import records
 from .index import LOST, choose_clock, load_index
 from .info import Feature, read_features, read_shards
@@ -145,7 +146,7 @@ class RldsEpisode(Episode):
 
     def fingerprint(self, camera: str) -> str | None:
         try:
-            return f"{stamp(self._path)}:{self.dataset._index['start'][self.index]}:{camera}"
+            return f"{file_fingerprint(self._path)}:{self.dataset._index['start'][self.index]}:{camera}"
         except OSError:
             return None
 
@@ -214,7 +215,14 @@ class RldsEpisode(Episode):
             )
         file, close = open_ranges(path)
         try:
-            yield Record(file, stamp(path), start, len(self), self.dataset._slots, index["lists"][self.index])
+            yield Record(
+                file,
+                file_fingerprint(path),
+                start,
+                len(self),
+                self.dataset._slots,
+                index["lists"][self.index],
+            )
         finally:
             close()
 

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...storage import ReadAt
-from ..recent import Recent
+from ...storage.lru import LruCache
 from . import records
 from .info import Feature
 
-_BOUNDS = Recent[NDArray[np.int64]](128 << 20)
+_BOUNDS = LruCache[NDArray[np.int64]](128 << 20)
 """Where each step's value lies in the lists that were read last."""
 
 _MAX_VALUE_BYTES = 1 << 30

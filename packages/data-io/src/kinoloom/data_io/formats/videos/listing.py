@@ -13,11 +13,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.runtime.terminal import say
+
 from ...episode import Crop
 from ...errors import DatasetError
-from ...files import RESTORE, stamp
-from ...indexes import Arrays, cached_index
-from ...terminal import say
+from ...storage.fingerprints import file_fingerprint
+from ...storage.indexes import Arrays, cached_index
+from ...storage.reading import RESTORE
 
 _VERSION = 2
 _SPLITS = {
@@ -174,7 +176,9 @@ def cached_listing(
         fill(lister := Lister())
         return lister.arrays()
 
-    return _unpack(cached_index(f"{kind}-{_VERSION}", source, [*map(stamp, files), *settings], build))
+    return _unpack(
+        cached_index(f"{kind}-{_VERSION}", source, [*map(file_fingerprint, files), *settings], build)
+    )
 
 
 @contextmanager

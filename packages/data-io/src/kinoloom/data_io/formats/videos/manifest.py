@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ...episode import Crop
 from ...errors import DatasetError
-from ...files import inside
 from ...storage import is_file, is_remote
+from ...storage.reading import inside
 from . import cells
 from .listing import Lister, Listing, Texts, cached_listing, split_in, split_named
 from .tables import SUFFIXES, Row, columns_in, read_rows

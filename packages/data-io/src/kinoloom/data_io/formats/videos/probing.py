@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastdecode
+from kinoloom.runtime.terminal import progress
 
-from ...files import stamp_or_absent
-from ...indexes import Arrays, cached_index
 from ...storage import is_file, open_video
-from ...terminal import progress
+from ...storage.fingerprints import fingerprint_or_absent
+from ...storage.indexes import Arrays, cached_index
 from .listing import Listing
 from .walking import folder_of
 
@@ -56,7 +56,7 @@ def measure(
             spans[chosen] = cached_index(
                 f"{kind}-1",
                 source / str(done),
-                [asked, str(slack), *map(stamp_or_absent, paths)],
+                [asked, str(slack), *map(fingerprint_or_absent, paths)],
                 partial(_probe_all, paths, rows[chosen], cuts - cuts[0], slack or 0, done, bar),
             )["spans"]
     return spans

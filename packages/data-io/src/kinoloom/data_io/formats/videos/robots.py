@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ...catalogue import lookup
 from ...episode import Episode
 from ...errors import DatasetError
-from ...files import RESTORE
 from ...storage import for_library
+from ...storage.reading import RESTORE
 from .spans import SpanDataset, SpanEpisode
 
 _PROBED_EPISODES = 16

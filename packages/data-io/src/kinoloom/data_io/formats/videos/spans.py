@@ -14,8 +14,8 @@ import fastdecode
 
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
-from ...files import stamp
 from ...storage import open_video
+from ...storage.fingerprints import file_fingerprint
 from .listing import Listing
 from .probing import measure
 from .tables import encoding_of
@@ -119,7 +119,7 @@ class SpanEpisode(Episode):
 
     def fingerprint(self, camera: str) -> str | None:
         try:
-            return f"{stamp(self._path(camera))}:{self._first}:{len(self)}:{self._row['crop'].tolist()}"
+            return f"{file_fingerprint(self._path(camera))}:{self._first}:{len(self)}:{self._row['crop'].tolist()}"
         except OSError:
             return None
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ...storage import listdir, scandir
-from ..arrays import natural
+from ..common.arrays import natural
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
 UNREAD_SUFFIXES = (".avi", ".flv", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv")

@@ -13,13 +13,13 @@ import xxhash
 from numpy.typing import NDArray
 
 from ...errors import DatasetError, StorageError
-from ...files import RESTORE
-from ..chunks import LARGE_BYTES, blosc_rows, read_rows
-from ..recent import Recent
+from ...storage.lru import LruCache
+from ...storage.reading import RESTORE
+from ..common.chunks import LARGE_BYTES, blosc_rows, read_rows
 from . import codecs
 from .stores import METADATA, Store
 
-_CHUNKS = Recent[NDArray[Any]](256 << 20)
+_CHUNKS = LruCache[NDArray[Any]](256 << 20)
 _ABSENT = 2**64 - 1
 _NUMERIC = re.compile(r"[<>|]?[biuf][1248]|bool|u?int(8|16|32|64)|float(16|32|64)")
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
-from ...files import RESTORE
-from ...pictures import fit_frames
-from ..arrays import camera_order, natural, read_rgb, role_of, state_of, to_metres
+from ...media.pictures import fit_frames
+from ...storage.reading import RESTORE
+from ..common.arrays import camera_order, natural, read_rgb, role_of, state_of, to_metres
 from . import ENDS
 from .array import Array, Unsupported, open_array
 from .stores import Folder, Store, Zip

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import DatasetError
-from ...files import RESTORE, stamp
-from ...indexes import Arrays, cached_index
 from ...storage import for_library
+from ...storage.fingerprints import file_fingerprint
+from ...storage.indexes import Arrays, cached_index
+from ...storage.reading import RESTORE
 from . import ENDS
 
 METADATA = (".zarray", "zarr.json")
@@ -34,7 +35,7 @@ class Folder:
     def version(self, key: str) -> str | None:
         """Text that changes with the file, or None where there is none."""
         try:
-            return stamp(f"{self.path}/{key}")
+            return file_fingerprint(f"{self.path}/{key}")
         except FileNotFoundError:
             return None
 
@@ -56,7 +57,7 @@ class Zip:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        index = cached_index("zarr-zip-1", path, [stamp(path)], self._list)
+        index = cached_index("zarr-zip-1", path, [file_fingerprint(path)], self._list)
         self._names, self._members, self._arrays = index["names"], index["members"], index["arrays"]
 
     def read(self, key: str, start: int = 0, size: int = -1) -> bytes:
@@ -83,7 +84,7 @@ class Zip:
         return data[start : start + size]
 
     def version(self, key: str) -> str | None:
-        return f"{stamp(self.path)}:{key}" if self._member(key) else None
+        return f"{file_fingerprint(self.path)}:{key}" if self._member(key) else None
 
     def below(self, key: str) -> Iterable[str]:
         return [name for name in self._arrays.tolist() if name.startswith(f"{key}/")]

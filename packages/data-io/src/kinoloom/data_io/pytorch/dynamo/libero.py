@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..errors import DatasetError
-from ..files import RESTORE
-from ..formats.libero import LOOKS_LIKE, find_demos
-from ..formats.libero.demo import CAMERAS, COLUMNS, picture_file, read_column, read_frames
-from ..storage import dataset_path
+from ...errors import DatasetError
+from ...formats.dynamo_libero import LOOKS_LIKE, find_demos
+from ...formats.dynamo_libero.demo import CAMERAS, COLUMNS, picture_file, read_column, read_frames
+from ...storage import dataset_path
+from ...storage.reading import RESTORE
 from .trajectories import Frames, TrajectoryDataset, as_observations, resolve_steps
 
 _STATE_WIDTH = 128

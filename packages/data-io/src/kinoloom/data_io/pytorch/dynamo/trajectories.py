@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
-from ..episode import Dataset, Size
+from ...episode import Dataset, Size
 
 Frames = Iterable[SupportsIndex]
 

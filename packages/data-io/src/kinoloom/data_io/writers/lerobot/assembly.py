@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...survey import Kind, kind_of
+from ...formats.lerobot.listing import WORDLESS
+from ...stats.survey import Kind, kind_of
 from . import summary
-from .listing import WORDLESS
 from .rolling import (
     CHUNKS_SIZE,
     DATA_FILE_MB,

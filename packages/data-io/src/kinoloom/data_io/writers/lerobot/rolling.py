@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...encoding import Quality, VideoEncoder
 from ...episode import Size
+from ...media.encoding import Quality, VideoEncoder
 
 if TYPE_CHECKING:
-    from ...remuxing import Cut, VideoCopier, VideoSource
+    from ...media.remuxing import Cut, VideoCopier, VideoSource
 
 CHUNKS_SIZE = 1000
 DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -104,7 +104,7 @@ class RollingVideo:
         return footage
 
     def copy(self, source: VideoSource, cut: Cut) -> Footage:
-        from ...remuxing import VideoCopier  # It imports PyAV, which is slow to load.
+        from ...media.remuxing import VideoCopier  # It imports PyAV, which is slow to load.
 
         if self._copier is None or self._copier.bytes >= self._limit or not self._copier.takes(source, cut):
             self._close_copier()

@@ -14,11 +14,11 @@ from kinoloom.norm_stats import NormStats
 
 from ...episode import Dataset, Episode
 from ...errors import DatasetError
+from ...formats.lerobot.info import Template
+from ...formats.lerobot.tables import Place, Tables
 from ...stats import compute_statistics
 from ...stats.pictures import count_shades, summarize_shades
-from .info import Template
 from .rolling import DATA_PATH, position
-from .tables import Place, Tables
 
 WIDEST_ROW = 4096
 """Columns with more values in a row, such as depth maps and point clouds, get no statistics."""

@@ -11,11 +11,12 @@ from typing import Any, Self, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...encoding import Quality
+from kinoloom.runtime.files import atomic_write, is_vacant
+
 from ...errors import DatasetError
-from ...files import is_vacant, replacing
+from ...media.encoding import Quality
+from ...stats.survey import Kind, kind_of
 from ...storage import local_path
-from ...survey import Kind, kind_of
 from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
 
 
@@ -61,7 +62,7 @@ class LeRobotWriter:
 
         require_vacant(self._path)
         with ExitStack() as stack:
-            self._root = stack.enter_context(replacing(self._path))
+            self._root = stack.enter_context(atomic_write(self._path))
             self._root.mkdir()
             self._assembly = Assembly(self._root, self._fps, self._data_file_mb, self._video_file_mb)
             self._cleanup = stack.pop_all()

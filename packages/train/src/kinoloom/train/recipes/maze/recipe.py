@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kinoloom.data_io.maze.env import MazeEnv
+from kinoloom.envs.maze.env import MazeEnv
 from kinoloom.models import BehaviourCloning, SearchNetwork, SearchPolicy
+from kinoloom.runtime.errors import UsageError
 
-from ...errors import UsageError
 from ..base import Assets, Batch, Evaluation, Figure, Recipe, Spread
 from .config import ProcedureCloningConfig
 from .solving import animation, solve, unseen_seeds

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from kinoloom.data_io.maze import Maze
-from kinoloom.data_io.maze.env import MazeEnv
-from kinoloom.data_io.maze.render import render
+from kinoloom.envs.maze.env import MazeEnv
+from kinoloom.envs.maze.render import render
 from kinoloom.models import SearchPolicy
 
 from ..base import Comparison

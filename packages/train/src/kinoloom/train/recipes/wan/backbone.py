@@ -11,14 +11,14 @@ from torch.distributed import ProcessGroup
 
 from kinoloom.models import WanTransformer, to_device
 
+from ...data.embodiments import Robots
+from ...data.windows import WindowData, WindowStream, in_model_units
+from ...policy.config import ActingConfig
 from ..base import Assets, Batch, Recipe, Spread, Work, generators_for
 from ..footprint import Footprint
-from ..wan.footprint import work
-from ..wan.recipe import WanI2V
-from ..wan.sections import LatentCache
-from .config import ActingConfig
-from .data import WindowData, WindowStream, in_model_units
-from .robots import Robots
+from .footprint import work
+from .sections import LatentCache
+from .video import WanI2V
 
 
 class ActingRecipe(Recipe):

@@ -22,11 +22,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from kinoloom.data_io import Clips, DatasetError
-from kinoloom.data_io.files import replacing
-from kinoloom.data_io.terminal import progress, say
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import atomic_write
+from kinoloom.runtime.terminal import progress, say
 
-from ...data import ClipData
-from ...errors import EXPECTED, TrainError, UsageError, as_train_error
+from ...data.clips import ClipData
+from ...errors import EXPECTED, TrainError, as_train_error
 from ..base import Batch
 from .config import WanI2VConfig
 from .encoders import Encoded, Encoders, clips_at_once
@@ -63,7 +64,7 @@ class Store:
             if len(known := note.read_text(errors="replace")) == 64:
                 return self.path("clips", known)
         digest = _sha256(clips.digest(number))
-        with suppress(OSError), replacing(note) as partial:
+        with suppress(OSError), atomic_write(note) as partial:
             partial.write_text(digest)
         return self.path("clips", digest)
 
@@ -83,7 +84,7 @@ class Store:
 
     def write(self, path: Path, tensors: Encoded) -> None:
         content = safetensors.torch.save({name: each.contiguous().cpu() for name, each in tensors.items()})
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             partial.write_bytes(content)
 
     def embeddings(self, prompts: Sequence[str], length: int) -> tuple[Tensor, int]:

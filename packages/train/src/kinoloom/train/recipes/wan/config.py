@@ -81,7 +81,7 @@ class WanI2VConfig(Config):
         return self.pretrained.has_weights
 
     def build(self) -> "Recipe":
-        from .recipe import WanI2V
+        from .video import WanI2V
 
         return WanI2V(self)
 

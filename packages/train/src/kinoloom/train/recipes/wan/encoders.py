@@ -23,11 +23,11 @@ from kinoloom.models import (
     to_device,
 )
 
-from ...precision import compute_dtype
+from ...distributed.precision import compute_dtype
 from ..base import Assets
 from .config import WanI2VConfig
-from .design import Design
-from .published import Published, as_usage_errors
+from .pretrained_source import Published, as_usage_errors
+from .spec import Design
 
 CODEC_ASSET = "codec.safetensors"
 IMAGE_TOKENS = 257

@@ -6,17 +6,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from kinoloom.data_io.files import replacing
-from kinoloom.data_io.terminal import say
 from kinoloom.models import LoRA
 from kinoloom.models.pretrained import write_lora, write_official, write_pipeline, write_transformer
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import atomic_write
+from kinoloom.runtime.terminal import say
 
-from ...errors import UsageError
 from ..base import Assets
 from .config import WanI2VConfig
-from .design import Design
 from .encoders import CODEC_ASSET
-from .published import Published
+from .pretrained_source import Published
+from .spec import Design
 from .videos import sampler_for
 
 
@@ -37,7 +37,7 @@ def export(
             raise UsageError(
                 f"{config.run.dir} trained all weights, with no lora.rank; use --to diffusers or official"
             )
-        with replacing(out) as partial:
+        with atomic_write(out) as partial:
             write_lora(partial, dict(weights), lora.scale, dtype)
         return
     if config.pretrained.has_encoders:
@@ -48,7 +48,7 @@ def export(
         weights = lora.merged(published.weights.items(), dict(weights))
     tensors = ((name, tensor.to(dtype)) for name, tensor in weights)
     expert = config.pretrained.expert
-    with replacing(out) as partial:
+    with atomic_write(out) as partial:
         if not config.pretrained.has_encoders:
             write_transformer(partial, sizes, tensors, layout, first_frame=way)
             (partial / CODEC_ASSET).write_bytes(assets[CODEC_ASSET])

@@ -6,11 +6,11 @@ import numpy as np
 
 from kinoloom.data_io import Dataset, DatasetError, tabletop
 from kinoloom.data_io.episode import Size
-from kinoloom.data_io.survey import Survey, survey
+from kinoloom.data_io.stats.survey import Survey, survey
 
-from ..recipes.acting.config import ActingConfig, WanPolicyConfig
-from ..recipes.wan.config import WanI2VConfig
-from .templates import Template
+from ...config.templates import Template
+from ...policy.config import ActingConfig, WanPolicyConfig
+from .config import WanI2VConfig
 
 _ASPECT_WEIGHT = 3
 """How much worse it is to crop a share of the picture than to give up that share of the pixels."""

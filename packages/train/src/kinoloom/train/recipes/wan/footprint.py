@@ -9,15 +9,15 @@ from torch import nn
 from kinoloom.models.pretrained.files import TensorFiles
 from kinoloom.models.wan.memory import block_memory
 
-from ...data import clip_rules
-from ...precision import compute_dtype
-from ...sources import catalogue_rules
+from ...data.clips import clip_rules
+from ...data.sources import catalogue_rules
+from ...distributed.precision import compute_dtype
 from ..base import Work
 from ..footprint import Footprint, Part
 from .config import WanI2VConfig
-from .design import Design
 from .encoders import IMAGE_TOKENS, clips_at_once, vae_dtype
-from .published import Published
+from .pretrained_source import Published
+from .spec import Design
 
 _UMT5, _CLIP = 5_680_910_336, 632_000_000
 _VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}

@@ -7,19 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from kinoloom.data_io import Window
-from kinoloom.data_io.samples import evenly
-from kinoloom.data_io.terminal import say
+from kinoloom.data_io.sampling.samples import evenly
 from kinoloom.models import WanPolicy, WanTransformer, draw_noise, policy_losses, sample_policy, to_device
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import say
 
-from ...errors import UsageError
-from ...policy import bundle
+from ...data.embodiments import Rows
+from ...policy import export as bundle
+from ...policy.config import WanPolicyConfig
+from ...policy.evaluation import environment, roll_out
 from ...policy.policy import Policy
-from ...policy.rollout import environment, roll_out
 from ..base import Assets, Batch, Comparison, Evaluation, Figure, Spread, generators_for
-from ..wan.videos import model_inputs, sampler_for
-from .base import ActingRecipe
-from .config import WanPolicyConfig
-from .robots import Rows
+from .backbone import ActingRecipe
+from .videos import model_inputs, sampler_for
 
 
 class PolicyRecipe(ActingRecipe):

@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from kinoloom.data_io.files import locked, stamp, write_text
+from kinoloom.data_io.storage.fingerprints import file_fingerprint
 from kinoloom.models import WanConfig
 from kinoloom.models.pretrained import Pretrained, TransformerWeights, WeightsError
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import locked, write_text
 
-from ...errors import UsageError
 from .config import WanI2VConfig
 
 _PARTS = {"vae": "VAE", "text": "text encoder", "image": "image encoder", "transformer": "transformer"}
@@ -83,7 +84,7 @@ class Published:
         note = (
             self._config.cache.dir
             / "digests"
-            / hashlib.sha256(stamp(file).encode(errors="replace")).hexdigest()
+            / hashlib.sha256(file_fingerprint(file).encode(errors="replace")).hexdigest()
         )
         with locked(note.with_suffix(".lock")):
             with suppress(FileNotFoundError):

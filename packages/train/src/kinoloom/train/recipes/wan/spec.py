@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 
 from kinoloom.models import PatchImageEncoder, WanConfig
 from kinoloom.models.wan.config import PRESETS
+from kinoloom.runtime.errors import UsageError
 
-from ...errors import UsageError, require_version
+from ...errors import require_version
 from ..base import Assets
 from .config import WanI2VConfig, usual_shift
-from .published import Published
+from .pretrained_source import Published
 
 _ASSET, _VERSION = "wan.json", 2
 _UMT5_TOKENS = 512

@@ -13,8 +13,7 @@ from torch.utils.data import Dataset
 
 from kinoloom.data_io import Clips
 from kinoloom.data_io.pytorch import ClipStream
-from kinoloom.data_io.samples import evenly
-from kinoloom.data_io.terminal import say
+from kinoloom.data_io.sampling.samples import evenly
 from kinoloom.models import (
     FlowError,
     FlowMatching,
@@ -25,19 +24,20 @@ from kinoloom.models import (
     random_shift,
     to_device,
 )
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import say
 
-from ...data import ClipData
-from ...errors import UsageError
-from ...precision import compute_dtype
+from ...data.clips import ClipData
+from ...distributed.precision import compute_dtype
 from ..base import Assets, Batch, Comparison, Evaluation, Prompt, Recipe, Spread, Work, generators_for
 from ..footprint import Footprint
 from . import cache, export
 from .config import WanI2VConfig
-from .design import Design, new_design, planned_design, stored_design
 from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
 from .footprint import footprint, work
-from .published import Published, as_usage_errors
+from .pretrained_source import Published, as_usage_errors
 from .scoring import Scored, score, summarize
+from .spec import Design, new_design, planned_design, stored_design
 from .videos import Videos, model_inputs, prompt_samples
 
 _HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)

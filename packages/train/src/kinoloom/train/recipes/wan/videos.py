@@ -7,16 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kinoloom.data_io.views import tiled
+from kinoloom.data_io.sampling.cameras import tiled
 from kinoloom.models import Sampler, draw_noise
 from kinoloom.models.flow import Denoiser
+from kinoloom.runtime.errors import UsageError
 
-from ...errors import UsageError
-from ...images import read_image
+from ...data.images import read_image
 from ..base import Batch, Prompt, generators_for
 from .config import WanI2VConfig
-from .design import Design
 from .encoders import Encoded, Encoders, to_frames
+from .spec import Design
 
 
 def sampler_for(config: WanI2VConfig, design: Design) -> Sampler:

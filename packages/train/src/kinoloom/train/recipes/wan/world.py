@@ -6,14 +6,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from kinoloom.data_io.samples import evenly
+from kinoloom.data_io.sampling.samples import evenly
 from kinoloom.models import WanTransformer, WanWorld, draw_noise, flow_loss
+from kinoloom.runtime.errors import UsageError
 
-from ...errors import UsageError
 from ..base import Batch, Comparison, Evaluation, Figure, Prompt, Spread
-from ..wan.scoring import Scored, psnr, score, summarize
-from ..wan.videos import model_inputs
-from .base import ActingRecipe
+from .backbone import ActingRecipe
+from .scoring import Scored, psnr, score, summarize
+from .videos import model_inputs
 
 
 class WorldRecipe(ActingRecipe):

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import DatasetError
-from ..files import RESTORE
+from ....errors import DatasetError
+from ....storage.reading import RESTORE
 from .arrays import NUMPY, StoredArray, as_numbers
-from .machine import Machine, Record, Refused, record_class
 from .sources import BloscFile, File
 from .tensors import TORCH, load_saved
+from .unpickler import Record, Refused, Unpickler, record_class
 
 __all__ = ["Record", "StoredArray", "as_numbers", "load_pickle", "load_pth"]
 
@@ -22,7 +22,7 @@ def load_pickle(path: Path, *, classes: Collection[str] = (), blosc: bool = Fals
     """
     with _explaining(path):
         names = NUMPY | TORCH | {name: record_class(name) for name in classes}
-        return Machine(BloscFile(path) if blosc else File(path), names).load()
+        return Unpickler(BloscFile(path) if blosc else File(path), names).load()
 
 
 def load_pth(path: Path) -> Any:

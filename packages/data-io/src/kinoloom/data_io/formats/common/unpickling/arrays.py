@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .machine import Allowed, Machine, Refused, Unfinished
 from .sources import Memory, Source, Span
+from .unpickler import Allowed, Refused, Unfinished, Unpickler
 
 _MAX_AXES = 32
 _MAX_REPEATED_ITEMS = 1 << 20
@@ -90,7 +90,7 @@ def _counts(values: object) -> tuple[int, ...]:
     return values
 
 
-def _dtype(machine: Machine, code: object, *flags: object) -> Unfinished:
+def _dtype(machine: Unpickler, code: object, *flags: object) -> Unfinished:
     if type(code) is not str or not _PLAIN_DTYPE.fullmatch(code):
         kind = "object" if code in ("O8", "O4") else code[:20] if type(code) is str else "unknown"
         raise Refused(f"has a numpy array of dtype {kind}, where only numbers and text are allowed")
@@ -123,7 +123,7 @@ def _finish_array(state: Any) -> Any:
     return _array(data, dtype, shape, fortran=fortran is True or (type(fortran) is int and fortran == 1))
 
 
-def _from_buffer(machine: Machine, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Any:
+def _from_buffer(machine: Unpickler, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Any:
     array = _array(data, dtype, shape, fortran=type(order) is str and order == "F")
     if axes is None:
         return array
@@ -135,7 +135,7 @@ def _from_buffer(machine: Machine, data: Any, dtype: Any, shape: Any, order: Any
     return StoredArray(array.source, dtype, shape, strides)
 
 
-def _scalar(machine: Machine, dtype: Any, data: Any) -> Any:
+def _scalar(machine: Unpickler, dtype: Any, data: Any) -> Any:
     if type(data) is not bytes:
         raise ValueError("the data of a numpy scalar are no short bytes")
     if len(data) > _LONGEST_NUMBER_BYTES:
@@ -145,7 +145,7 @@ def _scalar(machine: Machine, dtype: Any, data: Any) -> Any:
     return _array(data, dtype, ())[()]
 
 
-def _encode(machine: Machine, text: object, encoding: object) -> bytes:
+def _encode(machine: Unpickler, text: object, encoding: object) -> bytes:
     """Protocol 2 has no opcode for bytes, and writes them as text."""
     if type(text) is not str or type(encoding) is not str or encoding != "latin1":
         raise Refused("uses _codecs.encode for something other than bytes")

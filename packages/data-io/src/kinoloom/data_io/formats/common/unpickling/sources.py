@@ -11,8 +11,8 @@ import numpy as np
 
 import fastdecode
 
-from ..errors import DatasetError
-from ..files import RESTORE
+from ....errors import DatasetError
+from ....storage.reading import RESTORE
 
 BLOSC_HEADER = struct.Struct("<4s3I")
 """Versions, flags and item size; then the bytes of the data, of a block and of the frame."""

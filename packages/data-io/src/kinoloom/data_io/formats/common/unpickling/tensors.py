@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .arrays import NUMPY, StoredArray, as_source
-from .machine import Allowed, Machine, Refused
 from .sources import File, Source, Span
+from .unpickler import Allowed, Refused, Unpickler
 
 STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 STREAM_VERSION = 1001
@@ -73,16 +73,16 @@ def load_saved(file: File) -> Any:
     if "byteorder" in members and member("byteorder").read(0, 3) == b"big":
         raise ValueError("it was saved on a big-endian machine")
     storages = _Storages()
-    value = Machine(member("data.pkl"), _SAVED, persistent=storages.named).load()
+    value = Unpickler(member("data.pkl"), _SAVED, persistent=storages.named).load()
     for key, storage in storages.items():
         storage.data = Span(member(f"data/{key}"), 0, storage.size)
     return value
 
 
-def _load_stream(source: Source, names: dict[str, Allowed], within: Machine | None = None) -> Any:
+def _load_stream(source: Source, names: dict[str, Allowed], within: Unpickler | None = None) -> Any:
     """Five pickles, and then each storage's length and bytes."""
     storages = _Storages()
-    machine = Machine(source, names, persistent=storages.named, within=within)
+    machine = Unpickler(source, names, persistent=storages.named, within=within)
     if type(magic := machine.load()) is not int or magic != STREAM_MAGIC:
         raise ValueError("torch.save did not write it")
     _, system, value, keys = (machine.load() for _ in range(4))
@@ -98,13 +98,13 @@ def _load_stream(source: Source, names: dict[str, Allowed], within: Machine | No
     return value
 
 
-def _tensor(machine: Machine, storage: object, offset: Any, shape: Any, strides: Any, *rest: object) -> Any:
+def _tensor(machine: Unpickler, storage: object, offset: Any, shape: Any, strides: Any, *rest: object) -> Any:
     if type(storage) is not _Storage:
         raise ValueError("a tensor has no storage")
     return StoredArray(storage, storage.dtype, shape, strides, offset)
 
 
-def _nested_storage(machine: Machine, data: object) -> Any:
+def _nested_storage(machine: Unpickler, data: object) -> Any:
     """Torch's own function unpickles these bytes with no restriction. Here they may name only a storage."""
     return _load_stream(as_source(data), _STORAGES, machine)
 

@@ -67,7 +67,7 @@ def record_class(name: str) -> Allowed:
     return Allowed(lambda machine: Unfinished(finish))
 
 
-class Machine:
+class Unpickler:
     def __init__(
         self,
         source: Source,

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from ...episode import Dataset
-from ..folders import DETECTION_LIMIT, numbered, subfolders
+from ....episode import Dataset
+from ...common.folders import DETECTION_LIMIT, numbered, subfolders
 
 LOOKS_LIKE = "keyframe packages named TASK+0/ep0.dat"
 

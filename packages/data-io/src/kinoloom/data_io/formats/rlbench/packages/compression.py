@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import fastdecode
 
-from ...unpickling.sources import BLOSC_HEADER
+from ...common.unpickling.sources import BLOSC_HEADER
 
 _PIECE_BYTES = 4 << 20
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...episode import Size
-from ...errors import DatasetError
-from ...files import RESTORE, stamp
-from ...unpickling import StoredArray, as_numbers, load_pickle
+from ....episode import Size
+from ....errors import DatasetError
+from ....storage.fingerprints import file_fingerprint
+from ....storage.reading import RESTORE
+from ...common.unpickling import StoredArray, as_numbers, load_pickle
 
 RGB, XYZ = 0, 1
 
@@ -147,7 +148,7 @@ class Package:
 def open_package(path: Path) -> Package:
     """Samples come in any order, so recent packages are remembered. Each takes some kilobytes."""
     try:
-        return _open(path, stamp(path))
+        return _open(path, file_fingerprint(path))
     except OSError as error:
         raise DatasetError(f"{path} cannot be read ({error.strerror or error}); {RESTORE}") from None
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...episode import Crop, Size
-from ...errors import DatasetError
-from ...files import stamp
-from ...pictures import fit_frames
-from ..facts import Facts, FactsDataset, FactsEpisode
+from ....episode import Crop, Size
+from ....errors import DatasetError
+from ....media.pictures import fit_frames
+from ....storage.fingerprints import file_fingerprint
+from ...common.facts import Facts, FactsDataset, FactsEpisode
 from . import task_and_variation
 from .package import RGB, XYZ, Package, open_package
 
@@ -80,7 +80,7 @@ class PackageEpisode(FactsEpisode):
 
     def fingerprint(self, camera: str) -> str | None:
         try:
-            return f"{stamp(self._file)}:{camera}"
+            return f"{file_fingerprint(self._file)}:{camera}"
         except OSError:
             return None
 

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ...episode import Dataset
-from ...files import read_json
-from . import cells
-from .listing import Lister, Texts, cached_listing, laid_out_as
-from .probing import measure
-from .robots import RobotDataset
-from .walking import children
+from ....episode import Dataset
+from ....storage.reading import read_json
+from .. import cells
+from ..listing import Lister, Texts, cached_listing, laid_out_as
+from ..probing import measure
+from ..robots import RobotDataset
+from ..walking import children
 
 LOOKS_LIKE = "AgiBot World's task_info/task_*.json"
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...episode import Dataset
-from ...errors import DatasetError
-from ...files import read_json
-from ...storage.failures import Refused
-from . import cells
-from .listing import Lister, Listing, Texts, cached_listing, laid_out_as
-from .probing import measure
-from .robots import RobotDataset
-from .walking import children, walk
+from ....episode import Dataset
+from ....errors import DatasetError
+from ....storage.failures import Refused
+from ....storage.reading import read_json
+from .. import cells
+from ..listing import Lister, Listing, Texts, cached_listing, laid_out_as
+from ..probing import measure
+from ..robots import RobotDataset
+from ..walking import children, walk
 
 LOOKS_LIKE = "raw DROID's folders with trajectory.h5"
 

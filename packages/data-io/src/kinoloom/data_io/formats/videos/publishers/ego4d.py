@@ -9,13 +9,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ...episode import Dataset
-from ...errors import DatasetError
-from ...files import RESTORE, inside
-from .listing import Lister, cached_listing, laid_out_as
-from .probing import measure
-from .spans import SpanDataset
-from .walking import children, videos_by_stem
+from ....episode import Dataset
+from ....errors import DatasetError
+from ....storage.reading import RESTORE, inside
+from ..listing import Lister, cached_listing, laid_out_as
+from ..probing import measure
+from ..spans import SpanDataset
+from ..walking import children, videos_by_stem
 
 LOOKS_LIKE = "Ego4D's annotations/fho_main.json"
 

@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...episode import Dataset
-from ...files import inside
-from . import cells
-from .listing import Lister, cached_listing, split_in
-from .spans import SpanDataset
-from .tables import columns_in, read_rows
-from .walking import children, find_videos, folder_of, stem
+from ....episode import Dataset
+from ....storage.reading import inside
+from .. import cells
+from ..listing import Lister, cached_listing, split_in
+from ..spans import SpanDataset
+from ..tables import columns_in, read_rows
+from ..walking import children, find_videos, folder_of, stem
 
 LOOKS_LIKE = "Panda-70M's CSV files or shards"
 

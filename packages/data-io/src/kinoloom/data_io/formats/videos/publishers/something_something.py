@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from ...episode import Dataset
-from ...files import inside
-from . import cells
-from .listing import Lister, cached_listing, split_in
-from .spans import SpanDataset
-from .tables import columns_in, read_rows
-from .walking import children, videos_by_stem
+from ....episode import Dataset
+from ....storage.reading import inside
+from .. import cells
+from ..listing import Lister, cached_listing, split_in
+from ..spans import SpanDataset
+from ..tables import columns_in, read_rows
+from ..walking import children, videos_by_stem
 
 LOOKS_LIKE = "Something-Something's labels/train.json"
 

@@ -1,40 +1,40 @@
 """The steps of the expert's searches, as samples."""
 
+from typing import Any
+
 import numpy as np
-from torch.utils.data import Dataset
 
-from kinoloom.data_io.maze import Maze
-from kinoloom.data_io.samples import permute
+from kinoloom.envs.maze import Maze
 
-from ..base import Batch
-from .config import Mazes
+from ..sampling.samples import permute
 
 
-class Traces(Dataset[Batch]):
+class Traces:
     """A sample for each layer of the search from each start, shuffled anew in each pass.
 
     It also holds a cell of the expert's path and the move there, for the baseline.
     """
 
-    def __init__(self, settings: Mazes, seed: int) -> None:
+    def __init__(self, size: int, count: int, paths: int, seed: int) -> None:
         self._seed, self.mazes = seed, list[Maze]()
-        for number in range(settings.count):
+        for number in range(count):
             rng = np.random.default_rng([number, 1, seed])
-            first = Maze.random(rng, settings.size)
-            self.mazes += [first, *(Maze.within(first.walls, rng) for _ in range(settings.paths - 1))]
+            first = Maze.random(rng, size)
+            self.mazes += [first, *(Maze.within(first.walls, rng) for _ in range(paths - 1))]
         self._starts = np.cumsum([0, *(maze.distances[maze.start] for maze in self.mazes)])
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def __getitem__(self, position: int) -> Batch:
+    def __getitem__(self, position: int) -> dict[str, Any]:
         epoch, offset = divmod(position, len(self))
         index = permute(offset, len(self), f"{self._seed}:{epoch}")
         number = int(self._starts.searchsorted(index, "right")) - 1
-        return sample(self.mazes[number], index - int(self._starts[number]))
+        return trace_sample(self.mazes[number], index - int(self._starts[number]))
 
 
-def sample(maze: Maze, layers: int) -> Batch:
+def trace_sample(maze: Maze, layers: int) -> dict[str, Any]:
+    """The action map before and after one more layer of the search, and a move on the path."""
     whole, cell = maze.action_map(maze.walls.size), maze.start
     for _ in range(layers):
         cell = maze.move(cell, whole[cell])

@@ -1,0 +1,1 @@
+"""Video datasets in the layouts that their publishers give out."""

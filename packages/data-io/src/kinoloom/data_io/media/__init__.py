@@ -1,0 +1,1 @@
+"""Pictures and video: decoding stills, encoding, and copying coded frames."""

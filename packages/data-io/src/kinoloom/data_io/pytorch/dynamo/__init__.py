@@ -1,0 +1,1 @@
+"""Trajectories and their slices, with DynaMo's interface."""

@@ -1,0 +1,44 @@
+"""Reading the text files of a dataset, and following the paths that they name."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..errors import DatasetError
+
+RESTORE = "download or export the dataset again"
+
+
+def inside(relative: str, named_by: object, *, allow_outside: bool = False) -> str:
+    """Tidy a path from the metadata file `named_by`, which must stay within the dataset's folder.
+
+    It is judged on its text alone, so that symbolic links, as in the Hub's cache, still work.
+    """
+    relative = os.path.normpath(relative.replace("\\", "/"))
+    if "\0" in relative:
+        raise DatasetError(f"{named_by} names {relative!r}, which is no path; correct it")
+    if not allow_outside and (relative.startswith(("/", "../")) or relative == ".."):
+        raise DatasetError(
+            f"{named_by} names {relative!r}, which is outside the dataset; link the file into the dataset's "
+            "folder and correct the path, or if you trust it, use --allow-outside (data.allow_outside)"
+        )
+    return relative
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    try:
+        raw = path.read_bytes()
+        return raw.decode(json.detect_encoding(raw))
+    except FileNotFoundError:
+        raise DatasetError(f"{path} is missing; {RESTORE}") from None
+    except UnicodeDecodeError as error:
+        raise DatasetError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise DatasetError(f"{path} is not valid JSON ({error}); correct it, or {RESTORE}") from None

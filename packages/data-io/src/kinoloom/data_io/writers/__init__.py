@@ -1,0 +1,1 @@
+"""The writers: LeRobot datasets and keyframe packages."""

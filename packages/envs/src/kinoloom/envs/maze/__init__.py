@@ -1,0 +1,7 @@
+"""Mazes, and breadth-first search on them."""
+
+from .env import MazeEnv
+from .grid import MOVES, NO_ACTION, Maze
+from .render import render
+
+__all__ = ["MOVES", "NO_ACTION", "Maze", "MazeEnv", "render"]

@@ -1,0 +1,1 @@
+"""Quicker ways to compute parts of a model on the CPU."""

@@ -1,0 +1,1 @@
+"""From a config's datasets to samples in a model's units."""

@@ -1,0 +1,1 @@
+"""The training loop. It knows no recipe, and a recipe knows nothing of it."""

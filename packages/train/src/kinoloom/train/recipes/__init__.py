@@ -1,0 +1,1 @@
+"""What can be trained. `base` has the interface, and `config.registry` the names."""
