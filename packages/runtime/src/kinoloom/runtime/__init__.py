@@ -1,1 +1,1 @@
-"""What the commands `episodes` and `train` share: errors, messages, signals, plugins and files."""
+"""What the commands `episodes` and `train` share: errors, messages, signals, plugins, files and text."""

@@ -7,7 +7,7 @@ class KinoloomError(Exception):
     """A failure while working. Its message names the file, the cause and the remedy."""
 
     status = 1
-    """The exit status of a command that ends with it."""
+    """The exit status of a command that ends with this error."""
 
 
 class UsageError(KinoloomError):

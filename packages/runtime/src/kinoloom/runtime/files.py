@@ -14,7 +14,7 @@ from .errors import UsageError
 
 
 def user_cache() -> Path:
-    """The folder for what can be made again."""
+    """kinoloom's folder in the user's cache, for files that can be made again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kinoloom"
 
 
@@ -32,20 +32,20 @@ def require_writable(path: Path) -> None:
 
 
 def _require_no_device(path: Path) -> None:
-    """For root, the rename would put a file in the place of /dev/null or /dev/stdout."""
+    """Refuse a device or a pipe. For root, a rename would put a file in the place of /dev/null."""
     if path.exists() and not path.is_dir() and (not path.is_file() or path.parent == Path("/dev")):
         raise UsageError(f"{path} is a device or a pipe; name a file to write")
 
 
 def is_vacant(path: Path, *ours: str) -> bool:
-    """Absent or an empty folder, but for the names `ours`, and for what a new disk comes with."""
+    """Whether `path` is absent, or a folder with nothing but the names `ours` and a new disk's lost+found."""
     return not path.exists() or (
         path.is_dir() and all(each.name in ("lost+found", *ours) for each in path.iterdir())
     )
 
 
 def is_fixed_folder(path: Path) -> bool:
-    """Whether it must be filled in place, since no other folder can take its name.
+    """Whether `path` is a folder that must be filled in place, since no other folder can take its name.
 
     A mount point cannot be replaced, and a shell would be left in the old working folder.
     """
@@ -58,7 +58,10 @@ def is_fixed_folder(path: Path) -> bool:
 
 
 def move_contents(source: Path, target: Path) -> None:
-    """All or none. `meta` goes last, since it is what makes a folder pass for a dataset."""
+    """Move all that the folder `source` holds into `target` and remove it, or on failure move nothing.
+
+    `meta` goes last, since it is what makes a folder pass for a dataset.
+    """
     names = sorted((child.name for child in source.iterdir()), key=lambda name: name == "meta")
     try:
         for name in names:
@@ -87,20 +90,21 @@ def atomic_write(path: Path) -> Iterator[Path]:
     if not path.parent.is_dir():
         require_writable(path)  # Of a file in the way, mkdir would only say that it exists.
         path.parent.mkdir(parents=True, exist_ok=True)
-    within = is_fixed_folder(path) and is_vacant(path)
-    # In four bytes a letter, this much of the stem still fits the 255 that a name may have.
+    in_place = is_fixed_folder(path) and is_vacant(path)
+    # At four bytes a letter, this much of the stem still fits the 255 bytes that a name may have.
     name = f".{path.stem[:48]}.partial-{secrets.token_hex(4)}{path.suffix[:12]}"
-    partial = path / name if within else path.with_name(name)
+    partial = path / name if in_place else path.with_name(name)
     try:
         _unfinished.add(partial)
         yield partial
-        if within and partial.is_dir():
+        if in_place and partial.is_dir():
             move_contents(partial, path)
         else:
             partial.replace(path)
     except OSError as error:
         named = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, Path)) else None
-        if not error.errno or not (named is None or named.startswith(str(partial))):
+        about_another_file = named is not None and not named.startswith(str(partial))
+        if not error.errno or about_another_file:
             raise
         raise OSError(error.errno, error.strerror, str(path)) from error  # PyAV's cannot be changed.
     finally:
@@ -117,6 +121,7 @@ def discard_unfinished() -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file atomically, and flush it to the disk."""
     with atomic_write(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
@@ -124,6 +129,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a whole folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     else:

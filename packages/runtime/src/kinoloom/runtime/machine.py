@@ -1,3 +1,5 @@
+"""Facts about the machine."""
+
 import os
 
 

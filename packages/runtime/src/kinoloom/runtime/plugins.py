@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Plugin:
+    """An entry point that another package declares."""
+
     group: str
     name: str
     point: Any
@@ -14,6 +16,7 @@ class Plugin:
         return self.point.load()
 
     def fault(self, cause: Exception | str) -> str:
+        """A message that says what is wrong with the plugin, and which package to repair."""
         if isinstance(cause, Exception):
             cause = f"fails ({type(cause).__name__}: {cause})"
         package = getattr(self.point, "dist", None)
@@ -24,7 +27,10 @@ class Plugin:
 
 
 def plugins(group: str) -> list[Plugin]:
-    """In order of name, so that every machine tries them alike. Slow to import and scan, so call it last."""
+    """The entry points of a group, in order of name, so that every machine tries them alike.
+
+    Scanning the installed packages is slow, so try what is built in first.
+    """
     from importlib.metadata import entry_points
 
     points = sorted(entry_points(group=group), key=lambda point: point.name)

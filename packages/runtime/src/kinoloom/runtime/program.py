@@ -26,21 +26,28 @@ def _call(arguments: argparse.Namespace) -> int:
 
 @dataclass(frozen=True)
 class Program:
+    """A command-line program with subcommands."""
+
     name: str
     distribution: str
+    """The installed package whose version `--version` shows."""
     description: str
     package: str
-    """It has a module for each command, with `add_arguments(parser)` and `run(arguments)`."""
+    """The package that has a module for each command, with `add_arguments(parser)` and `run(arguments)`."""
     commands: Mapping[str, str]
-    """A sentence about each."""
+    """Each command's name, and a sentence about it for `--help`."""
     default: str | None = None
     """The module that runs where no command is named."""
     resumable: Collection[str] = ()
+    """The commands that go on where they were interrupted."""
     call: Callable[[argparse.Namespace], int] = _call
     """Calls `arguments.run`. The whole command line is in `arguments.words`."""
 
     def main(self, argv: Sequence[str] | None = None, signals: Sequence[signal.Signals] = SIGNALS) -> int:
-        """Without `argv`, the process is taken to be the command's own, and to end with it."""
+        """Run a command and return its exit status.
+
+        Without `argv`, the process is taken to be the command's own, and to end with it.
+        """
         if argv is None:
             _set_up_process()
         words = list(sys.argv[1:] if argv is None else argv)
@@ -50,8 +57,8 @@ class Program:
                 return self._run(command, words)
             except BaseException as error:
                 # Libraries wrap an interrupt in errors of their own.
-                if interruption.by or isinstance(error, KeyboardInterrupt):
-                    message, status = self._interrupted(command, interruption.by or signal.SIGINT)
+                if interruption.received or isinstance(error, KeyboardInterrupt):
+                    message, status = self._interrupted(command, interruption.received or signal.SIGINT)
                 elif isinstance(error, BrokenPipeError):  # As in `episodes inspect PATH | head`.
                     return 1
                 elif explained := _explain(error, words):
@@ -65,7 +72,7 @@ class Program:
                     _drop_unwritten_output()
 
     def parser(self, command: str | None = None) -> argparse.ArgumentParser:
-        """Only the chosen command pays for its imports."""
+        """The parser of one command, or of the program. Only the chosen command's module is imported."""
         if command is not None:
             parser = _Parser(prog=f"{self.name} {command}", description=self.commands[command])
         else:
@@ -106,8 +113,9 @@ class Program:
 
     def _interrupted(self, command: str | None, by: signal.Signals) -> tuple[str, int]:
         cause = "interrupted" if by == signal.SIGINT else f"stopped by {by.name}"
-        resumes = (command or self.default) in self.resumable
-        return cause + "; run the command again to resume" * resumes, 128 + by
+        if (command or self.default) in self.resumable:
+            cause += "; run the command again to resume"
+        return cause, 128 + by
 
 
 class _Parser(argparse.ArgumentParser):
@@ -122,7 +130,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    """argparse's own needs the version beforehand, and looking it up would slow every command."""
+    """`--version`. argparse's own action needs the version beforehand, which would slow every command."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version
@@ -138,21 +146,19 @@ def _explain(error: BaseException, words: list[str]) -> tuple[str, int] | None:
     if isinstance(error, OSError):
         return describe_os_error(error)
     if isinstance(error, MemoryError):
-        return f"out of memory{f' ({error})' if str(error) else ''}; ask for less, or use a larger machine", 1
+        detail = f" ({error})" if str(error) else ""
+        return f"out of memory{detail}; ask for less, or use a larger machine", 1
     if isinstance(error, UnicodeEncodeError) and "\udc80" <= error.object[error.start] <= "\udcff":
-        name = next(each for each in [*words, *error.object.split("\n")] if error.object[error.start] in each)
+        stray_byte = error.object[error.start]
+        name = next(each for each in [*words, *error.object.split("\n")] if stray_byte in each)
         return f"{name.strip():.300} holds bytes that are not UTF-8; rename it, or set LANG to match it", 2
     return None
 
 
 def _set_up_process() -> None:
+    # Before and after the command there is nothing to tidy, so Ctrl-C may simply end the process.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        )  # Before and after the command, there is nothing to tidy.
-    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
-        # Only a new interpreter can read names as UTF-8, which is how the native libraries take them.
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # The shell closed it.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
@@ -162,7 +168,7 @@ def _set_up_process() -> None:
 
 
 def _drop_unwritten_output() -> None:
-    """Python would try again as it exits, and complain."""
+    """Discard output that cannot be written, which Python would try again as it exits, and complain of."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
