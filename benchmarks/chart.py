@@ -1,4 +1,4 @@
-"""Draws docs/benchmarks.svg from the rows of docs/benchmarks.md that have a "Ratio" and a "Target".
+"""Draws benchmarks.svg from the rows of docs/reference/benchmarks.md that have a "Ratio" and a "Target".
 
 uv run python benchmarks/chart.py
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from svg import BEHIND, MARK, OURS, Drawing
 
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/benchmarks.md"
 TICKS = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
 MISSED = "#c53030"
 LEFT, WIDTH, PITCH = 370, 380, 17

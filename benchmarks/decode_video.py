@@ -1,6 +1,6 @@
 """Video decoding against torchcodec, decord, PyAV, video-reader-rs and the bare codec.
 
-docs/benchmarks.md tells how to set up the peers, and shows the command and its results.
+docs/reference/benchmarks.md tells how to set up the peers, and shows the command and its results.
 """
 
 import argparse
