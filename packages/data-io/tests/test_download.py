@@ -17,7 +17,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import pytest
 
 from kinoloom.data_io import cli, open_dataset
-from kinoloom.data_io.downloading import remotes, transfer
+from kinoloom.data_io.downloading import transfer
+from kinoloom.data_io.storage import retries, store
 
 COMMIT = "c0ffee" + "0" * 34
 
@@ -102,7 +103,7 @@ def server(monkeypatch, tmp_path):
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-        monkeypatch.setattr(transfer, "_WAITS_S", (0, 0))
+        monkeypatch.setattr(retries, "PAUSES_S", (0, 0))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -177,7 +178,7 @@ def test_a_gated_repository_says_where_to_accept_its_terms(tmp_path):
 
 
 def test_a_bucket_with_dropped_connections_and_wrong_bytes(server, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(remotes, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(store, "_STREAM_BYTES", 100)
     server.files, out = (
         {"a b/c+d:e#?%41.bin": bytes(range(250)), "empty": b"", "z": b"z" * 150},
         tmp_path / "out",
@@ -206,12 +207,34 @@ def test_a_bucket_with_dropped_connections_and_wrong_bytes(server, tmp_path, mon
 
 
 def test_a_web_server_that_ignores_ranges(server, v2, tmp_path, monkeypatch):
-    monkeypatch.setattr(remotes, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(store, "_STREAM_BYTES", 500)
     server.files, server.ranges = held_in(v2) | {"a é.txt": b"a"}, False
     assert download(f"{server.url}/web", tmp_path / "out") == 0 and held_in(tmp_path / "out") == server.files
     assert download(f"{server.url}/web/meta/info.json", tmp_path / "one") == 0
     assert held_in(tmp_path / "one") == {"info.json": server.files["meta/info.json"]}
     assert download(f"file://{v2}", tmp_path / "copy") == 0 and held_in(tmp_path / "copy") == held_in(v2)
+
+
+def test_a_download_by_an_earlier_version_is_not_fetched_again(server, tmp_path):
+    server.files, out = {"é": b"abcdef"}, tmp_path / "out"
+    (state := out / transfer.STATE).mkdir(parents=True)
+    (state / "source").write_text(f"{server.url}/web")
+    described = r"RemoteFile(name='\xe9', size=6, version='[None, None, None, None, None]')"
+
+    def digest(text):
+        return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+    (state / f"{digest(f'({described},)')}.part").write_bytes(b"abc")
+    assert download(f"{server.url}/web", out) == 0 and held_in(out) == server.files
+    assert server.asked == [("é", 3)]
+    receipt = digest(f"({described}, 6, {(out / 'é').stat().st_mtime_ns})")
+    assert (state / "whole").read_text().split() == [receipt]
+
+
+def test_a_file_with_a_signed_address(server, tmp_path):
+    server.files = {"a b.zip": b"abc"}
+    assert download(f"{server.url}/web/a%20b.zip?signature=a%2Fb", tmp_path / "out") == 0
+    assert held_in(tmp_path / "out") == server.files
 
 
 @pytest.mark.parametrize(

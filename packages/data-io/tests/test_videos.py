@@ -45,7 +45,7 @@ def test_a_folder_with_captions_beside_its_videos(root, contents):
     (root / "clips/._a.mp4").write_text("left by macOS")
     (root / "clips/a.txt").write_text("two\r\nlines\r\n", "utf-8-sig")
     (root / "clips/b2.mp4.txt").write_text("café", "utf-16")
-    (root / "clips/b10.TXT").write_text("café", "cp1252")
+    (root / "clips/b10.TXT").write_text("café", "utf-8")
     (root / "clips/loop").symlink_to(root)
     dataset = pickle.loads(pickle.dumps(open_dataset(root)))
     assert (dataset.format, dataset.fps, dataset.lengths.tolist()) == ("videos", 10, [30, 8, 8, 8])
@@ -62,7 +62,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(root, contents):
     saved = [
         ("m.csv", table(), "utf-8"),
         ("m.CSV", table().replace("\n", "\r\n"), "utf-8-sig"),
-        ("m.csv", table().replace("\n", "\r"), "cp1252"),
+        ("m.csv", table().replace("\n", "\r"), "utf-8"),
         ("m.tsv", table(separator="\t"), "utf-16"),
         ("m.csv", "sep=;\n" + table(separator=";").replace("0.5;1.2", "0,5;1,2"), "utf-8"),
         (
@@ -84,6 +84,18 @@ def test_a_manifest_reads_the_same_however_it_was_saved(root, contents):
         assert contents(dataset) == EXPECTED, text
         assert dataset.recordings.tolist() == [0, 0, 1]
         (root / name).unlink()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("m.csv", table()), ("m.jsonl", '{"video": "clips/a.mp4", "text": "café"}'), ("clips/a.txt", "café")],
+    ids=["csv", "jsonl", "caption"],
+)
+def test_text_in_an_encoding_that_only_a_guess_could_read_is_refused(root, name, text, encoding):
+    (root / name).write_text(text, encoding)
+    with pytest.raises(DatasetError, match=f"{name} is not UTF-8 text; save it as UTF-8"):
+        open_dataset(root)[0].task  # noqa: B018
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from kinoloom.data_io.storage import failures, store
+from kinoloom.data_io.storage import retries, store
 
 
 class Proxy(socketserver.ThreadingTCPServer):
@@ -90,8 +90,8 @@ def only_loopback(monkeypatch):
         "BOTO_CONFIG": os.devnull,
     }.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(failures, "PATIENT", (0,) * len(failures.PATIENT))
-    monkeypatch.setattr(failures, "HASTY", (0,) * len(failures.HASTY))
+    monkeypatch.setattr(retries, "PAUSES_S", (0,) * len(retries.PAUSES_S))
+    monkeypatch.setattr(retries, "FIRST_PAUSES_S", (0,) * len(retries.FIRST_PAUSES_S))
 
 
 @pytest.fixture(scope="session")

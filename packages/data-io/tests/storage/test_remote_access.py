@@ -32,7 +32,7 @@ from kinoloom.data_io import (
 )
 from kinoloom.data_io.cli import main
 from kinoloom.data_io.media.remuxing import VideoSource
-from kinoloom.data_io.storage import as_path, failures, store
+from kinoloom.data_io.storage import as_path, retries, store
 
 ZOO = Path(__file__).parents[1] / "tfds/zoo"
 
@@ -134,7 +134,7 @@ def write_arrays(kind, folder):
 def test_an_outage_at_any_moment_is_no_damage_and_leaves_no_trace(
     kind, v3, tmp_path, upload, proxy, assert_same, monkeypatch
 ):
-    monkeypatch.setattr(failures, "PATIENT", ())
+    monkeypatch.setattr(retries, "PAUSES_S", ())
     known = {"lerobot": v3, "videos": next(v3.rglob("*.mp4")), "rlds": ZOO}
     path = known.get(kind) or write_arrays(kind, tmp_path)
     url, allowed = upload(path), set()
@@ -174,7 +174,7 @@ def test_skipping_bad_episodes_does_not_skip_an_outage(v2, upload, proxy):
     proxy.fault = lambda head: "503"
     with pytest.raises(StorageError, match=r"s3://.* cannot be reached \(HTTP 503\)"):
         clips[0]
-    assert len(proxy.requests) == len(failures.PATIENT) + 1
+    assert len(proxy.requests) == len(retries.PAUSES_S) + 1
     proxy.fault = lambda head: None
     assert len(clips[0].frames) == 2
 

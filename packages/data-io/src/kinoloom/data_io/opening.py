@@ -1,7 +1,6 @@
 """Finds the reader for a path. A format is a module with `detect(path)` and `read(path)`."""
 
 import importlib
-import inspect
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,39 +8,45 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .catalogue import lookup
-from .catalogue.fitting import fit
 from .episode import Dataset
 from .errors import DatasetError, StorageError
+from .formats.fitting import fit
 from .formats.outside import outside_formats
 from .storage import dataset_path, is_remote
 
-FORMATS = {
-    "lerobot": "kinoloom.data_io.formats.lerobot",
-    "something_something": "kinoloom.data_io.formats.videos.publishers.something_something",
-    "epic_kitchens": "kinoloom.data_io.formats.videos.publishers.epic_kitchens",
-    "panda": "kinoloom.data_io.formats.videos.publishers.panda",
-    "ego4d": "kinoloom.data_io.formats.videos.publishers.ego4d",
-    "droid": "kinoloom.data_io.formats.videos.publishers.droid",
-    "agibot": "kinoloom.data_io.formats.videos.publishers.agibot",
-    "rlds": "kinoloom.data_io.formats.rlds",
-    "rlbench": "kinoloom.data_io.formats.rlbench",
-    "rlbench-packages": "kinoloom.data_io.formats.rlbench.packages",
-    "libero": "kinoloom.data_io.formats.dynamo_libero",
-    "zarr": "kinoloom.data_io.formats.zarr",
-    "hdf5": "kinoloom.data_io.formats.hdf5",
-}
-_LAST_RESORT = "kinoloom.data_io.formats.videos"
+FORMATS = (
+    "lerobot",
+    "videos.publishers.something_something",
+    "videos.publishers.epic_kitchens",
+    "videos.publishers.panda",
+    "videos.publishers.ego4d",
+    "videos.publishers.droid",
+    "videos.publishers.agibot",
+    "rlds",
+    "rlbench",
+    "rlbench.packages",
+    "dynamo_libero",
+    "zarr",
+    "hdf5",
+)
+"""The built-in formats, as modules of `formats`, in the order in which they are tried."""
+_LAST_RESORT = "videos"
 """Many formats hold videos, so a plain folder of them is tried after all others, even other packages'."""
+_TAKE_ALLOW_OUTSIDE = ("lerobot", "rlds", "hdf5", "videos")
+"""The formats whose metadata names files, so that their `read` also takes `allow_outside`."""
 
 
 class Format(Protocol):
+    """What the module of a format has."""
+
     LOOKS_LIKE: str
     """How a person would recognize such a dataset, for the message that none was found."""
 
-    def detect(self, path: Path) -> bool: ...
+    def detect(self, path: Path) -> bool:
+        """Whether `path` is meant as a dataset of this format."""
 
     def read(self, path: Path) -> Dataset:
-        """A format whose metadata names files also takes `allow_outside`, and hands it to `files.inside`."""
+        """Open the dataset at `path`, or raise `DatasetError`."""
 
 
 def open_dataset(
@@ -72,7 +77,7 @@ def looks_like_dataset(path: Path) -> bool:
     path = path.expanduser()
     with suppress(DatasetError, StorageError):
         readable = is_remote(path) or os.access(path, os.R_OK)
-        return readable and any(candidate.detect(path) for candidate in _formats({}))
+        return readable and any(candidate.detect(path) for _, candidate in _formats({}))
     return False
 
 
@@ -81,9 +86,9 @@ def _read(root: Path, allow_outside: bool) -> Dataset:
         if not is_remote(root) and not root.exists():
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
         faults: dict[str, str] = {}
-        for candidate in _formats(faults):
+        for module, candidate in _formats(faults):
             if candidate.detect(root):
-                dataset = _read_claimed(candidate, root, allow_outside)
+                dataset = _read_claimed(module, candidate, root, allow_outside)
                 dataset.notes = (*dataset.notes, *faults.values())  # A broken format may have been meant.
                 return dataset
         if not root.exists():  # Only now, since a web server may have files in a folder that it denies.
@@ -95,36 +100,40 @@ def _read(root: Path, allow_outside: bool) -> Dataset:
         ) from error
 
 
-def _read_claimed(candidate: Format, root: Path, allow_outside: bool) -> Dataset:
-    def read(reader: Format) -> Dataset:
-        takes_it = allow_outside and "allow_outside" in inspect.signature(reader.read).parameters
-        # A file keeps its name and folder, since in the Hub's cache it is a link to a bare blob.
-        place = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
-        return reader.read(place, **({"allow_outside": True} if takes_it else {}))
-
+def _read_claimed(module: str | None, claimant: Format, root: Path, allow_outside: bool) -> Dataset:
+    # A file keeps its name and folder, since in the Hub's cache it is a link to a bare blob.
+    resolved = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
+    options = {"allow_outside": allow_outside} if module in _TAKE_ALLOW_OUTSIDE else {}
     try:
-        return read(candidate)
+        return claimant.read(resolved, **options)
     except DatasetError:
-        # Our readers claim any HDF5 file, say, and another package may know the layout within it.
-        ours = inspect.ismodule(candidate)
-        if ours and (other := next((each for each in outside_formats({}) if each.detect(root)), None)):
-            return read(other)
+        if module is not None:
+            # Our readers claim any HDF5 file, say, and another package may know the layout within it.
+            for other in outside_formats({}):
+                if other.detect(root):
+                    dataset: Dataset = other.read(resolved)
+                    return dataset
         raise
 
 
-def _formats(faults: dict[str, str]) -> Iterator[Format]:
-    for module in FORMATS.values():
-        yield importlib.import_module(module)
-    yield from outside_formats(faults)
-    yield importlib.import_module(_LAST_RESORT)
+def _formats(faults: dict[str, str]) -> Iterator[tuple[str | None, Format]]:
+    """Each format, with the name of its module if it is built in. Broken plugins go into `faults`."""
+    for module in FORMATS:
+        yield module, importlib.import_module(f".formats.{module}", __package__)
+    for plugin in outside_formats(faults):
+        yield None, plugin
+    yield _LAST_RESORT, importlib.import_module(f".formats.{_LAST_RESORT}", __package__)
 
 
 def _advice(root: Path) -> str:
-    formats = list(_formats({}))
-    # Almost any parent has a video somewhere below it, so the last resort is asked only about children.
-    nearby = [(parent, formats[:-1]) for parent in list(root.absolute().parents)[:4]]
-    nearby = [] if is_remote(root) else nearby  # A bucket's other folders may be forbidden, or huge.
-    nearby += [(child, formats) for child in (sorted(root.iterdir())[:100] if root.is_dir() else [])]
+    """What to tell a user whose path no format claims."""
+    formats = [each for _, each in _formats({})]
+    nearby = []
+    if not is_remote(root):  # A bucket's other folders may be forbidden, or huge.
+        # Almost any parent has a video somewhere below it, so the last resort is asked only about children.
+        nearby += [(parent, formats[:-1]) for parent in list(root.absolute().parents)[:4]]
+    if root.is_dir():
+        nearby += [(child, formats) for child in sorted(root.iterdir())[:100]]
     for other, candidates in nearby:
         with suppress(OSError):
             if any(each.detect(other) for each in candidates):

@@ -3,12 +3,12 @@ import re
 from pathlib import Path
 
 from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.terminal import say, show
 
 from .. import catalogue
-from ..downloading import Source, download, list_files, terms_of
-from ..downloading.transfer import size_text
-from ..errors import DatasetError
+from ..downloading import DownloadSource, download, list_files, terms_of
+from ..downloading.transfer import format_size
 
 _GENERATED_EPISODES = 200
 
@@ -45,15 +45,13 @@ def run(arguments: argparse.Namespace) -> int:
         show(_catalogue())
         return 0
     if arguments.name is None:
-        raise DatasetError("name a dataset to download; --list shows the catalogue")
+        raise UsageError("name a dataset to download; --list shows the catalogue")
     for option in ("episodes", "workers"):
         if (value := getattr(arguments, option)) is not None and value < 1:
-            raise DatasetError(f"--{option} must be at least 1, not {value}")
+            raise UsageError(f"--{option} must be at least 1, not {value}")
     if arguments.dry_run and arguments.episodes:
-        raise DatasetError(
-            "--episodes must fetch the metadata, so it cannot go with --dry-run; leave one out"
-        )
-    source = Source.named(arguments.name)
+        raise UsageError("--episodes must fetch the metadata, so it cannot go with --dry-run; leave one out")
+    source = DownloadSource.named(arguments.name)
     out = (arguments.out or _folder_for(source)).expanduser()
     if source.url == "generated":
         return _generate(out, arguments.episodes or _GENERATED_EPISODES, arguments.dry_run)
@@ -62,8 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.dry_run:
         files = list_files(source, arguments.include)
         for file in files:
-            show(f"{size_text(file.size):>10}  {file.name}")
-        say(f"{len(files)} files, {size_text(sum(file.size for file in files))}")
+            show(f"{format_size(file.size):>10}  {file.name}")
+        say(f"{len(files)} files, {format_size(sum(file.size for file in files))}")
     else:
         download(
             source, out, episodes=arguments.episodes, include=arguments.include, workers=arguments.workers
@@ -81,7 +79,8 @@ def _generate(out: Path, episodes: int, dry_run: bool) -> int:
     return 0
 
 
-def _folder_for(source: Source) -> Path:
+def _folder_for(source: DownloadSource) -> Path:
+    """The name in the catalogue, or else the last part of the URL that is no version number."""
     if source.entry:
         return Path(source.entry.name)
     words = re.sub(r"(@|/tree/)[^/]*", "", source.url).split("/")
@@ -91,7 +90,9 @@ def _folder_for(source: Source) -> Path:
 def _catalogue() -> str:
     rows = [("NAME", "FORMAT", "FPS", "DOWNLOAD", "DATASET")]
     for entry in catalogue.entries():
-        how = "by hand" if not entry.source else "gated" if entry.obtain else "yes"
+        how = "by hand"
+        if entry.source:
+            how = "gated" if entry.obtain else "yes"
         rows.append((entry.name, entry.format, f"{entry.fps:g}" if entry.fps else "varies", how, entry.title))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,29 +1,35 @@
 """Fetches a dataset by its name in the catalogue, its Hub repository or its URL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.terminal import say
 
 from ..catalogue import Entry, lookup
-from ..errors import DatasetError
-from .remotes import Remote, RemoteFile, remote_at
+from ..errors import DatasetError, StorageError
+from ..storage.retries import AccessDenied, RequestRefused
+from ..storage.store import ListedFile, ObjectStore
+from .remotes import store_for
 from .subsets import first_episodes
-from .transfer import require_inside, retrying, size_text, transfer_to
+from .transfer import format_size, require_inside, transfer_to
 
 _METADATA = ("meta/*", "task_info/*", "*dataset_info.json", "*features.json", "*aggregated-annotations*")
 """What the formats need in order to open, whichever of their other files are chosen."""
 
 
 @dataclass(frozen=True)
-class Source:
+class DownloadSource:
+    """Where a dataset comes from, with its entry if the catalogue named it."""
+
     url: str
     entry: Entry | None
 
     @classmethod
-    def named(cls, name: str) -> "Source":
+    def named(cls, name: str) -> "DownloadSource":
         if "/" in name:
             return cls(name.rstrip("/"), None)
         entry = lookup(name)
@@ -35,47 +41,69 @@ class Source:
 
 
 def terms_of(entry: Entry) -> str:
-    terms = f"Terms: {entry.terms or 'set by the publisher'}" + (
-        f". See {entry.homepage}" if entry.homepage else ""
-    )
+    """The terms of a dataset's use, and how to obtain it, as text for the user."""
+    terms = f"Terms: {entry.terms or 'set by the publisher'}"
+    if entry.homepage:
+        terms += f". See {entry.homepage}"
     return f"{terms}\n{entry.obtain}" if entry.obtain else terms
 
 
-def list_files(source: Source, include: Sequence[str]) -> list[RemoteFile]:
-    return _listed(source, remote_at(source.url), include)
+def list_files(source: DownloadSource, include: Sequence[str]) -> list[ListedFile]:
+    """The files that `download` would fetch."""
+    with _explained(source):
+        return _listed(source, store_for(source.url), include)
 
 
 def download(
-    source: Source,
+    source: DownloadSource,
     folder: Path,
     *,
     episodes: int | None = None,
     include: Sequence[str] = (),
     workers: int = 8,
 ) -> None:
-    remote = remote_at(source.url)
-    files = _listed(source, remote, include)
-    with transfer_to(folder, remote.url, remote, workers) as transfer:
-        files, finish = (files, None) if episodes is None else first_episodes(files, episodes, transfer)
-        say(f"{len(files)} files, {size_text(sum(file.size for file in files))}, from {source.url}")
-        transfer.fetch(files, folder, show=True)
-        if finish:
-            finish()
+    """Fetch a dataset, or its first `episodes`, or the files that match `include`, into `folder`."""
+    store = store_for(source.url)
+    with _explained(source):
+        files, finish = _listed(source, store, include), None
+        with transfer_to(folder, store, workers) as transfer:
+            if episodes is not None:
+                files, finish = first_episodes(files, episodes, transfer)
+            say(f"{len(files)} files, {format_size(sum(file.size for file in files))}, from {source.url}")
+            transfer.fetch(files, folder, show=True)
+            if finish:
+                finish()
 
 
-def _listed(source: Source, remote: Remote, include: Sequence[str]) -> list[RemoteFile]:
+@contextmanager
+def _explained(source: DownloadSource) -> Iterator[None]:
+    """Reword storage's errors for a download, which uses no credentials for a bucket, and resumes."""
+    try:
+        yield
+    except AccessDenied:
+        raise DatasetError(
+            f"{source.url} is private, gated or not there; check the name, and on the Hub accept the terms "
+            "on its page and log in with `hf auth login`"
+        ) from None
+    except RequestRefused as error:
+        raise DatasetError(str(error)) from None
+    except StorageError as error:
+        raise StorageError(f"{error} to resume") from None
+
+
+def _listed(source: DownloadSource, store: ObjectStore, include: Sequence[str]) -> list[ListedFile]:
     say(f"listing {source.url}")
     skip = source.entry.skip if source.entry else ()
-    if not (listed := retrying(lambda: list(remote.files()))):
-        raise DatasetError(f"{source.url} holds no files; check the address")
+    if not (listed := list(store.walk())):
+        raise DatasetError(f"{source.url} holds no files, or does not exist; check the address")
     patterns = [each for pattern in include for each in (pattern, f"{pattern.rstrip('/')}/*")] or ["*"]
     if not any(_matches(file, patterns) for file in listed):
-        raise DatasetError(f"--include matches none of the {len(listed)} files, such as {listed[-1].name}")
+        raise UsageError(f"--include matches none of the {len(listed)} files, such as {listed[-1].name}")
     patterns += _METADATA
     files = [file for file in listed if _matches(file, patterns) and not _matches(file, skip)]
     require_inside(files, source.url)
     return files
 
 
-def _matches(file: RemoteFile, patterns: Sequence[str]) -> bool:
+def _matches(file: ListedFile, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(file.name, pattern) for pattern in patterns)

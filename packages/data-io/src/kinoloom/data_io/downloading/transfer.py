@@ -1,33 +1,30 @@
 """Fetches files into a folder so that a kill, a dropped connection or a changed source loses nothing."""
 
 import hashlib
+import math
 import os
 import shutil
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from kinoloom.runtime.files import is_vacant, locked, write_text
 from kinoloom.runtime.terminal import progress, say
 
 from ..errors import DatasetError
 from ..storage.reading import read_text
-from .remotes import Remote, RemoteFile
+from ..storage.store import ListedFile, ObjectStore
 
 STATE = ".kinoloom-download-v1"
-"""Within the target: its source's address, the files known to be whole, and the parts of the others."""
+"""The folder in a download that holds its address, a journal of the whole files, and parts of the others."""
 
-_WAITS_S = (0.2, 1, 2, 4, 8)
 _MEGABYTE = 10**6
 _CHECKSUMS = ("md5:", "sha256:", "git:")
 
-Result = TypeVar("Result")
 
-
-def require_inside(files: Sequence[RemoteFile], url: str) -> None:
+def require_inside(files: Sequence[ListedFile], url: str) -> None:
+    """Refuse a listing with a name that would lead out of the download's folder."""
     for file in files:
         parts = file.name.replace("\\", "/").split("/")
         if "\0" in file.name or not {"", ".", "..", STATE}.isdisjoint(parts):
@@ -37,22 +34,7 @@ def require_inside(files: Sequence[RemoteFile], url: str) -> None:
             )
 
 
-def retrying(attempt: Callable[[], Result], reached: Callable[[], int] = int) -> Result:
-    """Give up only after several tries in a row that `reached` no further."""
-    failures, furthest = 0, reached()
-    while True:
-        try:
-            return attempt()
-        except ConnectionError as error:
-            if reached() > furthest:
-                failures, furthest = 0, reached()
-            if failures == len(_WAITS_S):
-                raise ConnectionError(f"{error}; run the command again to resume") from error
-            time.sleep(_WAITS_S[failures])
-            failures += 1
-
-
-def size_text(size: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -61,11 +43,11 @@ def size_text(size: float) -> str:
 
 
 @contextmanager
-def transfer_to(folder: Path, url: str, remote: Remote, workers: int) -> Iterator["Transfer"]:
+def transfer_to(folder: Path, store: ObjectStore, workers: int) -> Iterator["Transfer"]:
     """Take a folder that is new, empty, or an earlier download of the same address."""
     source = folder / STATE / "source"
     earlier = read_text(source) if source.exists() else None
-    if earlier != url and not is_vacant(folder, STATE):
+    if earlier != store.origin and not is_vacant(folder, STATE):
         holds = f"a download of {earlier}" if earlier else "other files"
         raise DatasetError(f"{folder} holds {holds}; give a new or empty folder")
     with ExitStack() as stack:
@@ -73,19 +55,22 @@ def transfer_to(folder: Path, url: str, remote: Remote, workers: int) -> Iterato
             stack.enter_context(locked(folder / STATE / "lock", wait_s=0))
         except TimeoutError:
             raise DatasetError(f"another download into {folder} is running; wait for it to end") from None
-        write_text(source, url)
-        yield Transfer(folder, remote, workers)
+        write_text(source, store.origin)
+        yield Transfer(folder, store, workers)
 
 
 class Transfer:
-    def __init__(self, folder: Path, remote: Remote, workers: int) -> None:
+    """Fetches files of `store` into `folder`, several at a time, and resumes within each."""
+
+    def __init__(self, folder: Path, store: ObjectStore, workers: int) -> None:
         self.folder, self.state = folder, folder / STATE
-        self._remote, self._workers = remote, workers
+        self._store, self._workers = store, workers
         self._journal = self.state / "whole"
         self._whole = set(self._journal.read_bytes().split()) if self._journal.exists() else set()
         self._stop, self._lock = threading.Event(), threading.Lock()
 
-    def fetch(self, files: Sequence[RemoteFile], into: Path, *, show: bool = False) -> None:
+    def fetch(self, files: Sequence[ListedFile], into: Path, *, show: bool = False) -> None:
+        """Fetch the `files` that are not yet whole in the folder `into`, with a progress bar if `show`."""
         wanted = [file for file in files if self._receipt(file, into) not in self._whole]
         total = sum(file.size for file in files)
         have = {file.name: _size(self._part(file)) for file in wanted}
@@ -93,15 +78,15 @@ class Transfer:
         needed = total - done - sum(_size(into / file.name) for file in wanted)
         if needed > (free := shutil.disk_usage(self.folder).free):
             raise DatasetError(
-                f"{self.folder} has {size_text(free)} free, and {size_text(needed)} are still to come; "
+                f"{self.folder} has {format_size(free)} free, and {format_size(needed)} are still to come; "
                 "choose another disk, or a part with --episodes or --include"
             )
-        waiting, megabytes = iter(wanted), -(-total // _MEGABYTE)
+        waiting, megabytes = iter(wanted), math.ceil(total / _MEGABYTE)
         with progress(
             "downloading", megabytes, start=done // _MEGABYTE, show=show and bool(wanted)
         ) as advance:
 
-            def report(file: RemoteFile, size: int) -> None:
+            def report(file: ListedFile, size: int) -> None:
                 nonlocal done
                 with self._lock:
                     gained, have[file.name] = size - have[file.name], size
@@ -116,7 +101,7 @@ class Transfer:
             self._in_threads(work)
 
     def _in_threads(self, work: Callable[[], None]) -> None:
-        """Ctrl-C does not wait for a slow server, as it would with the threads of a pool."""
+        """Run `work` in daemon threads. With those of a pool, Ctrl-C would wait for a slow server."""
         failures: list[BaseException] = []
 
         def run() -> None:
@@ -140,11 +125,12 @@ class Transfer:
         if failures:
             raise failures[0]
 
-    def _fetch(self, file: RemoteFile, into: Path, report: Callable[[RemoteFile, int], None]) -> None:
+    def _fetch(self, file: ListedFile, into: Path, report: Callable[[ListedFile, int], None]) -> None:
         path, part = into / file.name, self._part(file)
-        if not (path.is_file() and file.version.startswith(_CHECKSUMS) and _matches(path, file)):
+        is_verified = path.is_file() and file.version.startswith(_CHECKSUMS) and _matches(path, file)
+        if not is_verified:
             for last in (False, True):
-                retrying(lambda: self._continue(file, part, report), lambda: _size(part))
+                self._continue(file, part, report)
                 if self._stop.is_set():
                     return
                 if _matches(part, file):
@@ -165,10 +151,10 @@ class Transfer:
         with self._lock, self._journal.open("ab") as journal:
             journal.write(b"\n" + self._receipt(file, into))
 
-    def _continue(self, file: RemoteFile, part: Path, report: Callable[[RemoteFile, int], None]) -> None:
+    def _continue(self, file: ListedFile, part: Path, report: Callable[[ListedFile, int], None]) -> None:
         with part.open("ab") as sink:
             if sink.tell() < file.size and not self._stop.is_set():
-                for block in self._remote.stream(file, sink.tell()):
+                for block in self._store.stream(file, sink.tell()):
                     if self._stop.is_set():  # Another run may have the folder by now.
                         return
                     sink.write(block)
@@ -176,14 +162,13 @@ class Transfer:
                     report(file, min(sink.tell(), file.size))
                     if self._stop.is_set() or sink.tell() > file.size:
                         return
-                if sink.tell() < file.size:
-                    raise ConnectionError(f"{file.name} ended after {sink.tell()} of {file.size} bytes")
             os.fsync(sink.fileno())
 
-    def _part(self, file: RemoteFile) -> Path:
+    def _part(self, file: ListedFile) -> Path:
         return self.state / f"{_digest(file).decode()}.part"
 
-    def _receipt(self, file: RemoteFile, into: Path) -> bytes:
+    def _receipt(self, file: ListedFile, into: Path) -> bytes:
+        """The journal's line for a file as it now lies in the folder `into`."""
         try:
             stat = (into / file.name).stat()
         except OSError:
@@ -191,7 +176,8 @@ class Transfer:
         return _digest(file, stat.st_size, stat.st_mtime_ns)  # These outlast a move of the folder.
 
 
-def _matches(path: Path, file: RemoteFile) -> bool:
+def _matches(path: Path, file: ListedFile) -> bool:
+    """Whether `path` has the size of `file`, and its checksum if it has one."""
     if _size(path) != file.size or not file.version.startswith(_CHECKSUMS):
         return _size(path) == file.size
     kind, _, expected = file.version.partition(":")
@@ -201,8 +187,11 @@ def _matches(path: Path, file: RemoteFile) -> bool:
         return hashlib.file_digest(source, lambda: digest).hexdigest() == expected
 
 
-def _digest(*things: object) -> bytes:
-    return hashlib.blake2b(ascii(things).encode(), digest_size=16).hexdigest().encode()
+def _digest(file: ListedFile, *numbers: int) -> bytes:
+    """Names a version of a file. Earlier downloads have stored these, so the hashed text cannot change."""
+    described = f"RemoteFile(name={file.name!a}, size={file.size}, version={file.version!a})"
+    text = f"({described}, {', '.join(map(str, numbers))})" if numbers else f"({described},)"
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest().encode()
 
 
 def _size(path: Path) -> int:

@@ -1,7 +1,7 @@
 """What readers need of a file beyond `pathlib`, the same for a local path and for a URL.
 
-`path` is the stand-in for a `Path`, `store` asks fsspec and keeps its listings, `failures` decides what is
-tried again, and `file` reads by range. `store` and `file` are imported only once a URL is used.
+`path` is the stand-in for a `Path`, `file` reads an object by range, `store` asks fsspec and keeps its
+listings, and `retries` decides what is tried again. fsspec is imported only once a URL is used.
 """
 
 import copy
@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from kinoloom.runtime import paths
+
 from ..errors import DatasetError
 from .path import RemotePath as RemotePath
 from .path import as_path as as_path
@@ -21,7 +23,10 @@ if TYPE_CHECKING:
     import fastdecode
 
 ReadAt = Callable[[int, int], bytes]
-"""From a size and an offset to the bytes there, as `os.pread` has it."""
+"""Takes a size and an offset, and returns the bytes there, as `os.pread` does."""
+
+local_path = partial(paths.local_path, error_type=DatasetError)
+"""The `Path` of an output or a cache. A URL raises `DatasetError`."""
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -29,23 +34,14 @@ _THREADS = 16
 
 
 def dataset_path(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> Path:
-    """For a dataset that is about to be opened. What the process knew of a URL is learnt afresh."""
+    """The path of a dataset that is about to be opened. What the process knew of a URL is learnt afresh."""
     if isinstance(root := as_path(path).expanduser(), RemotePath):
         root.store.refresh(root.key, options)
     return root
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
-    """For anything but a dataset that is read."""
-    if is_remote(found := as_path(path)):
-        raise DatasetError(
-            f"{found} is a URL, which only a dataset that is read may be; use a local path, and copy it"
-        )
-    return found
-
-
 def scandir(folder: Path) -> AbstractContextManager[Iterable["os.DirEntry[str] | Path"]]:
-    """Entries that have `name` and `is_dir()`."""
+    """`os.scandir` for any path. The entries have `name` and `is_dir()`."""
     return nullcontext(list(folder.iterdir())) if isinstance(folder, RemotePath) else os.scandir(folder)
 
 
@@ -62,16 +58,14 @@ def is_file(path: str) -> bool:
 
 
 def open_binary(path: str, buffering: int = -1) -> Any:
-    """For hot paths, on which a `Path` costs as much as the read."""
+    """Open a file by its name or URL, for code in which a `Path` would cost as much as the read."""
     return as_path(path).open("rb") if is_remote(path) else open(path, "rb", buffering)  # noqa: PTH123
 
 
 def open_ranges(path: str) -> tuple[ReadAt, Callable[[], None]]:
-    """A way to read without a position, and one to close the file."""
+    """Open a file, and return a function that reads any range of it and one that closes it."""
     if is_remote(path):
-        from .file import RemoteFile
-
-        file = RemoteFile(RemotePath(path))
+        file = RemotePath(path).open("rb")
         return file.read_at, file.close
     descriptor = os.open(path, os.O_RDONLY)
     return partial(os.pread, descriptor), partial(os.close, descriptor)
@@ -81,34 +75,38 @@ def open_video(path: str | Path) -> "fastdecode.VideoReader":
     if is_remote(path):
         from .file import remote_video
 
-        return remote_video(RemotePath(str(path)))
+        remote = RemotePath(str(path))
+        return remote_video(remote.store, remote.key)
     import fastdecode
 
     return fastdecode.VideoReader(path)
 
 
-def for_library(path: str | Path) -> AbstractContextManager[Any]:
+def open_for_library(path: str | Path) -> AbstractContextManager[Any]:
     """What to give Arrow, HDF5 or FFmpeg: a local file's name, or else a file object."""
-    return _watched(RemotePath(str(path))) if is_remote(path) else nullcontext(os.fspath(path))
+    return _open_remote(RemotePath(str(path))) if is_remote(path) else nullcontext(os.fspath(path))
 
 
 @contextmanager
-def _watched(path: RemotePath) -> Iterator[Any]:
-    with outage_raised(file := path.open("rb")):
+def _open_remote(path: RemotePath) -> Iterator[Any]:
+    with reraise_storage_error(file := path.open("rb")):
         yield file
 
 
 @contextmanager
-def outage_raised(source: object) -> Iterator[None]:
-    """A library may turn a failed read of `source` into an error of its own, or take it for the end."""
+def reraise_storage_error(source: object) -> Iterator[None]:
+    """Raise the `StorageError` that a read of the file `source` met within the block, if any.
+
+    A library may turn it into an error of its own, or take it for the end of the file.
+    """
     try:
         yield
     finally:
         if failure := getattr(source, "failure", None):
-            raise copy.copy(failure) from None  # Its own must gain no traceback.
+            raise copy.copy(failure) from None  # The error that the file keeps must gain no traceback.
 
 
-def overlapped(work: Callable[[_T], _R], items: Iterable[_T], root: Path) -> Iterator[_R]:
+def map_concurrently(work: Callable[[_T], _R], items: Iterable[_T], root: Path) -> Iterator[_R]:
     """`map`, with several requests under way at once where `root` is remote."""
     if not is_remote(root):
         yield from map(work, items)

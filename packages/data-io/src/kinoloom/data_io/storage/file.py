@@ -3,6 +3,7 @@
 import copy
 import errno
 import io
+import math
 import os
 from functools import lru_cache
 from typing import Any
@@ -11,38 +12,40 @@ import fastdecode
 
 from ..errors import StorageError
 from .lru import LruCache
-from .path import RemotePath
+from .store import ObjectStore
 
 _BLOCK = 64 << 10
-_MOST_AHEAD = 16
-"""In blocks. Reading ahead starts at none, and doubles while each request goes on from the last."""
-_MOST_AT_ONCE = 128
-"""In blocks, so that a dropped connection costs little."""
+_MAX_BLOCKS_AHEAD = 16
+"""Reading ahead starts at none, and doubles while each request goes on from the last."""
+_MAX_BLOCKS_PER_REQUEST = 128
+"""Requests are kept short, so that a dropped connection costs little."""
 
 _BLOCKS = LruCache[memoryview](64 << 20)
 
 
 class RemoteFile(io.RawIOBase):
-    """It holds no connection, so it pickles and survives a fork."""
+    """An object of a store, open for reading. It holds no connection, so it pickles and survives a fork."""
 
     failure: StorageError | None = None
     """What a read has raised, less its traceback. That would lead through HDF5 back to this file: a cycle
     that Python cannot collect, and that HDF5 crashes on at the exit."""
 
-    def __init__(self, path: RemotePath) -> None:
-        entry = path.entry()
-        if entry.is_folder:
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
-        self._path, self._size, self.name = path, entry.size, str(path)
+    def __init__(self, store: ObjectStore, key: str) -> None:
+        self._store, self._key, self.name = store, key, store.origin + key
+        entry = store.entry(key)
+        if entry is None or entry.is_folder:
+            code = errno.ENOENT if entry is None else errno.EISDIR
+            raise OSError(code, os.strerror(code), self.name)
+        self._size = entry.size
         # Without a version, what was read holds only until the dataset is opened again.
-        self.version = (self.name, entry.size, entry.version or path.store.opened)
+        self.version = (self.name, entry.size, entry.version or store.generation)
         self._position, self._next_block, self._ahead = 0, -1, 0
 
     def __repr__(self) -> str:
         return self.name  # h5py takes this for the file's name.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteFile, (self._path,)
+        return RemoteFile, (self._store, self._key)
 
     def readable(self) -> bool:
         return True
@@ -51,7 +54,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+        base = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if (position := base + offset) < 0:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
         self._position = position
         return position
@@ -77,7 +81,7 @@ class RemoteFile(io.RawIOBase):
         start, stop = int(start), min(int(start) + int(size), self._size)
         if start >= stop:
             return b""
-        first, end = start // _BLOCK, -(-stop // _BLOCK)
+        first, end = start // _BLOCK, math.ceil(stop / _BLOCK)
         blocks: list[memoryview] = []
         while (number := first + len(blocks)) < end:
             kept = _BLOCKS.find((self.version, number))
@@ -88,29 +92,30 @@ class RemoteFile(io.RawIOBase):
 
     def _fetch(self, first: int, end: int) -> list[memoryview]:
         """One request's worth of the blocks from `first` to `end`."""
-        self._ahead = min(2 * self._ahead or 1, _MOST_AHEAD) if first == self._next_block else 0
-        limit = min(max(end, first + self._ahead), first + _MOST_AT_ONCE, -(-self._size // _BLOCK))
+        is_sequential = first == self._next_block
+        self._ahead = min(max(2 * self._ahead, 1), _MAX_BLOCKS_AHEAD) if is_sequential else 0
+        limit = min(
+            max(end, first + self._ahead), first + _MAX_BLOCKS_PER_REQUEST, math.ceil(self._size / _BLOCK)
+        )
         kept = (n for n in range(first + 1, limit) if _BLOCKS.find((self.version, n)) is not None)
         self._next_block = last = next(kept, limit)
         try:
-            data = self._path.store.fetch(
-                self._path.key, first * _BLOCK, min(last * _BLOCK, self._size), self._size
-            )
+            data = self._store.fetch(self._key, first * _BLOCK, min(last * _BLOCK, self._size), self._size)
         except StorageError as error:
             self.failure = copy.copy(error)
             raise
-        base = 0 if len(data) == self._size else first
+        base = 0 if len(data) == self._size else first  # Some servers send the whole object.
         blocks = [memoryview(data[at : at + _BLOCK]) for at in range(0, len(data), _BLOCK)]
         for number, block in enumerate(blocks, base):
             _BLOCKS.get((self.version, number), block.toreadonly)
         return blocks[first - base : min(last, end) - base]
 
 
-def remote_video(path: RemotePath) -> fastdecode.VideoReader:
-    """fastdecode cannot tell two file objects of one video, so its readers are kept here."""
-    return _video(path, RemoteFile(path).version)
+def remote_video(store: ObjectStore, key: str) -> fastdecode.VideoReader:
+    """A reader of a remote video. It is kept here, since fastdecode's own cache knows only local paths."""
+    return _video(store, key, RemoteFile(store, key).version)
 
 
 @lru_cache(maxsize=256)
-def _video(path: RemotePath, version: object) -> fastdecode.VideoReader:
-    return fastdecode.VideoReader(RemoteFile(path))
+def _video(store: ObjectStore, key: str, version: object) -> fastdecode.VideoReader:
+    return fastdecode.VideoReader(RemoteFile(store, key))

@@ -10,7 +10,7 @@ from . import RemotePath, is_remote, scandir
 
 _PICTURES = (".mp4", ".mkv", ".webm", ".png", ".jpg", ".jpeg")
 _LOGS = (".log", ".out", ".err")
-"""A command that runs in the dataset's folder may be writing to one."""
+"""Logs are no part of a dataset, and a command that runs in its folder may be writing one."""
 
 
 def file_fingerprint(path: str | Path) -> str:
@@ -29,7 +29,7 @@ def fingerprint_or_absent(path: str | Path) -> str:
 
 
 def folder_fingerprints(root: Path, cache: Path, *, pictures: bool) -> Iterator[str]:
-    """One for each file at or under `root`, but for those in hidden folders or in `cache`."""
+    """The fingerprint of each file at or under `root`, but for those in hidden folders or in `cache`."""
     if root.is_dir():
         yield from _walk(root, _LOGS if pictures else _LOGS + _PICTURES, {cache.resolve()})
     else:  # Where a web server lists nothing, a change could not be told, so nothing is reused.

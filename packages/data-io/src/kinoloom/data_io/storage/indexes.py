@@ -13,18 +13,20 @@ from numpy.typing import NDArray
 from kinoloom.runtime.files import atomic_write, locked, user_cache
 
 FORMAT_VERSION = 1
+_CACHE_KEY = "_seal"
+"""The array in which a stored index keeps its cache key."""
 
 Arrays = dict[str, NDArray[Any]]
 
 
-def cached_index(kind: str, source: Path, stamps: Iterable[str], build: Callable[[], Arrays]) -> Arrays:
-    """The arrays that `build` gives for `source`, built again only when the `stamps` of its files change.
+def cached_index(kind: str, source: Path, fingerprints: Iterable[str], build: Callable[[], Arrays]) -> Arrays:
+    """The arrays that `build` gives for `source`, built again only when the `fingerprints` change.
 
     `kind` names the reader and the version of its arrays, as in "rlds-1". Where the cache cannot be
     written, the index is built every time.
     """
     path = user_cache() / "indexes" / f"{kind}-{_digest([str(source)])}.v{FORMAT_VERSION}.npz"
-    cache_key = _digest(stamps)
+    cache_key = _digest(fingerprints)
     if (arrays := _stored(path, cache_key)) is not None:
         return arrays
     with ExitStack() as stack:
@@ -33,9 +35,9 @@ def cached_index(kind: str, source: Path, stamps: Iterable[str], build: Callable
             stack.callback(_discard, lock)
         if (arrays := _stored(path, cache_key)) is None:
             arrays = build()
-            sealed: dict[str, Any] = arrays | {"_seal": np.array(cache_key)}
+            stored: dict[str, Any] = arrays | {_CACHE_KEY: np.array(cache_key)}
             with suppress(OSError), atomic_write(path) as partial:
-                np.savez(partial, **sealed)
+                np.savez(partial, **stored)
     return arrays
 
 
@@ -50,8 +52,8 @@ def _stored(path: Path, cache_key: str) -> Arrays | None:
         path.open("rb") as file,
         np.load(file, allow_pickle=False) as stored,
     ):
-        if stored["_seal"] == cache_key:
-            return {name: stored[name] for name in stored.files if name != "_seal"}
+        if stored[_CACHE_KEY] == cache_key:
+            return {name: stored[name] for name in stored.files if name != _CACHE_KEY}
     return None
 
 

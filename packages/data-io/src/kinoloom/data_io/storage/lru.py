@@ -20,14 +20,17 @@ _Array = TypeVar("_Array", bound=_Sized)
 _ALL: list["LruCache[Any]"] = []
 
 
-def move_on() -> None:
-    """For work that visits each episode once: drop what was not used since the call before."""
-    for recent in _ALL:
-        recent.sweep()
+def sweep_caches() -> None:
+    """Sweep every `LruCache`, for work that visits each episode once."""
+    for cache in _ALL:
+        cache.sweep()
 
 
 class LruCache(Generic[_Array]):
-    """Safe among threads and across a fork. Make one for a module, since it is never collected."""
+    """Keeps the most recently used arrays up to a total size, safely among threads and across a fork.
+
+    It is never collected, so make one for a module and not for an object.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -39,12 +42,9 @@ class LruCache(Generic[_Array]):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
     def get(self, key: Hashable, make: Callable[[], _Array]) -> _Array:
-        """The array is shared, so callers must not change it."""
-        with self._lock:
-            if key in self._arrays:
-                self._arrays.move_to_end(key)
-                self._stale.discard(key)
-                return self._arrays[key]
+        """The array under `key`, from `make` if it is not kept. It is shared, so do not change it."""
+        if (kept := self.find(key)) is not None:
+            return kept
         array = make()
         with self._lock:
             self._stale.discard(key)
@@ -56,6 +56,7 @@ class LruCache(Generic[_Array]):
         return array
 
     def find(self, key: Hashable) -> _Array | None:
+        """The array under `key`, or None if it is not kept."""
         with self._lock:
             if key in self._arrays:
                 self._arrays.move_to_end(key)
@@ -63,6 +64,7 @@ class LruCache(Generic[_Array]):
             return self._arrays.get(key)
 
     def sweep(self) -> None:
+        """Drop what was not used since the last sweep."""
         with self._lock:
             for key in self._stale & self._arrays.keys():
                 self._bytes -= self._arrays.pop(key).nbytes + _ENTRY_BYTES

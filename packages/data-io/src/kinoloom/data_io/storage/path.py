@@ -12,73 +12,67 @@ from pathlib import Path, PurePosixPath
 from stat import S_IFDIR, S_IFREG
 from typing import TYPE_CHECKING, Any
 
+from kinoloom.runtime.paths import URL, local_path
+
 from ..errors import DatasetError
+from .store import ObjectInfo, store_at
 
 if TYPE_CHECKING:
-    from .store import Entry, Store
-
     # Readers are written for `Path`, whose internals differ too much among Pythons to inherit them.
     _Base = Path
 else:
     _Base = object
 
-_URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?P<host>[^/]*)(?P<key>.*)", re.DOTALL)
 _PASSWORD = re.compile(r"[^/]*:[^/]*@|[^/\[]*:(?!\d+(/|$)).*@", re.DOTALL)
-"""After the scheme. Many of AWS's secret keys have a slash, so the "@" may come after the first one."""
+"""Matches a password after a URL's scheme. Many of AWS's secret keys have a slash before the "@"."""
 
 
 def is_remote(path: object) -> bool:
+    """Whether `path` is a `RemotePath`, or the text of a URL."""
     if isinstance(path, str):
-        return "://" in path and _URL.match(path) is not None
+        return "://" in path and URL.match(path) is not None
     return isinstance(path, RemotePath)
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:
-    """A `Path`, or for a URL what stands in for one."""
+    """A `Path` for a local name or a `file://` URL, and a `RemotePath` for any other URL."""
+    if isinstance(path, RemotePath):
+        return path
     if not isinstance(path, str) or not is_remote(path):
-        return path if isinstance(path, RemotePath) else Path(path)
-    if path[:7].lower() == "file://":
-        from urllib.parse import unquote
-
-        named = path[7:].removeprefix("localhost") if path[7:].startswith("localhost/") else path[7:]
-        return Path(named) if Path(named).exists() else Path(unquote(named))
-    return RemotePath(path)
+        return Path(path)
+    return local_path(path) if path.lower().startswith("file://") else RemotePath(path)
 
 
 @total_ordering
 class RemotePath(_Base):
-    """It is no `os.PathLike`, so that a call meant for local files fails and does not look in "s3:"."""
+    """A URL with the methods of `pathlib.Path` that read. Pickled, it takes its store's options along.
 
-    origin: str
-    """The scheme and the bucket or host."""
-    _key: PurePosixPath
+    It is no `os.PathLike`, so that a call meant for local files fails and does not look in "s3:".
+    """
 
     def __init__(self, url: str) -> None:
-        found = _URL.match(url)
+        found = URL.match(url)
         assert found is not None
         scheme, host, key = found["scheme"].lower(), found["host"], found["key"]
         # The URL ends up in messages, indexes and run folders.
-        if _PASSWORD.match(host + key) or (
-            scheme in ("http", "https") and ("@" in host or "?" in host + key)
-        ):
+        has_web_secret = scheme in ("http", "https") and ("@" in host or "?" in host + key)
+        if _PASSWORD.match(host + key) or has_web_secret:
             raise DatasetError(
                 f"this {scheme}:// URL has a password or a query in it; give the plain address, and the "
                 "credentials through fsspec's configuration"
             )
         if ":" in scheme:
             raise DatasetError(f"{scheme}:// is a chain of file systems; give the plain URL of the dataset")
-        self.origin, self._key = (
-            f"{scheme}://{host}",
-            PurePosixPath(posixpath.normpath("/" + key.lstrip("/"))),
-        )
+        self.store = store_at(f"{scheme}://{host}")
+        self._key = PurePosixPath(posixpath.normpath("/" + key.lstrip("/")))
 
     def _with(self, key: PurePosixPath) -> "RemotePath":
         other = object.__new__(RemotePath)
-        other.origin, other._key = self.origin, key
+        other.store, other._key = self.store, key
         return other
 
     def __str__(self) -> str:
-        return self.origin + self.key
+        return self.store.origin + self.key
 
     def __repr__(self) -> str:
         return f"RemotePath({str(self)!r})"
@@ -92,25 +86,22 @@ class RemotePath(_Base):
     def __lt__(self, other: Any) -> bool:
         return self.parts < tuple(other.parts)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (str(self), self.store.options, self.store.opened)
-
     def __truediv__(self, other: str | os.PathLike[str]) -> "RemotePath":
         """An absolute path starts at the bucket, so that remote metadata cannot name a local file."""
         return self._with(PurePosixPath("/" + posixpath.normpath(self._key / other).lstrip("/")))
 
     @property
     def key(self) -> str:
-        """From the origin: "/a/b", or "" for the origin itself."""
+        """The path from the bucket or host, such as "/a/b", or "" for the bucket itself."""
         return str(self._key).rstrip("/")
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return (self.origin, *self._key.parts[1:])
+        return (self.store.origin, *self._key.parts[1:])
 
     @property
     def name(self) -> str:
-        return self._key.name or self.origin.partition("://")[2]
+        return self._key.name or self.store.origin.partition("://")[2]
 
     @property
     def stem(self) -> str:
@@ -154,13 +145,7 @@ class RemotePath(_Base):
     def expanduser(self) -> "RemotePath":
         return self
 
-    @property
-    def store(self) -> "Store":
-        from .store import store_at
-
-        return store_at(self.origin)
-
-    def entry(self) -> "Entry":
+    def entry(self) -> ObjectInfo:
         if (entry := self.store.entry(self.key)) is None:
             raise self._error(errno.ENOENT)
         return entry
@@ -183,7 +168,8 @@ class RemotePath(_Base):
     def file_fingerprint(self) -> str:
         """Text that changes with an object's contents, or with the names in a folder."""
         entry = self.entry()
-        return f"{self}:{'/'.join(self.names()) if entry.is_folder else f'{entry.size}:{entry.version}'}"
+        contents = "/".join(self.names()) if entry.is_folder else f"{entry.size}:{entry.version}"
+        return f"{self}:{contents}"
 
     def names(self) -> list[str]:
         if not self.entry().is_folder:
@@ -200,13 +186,17 @@ class RemotePath(_Base):
             for folder in self.glob("*/"):
                 yield from folder.glob(pattern)
         elif not first:
-            yield from [self] if self.is_dir() else []
+            if self.is_dir():
+                yield self
         else:
             names = [first]
             if re.search(r"[*?\[]", first):
                 names = [name for name in self.names() if fnmatchcase(name, first)] if self.is_dir() else []
-            for path in (self / name for name in names):
-                yield from path.glob(rest) if slash else [path] if path.exists() else []
+            for name in names:
+                if slash:
+                    yield from (self / name).glob(rest)
+                elif (self / name).exists():
+                    yield self / name
 
     def open(
         self,
@@ -220,7 +210,7 @@ class RemotePath(_Base):
 
         if mode not in ("r", "rb", "rt"):
             raise self._error(errno.EROFS)
-        file = RemoteFile(self)
+        file = RemoteFile(self.store, self.key)
         return file if mode == "rb" else io.TextIOWrapper(io.BufferedReader(file), encoding, errors, newline)
 
     def read_bytes(self) -> bytes:
@@ -233,9 +223,3 @@ class RemotePath(_Base):
 
     def _error(self, number: int) -> OSError:
         return OSError(number, os.strerror(number), str(self))
-
-
-def _restore(url: str, options: dict[str, Any], opened: int) -> RemotePath:
-    path = RemotePath(url)
-    path.store.follow(options, opened)
-    return path

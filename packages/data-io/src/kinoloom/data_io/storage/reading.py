@@ -5,9 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kinoloom.runtime.text import decode_text
+
 from ..errors import DatasetError
 
 RESTORE = "download or export the dataset again"
+"""The remedy for a missing or damaged file, to end a message with."""
 
 
 def inside(relative: str, named_by: object, *, allow_outside: bool = False) -> str:
@@ -27,14 +30,11 @@ def inside(relative: str, named_by: object, *, allow_outside: bool = False) -> s
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """The text of a dataset's file. One that is missing or wrongly encoded raises `DatasetError`."""
     try:
-        raw = path.read_bytes()
-        return raw.decode(json.detect_encoding(raw))
+        return decode_text(path.read_bytes(), path, DatasetError)
     except FileNotFoundError:
         raise DatasetError(f"{path} is missing; {RESTORE}") from None
-    except UnicodeDecodeError as error:
-        raise DatasetError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
 def read_json(path: Path) -> Any:

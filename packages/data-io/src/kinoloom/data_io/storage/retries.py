@@ -1,4 +1,4 @@
-"""Which failures of a request pass and which last, whatever driver raised them."""
+"""Retries a request whose failure may pass, and explains one that will not, whatever driver raised it."""
 
 import re
 import time
@@ -7,34 +7,38 @@ from typing import TypeVar
 
 from ..errors import StorageError
 
-PATIENT = (0.05, 0.2, 0.5, 1, 2, 4, 8, 15)
-"""Seconds before each further try."""
-HASTY = (0.05, 0.2, 0.5, 1)
-"""For the first request of all, where a wrong address is likelier than an outage."""
+PAUSES_S = (0.05, 0.2, 0.5, 1, 2, 4, 8, 15)
+"""The pause before each retry of a request."""
+FIRST_PAUSES_S = (0.05, 0.2, 0.5, 1)
+"""The pauses for the first request to an address, where a wrong address is likelier than an outage."""
 
-_PASSING_STATUSES = (408, 429)
-_NETWORK = re.compile(
+_TRANSIENT_STATUSES = (408, 429)
+_NETWORK_ERRORS = re.compile(
     "Connect|Timeout|Payload|IncompleteRead|Streaming|HTTPClientError|TransportError|ProtocolError|"
     "ClientOSError|ResponseParser"
 )
-"""In the names of the exceptions of Python, aiohttp, botocore, httpx and requests, or of their bases."""
-_CREDENTIALS = {
+"""Matches the class names of network errors in Python, aiohttp, botocore, httpx and requests."""
+_CREDENTIAL_ADVICE = {
     "s3": "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket set "
     "FSSPEC_S3_ANON=true",
-    "gs": "check GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
+    "gs": "check GOOGLE_APPLICATION_CREDENTIAL_ADVICE, or run `gcloud auth application-default login`",
     "hf": "check its name, run `hf auth login`, and accept the dataset's terms on its page",
 }
 
 _T = TypeVar("_T")
 
 
-class Refused(StorageError):
-    """Asking again would change nothing."""
+class RequestRefused(StorageError):
+    """A request failed in such a way that a retry would change nothing."""
+
+
+class AccessDenied(RequestRefused):
+    """A request lacks the credentials that the storage asks for."""
 
 
 def with_retries(url: str, request: Callable[[], _T], pauses: Sequence[float] | None = None) -> _T | None:
     """What `request` gives, or None where there is no such object."""
-    waits = iter(PATIENT if pauses is None else pauses)
+    waits = iter(PAUSES_S if pauses is None else pauses)
     while True:
         try:
             return request()
@@ -42,44 +46,48 @@ def with_retries(url: str, request: Callable[[], _T], pauses: Sequence[float] | 
             raise
         except Exception as error:  # Each driver has its own kinds of error.
             chain = list(_causes(error))
-        status = next(filter(None, map(_status, chain)), 0)
+        status = next((code for code in map(_status, chain) if code), 0)
         kinds = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
         cause = f"HTTP {status}" if status else _describe(chain)
         if status in (401, 403) or re.search("PermissionError|Credential|Token", kinds):
-            remedy = _CREDENTIALS.get(url.partition(":")[0], "check the credentials that fsspec has for it")
-            raise Refused(f"access to {url} is denied ({cause}); {remedy}")
-        lost = not status and _NETWORK.search(kinds) and "Certificate" not in kinds
-        if status >= 500 or status in _PASSING_STATUSES or lost:
+            remedy = _CREDENTIAL_ADVICE.get(
+                url.partition(":")[0], "check the credentials that fsspec has for it"
+            )
+            raise AccessDenied(f"access to {url} is denied ({cause}); {remedy}")
+        disconnected = not status and _NETWORK_ERRORS.search(kinds) and "Certificate" not in kinds
+        if status >= 500 or status in _TRANSIENT_STATUSES or disconnected:
             if (pause := next(waits, None)) is None:
                 raise StorageError(
                     f"{url} cannot be reached ({cause}), also after several tries; check the network and the "
-                    "endpoint, and run it again"
+                    "endpoint, and run the command again"
                 )
             time.sleep(pause)
         elif status in (404, 410) or (not status and isinstance(chain[-1], FileNotFoundError)):
             return None
         else:
-            raise Refused(f"{url} cannot be read ({cause}); check the address and fsspec's configuration")
+            raise RequestRefused(
+                f"{url} cannot be read ({cause}); check the address and fsspec's configuration"
+            )
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Drivers wrap what happened. fsspec's for HTTP even calls a refused connection a missing file."""
+    """An error and its causes. fsspec's HTTP driver wraps even a refused connection as a missing file."""
     while error is not None:
         yield error
         error = error.__cause__
 
 
 def _status(error: BaseException) -> int:
+    """The HTTP status that an error carries, or 0."""
     if type(error).__module__ == "aiohttp.http_exceptions":  # It calls a reply that is cut off a 400.
         return 0
     response = getattr(error, "response", None)
-    found = (
-        response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        if isinstance(response, dict)
-        else getattr(response, "status_code", None)
-        or getattr(error, "status", None)
-        or getattr(error, "code", 0)
-    )
+    if isinstance(response, dict):  # botocore's
+        found = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        found = (
+            getattr(response, "status_code", 0) or getattr(error, "status", 0) or getattr(error, "code", 0)
+        )
     return found if isinstance(found, int) and 300 <= found < 600 else 0
 
 

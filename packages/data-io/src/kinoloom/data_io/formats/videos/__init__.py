@@ -1,13 +1,13 @@
-"""Captioned videos: here a plain folder or a manifest, and in the modules below the publishers' layouts."""
+"""Captioned videos in a plain folder or with a manifest. `publishers` has the layouts of public datasets."""
 
 import re
 from pathlib import Path
 
 from ...episode import Dataset
 from . import manifest
-from .listing import Lister, split_named
+from .listing import ListingBuilder, split_named
 from .spans import SpanDataset
-from .tables import SUFFIXES
+from .tables import CSV_SUFFIXES, JSON_LINES_SUFFIXES, SUFFIXES
 from .walking import find_videos, is_video, walk
 
 LOOKS_LIKE = "a video, a folder of videos, or a CSV or JSON Lines manifest of them"
@@ -18,32 +18,30 @@ _OTHER_FORMATS = re.compile(
     re.IGNORECASE,
 )
 _ARRAYS = (".npy", ".pth", ".pkl")
-_MOST_ENTRIES = 100_000
+_MAX_ENTRIES = 100_000
 
 
 def detect(path: Path) -> bool:
     if not path.is_dir():
-        suffix = path.suffix.lower()
-        return (
-            is_video(path.name)
-            or suffix in SUFFIXES[:4]
-            or (suffix == ".json" and manifest.is_manifest(path))
-        )
+        if path.suffix.lower() == ".json":
+            return manifest.is_manifest(path)
+        return is_video(path.name) or path.suffix.lower() in CSV_SUFFIXES + JSON_LINES_SUFFIXES
     return bool(manifest.manifests_in(path)) or _holds_only_videos(path)
 
 
 def read(path: Path, *, allow_outside: bool = False) -> Dataset:
     if tables := manifest.choose(path):
         return SpanDataset("videos", path, manifest.read_manifests(path, tables, allow_outside))
-    lister = Lister()
-    lister.notes += manifest.passed_over(path)
-    for video in find_videos(path) if path.is_dir() else [path.name]:
-        lister.add(video, split=split_named(video.partition("/")[0]))
-    return SpanDataset("videos", path, lister.listing())
+    builder = ListingBuilder()
+    builder.notes += manifest.notes_on_unread_tables(path)
+    videos = find_videos(path) if path.is_dir() else [path.name]
+    for video in videos:
+        builder.add(video, split=split_named(video.partition("/")[0]))
+    return SpanDataset("videos", path, builder.listing())
 
 
 def _holds_only_videos(root: Path) -> bool:
-    """Not where the videos are part of another format, however damaged, or of several datasets."""
+    """Whether `root` has videos, and is neither of another format, however damaged, nor several datasets."""
     videos = captions = arrays = False
     seen = 0
     if _OTHER_FORMATS.fullmatch(root.name) and not root.name.startswith("20bn"):
@@ -52,12 +50,13 @@ def _holds_only_videos(root: Path) -> bool:
         if any(map(_OTHER_FORMATS.fullmatch, (*folders, *files))):
             return False
         names = [name.lower() for name in files]
-        tables = prefix and not split_named(prefix[:-1]) and any(name.endswith(SUFFIXES) for name in names)
-        if tables and manifest.manifests_in(root / prefix):
+        may_be_dataset = prefix and not split_named(prefix[:-1])
+        has_tables = any(name.endswith(SUFFIXES) for name in names)
+        if may_be_dataset and has_tables and manifest.manifests_in(root / prefix):
             return False
         videos = videos or any(map(is_video, names))
         captions = captions or any(name.endswith(".txt") for name in names)
         arrays = arrays or any(name.endswith(_ARRAYS) for name in names)
-        if (seen := seen + len(folders) + len(files)) > _MOST_ENTRIES:
+        if (seen := seen + len(folders) + len(files)) > _MAX_ENTRIES:
             break
     return videos and (captions or not arrays)

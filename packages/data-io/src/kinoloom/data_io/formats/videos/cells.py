@@ -1,4 +1,4 @@
-"""The values of a table's cells, however they were typed. Each is None where the cell is empty."""
+"""Parses a table's cells, however they were typed. An empty cell gives None, or as text ""."""
 
 import math
 import re
@@ -13,16 +13,17 @@ _LARGEST = 1 << 31
 def text(cell: object) -> str:
     if isinstance(cell, dict | list):
         raise ValueError("is not text")
-    return "" if cell is None or cell != cell else str(cell).strip()
+    is_nan = isinstance(cell, float) and math.isnan(cell)
+    return "" if cell is None or is_nan else str(cell).strip()
 
 
 def number(cell: object) -> float | None:
-    """0 or more, with a decimal point or comma, or as a fraction such as 30000/1001."""
+    """A number of 0 or more, with a decimal point or comma, or as a fraction such as 30000/1001."""
     if (word := text(cell).lower()) in _EMPTY:
         return None
-    above, _, below = word.replace(",", ".").partition("/")
+    numerator, _, denominator = word.replace(",", ".").partition("/")
     try:
-        value = float(above) / float(below or 1)
+        value = float(numerator) / float(denominator or 1)
     except (ValueError, ZeroDivisionError):
         value = math.nan
     if not 0 <= value < _LARGEST:
@@ -31,7 +32,7 @@ def number(cell: object) -> float | None:
 
 
 def count(cell: object) -> int | None:
-    """A whole number. Three digits after a separator are therefore thousands."""
+    """A whole number of 0 or more, in which three digits after a separator are thousands."""
     if grouped := _GROUPED.fullmatch(word := text(cell)):
         if re.fullmatch(r"\d+\.000", word):
             raise ValueError(f"could be {word[:-4]} or {word.replace('.', '')}")
@@ -43,20 +44,20 @@ def count(cell: object) -> int | None:
 
 
 def seconds(cell: object) -> float | None:
-    """Seconds, mm:ss or hh:mm:ss, each with or without a fraction."""
+    """A time written as seconds, mm:ss or hh:mm:ss, each with or without a fraction."""
     word = text(cell).lower()
     if clock := _CLOCK.fullmatch(word):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    if word.endswith(("s", "c", "d")):  # Few cells have a unit, and the pattern is slow.
+        word = re.sub(r"(?<=\d)\s*(s|secs?|seconds?)$", "", word)
     try:
-        return number(
-            re.sub(r"(?<=\d)\s*(s|secs?|seconds?)$", "", word) if word.endswith(("s", "c", "d")) else word
-        )
+        return number(word)
     except ValueError:
         raise ValueError("is not a time, such as 83.5 or 00:01:23.5") from None
 
 
 def milliseconds(cell: object) -> float | None:
-    """Three digits after a comma or a space are thousands, and after a point a fraction."""
+    """Milliseconds. Three digits after a comma or a space are thousands, and after a point a fraction."""
     word = text(cell)
     return count(word) if "." not in word and _GROUPED.fullmatch(word) else number(word)
 

@@ -47,12 +47,12 @@ def split_in(name: str) -> str:
 
 
 def split_named(name: str) -> str:
-    """The split that is called just so, or ""."""
+    """The split whose name is all of `name`, or ""."""
     return _SPLITS.get(name.lower().rstrip("."), "")
 
 
 @dataclass(frozen=True)
-class Texts:
+class PackedStrings:
     """Strings, end to end in one buffer."""
 
     data: NDArray[np.uint8]
@@ -77,23 +77,29 @@ class Texts:
 
 
 @dataclass(frozen=True)
-class Listing:
+class VideoListing:
+    """The episodes of a video dataset: for each its video, caption, span and split."""
+
     rows: NDArray[Any]
-    """One record for each episode. Its text fields are positions in the `Texts` below."""
-    videos: Texts
-    """Paths from the dataset's folder."""
-    captions: Texts
-    names: Texts
-    splits: Texts
-    notes: Texts
-    faults: Texts
+    """One record for each episode. Its text fields are positions in the `PackedStrings` below."""
+    videos: PackedStrings
+    """The videos' paths from the dataset's folder."""
+    captions: PackedStrings
+    names: PackedStrings
+    splits: PackedStrings
+    notes: PackedStrings
+    faults: PackedStrings
     """Why recordings that ought to be listed are not."""
 
     def where(self, kept: NDArray[np.bool_], *notes: str) -> Self:
-        return replace(self, rows=self.rows[kept], notes=Texts.of((*self.notes, *notes)))
+        """The listing with only the `kept` rows, and with further notes."""
+        return replace(self, rows=self.rows[kept], notes=PackedStrings.of((*self.notes, *notes)))
 
     def downloaded(self, present: Sequence[bool]) -> Self:
-        """Under half of a published set of videos is a chosen part, not the whole with files missing."""
+        """The listing without the absent videos, if under half are `present`.
+
+        So few are taken for a chosen part of a published set, and not for the whole with files missing.
+        """
         here, wanted = np.array(present, bool), len(self.videos)
         if not 0 < (count := int(here.sum())) < wanted / 2:
             return self
@@ -103,8 +109,8 @@ class Listing:
         )
 
 
-class Lister:
-    """Collects the rows of a `Listing`."""
+class ListingBuilder:
+    """Collects the rows of a `VideoListing`."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -129,7 +135,9 @@ class Lister:
         recording: str = "",
         split: str = "",
     ) -> None:
-        """`start` and `end` are frames, or seconds if `timed`; the end is excluded. `frames` is what the
+        """Add an episode.
+
+        `start` and `end` are frames, or seconds if `timed`; the end is excluded. `frames` is what the
         annotations say that the file holds. A `crop` of no height or width runs to the picture's edge.
         """
         videos, captions, names, splits = self._texts.values()
@@ -157,24 +165,28 @@ class Lister:
     def arrays(self) -> Arrays:
         arrays: Arrays = {"rows": np.concatenate([*self._blocks, np.array(self._rows, _ROW)])}
         for name, strings in (*self._texts.items(), ("notes", self.notes), ("faults", self.faults)):
-            texts = Texts.of(strings)
+            texts = PackedStrings.of(strings)
             arrays |= {f"{name}_data": texts.data, f"{name}_bounds": texts.bounds}
         return arrays
 
-    def listing(self) -> Listing:
+    def listing(self) -> VideoListing:
         return _unpack(self.arrays())
 
 
 def cached_listing(
-    kind: str, source: Path, files: Collection[Path], settings: Iterable[str], fill: Callable[[Lister], None]
-) -> Listing:
+    kind: str,
+    source: Path,
+    files: Collection[Path],
+    settings: Iterable[str],
+    fill: Callable[[ListingBuilder], None],
+) -> VideoListing:
     """What `fill` lists, parsed again only when the annotation `files` or the `settings` change."""
 
     def build() -> Arrays:
         if sum(file.stat().st_size for file in files) > _SLOW_BYTES:
             say(f"reading the annotations of {source}, which is needed only once")
-        fill(lister := Lister())
-        return lister.arrays()
+        fill(builder := ListingBuilder())
+        return builder.arrays()
 
     return _unpack(
         cached_index(f"{kind}-{_VERSION}", source, [*map(file_fingerprint, files), *settings], build)
@@ -193,6 +205,8 @@ def laid_out_as(publisher: str, path: Path) -> Iterator[None]:
         raise DatasetError(f"{path} is not as {publisher} publishes it ({cause}); {RESTORE}") from None
 
 
-def _unpack(arrays: Arrays) -> Listing:
+def _unpack(arrays: Arrays) -> VideoListing:
     names = ("videos", "captions", "names", "splits", "notes", "faults")
-    return Listing(arrays["rows"], *(Texts(arrays[f"{n}_data"], arrays[f"{n}_bounds"]) for n in names))
+    return VideoListing(
+        arrays["rows"], *(PackedStrings(arrays[f"{n}_data"], arrays[f"{n}_bounds"]) for n in names)
+    )

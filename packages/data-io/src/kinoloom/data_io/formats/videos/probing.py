@@ -17,23 +17,23 @@ from kinoloom.runtime.terminal import progress
 from ...storage import is_file, open_video
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
-from .listing import Listing
+from .listing import VideoListing
 from .walking import folder_of
 
-SPAN = np.dtype([("first", np.int64), ("length", np.int64), ("fps", np.float64), ("unread", np.bool_)])
+SPAN_DTYPE = np.dtype([("first", np.int64), ("length", np.int64), ("fps", np.float64), ("unread", np.bool_)])
 
 _FILES_PER_INDEX = 4096
-"""A changed video, or a kill, costs this many probes and not all of them."""
+"""How many videos share a cached index. A changed video, or a kill, costs only this many probes."""
 _THREADS = 16
 _ASSUMED_FPS = 30.0
 _LATE_S = 0.5
 """An end this far past the video's was rounded up by whoever wrote it down."""
 
 
-def measure(
-    source: Path, listing: Listing, *, slack: float | None = None, kind: str = "spans"
+def probe_spans(
+    source: Path, listing: VideoListing, *, slack: float | None = None, kind: str = "spans"
 ) -> NDArray[Any]:
-    """A `SPAN` for each row. One that ends up to `slack` frames past its video is cut to fit.
+    """A `SPAN_DTYPE` for each row. One that ends up to `slack` frames past its video is cut to fit.
 
     Without a `slack`, rows that give their frames and rate are taken at their word. A row whose video cannot
     be opened, or is too short, keeps the length that the annotations give, so that reading it fails.
@@ -92,19 +92,23 @@ def _probe(path: str, rows: NDArray[Any], slack: float) -> NDArray[Any]:
         shown_s = video.timestamps - video.timestamps[0]
         edges_s = np.append(shown_s, shown_s[-1] + 1 / video.fps)
         nearest = ((edges_s[1:] + edges_s[:-1]) / 2).searchsorted(ends)
-        ends = np.where(timed, nearest + np.rint(np.maximum(ends - edges_s[-1], 0) * video.fps), ends)
+        frames_past_end = np.rint(np.maximum(ends - edges_s[-1], 0) * video.fps)
+        ends = np.where(timed, nearest + frames_past_end, ends)
     first, stop = ends
-    forgiven = np.isinf(stop) | (stop - len(video) <= np.where(timed, _LATE_S * video.fps, slack))
-    spans = np.zeros(len(rows), SPAN)
+    tolerance = np.where(timed, _LATE_S * video.fps, slack)
+    is_cut_to_fit = np.isinf(stop) | (stop - len(video) <= tolerance)
+    stop = np.where(is_cut_to_fit, np.minimum(stop, len(video)), stop)
+    spans = np.zeros(len(rows), SPAN_DTYPE)
     spans["first"] = first
-    spans["length"] = np.maximum(np.where(forgiven, np.minimum(stop, len(video)), stop) - first, 1)
+    spans["length"] = np.maximum(stop - first, 1)
     spans["fps"] = np.where(np.isnan(rows["fps"]), video.fps, rows["fps"])
     return spans
 
 
 def _declared(rows: NDArray[Any]) -> NDArray[Any]:
+    """The spans as the annotations give them, without opening a video."""
     rate = np.where(rows["timed"], np.nan_to_num(rows["fps"], nan=_ASSUMED_FPS), 1)
-    spans = np.zeros(len(rows), SPAN)
+    spans = np.zeros(len(rows), SPAN_DTYPE)
     spans["first"] = np.rint(rows["start"] * rate)
     stop = np.where(np.isinf(rows["end"]), rows["frames"], np.rint(rows["end"] * rate))
     spans["length"] = np.maximum(stop - spans["first"], 1)

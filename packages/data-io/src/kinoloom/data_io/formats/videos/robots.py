@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...catalogue import lookup
 from ...episode import Episode
 from ...errors import DatasetError
-from ...storage import for_library
+from ...storage import open_for_library
 from ...storage.reading import RESTORE
 from .spans import SpanDataset, SpanEpisode
 
@@ -21,10 +21,13 @@ _PROBED_EPISODES = 16
 
 
 class RobotDataset(SpanDataset):
-    @abstractmethod
-    def numbers_file(self, index: int) -> Path: ...
+    """A video dataset that also has actions and state."""
 
-    def find_parts(self, name: str, cameras: Sequence[str], columns: Sequence[str]) -> None:
+    @abstractmethod
+    def numbers_file(self, index: int) -> Path:
+        """The HDF5 file with the columns of an episode's recording."""
+
+    def find_cameras_and_columns(self, name: str, cameras: Sequence[str], columns: Sequence[str]) -> None:
         """Keep what was downloaded of the catalogue entry's cameras and columns, and of the further ones."""
         entry = lookup(name)
         probes = np.unique(np.linspace(0, len(self) - 1, _PROBED_EPISODES, dtype=int)).tolist()
@@ -49,7 +52,7 @@ class RobotEpisode(SpanEpisode):
     dataset: RobotDataset
 
     def problems(self) -> Iterator[str]:
-        """What cannot be read at all is left to whoever reads it."""
+        """Add the videos whose length differs from the columns'. An unreadable file fails when it is read."""
         yield from super().problems()
         path, rows = self.dataset.numbers_file(self.index), None
         with suppress(DatasetError), _opened(path) as file:
@@ -91,7 +94,7 @@ def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise DatasetError(f"{path} is missing; {RESTORE}")
     try:
-        with for_library(path) as source, h5py.File(source, "r", locking=False) as file:
+        with open_for_library(path) as source, h5py.File(source, "r", locking=False) as file:
             yield file
     except (OSError, KeyError, RuntimeError) as error:
         raise DatasetError(f"{path} cannot be read ({error}); {RESTORE}") from None

@@ -16,23 +16,28 @@ from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...storage import open_video
 from ...storage.fingerprints import file_fingerprint
-from .listing import Listing
-from .probing import measure
-from .tables import encoding_of
+from ...storage.reading import read_text
+from .listing import VideoListing
+from .probing import probe_spans
 from .walking import folder_of
 
 _SAME_RATE = 1.005
 
 
 class SpanDataset(Dataset):
+    """The episodes of a `VideoListing`."""
+
+    needs_files = has_fixed_tasks = True
     cameras: tuple[str, ...] = ("video",)
 
-    def __init__(self, format: str, path: Path, listing: Listing, spans: NDArray[Any] | None = None) -> None:
+    def __init__(
+        self, format: str, path: Path, listing: VideoListing, spans: NDArray[Any] | None = None
+    ) -> None:
         if not len(listing.rows):
             reasons = "".join(f" ({note})" for note in (*listing.notes, *islice(listing.faults, 1)))
             raise DatasetError(f"{path} lists no episode{reasons}; give the path of a dataset that has some")
         self.format, self.path, self.root, self.listing = format, path, folder_of(path), listing
-        self.spans = measure(path, listing) if spans is None else spans
+        self.spans = probe_spans(path, listing) if spans is None else spans
         self.lengths = self.spans["length"].copy()
         self.recordings = np.unique(listing.rows["recording"], return_inverse=True)[1].astype(np.int64)
         parts = {name: np.flatnonzero(listing.rows["split"] == n) for n, name in enumerate(listing.splits)}
@@ -80,6 +85,8 @@ class SpanDataset(Dataset):
 
 
 class SpanEpisode(Episode):
+    """A span of a video. Without a caption in the listing, its task is the text file beside the video."""
+
     dataset: SpanDataset
 
     def __init__(self, dataset: SpanDataset, index: int) -> None:
@@ -103,9 +110,9 @@ class SpanEpisode(Episode):
         ):
             try:
                 if beside.is_file():
-                    return " ".join(beside.read_text(encoding_of(beside)).split())
-            except (OSError, UnicodeError) as error:
-                raise DatasetError(f"{beside} cannot be read ({error}); save it as UTF-8 text") from None
+                    return " ".join(read_text(beside).split())
+            except OSError as error:
+                raise DatasetError(f"{beside} cannot be read ({error.strerror or error}); check it") from None
         return ""
 
     @property
@@ -119,16 +126,18 @@ class SpanEpisode(Episode):
 
     def fingerprint(self, camera: str) -> str | None:
         try:
-            return f"{file_fingerprint(self._path(camera))}:{self._first}:{len(self)}:{self._row['crop'].tolist()}"
+            video = file_fingerprint(self._path(camera))
         except OSError:
             return None
+        return f"{video}:{self._first}:{len(self)}:{self._row['crop'].tolist()}"
 
     def problems(self) -> Iterator[str]:
-        said, whole = int(self._row["frames"]), self._row["start"] == 0 and np.isinf(self._row["end"])
-        if said and whole and said != len(self):
+        declared = int(self._row["frames"])
+        is_whole_video = self._row["start"] == 0 and np.isinf(self._row["end"])
+        if declared and is_whole_video and declared != len(self):
             yield (
                 f"{self._path(self.dataset.cameras[0])} has {len(self)} frames, but {self.dataset.path} says "
-                f"{said}; correct that, or restore the video"
+                f"{declared}; correct that, or restore the video"
             )
 
     def _column(self, name: str) -> NDArray[Any]:

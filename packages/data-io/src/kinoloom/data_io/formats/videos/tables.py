@@ -1,6 +1,5 @@
 """The rows of a CSV, JSON Lines or JSON file, as people and spreadsheets save them, read as a stream."""
 
-import codecs
 import csv
 import io
 import json
@@ -12,18 +11,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+from kinoloom.runtime.text import open_text, preview_text
+
 from ...errors import DatasetError
 from .walking import is_video
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+CSV_SUFFIXES = (".csv", ".tsv")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+SUFFIXES = (*CSV_SUFFIXES, *JSON_LINES_SUFFIXES, ".json")
 
-Columns = Mapping[str, Sequence[str]]
+ColumnAliases = Mapping[str, Sequence[str]]
 """The names that each wanted column may have, the preferred one first."""
 
 Value = TypeVar("Value")
 
 _HEAD_BYTES = 1 << 16
-_MOST_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50
 _LONGEST_CELL = 1 << 26
 
 
@@ -33,39 +36,27 @@ def key(name: str) -> str:
     return re.sub(r"[(\[](s|secs?|seconds|h+:mm:ss[.\w]*)[)\]]|[\W_]", "", name.lower())
 
 
-def encoding_of(path: Path) -> str:
-    """UTF-8, -16 or -32, or else what Excel writes in western locales."""
-    with path.open("rb") as file:
-        block = file.read(_HEAD_BYTES)
-        if (encoding := json.detect_encoding(block)) != "utf-8":
-            return encoding
-        decoder = codecs.getincrementaldecoder(encoding)()
-        try:
-            while block:
-                decoder.decode(block)
-                block = file.read(1 << 20)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return encoding
+class TableRow:
+    """A row of a table. As text it is the file and the line, for messages."""
 
-
-class Row:
-    def __init__(self, where: tuple[Path, str, int], cells: Any, places: Mapping[str, Sequence[Any]]) -> None:
-        self._where, self._cells, self._places = where, cells, places
+    def __init__(
+        self, where: tuple[Path, str, int], cells: Any, positions: Mapping[str, Sequence[Any]]
+    ) -> None:
+        self._where, self._cells, self._positions = where, cells, positions
 
     def get(self, column: str, parse: Callable[[Any], Value]) -> Value | None:
         """The value under the first of the column's names whose cell is not empty."""
-        for place in self._places.get(column, ()):
+        for position in self._positions.get(column, ()):
             try:
-                value = parse(self._cells[place])
+                value = parse(self._cells[position])
             except ValueError as error:
-                raise self.error(f"its {column}, {str(self._cells[place])[:80]!r}, {error}") from None
+                raise self.error(f"its {column}, {str(self._cells[position])[:80]!r}, {error}") from None
             if value is not None and value != "" and value != []:
                 return value
         return None
 
     def need(self, column: str, parse: Callable[[Any], Value | None]) -> Value:
+        """The value that `get` finds, or an error that names the row."""
         if (value := self.get(column, parse)) is None:
             raise self.error(f"it has no {column}")
         return value
@@ -77,71 +68,69 @@ class Row:
         return "{}, {} {}".format(*self._where)
 
 
-def columns_in(path: Path, columns: Columns) -> set[str]:
+def columns_in(path: Path, columns: ColumnAliases) -> set[str]:
     """Which of the wanted columns a file has, judging by its start."""
     try:
         with path.open("rb") as file:
             start = file.read(_HEAD_BYTES)
     except OSError:
         return set()
-    head = start.decode(json.detect_encoding(start), errors="replace")
+    head = preview_text(start)
     if not _is_json(path, head):
-        return set(_places(_header(head, columns)[2], columns))
+        return set(_positions(_header(head, columns)[2], columns))
     with suppress(ValueError, RecursionError):
         first, end = json.JSONDecoder().raw_decode(head, head.index("{"))
         # A .json file that is one object holds settings, not rows.
-        if path.suffix.lower() != ".json" or head.lstrip()[0] == "[" or head[end:].lstrip()[:1] == "{":
-            return set(_places(list(first), columns))
+        has_several = head.lstrip().startswith("[") or head[end:].lstrip().startswith("{")
+        if has_several or path.suffix.lower() != ".json":
+            return set(_positions(list(first), columns))
     return set()
 
 
-def read_rows(path: Path, columns: Columns, notes: list[str]) -> Iterator[Row]:
-    """Blank rows, comments, titles and repeated headers are passed over."""
-    if (encoding := encoding_of(path)) == "cp1252":
-        notes.append(f"{path.name} is not UTF-8, so it is read as Windows-1252")
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            head = file.read(_HEAD_BYTES)
-            file.seek(0)
-            if _is_json(path, head):
-                yield from _json_rows(path, file, head, columns)
-            else:
-                yield from _csv_rows(path, file, head, columns)
-    except UnicodeError:
-        raise DatasetError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+def read_rows(path: Path, columns: ColumnAliases) -> Iterator[TableRow]:
+    """The rows of a table, without blank ones, comments, titles and repeated headers."""
+    with open_text(path, DatasetError) as file:
+        head = file.read(_HEAD_BYTES)
+        file.seek(0)
+        if _is_json(path, head):
+            yield from _json_rows(path, file, head, columns)
+        else:
+            yield from _csv_rows(path, file, head, columns)
 
 
 def _is_json(path: Path, head: str) -> bool:
-    return path.suffix.lower() in SUFFIXES[2:] or head.lstrip().startswith('{"')
+    return path.suffix.lower() in (*JSON_LINES_SUFFIXES, ".json") or head.lstrip().startswith('{"')
 
 
-def _places(names: Sequence[str], columns: Columns) -> dict[str, list[int]]:
+def _positions(names: Sequence[str], columns: ColumnAliases) -> dict[str, list[int]]:
+    """For each wanted column that is among `names`, its positions there, the preferred one first."""
     keys = [key(name) for name in names]
     found = {
-        column: [place for alias in aliases for place, each in enumerate(keys) if each == key(alias)]
+        column: [position for alias in aliases for position, each in enumerate(keys) if each == key(alias)]
         for column, aliases in columns.items()
     }
-    return {column: places for column, places in found.items() if places}
+    return {column: positions for column, positions in found.items() if positions}
 
 
-def _header(head: str, columns: Columns) -> tuple[int, str, list[str]]:
+def _header(head: str, columns: ColumnAliases) -> tuple[int, str, list[str]]:
     """The line, separator and cells that name the most of the wanted columns."""
-    most, best = 0.0, (0, ",", list[str]())
-    for number, line in enumerate(islice(io.StringIO(head, newline=""), _MOST_TITLE_LINES)):
+    best_score, best = (0, 0), (0, ",", list[str]())
+    for number, line in enumerate(islice(io.StringIO(head, newline=""), _MAX_TITLE_LINES)):
         for separator in ",;\t|":
             with suppress(csv.Error):
                 names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if (score := len(_places(names, columns)) + len(names) / 1e6) >= 1 and score > most:
-                    most, best = score, (number, separator, names)
+                known = len(_positions(names, columns))
+                if known and (known, len(names)) > best_score:
+                    best_score, best = (known, len(names)), (number, separator, names)
     return best
 
 
-def _csv_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator[Row]:
+def _csv_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> Iterator[TableRow]:
     titles, separator, names = _header(head, columns)
     if not names:
         raise DatasetError(f"{path} has no header; add a line that names its columns: {', '.join(columns)}")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    places, width = _places(names, columns), len(names)
+    positions, width = _positions(names, columns), len(names)
     quotes = 0
 
     def lines() -> Iterator[str]:
@@ -154,7 +143,7 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator
     ended = 0
     try:
         for cells in reader:
-            row = Row((path, "line", titles + 2 + ended), cells, places)
+            row = TableRow((path, "line", titles + 2 + ended), cells, positions)
             if quotes % 2 and any("\n" in cell or "\r" in cell for cell in cells):
                 raise row.error("a quotation mark is never closed")
             ended, quotes = reader.line_num, 0
@@ -175,15 +164,15 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator
         raise DatasetError(f"{path}, line {titles + 2 + ended}: {error}; correct that row") from None
 
 
-def _json_rows(path: Path, file: TextIO, head: str, columns: Columns) -> Iterator[Row]:
+def _json_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> Iterator[TableRow]:
     names: list[str] = []
-    places: dict[str, list[int]] = {}
+    positions: dict[str, list[int]] = {}
     for unit, number, record in _records(path, file, head):
         if not isinstance(record, dict):
             raise DatasetError(f"{path}, {unit} {number}, is not a JSON object; correct or remove it")
         if list(record) != names:
-            places = _places(names := list(record), columns)
-        yield Row((path, unit, number), list(record.values()), places)
+            positions = _positions(names := list(record), columns)
+        yield TableRow((path, unit, number), list(record.values()), positions)
 
 
 def _records(path: Path, file: TextIO, head: str) -> Iterator[tuple[str, int, Any]]:
@@ -198,5 +187,6 @@ def _records(path: Path, file: TextIO, head: str) -> Iterator[tuple[str, int, An
                 if (line := line.strip(" \t\r\n\x1a\ufeff")) and not line.startswith(("#", "//")):
                     yield "line", number, json.loads(line.removesuffix(","))
     except (json.JSONDecodeError, RecursionError) as error:
-        line_number, cause = number or getattr(error, "lineno", 1), getattr(error, "msg", "nested too deeply")
+        line_number = number or getattr(error, "lineno", 1)
+        cause = getattr(error, "msg", "nested too deeply")
         raise DatasetError(f"{path}, line {line_number}, is not valid JSON ({cause}); correct it") from None

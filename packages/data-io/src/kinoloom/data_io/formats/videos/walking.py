@@ -50,13 +50,13 @@ def walk(root: Path, skip: Collection[str] = ()) -> Iterator[tuple[str, list[str
 
 
 def find_videos(root: Path, skip: Collection[str] = ()) -> list[str]:
-    """Paths from `root`, with clip_2 before clip_10."""
+    """The videos' paths from `root`, with clip_2 before clip_10."""
     paths = [prefix + name for prefix, _, files in walk(root, skip) for name in files if is_video(name)]
     return sorted(paths, key=lambda path: (natural(path), path))
 
 
 def videos_by_stem(root: Path, skip: Collection[str] = ()) -> dict[str, str]:
-    """Where a stem occurs twice, the first in order stands."""
+    """Each video's path from `root`, by its stem. Of two with the same stem, the first is kept."""
     return {stem(path): path for path in reversed(find_videos(root, skip))}
 
 
@@ -78,5 +78,5 @@ def _is_folder(entry: os.DirEntry[str] | Path) -> bool:
 
 
 def folder_of(source: Path) -> Path:
-    """What paths start from, for a dataset that was opened by its folder or by one of its files."""
+    """The folder of a dataset that was opened by its folder or by one of its files."""
     return source if source.is_dir() else source.parent

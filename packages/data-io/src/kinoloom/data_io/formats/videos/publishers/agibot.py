@@ -6,8 +6,8 @@ from pathlib import Path
 from ....episode import Dataset
 from ....storage.reading import read_json
 from .. import cells
-from ..listing import Lister, Texts, cached_listing, laid_out_as
-from ..probing import measure
+from ..listing import ListingBuilder, PackedStrings, cached_listing, laid_out_as
+from ..probing import probe_spans
 from ..robots import RobotDataset
 from ..walking import children
 
@@ -33,16 +33,16 @@ class AgiBot(RobotDataset):
 
     def __init__(self, path: Path) -> None:
         files = _task_files(path)
-        listing = cached_listing("agibot", path, files, (), lambda lister: _list(files, lister))
+        listing = cached_listing("agibot", path, files, (), lambda builder: _list(files, builder))
         present = [(path / video).parent.exists() for video in listing.videos]
         if not any(present):
             present = [(path / _numbers_file(video)).exists() for video in listing.videos]
         listing = listing.downloaded(present)
         if not all(present) and (packed := next(path.glob("observations/*/*.tar"), None)):
             note = f"videos are read only once unpacked; if {packed} is not, unpack it in its own folder"
-            listing = replace(listing, notes=Texts.of((*listing.notes, note)))
-        super().__init__("agibot", path, listing, measure(path, listing, slack=1))
-        self.find_parts("agibot_world", _FISHEYES, _MORE_COLUMNS)
+            listing = replace(listing, notes=PackedStrings.of((*listing.notes, note)))
+        super().__init__("agibot", path, listing, probe_spans(path, listing, slack=1))
+        self.find_cameras_and_columns("agibot_world", _FISHEYES, _MORE_COLUMNS)
 
     def file(self, index: int, camera: str) -> str:
         return super().file(index, camera).replace("head_color", f"{camera}_color")
@@ -60,7 +60,7 @@ def _numbers_file(video: str) -> str:
     return f"proprio_stats/{task}/{episode}/proprio_stats.h5"
 
 
-def _list(files: list[Path], lister: Lister) -> None:
+def _list(files: list[Path], builder: ListingBuilder) -> None:
     for file in files:
         task = file.stem.partition("_")[2]
         with laid_out_as("AgiBot World", file):
@@ -72,11 +72,11 @@ def _list(files: list[Path], lister: Lister) -> None:
                 for number, step in enumerate(steps or ()):
                     start, end = cells.count(step["start_frame"]) or 0, cells.count(step["end_frame"])
                     if end is not None and end <= start:
-                        lister.faults.append(
+                        builder.faults.append(
                             f"{file}: step {number} of {name} runs from frame {start} to {end}; correct it"
                         )
                     else:
                         caption = cells.text(step.get("action_text")) or title
-                        lister.add(video, caption, start=start, end=end, fps=_FPS, name=f"{name}/{number}")
+                        builder.add(video, caption, start=start, end=end, fps=_FPS, name=f"{name}/{number}")
                 if not steps:
-                    lister.add(video, title, fps=_FPS, name=name)
+                    builder.add(video, title, fps=_FPS, name=name)

@@ -9,18 +9,18 @@ import numpy as np
 
 from ....episode import Dataset
 from ....errors import DatasetError
-from ....storage.failures import Refused
 from ....storage.reading import read_json
+from ....storage.retries import RequestRefused
 from .. import cells
-from ..listing import Lister, Listing, Texts, cached_listing, laid_out_as
-from ..probing import measure
+from ..listing import ListingBuilder, PackedStrings, VideoListing, cached_listing, laid_out_as
+from ..probing import probe_spans
 from ..robots import RobotDataset
 from ..walking import children, walk
 
 LOOKS_LIKE = "raw DROID's folders with trajectory.h5"
 
 _FPS = 15
-"""The MP4 headers give the camera's rate, but a frame was kept for each step of control."""
+"""The rate of control, at which frames were kept. The MP4 headers give the camera's rate instead."""
 _CAMERAS = ("ext1", "ext2", "wrist")
 _MORE_COLUMNS = (
     *(f"action/{n}" for n in ("cartesian_velocity", "gripper_velocity", "joint_position", "joint_velocity")),
@@ -28,8 +28,8 @@ _MORE_COLUMNS = (
 )
 _METADATA = r"metadata_.*\.json"
 _ANNOTATIONS = r"(aggregated-annotations.*|droid_language_annotations)\.json"
-_BETWEEN = "|"
-"""Parts a recording's folder from the names of its cameras' files, in `Listing.videos`."""
+_SEPARATOR = "|"
+"""Separates a recording's folder from the names of its cameras' files, in `VideoListing.videos`."""
 
 
 def detect(path: Path) -> bool:
@@ -56,24 +56,24 @@ class Droid(RobotDataset):
         ]
         # A lab, a day or one trajectory may be opened on its own, and the instructions lie at the top.
         above = [*children(path, r"\d\.\d\.\d"), path, *path.parents[:4]]
-        annotations = next(filter(None, (_annotations_in(folder, path) for folder in above)), [])
+        annotations = next((files for folder in above if (files := _annotations_in(folder, path))), [])
         listing = cached_listing(
             "droid",
             path,
             [*annotations, *metadata],
             (),
-            lambda lister: _list(path, metadata, annotations, lister),
+            lambda builder: _list(path, metadata, annotations, builder),
         )
         self._files = listing.videos
-        views = [_seen_by(camera, listing) for camera in _CAMERAS]
+        views = [_listing_for(camera, listing) for camera in _CAMERAS]
         # The publisher's videos often lack the last step, and the cameras need not agree on that.
         spans = np.stack(
-            [measure(path, v, slack=1, kind=f"spans-{c}") for c, v in zip(_CAMERAS, views, strict=True)]
+            [probe_spans(path, v, slack=1, kind=f"spans-{c}") for c, v in zip(_CAMERAS, views, strict=True)]
         )
         chosen = np.lexsort((spans["length"], spans["unread"]), axis=0)[0]
         shortest = spans[chosen, np.arange(spans.shape[1])]
         super().__init__("droid", path, views[0], shortest)
-        self.find_parts("droid", (), _MORE_COLUMNS)
+        self.find_cameras_and_columns("droid", (), _MORE_COLUMNS)
 
     def file(self, index: int, camera: str) -> str:
         return _file(self._files[self.listing.rows["video"][index]], camera)
@@ -85,42 +85,42 @@ class Droid(RobotDataset):
 def _annotations_in(folder: Path, root: Path) -> list[Path]:
     try:
         return children(folder, _ANNOTATIONS)
-    except Refused:
+    except RequestRefused:
         if folder.is_relative_to(root):
             raise
         return []  # Keys to a bucket often open one prefix alone.
 
 
 def _file(files: str, camera: str) -> str:
-    folder, *names = files.rsplit(_BETWEEN, len(_CAMERAS))
+    folder, *names = files.rsplit(_SEPARATOR, len(_CAMERAS))
     return f"{folder}recordings/MP4/{names[_CAMERAS.index(camera)]}"
 
 
-def _seen_by(camera: str, listing: Listing) -> Listing:
-    return replace(listing, videos=Texts.of(_file(files, camera) for files in listing.videos))
+def _listing_for(camera: str, listing: VideoListing) -> VideoListing:
+    return replace(listing, videos=PackedStrings.of(_file(files, camera) for files in listing.videos))
 
 
-def _list(root: Path, metadata: list[Path], annotations: list[Path], lister: Lister) -> None:
+def _list(root: Path, metadata: list[Path], annotations: list[Path], builder: ListingBuilder) -> None:
     instructions: dict[str, list[str]] = {}
     for file in annotations:
         with laid_out_as("DROID", file):
-            for uuid, said in read_json(file).items():
-                texts = (cells.text(said.get(f"language_instruction{n}")) for n in (1, 2, 3))
+            for uuid, fields in read_json(file).items():
+                texts = (cells.text(fields.get(f"language_instruction{n}")) for n in (1, 2, 3))
                 instructions[uuid] = list(dict.fromkeys(filter(None, texts)))
     trajectories = []
     for file in sorted(metadata):
         try:
             trajectories.append(_trajectory(root, file))
         except DatasetError as error:
-            lister.faults.append(str(error))
+            builder.faults.append(str(error))
     kept = [each for each in trajectories if each.success] or trajectories
     for each in kept:
         for caption in instructions.get(each.uuid) or [each.task]:
-            lister.add(each.files, caption, end=each.steps, fps=_FPS, name=each.uuid)
+            builder.add(each.files, caption, end=each.steps, fps=_FPS, name=each.uuid)
     if failed := len(trajectories) - len(kept):
-        lister.notes.append(f"failed trajectories left out: {failed}")
+        builder.notes.append(f"failed trajectories left out: {failed}")
     if plain := sum(not instructions.get(each.uuid) for each in kept):
-        lister.notes.append(f"trajectories with no instruction, which get their current_task: {plain}")
+        builder.notes.append(f"trajectories with no instruction, which get their current_task: {plain}")
 
 
 class _Trajectory(NamedTuple):
@@ -138,7 +138,7 @@ def _trajectory(root: Path, file: Path) -> _Trajectory:
         # Only the names are taken: copies rename folders, whose colons some file systems refuse.
         paths = [fields.get(f"{c}_mp4_path") or f"{fields.get(f'{c}_cam_serial', c)}.mp4" for c in _CAMERAS]
         return _Trajectory(
-            _BETWEEN.join((folder, *(re.split(r"[/\\|\0]", path)[-1] for path in paths))),
+            _SEPARATOR.join((folder, *(re.split(r"[/\\|\0]", path)[-1] for path in paths))),
             str(fields["uuid"]),
             cells.text(fields.get("current_task")),
             cells.count(fields["trajectory_length"]) or None,

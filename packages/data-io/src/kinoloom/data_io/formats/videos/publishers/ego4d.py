@@ -1,7 +1,5 @@
 """Ego4D's hands-and-objects benchmark: clips of minutes, and one large JSON file of the actions in them."""
 
-import io
-import json
 import math
 import re
 from collections.abc import Iterator
@@ -9,11 +7,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from kinoloom.runtime.text import open_text
+
 from ....episode import Dataset
 from ....errors import DatasetError
 from ....storage.reading import RESTORE, inside
-from ..listing import Lister, cached_listing, laid_out_as
-from ..probing import measure
+from ..listing import ListingBuilder, cached_listing, laid_out_as
+from ..probing import probe_spans
 from ..spans import SpanDataset
 from ..walking import children, videos_by_stem
 
@@ -34,7 +34,7 @@ def read(path: Path) -> Dataset:
     clips = (file.parent if file.parent == path else file.parent.parent).relative_to(path) / "clips"
     found = videos_by_stem(path, skip=("full_scale", "video_540ss"))
 
-    def fill(lister: Lister) -> None:
+    def fill(builder: ListingBuilder) -> None:
         unfit = 0
         with laid_out_as("Ego4D", file):
             for video in _videos(file):
@@ -45,7 +45,7 @@ def read(path: Path) -> Dataset:
                         if not clip or not (span := _span(action, wanted)):
                             unfit += 1
                             continue
-                        lister.add(
+                        builder.add(
                             found.get(clip) or inside(f"{clips}/{clip}.mp4", file),
                             " ".join(_TAGS.sub("", action["narration_text"]).split()),
                             start=span[0],
@@ -55,12 +55,12 @@ def read(path: Path) -> Dataset:
                             recording=str(video["video_uid"]),
                         )
         if unfit:
-            lister.notes.append(f"actions left out as invalid, partial, or without critical frames: {unfit}")
+            builder.notes.append(f"actions left out as invalid, partial, or without critical frames: {unfit}")
 
     listing = cached_listing("ego4d", path, [file], found.values(), fill)
     here = set(found.values())
     listing = listing.downloaded([video in here for video in listing.videos])
-    return SpanDataset("ego4d", path, listing, measure(path, listing, slack=math.inf))
+    return SpanDataset("ego4d", path, listing, probe_spans(path, listing, slack=math.inf))
 
 
 def _annotations(root: Path) -> Path | None:
@@ -71,11 +71,10 @@ def _annotations(root: Path) -> Path | None:
 
 
 def _videos(file: Path) -> Iterator[dict[str, Any]]:
-    """The file is gigabytes of bounding boxes, so it is parsed one video at a time."""
+    """The annotations of each video in turn, since the whole file is gigabytes of bounding boxes."""
     import ijson
 
-    with file.open("rb") as raw:
-        text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]))
+    with open_text(file, DatasetError) as text:
         stream = SimpleNamespace(read=lambda size: text.read(size).encode())
         try:
             yield from ijson.items(stream, "videos.item", use_float=True)
@@ -86,7 +85,11 @@ def _videos(file: Path) -> Iterator[dict[str, Any]]:
 
 
 def _span(action: dict[str, Any], wanted: int) -> tuple[int, int] | None:
-    """From before the change of state until just after its point of no return, stretched towards `wanted`."""
+    """An action's frames, or None if it is unfit.
+
+    They run from before the change of state until just after its point of no return, and are stretched
+    towards `wanted` frames.
+    """
     frames = action.get("clip_critical_frames") or {}
     marks: list[Any] = [frames.get(f"{name}_frame") for name in ("pre", "pnr", "post")]
     faulty = any(action.get(flag) for flag in ("is_rejected", "is_invalid_annotation", "is_partial"))

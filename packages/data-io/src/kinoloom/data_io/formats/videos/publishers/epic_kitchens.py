@@ -5,9 +5,9 @@ from pathlib import Path
 from ....episode import Dataset
 from ....storage.reading import inside
 from .. import cells
-from ..listing import Lister, cached_listing, split_in
+from ..listing import ListingBuilder, cached_listing, split_in
 from ..spans import SpanDataset
-from ..tables import columns_in, read_rows
+from ..tables import CSV_SUFFIXES, columns_in, read_rows
 from ..walking import children, folder_of, videos_by_stem
 
 LOOKS_LIKE = "EPIC-KITCHENS' EPIC_100_train.csv"
@@ -27,26 +27,24 @@ def read(path: Path) -> Dataset:
     found = videos_by_stem(folder_of(path), skip=("rgb_frames", "flow_frames", "frames_rgb_flow"))
     found = {name.upper(): video for name, video in found.items()}
 
-    def fill(lister: Lister) -> None:
+    def fill(builder: ListingBuilder) -> None:
         rates = {
             row.need("video_id", cells.text).upper(): row.get("fps", cells.number)
             for info in infos
-            for row in read_rows(info, _INFO, lister.notes)
+            for row in read_rows(info, _INFO)
         }
         seen = set()
         for file in files:
-            for row in read_rows(file, _COLUMNS, lister.notes):
+            for row in read_rows(file, _COLUMNS):
                 name, video = row.need("narration_id", cells.text), row.need("video_id", cells.text).upper()
-                start, end = (
-                    row.need("start_timestamp", cells.seconds),
-                    row.need("stop_timestamp", cells.seconds),
-                )
+                start = row.need("start_timestamp", cells.seconds)
+                end = row.need("stop_timestamp", cells.seconds)
                 if end < start:
                     raise row.error("it stops before it starts")
                 if name not in seen:
                     seen.add(name)
                     usual = f"EPIC-KITCHENS/{video.partition('_')[0]}/videos/{video}.MP4"
-                    lister.add(
+                    builder.add(
                         found.get(video) or inside(usual, row),
                         row.get("narration", cells.text) or "",
                         start=start,
@@ -67,5 +65,5 @@ def _annotations(path: Path) -> list[Path]:
         folders = [path, *children(path, "annotations|epic-kitchens-100-annotations")]
         files = [file for folder in folders for file in children(folder, r"EPIC_100_.*\.[ct]sv")]
     else:
-        files = [path] if path.suffix.lower() in (".csv", ".tsv") else []
+        files = [path] if path.suffix.lower() in CSV_SUFFIXES else []
     return [file for file in files if columns_in(file, _COLUMNS) == set(_COLUMNS)]

@@ -8,9 +8,9 @@ from typing import Any
 from ....episode import Dataset
 from ....storage.reading import inside
 from .. import cells
-from ..listing import Lister, cached_listing, split_in
+from ..listing import ListingBuilder, cached_listing, split_in
 from ..spans import SpanDataset
-from ..tables import columns_in, read_rows
+from ..tables import CSV_SUFFIXES, columns_in, read_rows
 from ..walking import children, find_videos, folder_of, stem
 
 LOOKS_LIKE = "Panda-70M's CSV files or shards"
@@ -27,19 +27,19 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     videos = find_videos(folder_of(path))
     if path.is_dir() and (clips := list(filter(_CUT.fullmatch, videos))):
-        lister = Lister()
+        builder = ListingBuilder()
         for clip in clips:
-            lister.add(clip, recording=clip.rpartition("_")[0], split=split_in(clip.rpartition("/")[0]))
-        return SpanDataset("panda", path, lister.listing())
+            builder.add(clip, recording=clip.rpartition("_")[0], split=split_in(clip.rpartition("/")[0]))
+        return SpanDataset("panda", path, builder.listing())
 
     # Each training file holds the smaller ones, so of each split only the largest is read.
     tables = {split_in(t.stem): t for t in sorted(_tables(path), key=lambda table: table.stat().st_size)}
     found = {stem(video): video for video in videos}
 
-    def fill(lister: Lister) -> None:
+    def fill(builder: ListingBuilder) -> None:
         for split, table in sorted(tables.items()):
             absent = 0
-            for row in read_rows(table, _COLUMNS, lister.notes):
+            for row in read_rows(table, _COLUMNS):
                 name = row.need("videoID", cells.text)
                 if found and name not in found:  # Many have left YouTube, so no copy is whole.
                     absent += 1
@@ -50,17 +50,18 @@ def read(path: Path) -> Dataset:
                     raise row.error(f"it has {len(spans)} timestamps for {len(captions)} captions")
                 for number, ((start, end), caption) in enumerate(zip(spans, captions, strict=True)):
                     clip = f"{name}_segment_{number}"
-                    lister.add(video, caption, start=start, end=end, timed=True, name=clip, split=split)
+                    builder.add(video, caption, start=start, end=end, timed=True, name=clip, split=split)
             if absent:
-                lister.notes.append(f"videos of {table.name} that are not here, and are left out: {absent}")
+                builder.notes.append(f"videos of {table.name} that are not here, and are left out: {absent}")
 
     return SpanDataset("panda", path, cached_listing("panda", path, tables.values(), videos, fill))
 
 
 def _tables(path: Path) -> list[Path]:
-    files = (
-        children(path, r".*\.[ct]sv") if path.is_dir() else [path] * (path.suffix.lower() in (".csv", ".tsv"))
-    )
+    if path.is_dir():
+        files = children(path, r".*\.[ct]sv")
+    else:
+        files = [path] if path.suffix.lower() in CSV_SUFFIXES else []
     return [file for file in files if columns_in(file, _COLUMNS) == set(_COLUMNS)]
 
 
@@ -81,9 +82,8 @@ def _captions(cell: Any) -> list[str]:
 def _spans(cell: Any) -> list[tuple[float, float]]:
     spans = []
     for pair in _literal(cell):
-        start, end = (
-            map(cells.seconds, pair) if isinstance(pair, list | tuple) and len(pair) == 2 else (0, None)
-        )
+        is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+        start, end = map(cells.seconds, pair) if is_pair else (None, None)
         if start is None or end is None or end < start:
             raise ValueError("is not a list of [start, end] pairs")
         spans.append((start, end))

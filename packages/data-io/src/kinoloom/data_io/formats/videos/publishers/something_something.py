@@ -5,7 +5,7 @@ from pathlib import Path
 from ....episode import Dataset
 from ....storage.reading import inside
 from .. import cells
-from ..listing import Lister, cached_listing, split_in
+from ..listing import ListingBuilder, cached_listing, split_in
 from ..spans import SpanDataset
 from ..tables import columns_in, read_rows
 from ..walking import children, videos_by_stem
@@ -23,12 +23,12 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     files, found = _label_files(path), videos_by_stem(path)
 
-    def fill(lister: Lister) -> None:
+    def fill(builder: ListingBuilder) -> None:
         for file in files:
-            for row in read_rows(file, _COLUMNS, lister.notes):
+            for row in read_rows(file, _COLUMNS):
                 clip = row.need("id", cells.text)
                 video = found.get(clip) or inside(f"20bn-something-something-v2/{clip}.webm", row)
-                lister.add(
+                builder.add(
                     video, row.get("label", cells.text) or "", fps=_FPS, name=clip, split=split_in(file.stem)
                 )
 
