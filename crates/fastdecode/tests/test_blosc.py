@@ -1,5 +1,6 @@
 """Blosc frames in both directions with python-blosc and numcodecs."""
 
+import io
 import pickle
 import struct
 from pathlib import Path
@@ -9,7 +10,7 @@ import numcodecs
 import numpy as np
 import pytest
 
-from fastdecode import DecodeError, blosc_compress, blosc_decompress
+from fastdecode import BloscReader, DecodeError, blosc_compress, blosc_decompress, blosc_write
 
 PUSHT = Path(__file__).parents[4] / "shared/samples/zarr2-pusht"
 SHUFFLES = {"none": blosc.NOSHUFFLE, "byte": blosc.SHUFFLE, "bit": blosc.BITSHUFFLE}
@@ -85,6 +86,59 @@ def test_extremes_of_compressibility(codec):
     noise = np.random.default_rng(0).bytes(70000)
     assert blosc_compress(noise, codec=codec)[16:] == noise
     assert blosc.decompress(blosc_compress(noise, codec=codec)) == noise
+
+
+@pytest.mark.parametrize("level", [0, 5])
+@pytest.mark.parametrize("size", [0, 9, 4 << 20, (4 << 20) + 1, 8 << 20, (8 << 20) + 300_001])
+def test_a_frame_written_in_pieces_is_one_frame(size, level):
+    data = (np.random.default_rng(0).bytes(4 << 20) + bytes(range(251)) * 20_000)[:size]
+    parts = [data[:7], b"", memoryview(data)[7:-2], data[-2:]]
+    blosc_write(file := io.BytesIO(), parts, 4, codec="lz4", level=level)
+    assert blosc.decompress(file.getvalue()) == bytes(blosc_decompress(file.getvalue())) == data
+    if size >= 8 << 20:
+        assert file.getvalue() == blosc_compress(data, 4, codec="lz4", level=level)
+
+
+def with_blocks_reversed(frame):
+    """The same frame as threads might have written it."""
+    size, _, block = blosc.get_cbuffer_sizes(frame)
+    starts = np.frombuffer(frame, "<u4", -(-size // block), 16)
+    blocks = np.split(np.frombuffer(frame, np.uint8), starts)[1:]
+    moved = len(frame) - np.cumsum([len(each) for each in blocks])
+    return b"".join([frame[:16], moved.astype("<u4").tobytes(), *blocks[::-1]])
+
+
+@pytest.mark.parametrize("form", ["in order", "reversed", "stored"])
+def test_a_reader_gives_any_range_and_fetches_only_its_blocks(form):
+    frame, fetched = blosc_compress(DATA, 4, level=0 if form == "stored" else 5), []
+    if form == "reversed":
+        frame = with_blocks_reversed(frame)
+
+    def read(start, count):
+        fetched.append(count)
+        return frame[start : start + count]
+
+    ends = np.sort(np.random.default_rng(0).integers(len(DATA), size=(20, 2))).tolist()
+    for reader in (BloscReader(frame), BloscReader(read, len(frame))):
+        assert reader.size == len(DATA)
+        for start, stop in [(0, len(DATA)), (len(DATA), len(DATA)), (5, 5), *ends, (600_000, 600_001)]:
+            assert bytes(reader.read(start, stop - start)) == DATA[start:stop]
+        with pytest.raises(IndexError, match="holds 1300003 bytes"):
+            reader.read(len(DATA), 1)
+    assert fetched[-1] < len(frame) / 3
+
+
+def test_a_reader_of_a_damaged_frame_gives_an_error_or_data():
+    frame = numcodecs.Blosc("zstd", 1, blocksize=256).encode(DATA[:1500])
+    for at in range(len(frame)):
+        with pytest.raises(DecodeError, match="cut off"):
+            BloscReader(lambda start, count: frame[start : start + count], at)
+        damaged = frame[:at] + bytes([frame[at] ^ 0x55]) + frame[at + 1 :]
+        try:
+            reader = BloscReader(lambda start, count, data=damaged: data[start : start + count], len(frame))
+            assert len(reader.read(reader.size // 3, reader.size // 2)) == reader.size // 2
+        except DecodeError as error:
+            assert "bug" not in str(error)
 
 
 def test_level_zero_stores():

@@ -21,6 +21,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         length.copy_from_slice(&(input.len() as u32).to_le_bytes());
     }
     assert!(decompress(&frame, 0) == decompress(&frame, 0xAA), "some bytes were left unwritten");
+    if let (Ok(opened), Some(data)) = (Frame::open(&frame), decompress(&frame, 0)) {
+        let (blocks, stored) = opened.table.locate(data.len() / 3..data.len() / 2);
+        let mut part = vec![0; blocks.len()];
+        if opened
+            .table
+            .decompress(&frame[stored.clone()], stored.start, blocks.start, &mut part, None)
+            .is_ok()
+        {
+            assert!(part == data[blocks], "a part differs from the whole");
+        }
+    }
 
     let settings = Settings {
         typesize: NonZeroU8::new(typesize).unwrap_or(NonZeroU8::MIN),

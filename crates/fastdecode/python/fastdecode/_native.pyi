@@ -1,6 +1,6 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final
+from typing import Any, BinaryIO, Literal, Protocol, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,25 @@ def resize_images(
     crop: _Crop | None = None,
     threads: int | None = None,
 ) -> NDArray[_Sample]: ...
+
+@final
+class BloscReader:
+    def __new__(
+        cls, source: _Buffer | Callable[[int, int], _Buffer], file_bytes: int | None = None
+    ) -> BloscReader: ...
+    @property
+    def size(self) -> int: ...
+    def read(self, start: int, count: int) -> memoryview: ...
+
+def blosc_write(
+    file: BinaryIO,
+    parts: Sequence[Buffer],
+    typesize: int = 8,
+    *,
+    codec: Literal["blosclz", "lz4", "lz4hc", "zlib", "zstd"] = "blosclz",
+    level: int = 9,
+    shuffle: Literal["byte", "bit", "none"] = "byte",
+) -> None: ...
 def blosc_decompress(buffer: _Buffer, *, threads: int | None = None) -> memoryview: ...
 def blosc_compress(
     buffer: _Buffer,

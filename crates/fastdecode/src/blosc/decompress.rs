@@ -1,7 +1,8 @@
-//! Reads a frame.
+//! Reads a frame, or the blocks that hold a part of its data.
 
 use std::cell::Cell;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use super::codec::Decompressor;
@@ -11,11 +12,16 @@ use super::{Fault, threads_for};
 use crate::error::Result;
 use crate::parallel;
 
-/// A frame whose header is sound.
+/// The header of a frame, and where each of its blocks starts.
+pub struct BlockTable {
+    header: Header,
+    offsets: Vec<usize>,
+}
+
+/// A whole frame in memory, whose header is sound.
 pub struct Frame<'a> {
     bytes: &'a [u8],
-    header: Header,
-    block_offsets: &'a [[u8; 4]],
+    pub table: BlockTable,
 }
 
 #[derive(Default)]
@@ -36,36 +42,91 @@ const MAX_SPARE_BYTES: usize = 1 << 20;
 
 impl<'a> Frame<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self> {
-        let header = Header::parse(bytes)?;
-        let body = &bytes[HEADER_BYTES..];
-        let blocks = match header {
-            Header { stored: true, data_bytes, .. } => (data_bytes == body.len()).then_some(0),
-            Header { data_bytes: 0, .. } => Some(0),
-            Header { block_bytes: 0, .. } => None,
-            Header { data_bytes, block_bytes, .. } => Some(data_bytes.div_ceil(block_bytes)),
+        let stated = Header::parse(bytes, bytes.len())?.frame_bytes;
+        if stated != bytes.len() {
+            return Err(Fault::Length { stated, found: bytes.len() }.into());
+        }
+        Ok(Self { bytes, table: BlockTable::parse(bytes, stated)? })
+    }
+
+    pub fn data_bytes(&self) -> usize {
+        self.table.data_bytes()
+    }
+
+    /// `out` holds `data_bytes()`.
+    pub fn decompress(&self, out: &mut [u8], threads: Option<NonZeroUsize>) -> Result<()> {
+        self.table.decompress(self.bytes, 0, 0, out, threads)
+    }
+}
+
+impl BlockTable {
+    /// How many bytes `parse` needs, judged by the first 16 of the `found` that there are.
+    pub fn head_bytes(start: &[u8], found: usize) -> Result<usize> {
+        let header = Header::parse(start, found)?;
+        let is_sound = match header {
+            Header { stored: true, data_bytes, frame_bytes, .. } => HEADER_BYTES + data_bytes == frame_bytes,
+            Header { data_bytes: 1.., block_bytes: 0, .. } => false,
+            _ => header.head_bytes() <= header.frame_bytes,
         };
-        let block_offsets =
-            blocks.and_then(|count| body.as_chunks().0.get(..count)).ok_or(Fault::BlockTable)?;
-        Ok(Self { bytes, header, block_offsets })
+        Ok(is_sound.then(|| header.head_bytes()).ok_or(Fault::BlockTable)?)
+    }
+
+    pub fn parse(head: &[u8], found: usize) -> Result<Self> {
+        let table = head.get(HEADER_BYTES..Self::head_bytes(head, found)?).ok_or(Fault::BlockTable)?;
+        let offsets = table.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes) as usize).collect();
+        Ok(Self { header: Header::parse(head, found)?, offsets })
     }
 
     pub fn data_bytes(&self) -> usize {
         self.header.data_bytes
     }
 
-    /// `out` holds `data_bytes()`.
-    pub fn decompress(&self, out: &mut [u8], threads: Option<NonZeroUsize>) -> Result<()> {
-        if self.block_offsets.is_empty() {
-            out.copy_from_slice(&self.bytes[HEADER_BYTES..][..out.len()]);
+    /// For a range within the data: that range widened to whole blocks, and the bytes of the frame that hold it.
+    pub fn locate(&self, wanted: Range<usize>) -> (Range<usize>, Range<usize>) {
+        let Header { block_bytes, data_bytes, frame_bytes, .. } = self.header;
+        if wanted.is_empty() {
+            return (wanted, 0..0);
+        }
+        if self.offsets.is_empty() {
+            return (wanted.clone(), HEADER_BYTES + wanted.start..HEADER_BYTES + wanted.end);
+        }
+        let (first, stop) = (wanted.start / block_bytes, wanted.end.div_ceil(block_bytes));
+        // Threads write their blocks in any order.
+        let starts = self.offsets[first..stop].iter();
+        let (low, last) = starts.fold((frame_bytes, 0), |(low, last), &at| (low.min(at), last.max(at)));
+        let high = self.offsets.iter().copied().filter(|&at| at > last).fold(frame_bytes, usize::min);
+        (first * block_bytes..data_bytes.min(stop * block_bytes), low..high)
+    }
+
+    /// Fills `out` with the whole blocks from `data_start` on. `bytes` are those of the frame from `bytes_start` on.
+    pub fn decompress(
+        &self,
+        bytes: &[u8],
+        bytes_start: usize,
+        data_start: usize,
+        out: &mut [u8],
+        threads: Option<NonZeroUsize>,
+    ) -> Result<()> {
+        let from = |offset: usize| bytes.get(offset.checked_sub(bytes_start)?..);
+        if out.is_empty() {
             return Ok(());
         }
-        let threads = threads_for(out.len(), threads);
-        let jobs = out.chunks_mut(self.header.block_bytes).enumerate().collect();
+        if self.offsets.is_empty() {
+            let stored = from(HEADER_BYTES + data_start).and_then(|rest| rest.get(..out.len()));
+            out.copy_from_slice(stored.ok_or(Fault::BlockTable)?);
+            return Ok(());
+        }
+        let (threads, block_bytes) = (threads_for(out.len(), threads), self.header.block_bytes);
+        let jobs = (data_start / block_bytes..).zip(out.chunks_mut(block_bytes)).collect();
         let workers = Mutex::new(SPARE_WORKERS.take());
         let idle = || workers.lock().unwrap_or_else(PoisonError::into_inner);
-        parallel::try_map(jobs, threads, |(index, out)| {
+        parallel::try_map(jobs, threads, |(index, out): (usize, &mut [u8])| {
             let mut worker = idle().pop().unwrap_or_default();
-            self.decompress_block(index, out, &mut worker).ok_or(Fault::Block(index))?;
+            let offset = self.offsets[index];
+            let block = from(offset).filter(|_| offset >= self.header.head_bytes());
+            block
+                .and_then(|block| self.decompress_block(block, out, &mut worker))
+                .ok_or(Fault::Block(index))?;
             idle().push(worker);
             Ok(())
         })?;
@@ -76,9 +137,9 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    fn decompress_block(&self, index: usize, out: &mut [u8], worker: &mut Worker) -> Option<()> {
+    fn decompress_block(&self, block: &[u8], out: &mut [u8], worker: &mut Worker) -> Option<()> {
         let Header { codec, typesize, .. } = self.header;
-        let streams = self.streams(index, out.len())?;
+        let streams = self.streams(block, out.len())?;
         let share = out.len() / streams.len();
 
         let shuffle = self.header.shuffle.for_block(out.len(), typesize);
@@ -114,13 +175,12 @@ impl<'a> Frame<'a> {
         Some(())
     }
 
-    fn streams(&self, block: usize, length: usize) -> Option<Vec<&'a [u8]>> {
+    /// The streams of the block that `rest` starts with.
+    fn streams<'a>(&self, mut rest: &'a [u8], length: usize) -> Option<Vec<&'a [u8]>> {
         let count = self.header.streams_in_block(length);
-        let offset = u32::from_le_bytes(self.block_offsets[block]) as usize;
-        if !length.is_multiple_of(count) || offset < HEADER_BYTES + 4 * self.block_offsets.len() {
+        if !length.is_multiple_of(count) {
             return None;
         }
-        let mut rest = self.bytes.get(offset..)?;
         let next = |_| {
             let (&length, after) = rest.split_first_chunk()?;
             let stream;

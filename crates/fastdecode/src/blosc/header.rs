@@ -17,6 +17,7 @@ const BIT_SHUFFLE: u8 = 0x04;
 const RESERVED: u8 = 0x08;
 const UNSPLIT: u8 = 0x10;
 
+#[derive(Clone, Copy)]
 pub(super) struct Header {
     pub codec: Codec,
     pub shuffle: Shuffle,
@@ -31,8 +32,9 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub fn parse(frame: &[u8]) -> Result<Self, Fault> {
-        let bytes = frame.first_chunk::<HEADER_BYTES>().ok_or(Fault::NoHeader { found: frame.len() })?;
+    /// Reads the first of the `found` bytes, of which the frame may take fewer than all.
+    pub fn parse(start: &[u8], found: usize) -> Result<Self, Fault> {
+        let bytes = start.first_chunk::<HEADER_BYTES>().ok_or(Fault::NoHeader { found })?;
         let [version, codec_version, flags, typesize, ..] = *bytes;
         let size = |field: usize| u32::from_le_bytes(bytes.as_chunks().0[field]) as usize;
         if version != FORMAT_VERSION || flags & RESERVED != 0 || typesize == 0 {
@@ -50,8 +52,8 @@ impl Header {
             _ => Shuffle::None,
         };
         let (data_bytes, block_bytes, frame_bytes) = (size(1), size(2), size(3));
-        if frame_bytes != frame.len() {
-            return Err(Fault::Length { stated: frame_bytes, found: frame.len() });
+        if frame_bytes > found {
+            return Err(Fault::Length { stated: frame_bytes, found });
         }
         if data_bytes > MAX_BYTES.min(frame_bytes.saturating_mul(codec.max_ratio())) {
             return Err(Fault::Absurd { claimed: data_bytes, found: frame_bytes });
@@ -79,6 +81,12 @@ impl Header {
         let [data, block, frame] =
             [self.data_bytes, self.block_bytes, self.frame_bytes].map(|size| (size as u32).to_le_bytes());
         bytemuck::cast([[FORMAT_VERSION, CODEC_VERSION, flags, self.typesize as u8], data, block, frame])
+    }
+
+    /// The length of the header and the table of blocks together.
+    pub fn head_bytes(&self) -> usize {
+        let blocks = if self.stored { 0 } else { self.data_bytes.div_ceil(self.block_bytes.max(1)) };
+        HEADER_BYTES + 4 * blocks
     }
 
     /// How many streams make up a block of this length. The frame does not say; the rule is part of the format.

@@ -14,14 +14,15 @@ mod transpose;
 use std::num::NonZeroUsize;
 
 pub use codec::Codec;
-pub use compress::{Compressed, Settings, compress};
-pub use decompress::Frame;
+pub use compress::{Compressed, FrameWriter, Settings, compress};
+pub use decompress::{BlockTable, Frame};
+pub use header::HEADER_BYTES;
 pub use shuffle::Shuffle;
 
 use crate::error::Error;
 
 /// A frame's own size must fit in a signed 32-bit number.
-const MAX_BYTES: usize = i32::MAX as usize - header::HEADER_BYTES;
+const MAX_BYTES: usize = i32::MAX as usize - HEADER_BYTES;
 
 /// Less data than this is done before a second thread has started.
 fn threads_for(data_bytes: usize, threads: Option<NonZeroUsize>) -> Option<NonZeroUsize> {

@@ -1,20 +1,28 @@
-//! `blosc_decompress` and `blosc_compress`.
+//! `blosc_decompress`, `BloscReader`, `blosc_compress` and `blosc_write`.
 
 use std::io::Write;
-use std::num::NonZeroU8;
+use std::num::{NonZeroU8, NonZeroUsize};
+use std::ops::Range;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyMemoryView, PySlice};
 
 use super::buffers::{extract_bytes, extract_threads, filled_array};
 use super::detached;
-use crate::blosc::{self, Codec, Frame, Settings, Shuffle};
+use crate::blosc::{self, BlockTable, Codec, Frame, FrameWriter, HEADER_BYTES, Settings, Shuffle};
+use crate::error::Result;
 
 const CACHE_LINE: usize = 64;
+/// `blosc_write` takes the GIL back once for this many blocks.
+const BLOCKS_PER_PIECE: usize = 16;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<BloscReader>()?;
     module.add_function(wrap_pyfunction!(blosc_decompress, module)?)?;
+    module.add_function(wrap_pyfunction!(blosc_write, module)?)?;
     module.add_function(wrap_pyfunction!(blosc_compress, module)?)
 }
 
@@ -29,14 +37,86 @@ fn blosc_decompress<'py>(
 ) -> PyResult<Bound<'py, PyMemoryView>> {
     let (bytes, threads) = (extract_bytes(buffer, "buffer")?, extract_threads(threads)?);
     let frame = Frame::open(&bytes)?;
-    let (py, length) = (buffer.py(), frame.data_bytes());
+    let length = frame.data_bytes();
+    filled_view(buffer.py(), length, 0..length, |out| frame.decompress(out, threads))
+}
+
+/// A view of the `shown` part of `length` bytes that `fill` writes.
+fn filled_view<'py>(
+    py: Python<'py>,
+    length: usize,
+    shown: Range<usize>,
+    fill: impl FnOnce(&mut [u8]) -> Result<()> + Send,
+) -> PyResult<Bound<'py, PyMemoryView>> {
     // Starting on a cache line, no vector is written across two.
     let mut start = 0;
     let array = filled_array::<u8>(py, &[length + CACHE_LINE], |room| {
         start = room.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        frame.decompress(&mut room[start..][..length], threads)
+        fill(&mut room[start..][..length])
     })?;
-    PyMemoryView::from(&array.get_item(PySlice::new(py, start as isize, (start + length) as isize, 1))?)
+    let slice = PySlice::new(py, (start + shown.start) as isize, (start + shown.end) as isize, 1);
+    PyMemoryView::from(&array.get_item(slice)?)
+}
+
+/// Random access to the data in a Blosc 1 frame. A read decompresses only the blocks that it touches.
+///
+/// `source` is the frame as a buffer, or a function `read(start, count)` that gives the bytes of a file which
+/// starts with the frame and is `file_bytes` long.
+#[pyclass(frozen, module = "fastdecode")]
+struct BloscReader {
+    origin: Origin,
+    table: BlockTable,
+}
+
+enum Origin {
+    Memory(PyBackedBytes),
+    Function(Py<PyAny>),
+}
+
+#[pymethods]
+impl BloscReader {
+    #[new]
+    #[pyo3(signature = (source, file_bytes=None))]
+    fn new(source: &Bound<'_, PyAny>, file_bytes: Option<usize>) -> PyResult<Self> {
+        let Some(found) = file_bytes else {
+            let bytes = extract_bytes(source, "source")?;
+            let table = Frame::open(&bytes)?.table;
+            return Ok(Self { origin: Origin::Memory(bytes), table });
+        };
+        let head_bytes = BlockTable::head_bytes(&fetch(source, 0..found.min(HEADER_BYTES))?, found)?;
+        let table = BlockTable::parse(&fetch(source, 0..head_bytes)?, found)?;
+        Ok(Self { origin: Origin::Function(source.clone().unbind()), table })
+    }
+
+    /// The length of the data, in bytes.
+    #[getter]
+    fn size(&self) -> usize {
+        self.table.data_bytes()
+    }
+
+    /// `count` bytes of the data from `start` on, as a writable `memoryview`.
+    fn read<'py>(&self, py: Python<'py>, start: usize, count: usize) -> PyResult<Bound<'py, PyMemoryView>> {
+        let (stop, size) = (start.saturating_add(count), self.size());
+        if stop > size {
+            return Err(PyIndexError::new_err(format!("the blosc frame holds {size} bytes, not {stop}")));
+        }
+        let (blocks, stored) = self.table.locate(start..stop);
+        let fetched;
+        let (bytes, bytes_start): (&[u8], _) = match &self.origin {
+            Origin::Memory(bytes) => (&**bytes, 0),
+            Origin::Function(read) => {
+                fetched = fetch(read.bind(py), stored.clone())?;
+                (&*fetched, stored.start)
+            }
+        };
+        filled_view(py, blocks.len(), start - blocks.start..stop - blocks.start, |out| {
+            self.table.decompress(bytes, bytes_start, blocks.start, out, Some(NonZeroUsize::MIN))
+        })
+    }
+}
+
+fn fetch(read: &Bound<'_, PyAny>, range: Range<usize>) -> PyResult<PyBackedBytes> {
+    extract_bytes(&read.call1((range.start, range.len()))?, "what source returns")
 }
 
 /// Compresses a buffer of items that are `typesize` bytes long into one Blosc 1 frame.
@@ -53,8 +133,66 @@ fn blosc_compress<'py>(
     shuffle: &str,
     threads: Option<i64>,
 ) -> PyResult<Bound<'py, PyBytes>> {
+    let settings = extract_settings(typesize, codec, level, shuffle)?;
+    let (data, threads) = (extract_bytes(buffer, "buffer")?, extract_threads(threads)?);
+    let frame = detached(buffer.py(), || blosc::compress(&data, settings, threads))?;
+    PyBytes::new_with(buffer.py(), frame.pieces().map(<[u8]>::len).sum(), |mut room| {
+        Ok(frame.pieces().try_for_each(|piece| room.write_all(piece))?)
+    })
+}
+
+/// Writes the `parts`, one after the other, as one Blosc 1 frame into an empty, buffered binary `file`.
+///
+/// It holds only a few megabytes at a time. The parts are contiguous buffers of bytes, and the other
+/// arguments are those of `blosc_compress`.
+#[pyfunction]
+#[pyo3(signature = (file, parts, typesize=8, *, codec="blosclz", level=9, shuffle="byte"))]
+fn blosc_write(
+    file: &Bound<'_, PyAny>,
+    parts: Vec<Bound<'_, PyAny>>,
+    typesize: i64,
+    codec: &str,
+    level: i64,
+    shuffle: &str,
+) -> PyResult<()> {
+    let py = file.py();
+    let settings = extract_settings(typesize, codec, level, shuffle)?;
+    let parts = parts.iter().map(PyBuffer::<u8>::get).collect::<PyResult<Vec<_>>>()?;
+    let mut writer = FrameWriter::new(parts.iter().map(|part| part.len_bytes()).sum(), settings)?;
+    let piece_bytes = BLOCKS_PER_PIECE * writer.block_bytes();
+    file.call_method1("seek", (writer.head_bytes(),))?;
+
+    let (mut piece, mut blocks) = (Vec::new(), Vec::new());
+    let mut flush = |piece: &mut Vec<u8>| -> PyResult<()> {
+        detached(py, || {
+            writer.compress(piece, &mut blocks);
+            Ok(())
+        })?;
+        file.call_method1("write", (PyBytes::new(py, &blocks),))?;
+        piece.clear();
+        blocks.clear();
+        Ok(())
+    };
+    for part in &parts {
+        let mut rest = part.as_slice(py).ok_or_else(|| PyValueError::new_err("parts must be contiguous"))?;
+        while !rest.is_empty() {
+            let taken;
+            (taken, rest) = rest.split_at(rest.len().min(piece_bytes - piece.len()));
+            piece.extend(taken.iter().map(|byte| byte.get()));
+            if piece.len() == piece_bytes {
+                flush(&mut piece)?;
+            }
+        }
+    }
+    flush(&mut piece)?;
+    file.call_method1("seek", (0,))?;
+    file.call_method1("write", (PyBytes::new(py, &writer.finish()?),))?;
+    Ok(())
+}
+
+fn extract_settings(typesize: i64, codec: &str, level: i64, shuffle: &str) -> PyResult<Settings> {
     let outside = |name, range, value| PyValueError::new_err(format!("{name} must be {range}, not {value}"));
-    let settings = Settings {
+    Ok(Settings {
         typesize: (u8::try_from(typesize).ok().and_then(NonZeroU8::new))
             .ok_or_else(|| outside("typesize", "1 to 255", typesize))?,
         level: (u8::try_from(level).ok().filter(|&level| level <= 9))
@@ -65,11 +203,6 @@ fn blosc_compress<'py>(
             shuffle,
             &[("byte", Shuffle::Byte), ("bit", Shuffle::Bit), ("none", Shuffle::None)],
         )?,
-    };
-    let (data, threads) = (extract_bytes(buffer, "buffer")?, extract_threads(threads)?);
-    let frame = detached(buffer.py(), || blosc::compress(&data, settings, threads))?;
-    PyBytes::new_with(buffer.py(), frame.pieces().map(<[u8]>::len).sum(), |mut room| {
-        Ok(frame.pieces().try_for_each(|piece| room.write_all(piece))?)
     })
 }
 

@@ -10,7 +10,7 @@ use once_cell::race::OnceBox;
 use super::cursor::Cursor;
 use super::index::Index;
 use super::picture::Renderer;
-use super::source::Stamp;
+use super::source::Fingerprint;
 use crate::error::Result;
 
 const MAX_INDEX_BYTES: usize = 64 << 20;
@@ -27,7 +27,7 @@ pub struct Worker {
 /// Both collections run from the least to the most recently used.
 #[derive(Default)]
 struct Cache {
-    indexes: LinkedHashMap<PathBuf, (Stamp, Arc<Index>)>,
+    indexes: LinkedHashMap<PathBuf, (Fingerprint, Arc<Index>)>,
     index_bytes: usize,
     idle: Vec<Worker>,
 }
@@ -51,18 +51,18 @@ fn cache() -> MutexGuard<'static, Cache> {
     generation.cache.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn find_index(path: &Path, stamp: Stamp) -> Option<Arc<Index>> {
+pub fn find_index(path: &Path, fingerprint: Fingerprint) -> Option<Arc<Index>> {
     let mut cache = cache();
     let (cached, index) = cache.indexes.to_back(path)?;
-    (*cached == stamp).then(|| index.clone())
+    (*cached == fingerprint).then(|| index.clone())
 }
 
-pub fn keep_index(path: &Path, stamp: Stamp, index: Arc<Index>) {
+pub fn keep_index(path: &Path, fingerprint: Fingerprint, index: Arc<Index>) {
     let weight =
         |path: &Path, index: &Index| 2 * size_of::<Index>() + path.as_os_str().len() + index.heap_bytes();
     let mut cache = cache();
     cache.index_bytes += weight(path, &index);
-    if let Some((_, old)) = cache.indexes.insert(path.into(), (stamp, index)) {
+    if let Some((_, old)) = cache.indexes.insert(path.into(), (fingerprint, index)) {
         cache.index_bytes -= weight(path, &old);
     }
     while cache.index_bytes > MAX_INDEX_BYTES && cache.indexes.len() > 1 {

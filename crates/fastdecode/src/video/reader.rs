@@ -11,13 +11,13 @@ use super::cache;
 use super::container::Sample;
 use super::index::Index;
 use super::picture::View;
-use super::source::{Source, Stamp, Stream};
+use super::source::{Fingerprint, Source, Stream};
 use crate::error::{Error, Result};
 use crate::geometry::Rect;
 
 #[derive(Clone)]
 pub enum Origin {
-    File(PathBuf, Stamp),
+    File(PathBuf, Fingerprint),
     Memory(Arc<dyn AsRef<[u8]> + Send + Sync>),
     Stream(Arc<dyn Stream>),
 }
@@ -54,17 +54,17 @@ impl Video {
             let message = "a pipe or a device allows no random access. Read it and pass the bytes";
             return Err(Error::Argument(message.into()).at(path.display()));
         }
-        let (path, stamp) = (path::absolute(path).map_err(failed)?, Stamp::from(metadata));
-        let index = match cache::find_index(&path, stamp) {
+        let (path, fingerprint) = (path::absolute(path).map_err(failed)?, Fingerprint::from(metadata));
+        let index = match cache::find_index(&path, fingerprint) {
             Some(index) => index,
             None => {
                 let index = Index::read(&Source::open(&path)?).map_err(|error| error.at(path.display()))?;
                 let index = Arc::new(index);
-                cache::keep_index(&path, stamp, index.clone());
+                cache::keep_index(&path, fingerprint, index.clone());
                 index
             }
         };
-        Ok(Self { origin: Origin::File(path, stamp), index })
+        Ok(Self { origin: Origin::File(path, fingerprint), index })
     }
 
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
@@ -148,11 +148,11 @@ impl Video {
         let (path, opened) = match &self.origin {
             Origin::Memory(bytes) => return Ok(Source::Memory((**bytes).as_ref())),
             Origin::Stream(stream) => return Ok(Source::Stream(&**stream)),
-            Origin::File(path, stamp) => (path, stamp),
+            Origin::File(path, fingerprint) => (path, fingerprint),
         };
         let source = Source::open(path)?;
-        // A stamp also changes with a new link or owner, which leaves the index true.
-        if matches!(&source, Source::File { stamp, .. } if stamp != opened)
+        // A fingerprint also changes with a new link or owner, which leaves the index true.
+        if matches!(&source, Source::File { fingerprint, .. } if fingerprint != opened)
             && Self::open(path)?.index.track != self.index.track
         {
             let message = "the file has changed since it was opened. Open it again";

@@ -23,7 +23,7 @@ pub trait Stream: Any + Send + Sync {
 /// A file has no shared position here, so threads and forked processes cannot disturb each other.
 pub enum Source<'a> {
     Memory(&'a [u8]),
-    File { file: File, path: &'a Path, stamp: Stamp },
+    File { file: File, path: &'a Path, fingerprint: Fingerprint },
     Stream(&'a dyn Stream),
 }
 
@@ -31,14 +31,14 @@ impl<'a> Source<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let failed = |error| Error::Io(path.into(), error);
         let file = File::open(path).map_err(failed)?;
-        let stamp = Stamp::from(file.metadata().map_err(failed)?);
-        Ok(Self::File { file, path, stamp })
+        let fingerprint = Fingerprint::from(file.metadata().map_err(failed)?);
+        Ok(Self::File { file, path, fingerprint })
     }
 
     pub fn size(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
-            Self::File { stamp, .. } => stamp.size,
+            Self::File { fingerprint, .. } => fingerprint.size,
             Self::Stream(stream) => stream.size(),
         }
     }
@@ -80,14 +80,14 @@ fn shrank() -> Error {
 
 /// Tells one version of a file from the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp {
+pub struct Fingerprint {
     size: u64,
     modified: (i64, i64),
     inode: u64,
     status_changed: (i64, i64),
 }
 
-impl From<Metadata> for Stamp {
+impl From<Metadata> for Fingerprint {
     fn from(metadata: Metadata) -> Self {
         Self {
             size: metadata.len(),
