@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from kinoloom.data_io import Dataset, DatasetError, catalogue, cli, open_dataset, tabletop
-from kinoloom.data_io.catalogue.fitting import fit
+from kinoloom.data_io.formats.fitting import fit
 
 NAMES = """dummy something_something epic_kitchen pandas ego4d droid agibot_world bridge language_table
 austin_buds austin_sailor austin_sirius bc_z berkeley_autolab berkeley_cable berkeley_fanuc cmu_stretch

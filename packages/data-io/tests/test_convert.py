@@ -206,7 +206,7 @@ KILLED = """
 import os, signal, sys
 from kinoloom.data_io.cli import main
 from kinoloom.data_io.converting import job, parts, plan
-from kinoloom.data_io.formats.lerobot import summary
+from kinoloom.data_io.writers.lerobot import summary
 
 plan._SHARD_FRAMES = (1, 1)
 moments = {"part": (parts, "_row", 3), "join": (summary, "overall", 1), "end": (job, "_discard", 1)}

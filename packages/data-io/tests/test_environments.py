@@ -1,42 +1,8 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 
-from kinoloom.data_io import environments, open_dataset, tabletop  # noqa: F401 - registers them
-from kinoloom.data_io.maze import MOVES, NO_ACTION, Maze
-
-
-@pytest.mark.parametrize("name", ["TabletopReach", "TabletopPlace", "Maze"])
-def test_gymnasium_accepts_them(name):
-    check_env(gymnasium.make(f"kinoloom/{name}-v0").unwrapped)
-
-
-def play(name, seed, meddle=lambda scene: None, grip=True):
-    """Whether the expert succeeds, when it goes by a scene that has been meddled with."""
-    env = gymnasium.make(f"kinoloom/Tabletop{name}-v0", size=16)
-    env.reset(seed=seed)
-    for step in range(100):
-        scene = env.unwrapped.scene
-        believed = type(scene)(**vars(scene))
-        meddle(believed)
-        _, reward, ended, cut_off, info = env.step(believed.expert_action(step) * (1, 1, grip))
-        if ended or cut_off:
-            assert reward == info["is_success"]
-            return info["is_success"]
-    raise AssertionError("the episode never ended")
-
-
-@pytest.mark.parametrize("name", ["Reach", "Place"])
-def test_success_takes_the_named_block_and_the_gripper(name):
-    for seed in range(8):
-        assert play(name, seed)
-        assert not play(name, seed, lambda scene: setattr(scene, "target", (scene.target + 1) % 3))
-        assert not play(name, seed, grip=False)
-
-
-def test_placing_takes_the_named_tray():
-    assert not any(play("Place", n, lambda scene: setattr(scene, "tray", 1 - scene.tray)) for n in range(8))
+from kinoloom.data_io import DatasetError, environments, open_dataset, tabletop
 
 
 def test_the_environment_looks_like_its_dataset(tmp_path):
@@ -55,34 +21,40 @@ def test_in_play_the_actions_explain_the_motion(tmp_path):
         np.testing.assert_allclose(episode.state[1:], episode.actions[:-1], atol=1e-6)
 
 
-@pytest.mark.parametrize("size", [4, 16, 17, 32])
-def test_traces_spread_a_layer_at_a_time_along_shortest_paths(size):
-    for seed in range(5):
-        maze = Maze.random(np.random.default_rng(seed), size)
-        assert maze.walls[[0, -1]].all() and maze.walls[:, [0, -1]].all()
-        distances = np.full(maze.walls.shape, np.inf)
-        distances[maze.goal] = 0
-        for _ in range(size * size // 2):  # Bellman-Ford.
-            nearest = np.min([np.roll(distances, move, (0, 1)) for move in MOVES], axis=0)
-            distances = np.where(maze.walls, np.inf, np.minimum(distances, nearest + 1))
-        assert np.isfinite(distances[~maze.walls]).all()
-        trace = maze.trace()
-        assert len(trace) == distances[maze.start] + 1
-        for layers, actions in enumerate(trace):
-            assert np.array_equal(actions != NO_ACTION, (distances > 0) & (distances <= layers))
-        for cell in map(tuple, np.argwhere(trace[-1] != NO_ACTION)):
-            assert distances[maze.move(cell, trace[-1][cell])] == distances[cell] - 1
+def demonstration(name, seed):
+    """The expert's observations and actions, up to its last action, from a plain gymnasium loop."""
+    env, observations, actions, over = gymnasium.make(name, size=32), [], [], False
+    observation, _ = env.reset(seed=seed)
+    while not over:
+        observations.append(observation)
+        actions.append(env.unwrapped.scene.expert_action(len(actions)).clip(0, 1).astype(np.float32))
+        observation, _, terminated, truncated, _ = env.step(actions[-1])
+        over = terminated or truncated
+    return observations, np.stack(actions)
 
 
-def test_a_maze_blocks_moves_and_cuts_off_after_its_limit():
-    env = gymnasium.make("kinoloom/Maze-v0", max_moves=40)
-    observation, info = env.reset(seed=3)
-    maze = env.unwrapped.maze
-    for moves_left in reversed(range(info["distance"])):
-        cell = tuple(np.argwhere(observation[..., 2])[0])
-        observation, reward, ended, _, _ = env.step(maze.trace()[-1][cell])
-        assert reward == ended == (moves_left == 0)
-    env.reset(seed=3)
-    steps = [env.step(0) for _ in range(40)]
-    assert [step[3] for step in steps] == [False] * 39 + [True]
-    assert np.array_equal(steps[-1][0], steps[-2][0])
+@pytest.mark.parametrize("chunk", [1, 4])
+@pytest.mark.parametrize("name", ["kinoloom/TabletopReach-v0", "kinoloom/TabletopPlace-v0"])
+def test_a_recording_holds_exactly_what_the_environment_gave(tmp_path, name, chunk):
+    seeds = [7, 2, 3]
+    expected = [demonstration(name, seed) for seed in seeds]
+    chunks = (actions[at : at + chunk] for _, actions in expected for at in range(0, len(actions), chunk))
+    rollouts = environments.record(
+        tmp_path / "data", name, lambda _: next(chunks), seeds, options={"size": 32}
+    )
+    assert [(each.seed, each.success) for each in rollouts] == [(seed, True) for seed in seeds]
+
+    dataset = open_dataset(tmp_path / "data")
+    assert dataset.fps == gymnasium.make(name).metadata["render_fps"]
+    for episode, (observations, actions) in zip(dataset, expected, strict=True):
+        frames = episode.frames("observation.images.image", range(len(episode)))
+        assert np.array_equal(frames, [each["image"] for each in observations])
+        assert np.array_equal(episode.state, [each["state"] for each in observations])
+        assert np.array_equal(episode.actions, actions)
+        assert episode.task == observations[0]["instruction"]
+
+
+def test_observations_without_an_image_are_refused_and_nothing_is_written(tmp_path):
+    with pytest.raises(DatasetError, match="lack an image or a state"):
+        environments.record(tmp_path / "data", "MountainCarContinuous-v0", lambda _: np.zeros((1, 1)), [0])
+    assert list(tmp_path.iterdir()) == []

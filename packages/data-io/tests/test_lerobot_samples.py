@@ -44,5 +44,5 @@ def test_episodes_in_a_shared_video_start_at_their_own_frame(samples):
         open_dataset(samples / "lerobot-v30-so101-sim"), [0, 383, 769, 1148, 1530, 1620], strict=True
     ):
         camera, steps = episode.cameras[0], np.arange(len(episode))
-        with episode._video(camera) as video:
+        with episode.dataset.files.video(episode.index, camera) as video:
             assert (episode._frame_numbers(video, camera, steps) == first + steps).all()

@@ -26,8 +26,9 @@ from kinoloom.data_io import (
 )
 from kinoloom.data_io.checking import whole
 from kinoloom.data_io.cli import main
+from kinoloom.data_io.commands.stats import pictures
 from kinoloom.data_io.converting import parts, plan
-from kinoloom.data_io.stats import passes, pictures
+from kinoloom.data_io.stats import passes
 
 
 @pytest.fixture(autouse=True)
@@ -138,7 +139,7 @@ def test_converted_parts_follow_pictures_that_have_no_fingerprint(robot, monkeyp
     assert done == redone
 
 
-WORK = [(passes, "_survey"), (passes, "_tally"), (pictures, "_count")]
+WORK = [(passes, "_first_pass_shard"), (passes, "_tally"), (pictures, "_count")]
 
 
 @pytest.mark.parametrize(("stopped", "tail_values"), [(0, 0), (1, 0), (2, 0), (0, 1000)])
@@ -176,7 +177,7 @@ def cut_the_video(robot, _):
 def damage_two_results(_, cache):
     first, second, _ = sorted(cache.glob("shards/*/*.npz"))
     os.truncate(first, 100)
-    second.write_bytes(second.read_bytes().replace(b"_Seen", b"_seen"))
+    second.write_bytes(second.read_bytes().replace(b"_ShardFindings", b"_shardFindings"))
 
 
 @pytest.mark.parametrize(
@@ -209,12 +210,12 @@ def test_changed_statistics_start_afresh(robot, monkeypatch, change):
         dataset = open_dataset(robot, allow_outside=change == "files outside")
         compute_statistics(dataset, workers=1, resume=True, **options)
 
-    spy(monkeypatch, passes, "_survey", stop_at=3)
+    spy(monkeypatch, passes, "_first_pass_shard", stop_at=3)
     with pytest.raises(KeyboardInterrupt):
         run(skip_nonfinite=True)
     if change == "numbers":
         change_a_number(robot, None)
-    done = spy(monkeypatch, passes, "_survey")
+    done = spy(monkeypatch, passes, "_first_pass_shard")
     run(skip_nonfinite=change != "options")
     assert done == [0, 1, 2, 3]
 

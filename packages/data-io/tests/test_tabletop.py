@@ -1,12 +1,7 @@
 import numpy as np
 
 from kinoloom.data_io import open_dataset, tabletop
-from kinoloom.envs.tabletop.render import render
-from kinoloom.envs.tabletop.simulator import COLOURS, Tabletop
-
-
-def scenes(count):
-    return [Tabletop.random(np.random.default_rng(seed)) for seed in range(count)]
+from kinoloom.envs.tabletop.simulator import COLOURS
 
 
 def test_the_expert_reaches_the_named_block_in_the_decoded_video(tmp_path):
@@ -17,23 +12,6 @@ def test_the_expert_reaches_the_named_block_in_the_decoded_video(tmp_path):
         video = episode.frames(episode.cameras[0], range(len(episode)))
         assert tabletop.reached_block(video) in episode.task.split()
         np.testing.assert_allclose(episode.state[1:], episode.actions[:-1], atol=1e-6)
-
-
-def test_the_judge_goes_by_where_the_gripper_is():
-    for scene in scenes(20):
-        for block, colour in zip(scene.blocks, COLOURS, strict=True):
-            video = render(scene.blocks, np.array([scene.state, [*block, 1]]), 64)
-            assert tabletop.reached_block(video) == colour
-
-
-def test_the_judge_refuses_videos_that_reach_nothing():
-    for scene in scenes(20):
-        first, second, _ = scene.blocks
-        start, one, other, short = render(
-            scene.blocks, np.array([scene.state, [*first, 1], [*second, 1], [*(first + second) / 2, 1]]), 64
-        )
-        for end in (start, short, np.maximum(one, other), np.zeros_like(one), np.full_like(one, 255)):
-            assert tabletop.reached_block(np.stack([start, end])) is None
 
 
 def test_the_seed_decides_the_scenes(tmp_path):

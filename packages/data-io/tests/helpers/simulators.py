@@ -6,7 +6,6 @@ from types import ModuleType
 from unittest import mock
 
 import numpy as np
-import pytest
 from PIL import Image
 
 ONE_ARM = ("left_shoulder", "right_shoulder", "overhead", "wrist", "front")
@@ -117,19 +116,13 @@ class Simulator:
         return folder
 
 
-@pytest.fixture
-def simulator():
-    return Simulator
-
-
-@pytest.fixture
-def raw(tmp_path):
+def write_rlbench(root):
     """Three one-arm episodes of one variation, numbered with a gap."""
-    variation = tmp_path / "raw/open_jar/variation1"
+    variation = root / "open_jar/variation1"
     for number, length in ((0, 10), (2, 8), (10, 6)):
         Simulator.write(variation / f"episodes/episode{number}", length)
     (variation / "variation_descriptions.pkl").write_bytes(pickle.dumps(["open the jar", "take the lid off"]))
-    return tmp_path / "raw"
+    return root
 
 
 LIBERO_LENGTHS = {"open_the_drawer": {0: 8, 2: 5, 10: 9}, "turn_on_the_stove": {0: 6, 1: 12}}
@@ -163,8 +156,3 @@ def write_libero(root, size=(6, 8)):
     (root / "libero_goal/.DS_Store").touch()
     (root / "libero_goal/open_the_drawer/notes.txt").touch()
     return root
-
-
-@pytest.fixture
-def libero(tmp_path):
-    return write_libero(tmp_path / "libero_dataset")

@@ -15,7 +15,6 @@ from torch.utils.data import DataLoader
 
 from kinoloom.data_io import DatasetError, open_dataset, packing
 from kinoloom.data_io.cli import main
-from kinoloom.data_io.formats.rlbench.packages.compression import write_frame
 from kinoloom.data_io.packing import run
 from kinoloom.data_io.pytorch import KeyframeDataset
 
@@ -123,14 +122,6 @@ def test_their_package_loads_in_ours(tmp_path, simulator, arms, form):
     assert list(episode.problems()) == []
 
 
-@pytest.mark.parametrize("size", [4 << 20, (4 << 20) + 1, 8 << 20, (8 << 20) + 300_001])
-def test_a_frame_written_in_pieces_is_one_frame(tmp_path, size):
-    data = np.random.default_rng(0).bytes(4 << 20) + bytes(range(251)) * 20_000
-    with (tmp_path / "frame").open("wb") as file:
-        write_frame(file, [data[:7], b"", memoryview(data)[7 : size - 2], data[size - 2 : size]])
-    assert blosc.decompress((tmp_path / "frame").read_bytes()) == data[:size]
-
-
 def test_the_real_sample(samples, tmp_path):
     assert pack(samples / "rlbench", tmp_path / "out", "--image_size", "stored", "--every_step") == 0
     slots = plainly(tmp_path / "out/pick_in_two_keyframe+0/ep0.dat")
@@ -226,14 +217,14 @@ def test_a_kill_leaves_no_half_written_package_and_packing_needs_no_torch(raw, t
 import os, sys
 sys.modules["torch"] = sys.modules["blosc"] = None
 from kinoloom.data_io.cli import main
-from kinoloom.data_io.formats.rlbench.packages import writer
-write = writer.write_frame
-def dying(file, parts):
-    write(file, parts)
+from kinoloom.data_io.writers import keyframes
+write = keyframes.blosc_write
+def dying(file, parts, **settings):
+    write(file, parts, **settings)
     if "ep2" in os.path.basename(file.name):
         file.truncate(999)
         os.kill(os.getpid(), 9)
-writer.write_frame = dying
+keyframes.blosc_write = dying
 main()
 """
     out = tmp_path / "out"

@@ -11,8 +11,13 @@ import pytest
 import torch
 
 from kinoloom.data_io import DatasetError
-from kinoloom.data_io.formats.common.unpickling import StoredArray, as_numbers, load_pickle, load_pth
-from kinoloom.data_io.formats.common.unpickling import unpickler as machine
+from kinoloom.data_io.formats.common.unpickling import (
+    StoredArray,
+    as_numbers,
+    load_pickle,
+    load_pth,
+    unpickler,
+)
 from kinoloom.data_io.formats.common.unpickling.sources import BloscFile
 
 
@@ -158,7 +163,7 @@ def test_a_small_file_cannot_take_much(load, monkeypatch):
     for _ in range(80):
         doubled = [doubled, doubled]
     assert as_numbers(load(pickle.dumps(doubled))) is None
-    monkeypatch.setattr(machine, "MAX_INSTRUCTIONS", 200)
+    monkeypatch.setattr(unpickler, "MAX_INSTRUCTIONS", 200)
     load(pickle.dumps(torch.zeros(1)))
     with pytest.raises(DatasetError, match="more than 200 instructions"):
         load(pickle.dumps([torch.zeros(1) for _ in range(3)]))

@@ -17,10 +17,10 @@ from .errors import DatasetError
 from .storage import open_video
 
 Size = tuple[int, int]
-"""(height, width) in pixels."""
+"""The (height, width) of a picture, in pixels."""
 
 Crop = tuple[int, int, int, int]
-"""(top, left, height, width) in source pixels."""
+"""A part of a picture: (top, left, height, width) in source pixels."""
 
 _HASHED_FRAMES = 16
 """How many pictures a digest decodes at a time."""
@@ -45,7 +45,7 @@ class Dataset(Sequence["Episode"]):
     fps: float | None = None
     cameras: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-    """The numeric columns."""
+    """The names of the numeric columns."""
     labels: Mapping[str, Sequence[str]] = MappingProxyType({})
     """The names of a column's dimensions, where the files give them."""
     action_columns: tuple[str, ...] = ()
@@ -61,9 +61,15 @@ class Dataset(Sequence["Episode"]):
     splits: Mapping[str, NDArray[np.int64]] = MappingProxyType({})
     """The episodes of each part that the files name, such as "train" and "val"."""
     entry: Entry | None = None
-    """Its entry in the catalogue, where it was opened by name or its files say which it is."""
+    """The dataset's entry in the catalogue, where it was opened by name or its files say which it is."""
     reads_outside: bool = False
     """Whether numbers may come from files that are not under `path`, where a change would go unnoticed."""
+    needs_files: bool = False
+    """Whether a pickled copy still reads from `path`, so that a worker without that path cannot use it."""
+    reads_in_bulk: bool = False
+    """Whether `read_columns` takes many episodes at once and seldom holds the GIL, so threads suit it."""
+    has_fixed_tasks: bool = False
+    """Whether each episode keeps one instruction throughout, so that nobody need ask at every step."""
 
     @abstractmethod
     def _episode(self, index: int) -> "Episode": ...
@@ -94,7 +100,7 @@ class Dataset(Sequence["Episode"]):
             yield index, {name: episode.column(name) for name in names}
 
     def expects_instructions(self) -> bool:
-        """Whether it is a fault if no episode has one. Many formats have no place for them."""
+        """Whether it is a fault if no episode has an instruction. Many formats have no place for one."""
         return False
 
     def rates(self) -> NDArray[np.float64]:
@@ -104,7 +110,7 @@ class Dataset(Sequence["Episode"]):
         return np.array([episode.fps or np.nan for episode in self], np.float64)
 
     def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """These episodes, less any that is an earlier one of them again under another instruction."""
+        """The given episodes, without those that repeat an earlier one under another instruction."""
         return episodes
 
     def problems(self) -> Iterator[str]:
@@ -127,7 +133,7 @@ class Episode(ABC):
 
     @property
     def name(self) -> str | None:
-        """What the files call it, such as "demo_7", where that is more than its index."""
+        """What the files call the episode, such as "demo_7", where that is more than its index."""
         return None
 
     @property
@@ -153,7 +159,7 @@ class Episode(ABC):
 
     @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
-        """[T]: when each step was recorded, where the files say."""
+        """When each step was recorded, [T] in seconds, where the files say."""
         return None
 
     @property
@@ -181,12 +187,12 @@ class Episode(ABC):
 
     @property
     def actions(self) -> NDArray[Any] | None:
-        """[T, D], or None where the dataset has no actions."""
+        """The action of each step, [T, D], or None where the dataset has no actions."""
         return self._side_by_side(self.dataset.action_columns)
 
     @property
     def state(self) -> NDArray[Any] | None:
-        """[T, D], or None where the dataset has no state."""
+        """The robot's state at each step, [T, D], or None where the dataset has no state."""
         return self._side_by_side(self.dataset.state_columns)
 
     def frames(
@@ -252,7 +258,7 @@ class Episode(ABC):
         raise NotImplementedError
 
     def _possible_task_changes(self) -> Sequence[int]:
-        return () if type(self).task_at is Episode.task_at else range(1, len(self))
+        return () if self.dataset.has_fixed_tasks else range(1, len(self))
 
     def _steps(self, indices: ArrayLike) -> NDArray[np.int64]:
         steps = np.asarray(indices)

@@ -1,3 +1,5 @@
+"""The errors of reading and writing datasets."""
+
 from kinoloom.runtime.errors import KinoloomError, UsageError
 
 

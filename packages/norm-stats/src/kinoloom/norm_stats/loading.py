@@ -50,7 +50,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, NormStats]:
 
 
 def loads(text: str) -> dict[str, NormStats]:
-    """The same, from the text of such a file."""
+    """Read statistics from the text of a file that `load` would take."""
     found: dict[str, list[NormStats]] = {}
     try:
         for number, document in enumerate(_documents(text.removeprefix("\ufeff"))):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .moments import Moments
 from .running import RunningStats
-from .sketch import Run, weighted_quantiles
+from .sketch import WeightedValues, weighted_quantiles
 from .stats import Array, NormStats
 
 
@@ -73,7 +73,7 @@ def _quantiles(parts: list[RunningStats], shares: Array, shape: tuple[int, ...])
     steps = []
     for streams in zip(*(part._streams for part in parts), strict=True):
         rows = sum(stream.count for stream in streams)
-        runs: list[Run] = [
+        runs: list[WeightedValues] = [
             (run, weight * share * rows / stream.count)
             for stream, share in zip(streams, shares, strict=True)
             for run, weight in stream.runs()

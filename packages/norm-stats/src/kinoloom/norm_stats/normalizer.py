@@ -79,11 +79,13 @@ class Normalizer:
                 constant[..., ~chosen] = identity
 
     def normalize(self, x: Values) -> Values:
+        """Map values in the robot's units to the network's range."""
         values, (origin, scale, shift, limit) = self._widen(x)
         y = (values - origin) / scale - shift
         return _narrow(y.clip(-limit, limit) if self._clips else y, like=x)
 
     def unnormalize(self, y: Values) -> Values:
+        """Map normalized values back to the robot's units."""
         values, (origin, scale, shift, _) = self._widen(y)
         return _narrow((values + shift) * scale + origin, like=y)
 

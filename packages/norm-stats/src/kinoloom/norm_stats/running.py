@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from .moments import Moments
 from .sketch import weighted_quantiles
 from .stats import Array, NormStats
-from .stream import Stream
+from .stream import RowStream
 
 # Every level that one of the file layouts stores.
 DEFAULT_QUANTILES = (0.01, 0.02, 0.1, 0.5, 0.9, 0.98, 0.99)
@@ -40,7 +40,7 @@ class RunningStats:
         self._skip_nonfinite = skip_nonfinite
         self._levels = _as_levels(quantiles)
         self._shape: tuple[int, ...] | None = None
-        self._streams: list[Stream] = []
+        self._streams: list[RowStream] = []
         self._skipped = 0
 
     @property
@@ -145,7 +145,7 @@ class RunningStats:
         if self._shape is None:
             self._shape = shape
             steps = shape[0] if self._per_step else 1
-            self._streams = [Stream(shape[-1], sketched=bool(self._levels.size)) for _ in range(steps)]
+            self._streams = [RowStream(shape[-1], sketched=bool(self._levels.size)) for _ in range(steps)]
 
 
 def _as_numpy(values: Any) -> NDArray[Any]:

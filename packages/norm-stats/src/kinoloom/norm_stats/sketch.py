@@ -18,7 +18,7 @@ _TOP_CAPACITY = 24_576
 _DECAY = 2 / 3
 _LEAST_CAPACITY = 64
 
-Run = tuple[NDArray[Any], float]
+WeightedValues = tuple[NDArray[Any], float]
 """Values (D, N), and the number of rows that each of them stands for."""
 
 
@@ -39,7 +39,7 @@ class Sketch:
         self._halvings += other._halvings
         self._compact()
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[WeightedValues]:
         return [(run, 2.0**level) for level, run in self._levels.items()]
 
     def _insert(self, level: int, run: NDArray[Any]) -> None:
@@ -69,7 +69,7 @@ class Sketch:
         return None
 
 
-def weighted_quantiles(runs: list[Run], levels: Array) -> Array:
+def weighted_quantiles(runs: list[WeightedValues], levels: Array) -> Array:
     """(Q, D) quantiles. Where every weight is 1 they are those of `numpy.quantile`, bit for bit."""
     weights = np.concatenate([np.full(run.shape[1], weight) for run, weight in runs])
     position = levels * (np.rint(weights.sum()) - 1)

@@ -33,8 +33,9 @@ class NormStats:
     quantiles: Mapping[float, Array] = field(default_factory=dict)
     """Quantiles by level in 0..1. Those of 0.01 and 0.99 are `q01` and `q99`; either way may give them."""
     mask: NDArray[np.bool_] | None = None
-    """(D,), false for the dimensions that are not to be normalized, as Octo and OpenVLA store it."""
+    """The dimensions to normalize, as (D,) booleans, where Octo or OpenVLA stored them."""
     episodes: int | None = None
+    """The number of episodes that the rows came from."""
 
     def __post_init__(self) -> None:
         def assign(name: str, value: object) -> None:

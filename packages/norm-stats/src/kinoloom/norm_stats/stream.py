@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .moments import Moments
-from .sketch import Run, Sketch
+from .sketch import Sketch, WeightedValues
 
 EXACT_ROWS = 32_768
 # Rows are transposed a slice at a time, so that each slice is read from memory once.
@@ -17,8 +17,8 @@ _TRANSPOSED_VALUES = 1 << 15
 _UNSKETCHED_ROWS = 1024
 
 
-class Stream:
-    """A small batch costs one copy; all arithmetic waits until the buffer is full."""
+class RowStream:
+    """Accumulates rows. A small batch costs one copy; all arithmetic waits until the buffer is full."""
 
     def __init__(self, width: int, *, sketched: bool) -> None:
         self.count = 0
@@ -50,7 +50,7 @@ class Stream:
             self._filled = end
             start += len(part)
 
-    def merge(self, other: Stream) -> None:
+    def merge(self, other: RowStream) -> None:
         if other._moments is not None:
             self._absorb(other._moments)
         if self._sketch is not None and other._sketch is not None:
@@ -64,7 +64,7 @@ class Stream:
         pending = Moments.of(self._pending)
         return pending if self._moments is None else self._moments + pending
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[WeightedValues]:
         assert self._sketch is not None
         return [(self._pending, 1.0), *self._sketch.runs()]
 

@@ -30,7 +30,7 @@ def lookup(name: str) -> Entry:
 
 
 def entries() -> Iterator[Entry]:
-    """Ours, then those of other packages. One that is broken is left out; `lookup` of its name says why."""
+    """The built-in entries, then those of other packages. A broken one is left out, and `lookup` says why."""
     yield from _built_in().values()
     for plugin in plugins(_GROUP):
         if plugin.name not in _built_in():

@@ -16,11 +16,11 @@ class Entry:
     format: str
     title: str = ""
     tfds: tuple[str, ...] = ()
-    """The names that its RLDS releases give themselves."""
+    """The names that the dataset's RLDS releases give themselves."""
     release_of: str | None = None
     """The entry that is the same recordings in another layout, and whose name therefore fits these too."""
     cameras: tuple[str, ...] = ()
-    """The main one first."""
+    """The cameras, with the main one first."""
     action: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
     fps: float | None = None
@@ -38,7 +38,7 @@ class Entry:
 
     min_frames: int = 0
     max_frames: int | None = None
-    """Episodes outside these inclusive bounds are left out of training a planner."""
+    """Episodes with more frames than this, or fewer than `min_frames`, are left out of training a planner."""
     task_fps: float | None = None
     """Frames per second of task time. A figure above `fps` plays a slow robot faster."""
     long: Literal["speedup", "random_cut"] = "speedup"

@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 from ..episode import Episode
 from ..errors import DatasetError
-from ..stats.survey import Survey, describe, kind_of
+from ..stats.surveying import Survey, describe, kind_of
 from .findings import Recorder, listed
 
 _DECODED_FRAMES = 32
 _DECODED_SIZE = (16, 16)
-"""A frame is decoded in full whatever its size; this saves converting its colours."""
+"""The size that frames are read at. They are decoded in full anyway; a small one saves converting colours."""
 _LONGEST_STEP = 1.5
-"""In periods. One lost frame makes a step of two, and jitter stays well below."""
+"""The longest step that is no gap, in periods. A lost frame makes one of two, and jitter stays well below."""
 _RATE_TOLERANCE = 0.1
 
 
 def check_columns(episode: Episode, usual: Survey, found: Recorder) -> int:
-    """Return a digest of the actions, or 0 where they say nothing of which episode this is."""
+    """Check the numbers, and return a digest of the actions, or 0 where they cannot identify the episode."""
     dataset, present = episode.dataset, episode.columns
     trained_on = {*dataset.action_columns, *dataset.state_columns}
     actions = []

@@ -11,15 +11,19 @@ _LISTED_RANGES = 8
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One fault or note."""
+
     episode: int | None
-    """Its position in the dataset; None for the dataset as a whole."""
+    """The episode's position in the dataset; None for the dataset as a whole."""
     kind: str
-    """One of: metadata, column, nonfinite, timestamps, instruction, pictures, duplicate."""
+    """What was checked: metadata, column, nonfinite, timestamps, instruction, pictures, duplicate."""
     message: str
 
 
 @dataclass
 class Findings:
+    """All that a check found, in the order of the episodes."""
+
     faults: list[Finding] = field(default_factory=list)
     """What would stop or spoil a run."""
     notes: list[Finding] = field(default_factory=list)
@@ -41,7 +45,7 @@ class Recorder:
 
     @contextmanager
     def reading(self, kind: str, what: str) -> Iterator[None]:
-        """Whatever a reader raises would stop a run, so it is a fault, and the check goes on."""
+        """Record whatever the block raises as a fault, since it would stop a run, and go on."""
         try:
             yield
         except DatasetError as error:
@@ -64,4 +68,4 @@ def listed(noun: str, numbers: Iterable[int], *, whole: bool = False) -> str:
     shown = runs if whole else runs[:_LISTED_RANGES]
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in shown)
     rest = len(values) - sum(map(len, shown))
-    return f"{noun}{'s' * (len(values) > 1)} {text}" + (f" and {rest} more" if rest else "")
+    return f"{noun}{'s' if len(values) > 1 else ''} {text}" + (f" and {rest} more" if rest else "")

@@ -7,27 +7,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
-from ..parallel import Keep, Runner, split
-from ..stats.survey import Survey, survey
-from ..storage.lru import move_on
+from ..parallel import ResultSpec, Runner, split
+from ..stats.surveying import Survey, survey
+from ..storage.lru import sweep_caches
 from .episode import check_camera, check_columns, check_depth, check_timestamps
 from .findings import Finding, Findings, Recorder, listed
 
 _SHARD_PIXELS = 1 << 28
 _EPISODE_PIXELS = 1 << 18
-"""Opening an episode and reading its numbers takes about as long as decoding this many."""
+"""Opening an episode and reading its numbers takes about as long as decoding this many pixels."""
 
 
 @dataclass
-class _Seen:
+class _ShardFindings:
     findings: Findings = field(default_factory=Findings)
     digests: dict[int, int] = field(default_factory=dict)
-    wordless: list[int] = field(default_factory=list)
-    worded: int = 0
+    without_task: list[int] = field(default_factory=list)
+    with_task: int = 0
 
 
 def check(runner: Runner, quick: bool) -> Findings:
-    dataset, total = runner.dataset, _Seen()
+    dataset, total = runner.dataset, _ShardFindings()
     digests = np.zeros(len(dataset), np.uint64)
     found = Recorder(total.findings, None)
     for note in dataset.notes:
@@ -38,28 +38,28 @@ def check(runner: Runner, quick: bool) -> Findings:
         for problem in dataset.problems():
             found.fault("metadata", problem)
 
-    def merge(seen: _Seen) -> None:
+    def merge(seen: _ShardFindings) -> None:
         total.findings.faults += seen.findings.faults
         total.findings.notes += seen.findings.notes
-        total.wordless += seen.wordless
-        total.worded += seen.worded
+        total.without_task += seen.without_task
+        total.with_task += seen.with_task
         digests[list(seen.digests)] = np.array(list(seen.digests.values()), np.uint64)
 
     usual = survey(dataset)
     frames = np.minimum(dataset.lengths, 8) if quick else dataset.lengths
     work = _EPISODE_PIXELS + frames * sum(height * width for height, width in usual.sizes.values())
     shards = split(np.arange(len(dataset)), work, _SHARD_PIXELS)
-    keep = Keep((usual, quick), (_Seen, Findings, Finding), "pictures")
+    keep = ResultSpec((usual, quick), (_ShardFindings, Findings, Finding), "pictures")
     runner.map("checking", partial(_check_shard, usual, quick), shards, merge, keep)
 
-    expected = total.worded > 0
+    expected = total.with_task > 0
     with found.reading("instruction", "the list of instructions"):
         expected = expected or dataset.expects_instructions()
     if expected:
         total.findings.faults += [
-            Finding(i, "instruction", "the instruction is empty") for i in total.wordless
+            Finding(i, "instruction", "the instruction is empty") for i in total.without_task
         ]
-    elif total.wordless:
+    elif total.without_task:
         found.note("instruction", "no episode has an instruction")
     total.findings.notes += _duplicates(dataset, digests)
     for findings in (total.findings.faults, total.findings.notes):
@@ -67,17 +67,19 @@ def check(runner: Runner, quick: bool) -> Findings:
     return total.findings
 
 
-def _check_shard(usual: Survey, quick: bool, dataset: Dataset, shard: list[int]) -> _Seen:
-    seen = _Seen()
+def _check_shard(usual: Survey, quick: bool, dataset: Dataset, shard: list[int]) -> _ShardFindings:
+    seen = _ShardFindings()
     for index in shard:
-        move_on()
+        sweep_caches()
         found = Recorder(seen.findings, index)
         with found.reading("metadata", "the episode"):
             _check_episode(dataset[index], usual, quick, found, seen)
     return seen
 
 
-def _check_episode(episode: Episode, usual: Survey, quick: bool, found: Recorder, seen: _Seen) -> None:
+def _check_episode(
+    episode: Episode, usual: Survey, quick: bool, found: Recorder, seen: _ShardFindings
+) -> None:
     with found.reading("metadata", "the metadata"):
         for problem in episode.problems():
             found.fault("metadata", problem)
@@ -92,9 +94,9 @@ def _check_episode(episode: Episode, usual: Survey, quick: bool, found: Recorder
         instructions = episode.tasks_by_step()
         blank = [step for step, text in instructions if not text.strip()]
         if len(blank) == len(instructions):
-            seen.wordless.append(episode.index)
+            seen.without_task.append(episode.index)
         else:
-            seen.worded += 1
+            seen.with_task += 1
             if blank:
                 found.fault("instruction", f"the instruction turns empty at {listed('step', blank)}")
     for camera in dict.fromkeys((*episode.dataset.cameras, *episode.cameras)):

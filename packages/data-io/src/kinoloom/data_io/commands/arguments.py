@@ -7,6 +7,7 @@ from kinoloom.runtime.arguments import path_argument
 from ..episode import Dataset
 from ..opening import open_dataset
 from ..storage import as_path
+from . import add_dataset_options
 
 path_or_url = path_argument(as_path)
 
@@ -14,15 +15,6 @@ path_or_url = path_argument(as_path)
 def add_dataset(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", type=path_or_url, metavar="PATH", help="the dataset's path or URL")
     add_dataset_options(parser)
-
-
-def add_dataset_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--name", help="its name in the catalogue, which `episodes download --list` shows")
-    parser.add_argument(
-        "--allow-outside",
-        action="store_true",
-        help="follow paths in its metadata out of its folder",
-    )
 
 
 def dataset_of(arguments: argparse.Namespace) -> Dataset:

@@ -76,6 +76,6 @@ def _verdict(summary: dict[str, Any], faults: int) -> str:
     if episodes is None:
         return f"{path} cannot be opened, so its episodes were not checked"
     if not faults:
-        return f"{path}: no faults in {episodes} episode{'s' * (episodes != 1)}"
+        return f"{path}: no faults in {episodes} episode{'s' if episodes != 1 else ''}"
     where = f"{bad} of {episodes} episodes" if bad else "the metadata"
-    return f"{path}: {faults} fault{'s' * (faults > 1)}, in {where}"
+    return f"{path}: {faults} fault{'s' if faults > 1 else ''}, in {where}"

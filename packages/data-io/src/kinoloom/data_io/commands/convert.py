@@ -33,12 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ..converting.job import convert, require_outside  # They load PyAV, which `--help` does not need.
-    from ..converting.plan import Options
+    from ..converting.plan import ConversionOptions
 
     slurm = slurm_of(arguments)
     dataset = dataset_of(arguments)
     require_outside(arguments.out, arguments.path)  # The dataset's own folder may lie deeper.
-    options = Options(
+    options = ConversionOptions(
         arguments.fps,
         arguments.size,
         arguments.task,

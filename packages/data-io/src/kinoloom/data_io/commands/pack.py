@@ -1,14 +1,14 @@
-"""The options keep the spelling of the packaging scripts of 3D Diffuser Actor and AnyBimanual."""
+"""`episodes pack`, whose options are spelt as in the scripts of 3D Diffuser Actor and AnyBimanual."""
 
 import argparse
 import re
 from typing import Any
 
 from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.terminal import say
 
 from ..episode import Size
-from ..errors import DatasetError
 from ..packing import Settings
 from ..packing.job import make_job
 from ..packing.run import pack_all
@@ -61,11 +61,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     loose = [path for path in (arguments.path, arguments.out) if path]
-    source, output = (
-        given or (loose.pop(0) if loose else None) for given in (arguments.data_dir, arguments.output)
-    )
+    source = arguments.data_dir or (loose.pop(0) if loose else None)
+    output = arguments.output or (loose.pop(0) if loose else None)
     if not source or not output or loose:
-        raise DatasetError("pack needs one source and one output: give PATH OUT, or --data_dir and --output")
+        raise UsageError("pack needs one source and one output: give PATH OUT, or --data_dir and --output")
     settings = Settings(
         _names(arguments.cameras),
         arguments.image_size,

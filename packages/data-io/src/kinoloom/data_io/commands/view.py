@@ -6,14 +6,15 @@ import threading
 import webbrowser
 from contextlib import suppress
 
+from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.terminal import say, show
 
 from ..episode import Dataset
-from ..errors import DatasetError
 from ..viewing.server import Server
 from .arguments import add_dataset, dataset_of
 
 _USUAL_PORT = 8642
+_DESKTOP_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
             port = server.server_address[1]
             say(f"to reach it from your own machine: ssh -L {port}:127.0.0.1:{port} THIS_HOST")
         say("Ctrl-C stops it")
-        has_desktop = sys.platform == "darwin" or os.environ.keys() & {
-            "DISPLAY",
-            "WAYLAND_DISPLAY",
-            "BROWSER",
-        }
+        has_desktop = sys.platform == "darwin" or any(name in os.environ for name in _DESKTOP_VARIABLES)
         if has_desktop and sys.stdout.isatty() and not arguments.no_browser:
             threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
         server.serve_forever()
@@ -44,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _listen(dataset: Dataset, port: int | None) -> Server:
     if port is not None and not 0 <= port < 1 << 16:
-        raise DatasetError(f"--port cannot be {port}; give a number from 1024 to 65535")
+        raise UsageError(f"--port cannot be {port}; give a number from 1024 to 65535")
     try:
         return Server(dataset, _USUAL_PORT if port is None else port)
     except OSError as error:
@@ -52,4 +49,4 @@ def _listen(dataset: Dataset, port: int | None) -> Server:
             raise
         if port is None:
             return Server(dataset)
-        raise DatasetError(f"port {port} cannot be used ({error.strerror}); give another --port") from None
+        raise UsageError(f"port {port} cannot be used ({error.strerror}); give another --port") from None

@@ -29,7 +29,7 @@ def add_workers(parser: argparse.ArgumentParser, *aliases: str) -> None:
 
 
 def slurm_of(arguments: argparse.Namespace) -> Slurm | None:
-    """Ask before opening the dataset, which can take long."""
+    """The checked options of `--slurm`. Call it before opening the dataset, which can take long."""
     return None if arguments.slurm is None else Slurm.from_words(arguments.slurm)
 
 

@@ -1,7 +1,7 @@
 """Converts any dataset to LeRobot v3.0.
 
 `plan` decides what the result holds, `parts` converts one shard of episodes into a folder that outlives a
-kill, `footage` copies or encodes its videos, and `job` maps that over the dataset and joins the parts.
+kill, `video` copies or encodes its videos, and `job` maps that over the dataset and joins the parts.
 """
 
 from __future__ import annotations
@@ -51,9 +51,9 @@ def convert_to_lerobot(
     """
     from ..parallel import Runner
     from .job import convert
-    from .plan import Options
+    from .plan import ConversionOptions
 
-    options = Options(
+    options = ConversionOptions(
         fps, size, task, (without,) if isinstance(without, str) else tuple(without), depth, reencode
     )
     runner = Runner(dataset, workers, executor, show_progress, processes=True)

@@ -16,12 +16,12 @@ from kinoloom.runtime.terminal import say
 
 from ..checking.findings import listed
 from ..errors import DatasetError
-from ..parallel import Keep, Runner
+from ..parallel import ResultSpec, Runner
 from ..storage import is_remote
 from ..writers.lerobot.writer import require_vacant
 from .joining import join
-from .parts import Outcome, make_part
-from .plan import Options, Plan, make_plan, make_shards
+from .parts import PartOutcome, make_part
+from .plan import ConversionOptions, ConversionPlan, make_plan, make_shards
 
 _TREATMENTS = {
     "copied": "video was copied as it is",
@@ -29,7 +29,7 @@ _TREATMENTS = {
     "resized": "pictures were scaled to fit the camera's size, and encoded as H.264",
     "resampled": "frames were dropped or repeated to reach {fps:g} fps",
     "relabelled": "the source has another rate; every row was kept, and now counts as {fps:g} fps",
-    "wordless": "there is no instruction; --task gives one",
+    "no task": "there is no instruction; --task gives one",
     "empty": "there are no steps, so nothing was written",
 }
 
@@ -41,7 +41,7 @@ def require_outside(out: Path, source: Path) -> None:
         )
 
 
-def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list[str]:
+def convert(runner: Runner, out: Path, options: ConversionOptions, skip_bad: bool) -> list[str]:
     dataset, out = runner.dataset, out.expanduser().resolve()
     require_outside(out, dataset.path)
     work = _work_folder(out)
@@ -61,15 +61,16 @@ def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list
         folders, kept, skipped, reused = [], [], [], []
         treated: dict[str, list[int]] = defaultdict(list)
 
-        def merge(outcome: Outcome) -> None:
+        def merge(outcome: PartOutcome) -> None:
             folders.append(parts / outcome.name)
             kept.extend(outcome.episodes)
             skipped.extend(outcome.skipped)
-            reused.append(len(outcome.episodes) * outcome.reused)
+            if outcome.reused:
+                reused.extend(outcome.episodes)
             for treatment, episodes in outcome.treated.items():
                 treated[treatment] += episodes
 
-        shards, keep = make_shards(dataset, plan), Keep(out, (Outcome,))
+        shards, keep = make_shards(dataset, plan), ResultSpec(out, (PartOutcome,))
         with runner:
             runner.map("converting", partial(make_part, plan, skip_bad, parts), shards, merge, keep)
         if not kept:
@@ -83,19 +84,19 @@ def convert(runner: Runner, out: Path, options: Options, skip_bad: bool) -> list
             move_contents(root, out)
         else:
             root.replace(out)
-    resumed = [f"{sum(reused)} episodes were taken over from an earlier run"] if any(reused) else []
+    resumed = [f"{len(reused)} episodes were taken over from an earlier run"] if reused else []
     inherited = [f"in the source, {note}" for note in dataset.notes]
-    return [*resumed, *inherited, *_told(plan, treated), *plan.notes, *notes, *skipped]
+    return [*resumed, *inherited, *_treatment_notes(plan, treated), *plan.notes, *notes, *skipped]
 
 
 def _work_folder(out: Path) -> Path:
-    """Beside `out`, or within one that cannot be replaced, unless an earlier run chose the other place."""
+    """Where an earlier run worked, or else beside `out`, or within an `out` that cannot be replaced."""
     beside, within = out.parent / f".{out.name}.converting", out / f".{out.name}.converting"
     takes_beside = beside.exists() and not out.is_mount()
     return within if within.exists() or (is_fixed_folder(out) and not takes_beside) else beside
 
 
-def _told(plan: Plan, treated: dict[str, list[int]]) -> list[str]:
+def _treatment_notes(plan: ConversionPlan, treated: dict[str, list[int]]) -> list[str]:
     return [
         f"{listed('episode', treated[treatment])}: {text.format(fps=plan.fps)}"
         for treatment, text in _TREATMENTS.items()

@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset
-from ..formats.lerobot.recordings import write_recordings
-from ..writers.lerobot.assembly import Assembly, Numbering
+from ..writers.lerobot.assembly import Assembly, Numbering, write_recordings
 from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, make_room
 from .parts import read_part, video_path
-from .plan import Plan
+from .plan import ConversionPlan
 
 
 def join(
-    root: Path, parts: Sequence[Path], dataset: Dataset, kept: NDArray[np.int64], plan: Plan
+    root: Path, parts: Sequence[Path], dataset: Dataset, kept: NDArray[np.int64], plan: ConversionPlan
 ) -> list[str]:
     """Write the dataset under `root`, from the source's episodes `kept`, and return notes."""
     own = {plan.columns[name]: name for name in OWN_COLUMNS if name in plan.columns}
@@ -30,20 +29,20 @@ def join(
         for part in parts:
             placed: dict[tuple[str, int], int] = {}
             for episode in read_part(part):
-                footage = {}
-                for number, (camera, local) in enumerate(episode.footage.items()):
+                videos = {}
+                for number, (camera, local) in enumerate(episode.videos.items()):
                     if (camera, local.file) not in placed:
                         target = make_room(root, VIDEO_PATH, files[camera], camera)
                         _link(video_path(part, number, local.file), target)
                         placed[camera, local.file] = files[camera]
                         files[camera] += 1
-                    footage[camera] = replace(local, file=placed[camera, local.file])
+                    videos[camera] = replace(local, file=placed[camera, local.file])
                     codecs[camera].add(local.codec)
                 columns = {name: values for name, values in episode.columns.items() if name not in repeated}
-                assembly.add(replace(episode, columns=columns, footage=footage))
+                assembly.add(replace(episode, columns=columns, videos=videos))
         splits, notes = _splits(dataset, kept)
-        wordless = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
-        assembly.finish(dataset.robot, _labels(dataset, plan), splits, wordless=wordless)
+        no_tasks = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
+        assembly.finish(dataset.robot, _labels(dataset, plan), splits, no_tasks=no_tasks)
     if dataset.recordings is not None:
         write_recordings(root, dataset.recordings[kept])
     for name in own.keys() - repeated:
@@ -58,7 +57,9 @@ def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float) -> set[str
     """Those of the source's index columns that equal the new ones bit for bit, and so need no copy."""
     same, numbering = set(own), Numbering(fps)
     for part in parts:
-        for episode in read_part(part, set(same)) if same else ():
+        if not same:
+            break
+        for episode in read_part(part, set(same)):
             numbered = numbering.advance(episode)
             for name, old in episode.columns.items():
                 if old.dtype != (new := numbered[own[name]]).dtype or old.tobytes() != new.tobytes():
@@ -66,7 +67,7 @@ def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float) -> set[str
     return same
 
 
-def _labels(dataset: Dataset, plan: Plan) -> dict[str, list[str]]:
+def _labels(dataset: Dataset, plan: ConversionPlan) -> dict[str, list[str]]:
     """The names of each column's dimensions, where the source has one for every dimension."""
     given = {name: list(dataset.labels.get(name, ())) for name in plan.columns}
     known = {name: labels for name, labels in given.items() if plan.kinds[name][1] == (len(labels),)}
@@ -89,7 +90,7 @@ def _splits(dataset: Dataset, kept: NDArray[np.int64]) -> tuple[dict[str, range]
 
 
 def _link(source: Path, target: Path) -> None:
-    """The part keeps its file, so that a kill from here on loses nothing."""
+    """Link or copy a video. The part keeps its file, so that a kill from here on loses nothing."""
     try:
         os.link(source, target)
     except OSError:

@@ -7,25 +7,24 @@ from numpy.typing import NDArray
 
 from ..episode import Episode
 from ..errors import DatasetError
-from ..stats.survey import describe, kind_of, rate_of
-from ..writers.lerobot.assembly import Recorded
-from .plan import KEYFRAME, Plan
+from ..stats.surveying import describe, kind_of, rate_of
+from ..writers.lerobot.assembly import EpisodeContent
+from .plan import KEYFRAME, ConversionPlan
 
 _RATE_TOLERANCE = 0.02
-"""Within this, as between 29.97 and 30, every step is kept and only the clock changes."""
+"""Rates that differ by at most this share, as 29.97 and 30 do, count as one: only the clock changes."""
 _MOST_AXES = 5
 
 
-def choose_steps(episode: Episode, plan: Plan) -> tuple[NDArray[np.int64], str | None]:
+def choose_steps(episode: Episode, plan: ConversionPlan) -> tuple[NDArray[np.int64], str | None]:
     """The steps to keep and, where the episode has another rate, "resampled" or "relabelled"."""
     steps, rate = np.arange(len(episode)), rate_of(episode)
     if rate is None or abs(rate / plan.fps - 1) <= _RATE_TOLERANCE:
         return steps, None
     if not plan.columns:
         count = max(1, round(len(episode) * plan.fps / rate))
-        return np.minimum(
-            np.rint(np.arange(count) * rate / plan.fps).astype(np.int64), steps[-1]
-        ), "resampled"
+        nearest = np.rint(np.arange(count) * rate / plan.fps).astype(np.int64)
+        return np.minimum(nearest, steps[-1]), "resampled"
     if plan.options.fps or not episode.fps:
         return steps, "relabelled"
     raise DatasetError(
@@ -34,7 +33,7 @@ def choose_steps(episode: Episode, plan: Plan) -> tuple[NDArray[np.int64], str |
     )
 
 
-def read_numbers(episode: Episode, plan: Plan, steps: NDArray[np.int64]) -> Recorded:
+def read_numbers(episode: Episode, plan: ConversionPlan, steps: NDArray[np.int64]) -> EpisodeContent:
     stored = {name: _column(episode, plan, name) for name in plan.columns}
     columns = {
         name: np.concatenate([stored[source].reshape(len(steps), -1) for source in sources], axis=1)
@@ -53,10 +52,10 @@ def read_numbers(episode: Episode, plan: Plan, steps: NDArray[np.int64]) -> Reco
         for start, text in starts.items()
         if start < len(steps)
     ]
-    return Recorded(len(steps), instructions, columns, {}, {})
+    return EpisodeContent(len(steps), instructions, columns, {}, {})
 
 
-def _column(episode: Episode, plan: Plan, name: str) -> NDArray[Any]:
+def _column(episode: Episode, plan: ConversionPlan, name: str) -> NDArray[Any]:
     if name not in episode.columns:
         raise DatasetError(f"it has no column {name!r}, which others have; leave that out with --without")
     values = episode.column(name)
@@ -74,5 +73,5 @@ def _column(episode: Episode, plan: Plan, name: str) -> NDArray[Any]:
 
 
 def _storable(text: str) -> str:
-    """A file name that is not UTF-8 leaves lone surrogates in a caption, which parquet cannot hold."""
+    """Text without the lone surrogates of a file name that is not UTF-8, which parquet cannot hold."""
     return text.encode(errors="replace").decode()

@@ -20,13 +20,13 @@ from kinoloom.runtime.files import atomic_write, remove
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..storage.lru import move_on
-from ..writers.lerobot.assembly import Recorded
-from ..writers.lerobot.rolling import Footage
-from ..writers.lerobot.summary import Shades
-from .footage import CameraWriter
+from ..storage.lru import sweep_caches
+from ..writers.lerobot.assembly import EpisodeContent
+from ..writers.lerobot.rolling import VideoPosition
+from ..writers.lerobot.summary import PixelHistogram
 from .numbers import choose_steps, read_numbers
-from .plan import Plan
+from .plan import ConversionPlan
+from .video import CameraWriter
 
 VERSION = 1
 
@@ -34,7 +34,7 @@ _HASHED_FRAMES = 8
 
 
 @dataclass
-class Outcome:
+class PartOutcome:
     """What a part holds, and what there is to tell about it."""
 
     name: str
@@ -49,7 +49,9 @@ def video_path(folder: Path, camera_number: int, file: int) -> Path:
     return folder / f"{camera_number}-{file}.mp4"
 
 
-def make_part(plan: Plan, skip_bad: bool, parts: Path, dataset: Dataset, shard: list[int]) -> Outcome:
+def make_part(
+    plan: ConversionPlan, skip_bad: bool, parts: Path, dataset: Dataset, shard: list[int]
+) -> PartOutcome:
     folder = parts / f"{shard[0]:09d}-{shard[-1]:09d}"
     if not (reused := _is_current(folder, plan, dataset)):
         remove(folder)
@@ -57,39 +59,41 @@ def make_part(plan: Plan, skip_bad: bool, parts: Path, dataset: Dataset, shard: 
             partial_folder.mkdir()
             _write(partial_folder, plan, skip_bad, dataset, shard)
     index = _index(folder)
-    return Outcome(
+    return PartOutcome(
         folder.name, [row["episode"] for row in index["rows"]], index["treated"], index["skipped"], reused
     )
 
 
-def read_part(folder: Path, only: Collection[str] | None = None) -> Iterator[Recorded]:
-    """Its episodes, with all their columns or `only` some. Video files are numbered within the part."""
+def read_part(folder: Path, only: Collection[str] | None = None) -> Iterator[EpisodeContent]:
+    """A part's episodes, with all their columns or `only` some. Video files are numbered within the part."""
     index = _index(folder)
     if not index["rows"]:
         return
     with np.load(folder / "numbers.npz") as stored:
-        names = [
-            (number, name) for number, name in enumerate(index["columns"]) if only is None or name in only
-        ]
-        columns, histograms = {name: stored[f"arr_{number}"] for number, name in names}, stored["histograms"]
+        columns = {
+            name: stored[f"arr_{number}"]
+            for number, name in enumerate(index["columns"])
+            if only is None or name in only
+        }
+        histograms = stored["histograms"]
     start = 0
-    for row, counts in zip(index["rows"], histograms, strict=True):
+    for row, of_cameras in zip(index["rows"], histograms, strict=True):
         stop = start + row["length"]
-        yield Recorded(
+        yield EpisodeContent(
             row["length"],
             row["instructions"],
             {name: values[start:stop] for name, values in columns.items()},
-            {camera: Footage(*fields) for camera, fields in row["footage"].items()},
+            {camera: VideoPosition(*fields) for camera, fields in row["videos"].items()},
             {
-                camera: Shades(histogram.astype(np.int64), frames)
-                for (camera, frames), histogram in zip(row["counted"].items(), counts, strict=True)
+                camera: PixelHistogram(counts.astype(np.int64), frames)
+                for (camera, frames), counts in zip(row["counted"].items(), of_cameras, strict=True)
             },
         )
         start = stop
 
 
-def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: list[int]) -> None:
-    converted: dict[int, Recorded] = {}
+def _write(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset, shard: list[int]) -> None:
+    converted: dict[int, EpisodeContent] = {}
     treated: dict[str, list[int]] = defaultdict(list)
     skipped, digests = [], {}
     with ExitStack() as stack:
@@ -100,7 +104,7 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
             for number, camera in enumerate(plan.cameras)
         }
         for index in shard:
-            move_on()
+            sweep_caches()
             if not dataset.lengths[index]:
                 treated["empty"].append(index)
                 continue
@@ -124,7 +128,7 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
 
     episodes = list(converted.values())
     names = list(episodes[0].columns) if episodes else []
-    histograms = np.array([[one.histogram for one in each.shades.values()] for each in episodes], np.uint32)
+    histograms = np.array([[one.counts for one in each.histograms.values()] for each in episodes], np.uint32)
     columns = [np.concatenate([each.columns[name] for each in episodes]) for name in names]
     np.savez(folder / "numbers.npz", *columns, histograms=histograms)
     rows = [_row(index, each) | {"digest": digests[index]} for index, each in converted.items()]
@@ -141,36 +145,39 @@ def _write(folder: Path, plan: Plan, skip_bad: bool, dataset: Dataset, shard: li
             os.fsync(file.fileno())
 
 
-def _convert(episode: Episode, plan: Plan, writers: dict[str, CameraWriter]) -> tuple[Recorded, set[str]]:
+def _convert(
+    episode: Episode, plan: ConversionPlan, writers: dict[str, CameraWriter]
+) -> tuple[EpisodeContent, set[str]]:
     steps, retimed = choose_steps(episode, plan)
     numbers = read_numbers(episode, plan, steps)
-    footage, shades, treatments = {}, {}, {retimed} if retimed else set()
+    videos, histograms = {}, {}
+    treatments = {retimed} if retimed else set()
     for camera, name in plan.cameras.items():
-        footage[name], shades[name], how = writers[camera].add(episode, steps)
+        videos[name], histograms[name], how = writers[camera].add(episode, steps)
         treatments.add(how)
     if not any(text.strip() for _, text in numbers.instructions):
-        treatments.add("wordless")
-    return replace(numbers, footage=footage, shades=shades), treatments
+        treatments.add("no task")
+    return replace(numbers, videos=videos, histograms=histograms), treatments
 
 
-def _row(index: int, episode: Recorded) -> dict[str, Any]:
+def _row(index: int, episode: EpisodeContent) -> dict[str, Any]:
     return {
         "episode": index,
         "length": episode.length,
         "instructions": episode.instructions,
-        "footage": {camera: astuple(footage) for camera, footage in episode.footage.items()},
-        "counted": {camera: shades.frames for camera, shades in episode.shades.items()},
+        "videos": {camera: astuple(video) for camera, video in episode.videos.items()},
+        "counted": {camera: each.frames for camera, each in episode.histograms.items()},
     }
 
 
-def _is_current(folder: Path, plan: Plan, dataset: Dataset) -> bool:
-    """A part that left episodes out is made again, since they may have been repaired."""
+def _is_current(folder: Path, plan: ConversionPlan, dataset: Dataset) -> bool:
+    """Whether a part can be used again. One that left episodes out cannot, as they may be repaired by now."""
     with suppress(OSError, ValueError, KeyError):
         index = _index(folder)
         if index["key"] != _key(plan, dataset) or index["skipped"]:
             return False
         for row in index["rows"]:
-            move_on()
+            sweep_caches()
             episode = dataset[row["episode"]]
             numbers = read_numbers(episode, plan, choose_steps(episode, plan)[0])
             if _digest(episode, plan, numbers) != row["digest"]:
@@ -183,11 +190,11 @@ def _index(folder: Path) -> Any:
     return json.loads((folder / "part.json").read_text(encoding="utf-8"))
 
 
-def _key(plan: Plan, dataset: Dataset) -> str:
+def _key(plan: ConversionPlan, dataset: Dataset) -> str:
     return xxhash.xxh3_128_hexdigest(ascii((VERSION, str(dataset.path), plan)).encode())
 
 
-def _digest(episode: Episode, plan: Plan, numbers: Recorded) -> str:
+def _digest(episode: Episode, plan: ConversionPlan, numbers: EpisodeContent) -> str:
     pictures = [episode.fingerprint(camera) or _pixels(episode, camera) for camera in plan.cameras]
     digest = xxhash.xxh3_64(ascii((numbers.length, numbers.instructions, pictures)).encode())
     for values in numbers.columns.values():
@@ -196,7 +203,7 @@ def _digest(episode: Episode, plan: Plan, numbers: Recorded) -> str:
 
 
 def _pixels(episode: Episode, camera: str) -> str:
-    """For a format that cannot tell whether its pictures have changed. Reading costs less than encoding."""
+    """A hash of a camera's frames, for a format with no fingerprints. Reading costs less than encoding."""
     digest = xxhash.xxh3_64()
     for start in range(0, len(episode), _HASHED_FRAMES):
         steps = range(start, min(start + _HASHED_FRAMES, len(episode)))

@@ -10,7 +10,7 @@ import numpy as np
 from ..episode import Dataset, Size
 from ..errors import DatasetError
 from ..parallel import split
-from ..stats.survey import Kind, Survey, survey
+from ..stats.surveying import Kind, Survey, survey
 from ..writers.lerobot.rolling import OWN_COLUMNS
 
 ASSUMED_FPS = 10.0
@@ -18,14 +18,14 @@ KEYFRAME = "keyframe"
 
 _RESERVED = (*OWN_COLUMNS, "task", "language_persistent", "language_events")
 _SHARD_FRAMES = (1000, 20_000)
-"""The least and the most. Each shard has video files of its own, and a kill loses the shards under way."""
+"""The least and most frames of a shard. Each has its own videos, and a kill loses the shards under way."""
 _SHARD_BYTES = 32 << 20
 _WANTED_SHARDS = 64
 _LARGEST_SIDE = 8192
 
 
 @dataclass(frozen=True)
-class Options:
+class ConversionOptions:
     fps: float | None = None
     size: Size | None = None
     task: str = ""
@@ -35,10 +35,10 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Each dict is keyed by the source's names, except `joined`."""
+class ConversionPlan:
+    """What the converted dataset will hold. Each dict is keyed by the source's names, except `joined`."""
 
-    options: Options
+    options: ConversionOptions
     fps: float
     columns: dict[str, str]
     kinds: dict[str, Kind]
@@ -52,7 +52,7 @@ class Plan:
     notes: tuple[str, ...]
 
 
-def make_plan(dataset: Dataset, options: Options) -> Plan:
+def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
     _check_options(dataset, options)
     usual, notes = survey(dataset), []
     columns = [name for name in dataset.columns if name not in options.without]
@@ -77,7 +77,9 @@ def make_plan(dataset: Dataset, options: Options) -> Plan:
         notes.append("the depth maps were left out; keep them with --depth")
     depth_sizes = usual.depth_sizes if options.depth else {}
 
-    taken = {*_RESERVED, *joined, *([KEYFRAME] if usual.keyframes else [])}
+    taken = {*_RESERVED, *joined}
+    if usual.keyframes:
+        taken.add(KEYFRAME)
     # The actions and the state choose first, then the names that are legal as they stand.
     trained_on = {*dataset.action_columns, *dataset.state_columns}
     direct = [
@@ -85,7 +87,7 @@ def make_plan(dataset: Dataset, options: Options) -> Plan:
     ]
     order = dict.fromkeys([*direct, *sorted(columns, key=lambda name: _legal(name) != name)])
     names = {name: _claim(name, taken) for name in order}
-    return Plan(
+    return ConversionPlan(
         options,
         options.fps or usual.fps or ASSUMED_FPS,
         {name: names[name] for name in columns},
@@ -100,8 +102,8 @@ def make_plan(dataset: Dataset, options: Options) -> Plan:
     )
 
 
-def make_shards(dataset: Dataset, plan: Plan) -> list[list[int]]:
-    """They depend on the dataset alone, so that the result is the same for any number of workers."""
+def make_shards(dataset: Dataset, plan: ConversionPlan) -> list[list[int]]:
+    """Shards that depend on the dataset alone, so that the result is the same for any number of workers."""
     row_bytes = sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in plan.kinds.values())
     row_bytes += sum(4 * height * width for height, width in plan.depth_sizes.values())
     frames = _SHARD_FRAMES[1]
@@ -111,7 +113,7 @@ def make_shards(dataset: Dataset, plan: Plan) -> list[list[int]]:
     return split(np.arange(len(dataset)), dataset.lengths, frames)
 
 
-def _check_options(dataset: Dataset, options: Options) -> None:
+def _check_options(dataset: Dataset, options: ConversionOptions) -> None:
     if options.fps is not None and not 0.01 <= options.fps <= 10_000:
         raise DatasetError(f"fps cannot be {options.fps}; give a rate from 0.01 to 10000")
     if options.size and not 0 < min(options.size) <= max(options.size) <= _LARGEST_SIDE:
@@ -136,7 +138,7 @@ def _require_readable(
 
 
 def _legal(name: str) -> str:
-    """Slashes divide the keys of LeRobot's metadata, and a camera's name is also a folder's."""
+    """A name that is fit for a folder and for LeRobot's metadata, whose keys slashes divide."""
     return re.sub(r'[\x00-\x1f:*?"<>|{}]', "_", re.sub(r"[/\\]+", ".", name)).strip(". ") or "unnamed"
 
 
@@ -149,7 +151,7 @@ def _claim(name: str, taken: set[str]) -> str:
 
 
 def _camera_name(camera: str) -> str:
-    """LeRobot's policies look for their pictures under this prefix."""
+    """A camera's name, with the prefix under which LeRobot's policies look for pictures."""
     name = _legal(camera)
     if name == camera and name.startswith("observation.image"):
         return name

@@ -13,9 +13,9 @@ import fastdecode
 from ..episode import Episode, Size
 from ..media.remuxing import Cut, VideoSource
 from ..stats.pictures import spread
-from ..writers.lerobot.rolling import VIDEO_FILE_MB, Footage, RollingVideo
-from ..writers.lerobot.summary import Shades
-from .plan import Plan
+from ..writers.lerobot.rolling import VIDEO_FILE_MB, RollingVideo, VideoPosition
+from ..writers.lerobot.summary import PixelHistogram
+from .plan import ConversionPlan
 
 COUNTED_FRAMES = 8
 """How many frames of each episode go into the statistics. Decoding them is most of the cost of a copy."""
@@ -24,22 +24,26 @@ _DECODED_BYTES = 16 << 20
 
 
 class CameraWriter:
-    def __init__(self, plan: Plan, camera: str, path_of: Callable[[int], Path]) -> None:
+    def __init__(self, plan: ConversionPlan, camera: str, path_of: Callable[[int], Path]) -> None:
         self._camera, self._size, self._reencode = camera, plan.sizes[camera], plan.options.reencode
         self._video = RollingVideo(path_of, plan.fps, VIDEO_FILE_MB, threads=1)
         self._source: VideoSource | None = None
 
-    def add(self, episode: Episode, steps: NDArray[np.int64]) -> tuple[Footage, Shades, str]:
-        """Also says how it was done: "copied", "encoded" or "resized"."""
+    def add(self, episode: Episode, steps: NDArray[np.int64]) -> tuple[VideoPosition, PixelHistogram, str]:
+        """Append an episode's frames. The last result is "copied", "encoded" or "resized"."""
         size = episode.frame_size(self._camera)
         counted = self._pictures(episode, steps[spread(len(steps), COUNTED_FRAMES)], size)
-        shades = sum(map(Shades.of, counted), Shades(np.zeros((3, 256), np.int64), 0))
+        histogram = sum(map(PixelHistogram.of, counted), PixelHistogram(np.zeros((3, 256), np.int64), 0))
         as_stored = size == self._size and np.array_equal(steps, np.arange(len(episode)))
         if as_stored and not self._reencode and (cut := self._cut(episode)):
             assert self._source is not None
-            return self._video.copy(self._source, cut), shades, "copied"
+            return self._video.copy(self._source, cut), histogram, "copied"
         frames = (frame for batch in self._pictures(episode, steps, size) for frame in batch)
-        return self._video.encode(frames, self._size), shades, "encoded" if size == self._size else "resized"
+        return (
+            self._video.encode(frames, self._size),
+            histogram,
+            "encoded" if size == self._size else "resized",
+        )
 
     def close(self) -> None:
         self._close_source()
@@ -60,7 +64,7 @@ class CameraWriter:
     def _pictures(
         self, episode: Episode, steps: NDArray[np.int64], size: Size
     ) -> Iterator[NDArray[np.uint8]]:
-        """Pictures of another size are scaled to fit, between black bars."""
+        """The frames in batches. Those of another size are scaled to fit, between black bars."""
         height, width = self._size
         scale = min(height / size[0], width / size[1])
         fitted = max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)

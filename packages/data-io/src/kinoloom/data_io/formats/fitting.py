@@ -1,12 +1,11 @@
-"""Gives an opened dataset what its catalogue entry knows and its files do not."""
+"""The last step of reading: gives a dataset what its catalogue entry knows and its files do not."""
 
 import re
 from collections.abc import Sequence
 
+from ..catalogue import Entry, entries
 from ..episode import Dataset
 from ..errors import DatasetError
-from . import entries
-from .entry import Entry
 
 _OWN_LAYOUTS = ("something_something", "epic_kitchens", "panda", "ego4d", "droid", "agibot")
 """Formats that only one dataset has."""
@@ -46,7 +45,8 @@ def _own_entry(dataset: Dataset) -> Entry | None:
 def _apply(entry: Entry, dataset: Dataset) -> None:
     # A plain folder of videos may be clips cut from any dataset, and has no names to compare. The reader of
     # a publisher's own layout has already chosen among the files that were downloaded.
-    if dataset.format != "videos" and not entry.format == dataset.format in _OWN_LAYOUTS:
+    is_publishers_layout = entry.format == dataset.format and dataset.format in _OWN_LAYOUTS
+    if dataset.format != "videos" and not is_publishers_layout:
         main = _find_all("camera", entry.cameras[:1], dataset.cameras)
         others = [found for name in entry.cameras[1:] if (found := _find(name, dataset.cameras))]
         action = _find_all("column", entry.action, dataset.columns)

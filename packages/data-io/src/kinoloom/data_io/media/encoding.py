@@ -20,7 +20,7 @@ Quality = Literal["auto", "compact", "lossless"]
 same, but 4:4:4 at CRF 8 for small pictures. "lossless" is RGB, and gives back every byte."""
 
 _SMALL_PIXELS = 160 * 160
-"""Up to here an object is a few pixels wide, and colour at half the resolution washes it out."""
+"""In pictures up to this area an object is a few pixels wide, and colour at half resolution washes it out."""
 
 
 def exact_rate(fps: float) -> Fraction:
@@ -50,7 +50,7 @@ class VideoEncoder:
 
         self.frames = 0
         self.bytes = 0
-        self._sound = True
+        self._can_flush = True
         fine = quality == "auto" and height * width <= _SMALL_PIXELS
         if quality == "lossless":
             encoder, crf, self._input_format, self.pixel_format = "libx264rgb", 0, "rgb24", "gbrp"
@@ -81,10 +81,10 @@ class VideoEncoder:
         self._converter = av.video.reformatter.VideoReformatter()
 
     def append(self, frames: Iterable[NDArray[np.uint8]]) -> None:
-        """Each [H, W, 3] uint8 RGB."""
+        """Encode a run of frames, each [H, W, 3] uint8 RGB."""
         import av
 
-        self._sound = False
+        self._can_flush = False
         matrix = av.video.reformatter.Colorspace.ITU601
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
@@ -99,11 +99,11 @@ class VideoEncoder:
             self.bytes += sum(packet.size for packet in packets)
             self._container.mux(packets)
             self.frames += 1
-        self._sound = True
+        self._can_flush = True
 
     def close(self) -> None:
         try:
-            if self._sound:  # After a failed write, another would crash FFmpeg.
+            if self._can_flush:  # After a failed write, another would crash FFmpeg.
                 self._container.mux(self._stream.encode(None))
         finally:
             self._container.close()

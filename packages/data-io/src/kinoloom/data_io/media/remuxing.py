@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import DatasetError
-from ..storage import is_remote, open_video, outage_raised
+from ..storage import is_remote, open_video, reraise_storage_error
 from .encoding import exact_rate
 
 _CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4")
@@ -43,7 +43,7 @@ class VideoSource:
         self.path = path
         self._shown_s = open_video(path).timestamps
         self._file = path.open("rb") if is_remote(path) else str(path)
-        with outage_raised(self._file):
+        with reraise_storage_error(self._file):
             self._container = av.open(self._file, "r", metadata_errors="ignore")
             self.stream = self._container.streams.video[0]
             context = self.stream.codec_context
@@ -65,11 +65,8 @@ class VideoSource:
         assert self.stream.time_base is not None
         ticks = self._shown_s[first : first + count] / float(self.stream.time_base)
         wanted = self._origin_pts + np.rint(ticks).astype(np.int64)
-        start, end, limit = (
-            int(wanted[0]),
-            int(wanted[-1]),
-            count + max(count, _LEAD_FRAMES) + _MOST_REORDERED,
-        )
+        start, end = int(wanted[0]), int(wanted[-1])
+        limit = count + max(count, _LEAD_FRAMES) + _MOST_REORDERED
         times: list[int] = []
         found = 0
         for packet in self._packets(start):
@@ -102,11 +99,11 @@ class VideoSource:
         self._container.close()
 
     def _packets(self, pts: int) -> Iterator[av.Packet[Any]]:
-        with outage_raised(self._file):
+        with reraise_storage_error(self._file):
             self._container.seek(pts, stream=self.stream)
         packets = self._container.demux(self.stream)
         while True:
-            with outage_raised(self._file):
+            with reraise_storage_error(self._file):
                 packet = next(packets, None)
             if packet is None:
                 return
@@ -114,7 +111,7 @@ class VideoSource:
                 yield packet
 
     def _starts_afresh(self, keyframe: av.Packet[Any]) -> bool:
-        """In H.264 and HEVC only an IDR picture does; other keyframes lean on what came before."""
+        """Whether decoding can start at a keyframe. In H.264 and HEVC, only an IDR picture allows that."""
         if self.codec not in ("h264", "hevc"):
             return True
         field = 4 if self.codec == "h264" else 21
@@ -123,7 +120,8 @@ class VideoSource:
         data, width, position = bytes(keyframe), (self._header[field] & 3) + 1, 0
         while position + width < len(data):
             kind = data[position + width]
-            if kind & 31 == 5 if self.codec == "h264" else kind >> 1 & 63 in (19, 20):
+            is_idr = (kind & 31) == 5 if self.codec == "h264" else ((kind >> 1) & 63) in (19, 20)
+            if is_idr:
                 return True
             position += width + int.from_bytes(data[position : position + width])
         return False
@@ -149,11 +147,8 @@ class VideoCopier:
         start = self.frames
         for rank, original in zip(cut.ranks.tolist(), source.packets(cut), strict=False):
             packet: av.Packet[Any] = av.Packet(bytes(original))  # A new one, which no edit list has hidden.
-            packet.stream, packet.time_base, packet.is_keyframe = (
-                self._stream,
-                self._period,
-                original.is_keyframe,
-            )
+            packet.stream, packet.time_base = self._stream, self._period
+            packet.is_keyframe = original.is_keyframe
             packet.pts, packet.dts, packet.duration = start + rank, self.frames - self._delay, 1
             self.bytes += packet.size
             self._container.mux_one(packet)

@@ -10,9 +10,9 @@ from concurrent.futures import Executor
 from ..parallel import Runner
 from .job import make_job
 from .plan import Settings
-from .run import Report, pack_all
+from .run import PackReport, pack_all
 
-__all__ = ["Report", "Settings", "pack"]
+__all__ = ["PackReport", "Settings", "pack"]
 
 
 def pack(
@@ -26,11 +26,11 @@ def pack(
     workers: int | None = None,
     executor: Executor | None = None,
     show_progress: bool = False,
-    tell: Callable[[str], None] = lambda message: None,
-) -> Report:
+    log: Callable[[str], None] = lambda message: None,
+) -> PackReport:
     """Write each raw RLBench episode under `source` as `output`/TASK+VARIATION/epNUMBER.dat.
 
-    Finished packages are skipped. An episode that fails is told and counted, and the others go on. The
+    Finished packages are skipped. An episode that fails is logged and counted, and the others go on. The
     packages do not depend on `workers` or `executor`.
 
     Args:
@@ -39,7 +39,7 @@ def pack(
         workers: By default one per core, up to 8. They are processes from 32 episodes on, so a script needs
             its `__main__` guard.
         executor: Run the shards here instead, such as on a cluster that shares both folders.
-        tell: Gets each failure, and each damaged package that was replaced.
+        log: Gets each failure, and each damaged package that was replaced.
     """
     job = make_job(source, output, tasks, variations)
-    return pack_all(Runner(job.dataset, workers, executor, show_progress), job, settings, overwrite, tell)
+    return pack_all(Runner(job.dataset, workers, executor, show_progress), job, settings, overwrite, log)

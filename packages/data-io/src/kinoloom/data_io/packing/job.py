@@ -10,19 +10,19 @@ from kinoloom.runtime.errors import suggest
 from ..errors import DatasetError
 from ..formats.rlbench import LOOKS_LIKE
 from ..formats.rlbench.demo import Demo
-from ..formats.rlbench.listing import Place, find_places, holds_episodes
+from ..formats.rlbench.listing import DemoFolder, find_places, holds_episodes
 from ..formats.rlbench.reader import RLBenchDataset
 from ..storage import dataset_path, is_remote, local_path
 
 
 @dataclass(frozen=True)
-class Job:
+class PackJob:
     dataset: RLBenchDataset
     """The chosen episodes."""
     output: Path
     paths: list[Path]
     left_out: int
-    refused: list[tuple[Place, str]]
+    refused: list[tuple[DemoFolder, str]]
     """The episodes that have no place, each with the cause."""
 
 
@@ -31,13 +31,13 @@ def make_job(
     output: str | os.PathLike[str],
     tasks: Sequence[str] | None,
     variations: range | None,
-) -> Job:
+) -> PackJob:
     if not is_remote(source := dataset_path(source)):
         source = Path(os.path.abspath(source))  # noqa: PTH100 - links keep their names
     output = local_path(output).expanduser().absolute()  # Workers may have another working directory.
     places = _choose_tasks(source, tasks)
     _check_output(source, output, places)
-    chosen: dict[Path, Place] = {}
+    chosen: dict[Path, DemoFolder] = {}
     left_out, refused = 0, []
     for place in places:
         try:
@@ -55,14 +55,14 @@ def make_job(
         raise DatasetError(
             f"{source} has no episode in the chosen variations; change --offset or --max_variations"
         )
-    return Job(RLBenchDataset(source, list(chosen.values())), output, list(chosen), left_out, refused)
+    return PackJob(RLBenchDataset(source, list(chosen.values())), output, list(chosen), left_out, refused)
 
 
-def package_path(output: Path, place: Place, variation: int) -> Path:
+def package_path(output: Path, place: DemoFolder, variation: int) -> Path:
     return output / f"{place.task_folder.name}+{variation}" / f"ep{place.number}.dat"
 
 
-def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[Place]:
+def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[DemoFolder]:
     if not source.exists():
         raise DatasetError(f"{source} does not exist; give the folder of the raw demonstrations")
     places = find_places(source)
@@ -77,7 +77,7 @@ def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[Place]:
     return [place for place in places if not tasks or place.task_folder.name in tasks]
 
 
-def _check_output(source: Path, output: Path, places: list[Place]) -> None:
+def _check_output(source: Path, output: Path, places: list[DemoFolder]) -> None:
     if is_remote(source):
         return
     target = output.resolve()

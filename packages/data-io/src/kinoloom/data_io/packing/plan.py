@@ -29,18 +29,21 @@ _OTHER_SIDE = {"right.": "left", "left.": "right"}
 
 @dataclass(frozen=True)
 class Settings:
+    """What `pack` puts into each package."""
+
     cameras: Sequence[str] | None = None
-    """By default the usual ones for one arm or two, as far as the episode has their matrices."""
+    """The cameras to pack: by default the usual ones for one arm or two, as far as they are calibrated."""
     size: Size | None = (256, 256)
-    """None keeps the stored size."""
+    """The (height, width) of the pictures. None keeps the stored size."""
     trajectories: bool = True
+    """Store the poses between keyframes too."""
     every_step: bool = False
-    """For episodes whose steps are keyframes already."""
+    """Keep every step, for episodes whose steps are keyframes already."""
     wrap: bool = False
-    """As in `find_keyframes`."""
+    """Find keyframes as AnyBimanual does; see `find_keyframes`."""
 
 
-class Plan:
+class PackagePlan:
     def __init__(self, demo: Demo, settings: Settings) -> None:
         self._demo, self._settings = demo, settings
         steps = demo.steps

@@ -11,27 +11,29 @@ import numpy as np
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..formats.rlbench.demo import Demo
-from ..formats.rlbench.listing import Place
+from ..formats.rlbench.listing import DemoFolder
 from ..formats.rlbench.packages.package import Package
 from ..formats.rlbench.reader import RLBenchDataset
-from ..parallel import Keep, Runner, split
+from ..parallel import ResultSpec, Runner, split
 from ..writers.keyframes import remove_partials, write_package
-from .job import Job, package_path
-from .plan import Plan, Settings
+from .job import PackJob, package_path
+from .plan import PackagePlan, Settings
 
 _EPISODES_WORTH_PROCESSES = 32
-"""Fewer are packed in threads, which start at once but take turns at reading the pickles."""
+"""Fewer episodes than this are packed in threads, which start at once but take turns at the pickles."""
 _MOST_SHARDS = 2000
 """A shard is one episode, unless there are more than this. An executor sends the list of all with each."""
 
 
 @dataclass
-class Report:
+class PackReport:
+    """How many episodes `pack` wrote, and what became of the others."""
+
     packed: int = 0
     skipped: int = 0
-    """Those that were finished before."""
+    """The episodes whose packages were finished before."""
     left_out: int = 0
-    """Those of other variations."""
+    """The episodes of variations that were not chosen."""
     failures: list[str] = field(default_factory=list)
 
 
@@ -43,13 +45,13 @@ class _Outcome:
 
 
 def pack_all(
-    runner: Runner, job: Job, settings: Settings, overwrite: bool, tell: Callable[[str], None]
-) -> Report:
-    report, count = Report(left_out=job.left_out), len(job.paths)
+    runner: Runner, job: PackJob, settings: Settings, overwrite: bool, log: Callable[[str], None]
+) -> PackReport:
+    report, count = PackReport(left_out=job.left_out), len(job.paths)
 
-    def fail(place: Place, cause: str) -> None:
+    def fail(place: DemoFolder, cause: str) -> None:
         report.failures.append(f"{place.name} failed: {cause}")
-        tell(report.failures[-1])
+        log(report.failures[-1])
 
     def merge(outcomes: list[_Outcome]) -> None:
         for outcome in outcomes:
@@ -58,7 +60,7 @@ def pack_all(
             if outcome.kind == "failed":
                 fail(job.dataset.places[outcome.episode], outcome.message)
             elif outcome.message:
-                tell(outcome.message)
+                log(outcome.message)
 
     for place, cause in job.refused:
         fail(place, cause)
@@ -67,7 +69,7 @@ def pack_all(
     job.output.mkdir(parents=True, exist_ok=True)
     try:
         with replace(runner, processes=count >= _EPISODES_WORTH_PROCESSES) as runner:
-            runner.map("packing", work, shards, merge, Keep(job.output, (_Outcome,)))
+            runner.map("packing", work, shards, merge, ResultSpec(job.output, (_Outcome,)))
     except BaseException:
         for path in job.paths:
             remove_partials(path)
@@ -83,7 +85,7 @@ def _pack_shard(
 
 
 def _pack_one(index: int, demo: Demo, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
-    """A fault of the output ends the whole run."""
+    """Pack one episode. A fault of the episode is its outcome; a fault of the output ends the whole run."""
     path = package_path(output, demo.place, demo.variation)
     remove_partials(path)
     finished, message = None, ""
@@ -93,7 +95,7 @@ def _pack_one(index: int, demo: Demo, output: Path, settings: Settings, overwrit
         except DatasetError as error:
             message = f"packed again, since {str(error).rpartition(';')[0] or error}"
     try:
-        plan = Plan(demo, settings)
+        plan = PackagePlan(demo, settings)
         if finished is not None:
             if difference := plan.difference(finished):
                 remedy = "use --overwrite or another --output"

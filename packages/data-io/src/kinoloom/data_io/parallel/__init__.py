@@ -4,7 +4,7 @@
 finished `results` for a rerun.
 """
 
-from .results import Keep as Keep
+from .results import ResultSpec as ResultSpec
 from .runner import Runner as Runner
 from .runner import split as split
 from .slurm import Slurm as Slurm

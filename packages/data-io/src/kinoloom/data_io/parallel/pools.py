@@ -15,27 +15,29 @@ from typing import Any, Generic, TypeVar
 
 from ..episode import Dataset
 
-Result = TypeVar("Result")
-Work = Callable[[Dataset, list[int]], Result]
-Submit = Callable[[list[int]], Future[Result]]
+ShardResult = TypeVar("ShardResult")
+ShardFunction = Callable[[Dataset, list[int]], ShardResult]
+Submit = Callable[[list[int]], Future[ShardResult]]
 
 
-def finished(result: Result) -> Future[Result]:
-    future: Future[Result] = Future()
+def finished(result: ShardResult) -> Future[ShardResult]:
+    future: Future[ShardResult] = Future()
     future.set_result(result)
     return future
 
 
 @contextmanager
-def in_this_thread(function: Work[Result], dataset: Dataset) -> Iterator[Submit[Result]]:
+def in_this_thread(function: ShardFunction[ShardResult], dataset: Dataset) -> Iterator[Submit[ShardResult]]:
     yield lambda shard: finished(function(dataset, shard))
 
 
 @contextmanager
-def on_executor(function: Work[Result], dataset: Dataset, executor: Executor) -> Iterator[Submit[Result]]:
-    task, unfinished = _Task(function, dataset), set[Future[Result]]()
+def on_executor(
+    function: ShardFunction[ShardResult], dataset: Dataset, executor: Executor
+) -> Iterator[Submit[ShardResult]]:
+    task, unfinished = _Task(function, dataset), set[Future[ShardResult]]()
 
-    def submit(shard: list[int]) -> Future[Result]:
+    def submit(shard: list[int]) -> Future[ShardResult]:
         unfinished.add(future := executor.submit(task, shard))
         future.add_done_callback(unfinished.discard)
         return future
@@ -50,18 +52,20 @@ def on_executor(function: Work[Result], dataset: Dataset, executor: Executor) ->
 
 
 @contextmanager
-def on_threads(function: Work[Result], dataset: Dataset, workers: int) -> Iterator[Submit[Result]]:
+def on_threads(
+    function: ShardFunction[ShardResult], dataset: Dataset, workers: int
+) -> Iterator[Submit[ShardResult]]:
     with ThreadPoolExecutor(workers) as pool, on_executor(function, dataset, pool) as submit:
         yield submit
 
 
-class _Task(Generic[Result]):
-    """Readers keep caches and open files, so no two threads may share a dataset."""
+class _Task(Generic[ShardResult]):
+    """Runs shards on each thread's own copy of the dataset, since readers keep caches and open files."""
 
-    def __init__(self, function: Work[Result], dataset: Dataset) -> None:
+    def __init__(self, function: ShardFunction[ShardResult], dataset: Dataset) -> None:
         self._function, self._dataset, self._local = function, dataset, threading.local()
 
-    def __call__(self, shard: list[int]) -> Result:
+    def __call__(self, shard: list[int]) -> ShardResult:
         if not hasattr(self._local, "dataset"):
             self._local.dataset = copy.deepcopy(self._dataset)
         return self._function(self._local.dataset, shard)
@@ -71,15 +75,17 @@ class _Task(Generic[Result]):
 
 
 @contextmanager
-def on_processes(function: Work[Result], dataset: Dataset, workers: int) -> Iterator[Submit[Result]]:
-    """They are ended abruptly when the map fails, so the caller removes whatever they were writing."""
+def on_processes(
+    function: ShardFunction[ShardResult], dataset: Dataset, workers: int
+) -> Iterator[Submit[ShardResult]]:
+    """Run shards in processes. A failed map kills them, so the caller removes what they were writing."""
     context = multiprocessing.get_context("spawn")  # A fork is unsafe beside CUDA or a process group.
     # The workers live for as long as this process holds its end, which even SIGKILL closes.
     theirs, ours = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(workers, context, _become_worker, (theirs, dataset))
 
-    def submit(shard: list[int]) -> Future[Result]:
-        with children_deaf_to_ctrl_c():  # Workers start here.
+    def submit(shard: list[int]) -> Future[ShardResult]:
+        with blocking_sigint():  # Workers start here.
             return pool.submit(_work, function, shard)
 
     try:
@@ -96,8 +102,8 @@ def on_processes(function: Work[Result], dataset: Dataset, workers: int) -> Iter
 
 
 @contextmanager
-def children_deaf_to_ctrl_c() -> Iterator[None]:
-    """Processes that start meanwhile inherit the mask, so that this one alone answers."""
+def blocking_sigint() -> Iterator[None]:
+    """Processes that start within the block never see Ctrl-C, so that their parent alone answers it."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
@@ -121,7 +127,7 @@ def _become_worker(lifeline: Connection, dataset: Dataset) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _work(function: Work[Result], shard: list[int]) -> Result:
+def _work(function: ShardFunction[ShardResult], shard: list[int]) -> ShardResult:
     _working.set()
     try:
         return function(_dataset, shard)

@@ -29,33 +29,35 @@ _ABANDONED_AFTER_S = 30 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Keep:
+class ResultSpec:
     """How to store the results of a map, and when they still hold."""
 
     options: object
     """All that the results depend on besides the dataset, as something with a faithful `repr`."""
     classes: tuple[type, ...] = ()
-    """The dataclasses in them. Otherwise they hold arrays, tuples, lists, dicts and JSON's scalars."""
+    """The dataclasses in the results. The rest is arrays, tuples, lists, dicts and JSON's scalars."""
     reads: Literal["numbers", "pictures"] | None = None
-    """The files whose change voids them. With None they last for one run, for work whose output files tell
-    what is finished."""
+    """The files whose change voids the results. With None they last for one run, for work whose output files
+    tell what is finished."""
 
     def lasts(self, dataset: Dataset) -> bool:
-        """Whether a later run could tell that they still hold."""
+        """Whether a later run could tell that the results still hold."""
         return self.reads is not None and not dataset.reads_outside
 
 
 class Results:
-    def __init__(self, dataset: Dataset, label: str, keep: Keep, shards: Sequence[list[int]]) -> None:
+    """The stored results of one map's shards."""
+
+    def __init__(self, dataset: Dataset, label: str, keep: ResultSpec, shards: Sequence[list[int]]) -> None:
         name = _digest([VERSION, str(dataset.path), label, keep.options, *shards])
         self.folder = user_cache() / "shards" / name
         self._classes = {each.__name__: each for each in keep.classes}
-        self._seal = secrets.token_hex(8)
+        self._cache_key = secrets.token_hex(8)
         if keep.lasts(dataset):
-            self._seal = _digest(dataset_fingerprints(dataset, pictures=keep.reads == "pictures"))
+            self._cache_key = _digest(dataset_fingerprints(dataset, pictures=keep.reads == "pictures"))
 
     def path(self, shard: list[int]) -> Path:
-        return self.folder / f"{self._seal}-{shard[0]}.npz"
+        return self.folder / f"{self._cache_key}-{shard[0]}.npz"
 
     def save(self, shard: list[int], result: object) -> None:
         arrays: list[Any] = []
@@ -64,7 +66,7 @@ class Results:
             np.savez(partial, *arrays, json=np.frombuffer(text.encode(), np.uint8))
 
     def load(self, shard: list[int]) -> Any:
-        """None where it is absent or damaged, which the archive's checksums reveal."""
+        """A shard's result, or None where it is absent or fails the archive's checksums."""
         # Damage surfaces as almost any type of error, from zipfile, zlib or numpy's parser of headers.
         with (
             suppress(Exception),
@@ -76,7 +78,7 @@ class Results:
         return None
 
     def remove(self) -> None:
-        """Also removes what other runs left long ago and never came back for."""
+        """Remove these results, and those that other runs left long ago and never came back for."""
         shutil.rmtree(self.folder, ignore_errors=True)
         with suppress(OSError):
             for other in self.folder.parent.iterdir():
@@ -116,11 +118,13 @@ def _digest(parts: Iterable[object]) -> str:
 
 
 def dataset_fingerprints(dataset: Dataset, *, pictures: bool) -> Iterator[object]:
-    """What the reader made of the files, which a name from the catalogue changes too, and their stamps."""
+    """The fingerprints of the files, and what the reader and the catalogue made of them."""
     yield dataset.format, dataset.fps, dataset.cameras, dataset.columns
     yield dataset.action_columns, dataset.state_columns, dataset.lengths.tolist()
     yield from folder_fingerprints(dataset.path, user_cache(), pictures=pictures)
-    for index in range(len(dataset)) if pictures else ():  # A manifest's videos may lie anywhere.
+    if not pictures:
+        return
+    for index in range(len(dataset)):  # A manifest's videos may lie anywhere.
         try:
             episode = dataset[index]
             yield [episode.fingerprint(camera) for camera in episode.cameras]

@@ -1,3 +1,5 @@
+"""Maps a function over shards of episodes, and merges the results in order."""
+
 import math
 import platform
 from collections import deque
@@ -12,13 +14,14 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.runtime.machine import cores
 from kinoloom.runtime.terminal import progress, say
 
 from ..episode import Dataset
 from ..errors import DatasetError, StorageError
 from . import pools
-from .pools import Result, Submit, Work
-from .results import Keep, Results
+from .pools import ShardFunction, ShardResult, Submit
+from .results import Results, ResultSpec
 from .slurm import Slurm
 
 # Beyond this, workers mostly wait for the disk or the interpreter's lock, and each of them costs memory.
@@ -42,8 +45,8 @@ class Runner:
 
     dataset: Dataset
     workers: int | None = None
-    """By default one per core, up to 8. With an executor, more than 1 says how many workers it has. On Slurm,
-    the processes of each job, by default 1."""
+    """How many shards run at once: by default one per core, up to 8. With an executor, more than 1 says how
+    many workers it has. On Slurm, the processes of each job, by default 1."""
     executor: Executor | None = None
     show_progress: bool = False
     processes: bool = False
@@ -61,27 +64,30 @@ class Runner:
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        for results in self._kept if error_type is None else ():
-            results.remove()
+        if error_type is None:
+            for results in self._kept:
+                results.remove()
 
     def map(
         self,
         label: str,
-        function: Work[Result],
+        function: ShardFunction[ShardResult],
         shards: Sequence[list[int]],
-        merge: Callable[[Result], None],
-        keep: Keep | None = None,
+        merge: Callable[[ShardResult], None],
+        keep: ResultSpec | None = None,
     ) -> None:
         """Merge the results in the order of the shards, so that rounding is the same however they ran.
 
         Two shards per worker are under way at most. The function and its results must pickle, and the paths
         in them be absolute. Slurm and `resume` need `keep`.
         """
-        if (self.processes or self.executor or self.slurm) and _is_stored(self.dataset):
-            function = partial(_where_stored, function)
+        runs_elsewhere = self.processes or self.executor or self.slurm
+        if runs_elsewhere and self.dataset.needs_files and self.dataset.path.exists():
+            function = partial(_with_files, function)
         results, pending = None, shards
-        # Sealing the results looks at every file, which a single shard would not repay.
-        if keep and (self.slurm or (self.resume and len(shards) > 1 and keep.lasts(self.dataset))):
+        # The cache key of the results looks at every file, which a single shard would not repay.
+        resumes = self.resume and len(shards) > 1 and keep is not None and keep.lasts(self.dataset)
+        if keep and (self.slurm or resumes):
             self._kept.append(results := Results(self.dataset, label, keep, shards))
             pending = [shard for shard in shards if results.load(shard) is None]
             if self.show_progress and len(pending) < len(shards):
@@ -103,27 +109,22 @@ class Runner:
                 advance(done, "episodes")
 
     def _pool(
-        self, function: Work[Result], shards: int
-    ) -> tuple[AbstractContextManager[Submit[Result]], int]:
+        self, function: ShardFunction[ShardResult], shards: int
+    ) -> tuple[AbstractContextManager[Submit[ShardResult]], int]:
         """Where to run this many shards, and how many of them to have under way."""
         if self.executor is not None:
             workers = self.workers if self.workers and self.workers > 1 else _ASSUMED_EXECUTOR_WORKERS
             return pools.on_executor(function, self.dataset, self.executor), 2 * workers
-        workers = min(self.workers or min(pools.cores(), _MOST_DEFAULT_WORKERS), shards)
+        workers = min(self.workers or min(cores(), _MOST_DEFAULT_WORKERS), shards)
         if workers <= 1:
             return pools.in_this_thread(function, self.dataset), 1
         pool = pools.on_processes if self.processes else pools.on_threads
         return pool(function, self.dataset, workers), 2 * workers
 
 
-def _is_stored(dataset: Dataset) -> bool:
-    """Only our readers are known to need their files. Another dataset may carry its episodes along."""
-    return type(dataset).__module__.startswith("kinoloom.data_io.formats.") and dataset.path.exists()
-
-
-def _where_stored(function: Work[Result], dataset: Dataset, shard: list[int]) -> Result:
-    """A worker that lacks the dataset would otherwise find that each of its episodes is missing."""
-    if not _is_stored(dataset):
+def _with_files(function: ShardFunction[ShardResult], dataset: Dataset, shard: list[int]) -> ShardResult:
+    """Run a shard, unless this worker lacks the dataset and would find each of its episodes missing."""
+    if not dataset.path.exists():
         raise StorageError(
             f"a worker on {platform.node()} cannot find {dataset.path}; see that all workers have it under "
             "that path, and run it again"
@@ -132,11 +133,11 @@ def _where_stored(function: Work[Result], dataset: Dataset, shard: list[int]) ->
 
 
 def _in_order(
-    submit: Submit[Result], shards: Sequence[list[int]], most: int, results: Results | None
-) -> Iterator[Result]:
-    """A result is stored once it is there, even while an earlier shard still runs."""
-    waiting, started = iter(shards), deque[Future[Result]]()
-    unsaved: dict[Future[Result], list[int]] = {}
+    submit: Submit[ShardResult], shards: Sequence[list[int]], most: int, results: Results | None
+) -> Iterator[ShardResult]:
+    """The results in the order of the shards. Each is stored at once, even while an earlier shard runs."""
+    waiting, started = iter(shards), deque[Future[ShardResult]]()
+    unsaved: dict[Future[ShardResult], list[int]] = {}
     while True:
         for shard in islice(waiting, most - len(started)):
             stored = results.load(shard) if results else None
@@ -155,12 +156,18 @@ def _in_order(
 
 
 def _run_job(
-    label: str, function: Work[Result], runner: Runner, results: Results, shards: list[list[int]]
+    label: str,
+    function: ShardFunction[ShardResult],
+    runner: Runner,
+    results: Results,
+    shards: list[list[int]],
 ) -> None:
     """One job of an array. If Slurm requeues it, it goes on where it was."""
     pending = [shard for shard in shards if results.load(shard) is None]
     runner.map(label, partial(_store, function, results), pending, lambda _: None)
 
 
-def _store(function: Work[Result], results: Results, dataset: Dataset, shard: list[int]) -> None:
+def _store(
+    function: ShardFunction[ShardResult], results: Results, dataset: Dataset, shard: list[int]
+) -> None:
     results.save(shard, function(dataset, shard))

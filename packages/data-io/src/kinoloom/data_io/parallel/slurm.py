@@ -18,17 +18,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kinoloom.runtime.errors import KinoloomError, UsageError
 from kinoloom.runtime.files import user_cache
 from kinoloom.runtime.terminal import progress, say
 
-from ..errors import DatasetError, StorageError
-from .pools import children_deaf_to_ctrl_c
+from .pools import blocking_sigint
 from .results import Results
 
 if TYPE_CHECKING:
     import submitit
 
-    Job = submitit.Job[Exception | None]
+    SlurmJob = submitit.Job[Exception | None]
 
 DEFAULT_JOBS = 32
 
@@ -53,7 +53,7 @@ _ENDINGS = {
 }
 _LONGEST_POLL_S = 2.0
 _LONGEST_QUERY_S = 60.0
-"""Between calls of `sacct`, whose database the whole cluster shares."""
+"""The longest wait between calls of `sacct`, whose database the whole cluster shares."""
 
 
 @dataclass(frozen=True)
@@ -68,21 +68,19 @@ class Slurm:
         options = {}
         for word in words:
             if not (match := re.fullmatch(r"([A-Za-z][\w-]+)=(.+)", word)) or not word.isprintable():
-                raise DatasetError(
-                    f"--slurm cannot take {word!r}; write pairs like partition=cpu time=2:00:00"
-                )
+                raise UsageError(f"--slurm cannot take {word!r}; write pairs like partition=cpu time=2:00:00")
             key = match[1].lower().replace("_", "-")
             if key in _NOT_OPTIONS:
-                raise DatasetError(f"--slurm cannot take {key}; {_NOT_OPTIONS[key]}")
+                raise UsageError(f"--slurm cannot take {key}; {_NOT_OPTIONS[key]}")
             options[key] = match[2]
         jobs = options.pop("jobs", str(DEFAULT_JOBS))
         if not jobs.isdecimal() or not int(jobs):
-            raise DatasetError(f"--slurm cannot take jobs={jobs}; give 1 or more")
+            raise UsageError(f"--slurm cannot take jobs={jobs}; give 1 or more")
         if importlib.util.find_spec("submitit") is None:
-            raise DatasetError("--slurm needs another library; install submitit")
+            raise UsageError("--slurm needs another library; install submitit")
         for program in ("sbatch", "srun", "sacct", "scancel"):
             if shutil.which(program) is None:
-                raise DatasetError(
+                raise UsageError(
                     f"--slurm needs {program}, which is not on PATH; run this on a login node of the "
                     "cluster, or leave out --slurm"
                 )
@@ -116,7 +114,7 @@ class Slurm:
     @contextmanager
     def _submitted(
         self, work: JobWork, shares: list[list[list[int]]], folder: Path, cpus: int
-    ) -> Iterator[list[Job]]:
+    ) -> Iterator[list[SlurmJob]]:
         # In a thread, which Ctrl-C does not stop: jobs whose number is never learnt could not be cancelled.
         with ThreadPoolExecutor(1) as pool:
             submission = pool.submit(self._submit, work, shares, folder, cpus)
@@ -127,14 +125,16 @@ class Slurm:
                     _cancel(submission.result())
                 raise
 
-    def _submit(self, work: JobWork, shares: list[list[list[int]]], folder: Path, cpus: int) -> list[Job]:
+    def _submit(
+        self, work: JobWork, shares: list[list[list[int]]], folder: Path, cpus: int
+    ) -> list[SlurmJob]:
         import submitit
         from submitit.core.utils import FailedJobError, FailedSubmissionError
 
         try:
             folder.mkdir(0o700, parents=True)  # The jobs' arguments may hold the keys to object storage.
         except OSError as error:
-            raise DatasetError(
+            raise UsageError(
                 f"the jobs cannot keep their results in {user_cache()} ({error.strerror}); set "
                 "XDG_CACHE_HOME to a folder that all nodes can write"
             ) from None
@@ -149,18 +149,18 @@ class Slurm:
             additional_parameters={key.replace("-", "_"): value for key, value in self.options.items()},
         )
         try:
-            with children_deaf_to_ctrl_c(), redirect_stderr(io.StringIO()):  # It would print the error too.
+            with blocking_sigint(), redirect_stderr(io.StringIO()):  # It would print the error too.
                 return executor.map_array(_in_job, [work] * len(shares), shares)
         except (FailedJobError, FailedSubmissionError) as error:
             shutil.rmtree(folder, ignore_errors=True)
             cause = "; ".join(
                 line.removeprefix("sbatch: error: ") for line in str(error).splitlines() if line
             )
-            raise DatasetError(f"Slurm refused the jobs ({cause}); correct the options of --slurm") from None
+            raise UsageError(f"Slurm refused the jobs ({cause}); correct the options of --slurm") from None
 
 
 def _in_job(work: JobWork, shards: list[list[int]]) -> Exception | None:
-    """Returns an error that the user can put right, to be raised as if the shard had run locally."""
+    """Do one job's shards. An error that the user can mend is returned, to be raised as if it were local."""
     import submitit
 
     # submitit ignores SIGTERM, and on its warning of the time limit raises an error wherever the work stands,
@@ -169,12 +169,12 @@ def _in_job(work: JobWork, shards: list[list[int]]) -> Exception | None:
     signal.signal(signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"], signal.SIG_IGN)
     try:
         work(shards)
-    except (DatasetError, StorageError, OSError, MemoryError) as error:
+    except (KinoloomError, OSError, MemoryError) as error:
         return error
     return None
 
 
-def _watch(jobs: list[Job]) -> Iterator[list[tuple[Job, str]]]:
+def _watch(jobs: list[SlurmJob]) -> Iterator[list[tuple[SlurmJob, str]]]:
     """Yield the jobs that have failed, with their states, until all have ended.
 
     The others go on when Slurm ends one, since their shards count for the rerun. Bad input ends all at once.
@@ -205,7 +205,7 @@ def _watch(jobs: list[Job]) -> Iterator[list[tuple[Job, str]]]:
         time.sleep(min(0.1 + (now - began) / 20, _LONGEST_POLL_S))
 
 
-def _states(jobs: list[Job]) -> dict[str, str]:
+def _states(jobs: list[SlurmJob]) -> dict[str, str]:
     from submitit.slurm.slurm import SlurmInfoWatcher
 
     watcher = SlurmInfoWatcher()  # A used one takes a suspended job for ended, and stops asking.
@@ -213,7 +213,7 @@ def _states(jobs: list[Job]) -> dict[str, str]:
     return {job.job_id: watcher.get_state(job.job_id, "cache").split()[0] for job in jobs}
 
 
-def _describe(failed: list[tuple[Job, str]], count: int) -> str:
+def _describe(failed: list[tuple[SlurmJob, str]], count: int) -> str:
     job, state = failed[0]
     others = f", and {len(failed) - 1} more of the {count} did not finish" if failed[1:] else ""
     log = f"its log is {job.paths.stdout}"
@@ -226,10 +226,10 @@ def _describe(failed: list[tuple[Job, str]], count: int) -> str:
     )
 
 
-def _cancel(jobs: list[Job]) -> None:
-    with children_deaf_to_ctrl_c():
+def _cancel(jobs: list[SlurmJob]) -> None:
+    with blocking_sigint():
         subprocess.run(["scancel", _array(jobs)], capture_output=True, check=False)
 
 
-def _array(jobs: list[Job]) -> str:
+def _array(jobs: list[SlurmJob]) -> str:
     return jobs[0].job_id.partition("_")[0]

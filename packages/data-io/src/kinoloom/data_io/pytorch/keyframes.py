@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from kinoloom.runtime.errors import suggest
 
 from ..errors import DatasetError
-from ..formats.rlbench.packages import task_and_variation
+from ..formats.rlbench.packages.listing import task_and_variation
 from ..formats.rlbench.packages.package import RGB, XYZ, Arm, open_package
 from ..formats.rlbench.packages.reader import PackageDataset
 from ..opening import open_dataset

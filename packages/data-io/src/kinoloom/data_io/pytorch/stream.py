@@ -61,9 +61,11 @@ class ClipStream(_Stream[Clip]):
 
 
 class WindowStream(_Stream[Window]):
-    """The same for `Windows`. A sample has `frames` (by camera), `state` and `actions` where there are any,
-    `padded` (by those three names), `task`, `episode`, `step`, `source` and `skipped`. With a `transform`,
-    it has what that makes of the window, and the last two.
+    """Shuffled `Windows`, or a `Mixture` of them, for a `DataLoader`, indexed by position in the stream.
+
+    A sample has `frames` (by camera), `state` and `actions` where there are any, `padded` (by those three
+    names), `task`, `episode`, `step`, `source` and `skipped`. With a `transform`, it has what that makes of
+    the window, with `source` and `skipped`.
     """
 
     def __init__(

@@ -33,23 +33,23 @@ class RandomCrop:
     """A part of the picture at a random place, with nearly the aspect that is wanted."""
 
     scale: tuple[float, float] = (0.8, 1.0)
-    """The range of its area, as a share of the picture's."""
+    """The range of the crop's area, as a share of the picture's."""
     ratio: tuple[float, float] = (0.98, 1.02)
-    """The range of its aspect, as a multiple of the wanted one."""
+    """The range of the crop's aspect, as a multiple of the wanted one."""
 
     def __post_init__(self) -> None:
         if not (0 < self.scale[0] <= self.scale[1] <= 1 and 0 < self.ratio[0] <= self.ratio[1]):
             raise ValueError(f"{self} needs rising, positive ranges, and a scale of at most 1")
 
-    def draw(self, source: Size, shape: Size, rng_key: Random) -> Crop:
-        """Ten tries to find one that fits, and then the centre."""
+    def draw(self, source: Size, shape: Size, rng: Random) -> Crop:
+        """A crop of a `source` picture with about the aspect of `shape`; after ten misses, the centre."""
         for _ in range(10):
-            area = source[0] * source[1] * rng_key.uniform(*self.scale)
-            aspect = shape[1] / shape[0] * math.exp(rng_key.uniform(*map(math.log, self.ratio)))
+            area = source[0] * source[1] * rng.uniform(*self.scale)
+            aspect = shape[1] / shape[0] * math.exp(rng.uniform(*map(math.log, self.ratio)))
             height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < height <= source[0] and 0 < width <= source[1]:
-                top = int(rng_key.random() * (source[0] - height + 1))
-                return top, int(rng_key.random() * (source[1] - width + 1)), height, width
+                top = int(rng.random() * (source[0] - height + 1))
+                return top, int(rng.random() * (source[1] - width + 1)), height, width
         return centre_crop(source, shape)
 
 
@@ -101,7 +101,8 @@ class View:
         self.size, self._cache, self._crop = size, cache, crop
         self._tiles = tiles(len(self.cameras), size) if size else []
         self._videos: dict[int, tuple[VideoSpan | None, Size]] = {}
-        self.decodes_together = size is not None and len(self.cameras) == 1 and (cache is None or bool(crop))
+        uses_cache = cache is not None and crop is None
+        self.decodes_together = size is not None and len(self.cameras) == 1 and not uses_cache
 
     def frames(self, episode: Episode, steps: NDArray[np.int64], rng_key: str | None) -> NDArray[np.uint8]:
         if self.size is None:
@@ -117,7 +118,7 @@ class View:
     def frames_together(
         self, shots: Sequence[tuple[Episode, NDArray[np.int64], str]], threads: int
     ) -> list[NDArray[np.uint8]]:
-        """`frames` for each, with all that lie in video files decoded in one call.
+        """The `frames` of each shot, with all that lie in video files decoded in one call.
 
         That also keeps Python's work in one stretch: between two decodes it runs on cold caches.
         """
@@ -139,7 +140,7 @@ class View:
         return None if None in sources else f"{self.size}{self.cameras}{sources}"
 
     def digest(self, episode: Episode, steps: NDArray[np.int64]) -> str:
-        """Text that knows the centred frames of these steps by their content."""
+        """Text that identifies the centred frames of these steps by their content."""
         return f"{self.size}{[episode.digest(camera, steps) for camera in self.cameras]}"
 
     def _video(self, episode: Episode) -> tuple[VideoSpan | None, Size]:

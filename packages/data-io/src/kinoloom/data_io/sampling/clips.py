@@ -25,13 +25,15 @@ Short = Literal["slowdown", "pad_last", "discard"]
 
 @dataclass(frozen=True)
 class Clip(Sample):
+    """A fixed number of frames from one episode, and its instruction."""
+
     frames: NDArray[np.uint8]
-    """[N, H, W, 3] RGB."""
+    """The pictures, [N, H, W, 3] RGB."""
     task: str
-    """The instruction at its first frame."""
+    """The instruction at the clip's first frame."""
     episode: int
     steps: NDArray[np.int64]
-    """[N]: the step of the episode that each frame shows, which also indexes its state and actions."""
+    """The step that each frame shows, [N], which also indexes the episode's state and actions."""
     padded: int = 0
     """How many of the last frames lie past the episode's end, and repeat its last step."""
 
@@ -102,9 +104,9 @@ class Clips(EpisodeSamples[Clip]):
         super().__init__(dataset, chosen[kept], np.where(lengths > 0, counts, 0)[kept], skip_bad)
 
     def describe(self, index: int) -> tuple[str | None, str]:
-        """Without decoding: text that changes whenever the pixels of `clips[index]` may, and its task.
+        """The fingerprint and the task of `clips[index]`, without decoding it.
 
-        The text is None where the format cannot tell.
+        The fingerprint changes whenever the pixels may, and is None where the format cannot tell.
         """
         episode, number = self._place(range(len(self))[index])
         steps, _ = self._steps(episode, number, None)
@@ -112,7 +114,7 @@ class Clips(EpisodeSamples[Clip]):
         return source and f"{source}{steps.tolist()}", episode.task_at(int(steps[0]))
 
     def digest(self, index: int) -> str:
-        """Text that knows the pixels of `clips[index]` by their content, in any copy of the dataset."""
+        """Text that identifies the pixels of `clips[index]` by their content, in any copy of the dataset."""
         episode, number = self._place(range(len(self))[index])
         return self._view.digest(episode, self._steps(episode, number, None)[0])
 
@@ -124,7 +126,8 @@ class Clips(EpisodeSamples[Clip]):
         with suppress(DatasetError, DecodeError, OSError):
             for position in positions:
                 episode, number = self._place(self.index_at(position, seed))
-                steps, padded = self._steps(episode, number, rng_key := f"{seed}:{position}")
+                rng_key = f"{seed}:{position}"
+                steps, padded = self._steps(episode, number, rng_key)
                 shots.append((episode, steps, rng_key))
                 clips.append((episode.task_at(int(steps[0])), episode.index, steps, padded))
             decoded = self._view.frames_together(shots, threads)

@@ -10,7 +10,7 @@ _KEPT_BYTES = 128 << 20
 
 
 class Rows:
-    """Reading columns costs more than reading a cached frame, so they are kept while there is room."""
+    """Each episode's state and actions, kept while there is room, as they cost more than a cached frame."""
 
     def __init__(self, dataset: Dataset, *, finite: bool) -> None:
         self._dataset, self._finite = dataset, finite
@@ -23,8 +23,8 @@ class Rows:
             episode = self._dataset[index]
             columns = {"state": episode.state, "actions": episode.actions}
             numbers = {name: rows.astype(np.float32) for name, rows in columns.items() if rows is not None}
-            for name, rows in numbers.items() if self._finite else ():
-                if len(bad := np.argwhere(~np.isfinite(rows))):
+            for name, rows in numbers.items():
+                if self._finite and len(bad := np.argwhere(~np.isfinite(rows))):
                     raise DatasetError(
                         f"{episode} has {rows[tuple(bad[0])]} in its {name}, at step {bad[0][0]}, dimension "
                         f"{bad[0][1]}; correct it, or leave the episode out"

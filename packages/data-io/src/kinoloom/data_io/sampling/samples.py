@@ -17,15 +17,15 @@ from ..episode import Dataset, Episode
 from ..errors import DatasetError
 
 _REPLACEMENTS = 200
-"""How many others are tried for a sample that cannot be read."""
+"""How many other samples are tried for a sample that cannot be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
     source: str = ""
-    """The member of a mixture that it came from."""
+    """The member of a mixture that the sample came from."""
     skipped: str = ""
-    """Where it stands in for a sample that could not be read: that one's episode, and the cause."""
+    """The episode and the fault of an unreadable sample that this one replaces, if any."""
 
 
 S = TypeVar("S", bound=Sample)
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 class Samples(ABC, Generic[S]):
-    """`samples[index]` is always the same. `samples.at(position, seed)` adds random cuts and crops."""
+    """Numbered samples. `samples[index]` is fixed, and `at(position, seed)` adds random cuts and crops."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -122,7 +122,7 @@ class EpisodeSamples(Samples[S]):
 
 
 def evenly(items: Sequence[T], most: int) -> list[T]:
-    """At most that many, evenly spaced from the first to the last."""
+    """At most `most` of the items, evenly spaced from the first to the last."""
     return [items[int(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items))).round()]
 
 
@@ -143,8 +143,10 @@ def unopenable(
     """The episodes in which the file of a camera is missing, cut off or too short."""
     for index in episodes.tolist():
         episode = dataset[index]
+        if not len(episode):
+            continue
         try:
-            for camera in cameras if len(episode) else ():
+            for camera in cameras:
                 episode.frame_size(camera)
         except DatasetError as error:
             yield episode, error

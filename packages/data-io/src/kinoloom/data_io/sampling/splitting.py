@@ -11,7 +11,7 @@ _HELD_OUT = ("val", "valid", "validation", "eval", "test")
 
 
 def split_episodes(count: int, held_out: float, seed: int = 0) -> tuple[list[int], list[int]]:
-    """Part the episodes 0 to `count` - 1 into (training, held out), each in rising order.
+    """Split the episodes 0 to `count` - 1 into (training, held out), each in rising order.
 
     `held_out` is a share. Each side gets at least one episode, unless the share is 0 or there is only
     one. Episodes are ranked by a hash of their number, so appending more moves few of them across.
@@ -26,7 +26,7 @@ def split_episodes(count: int, held_out: float, seed: int = 0) -> tuple[list[int
 
 
 def split_dataset(dataset: Dataset, held_out: float, *, by_files: bool = True) -> tuple[list[int], list[int]]:
-    """As `split_episodes`, but episodes that were cut from one recording stay on one side.
+    """Split a dataset's episodes into (training, held out), with all of one recording on one side.
 
     With `by_files`, a dataset that names its own training part is trained on that alone. Its validation part
     (or else its test part) is then held out in place of a share, less any recording that is also trained on.

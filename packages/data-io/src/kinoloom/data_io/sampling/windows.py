@@ -17,11 +17,14 @@ from .samples import EpisodeSamples, Sample, chosen_episodes, strides
 
 @dataclass(frozen=True)
 class Window(Sample):
+    """The observations around one step of an episode, and the chunk of actions from it on."""
+
     frames: dict[str, NDArray[np.uint8]]
-    """[N, H, W, 3] RGB for each camera."""
+    """The pictures of each camera, [N, H, W, 3] RGB."""
     state: NDArray[np.float32] | None
-    """[N, D] float32, or None where the dataset has none; likewise `actions`."""
+    """The robot's state, [N, D] float32, or None where the dataset has none."""
     actions: NDArray[np.float32] | None
+    """The actions, [N, D] float32, or None where the dataset has none."""
     padded: dict[str, NDArray[np.bool_]]
     """For "frames", "state" and "actions", [N]: true where a row lies outside the episode."""
     task: str
@@ -56,7 +59,9 @@ class Windows(EpisodeSamples[Window]):
     ) -> None:
         if fps is not None and not fps > 0:
             raise ValueError(f"fps must be positive, not {fps}")
-        names = [cameras] if isinstance(cameras, str) else dataset.cameras if cameras is None else cameras
+        if cameras is None:
+            cameras = dataset.cameras
+        names = [cameras] if isinstance(cameras, str) else cameras
         self.cameras = tuple(names) if len(frames) else ()
         shown = {"tiled": self.cameras} if tiled and len(frames) else {name: (name,) for name in self.cameras}
         self._views = {name: View(dataset, each, size, cache, crop) for name, each in shown.items()}

@@ -1,7 +1,8 @@
 """Exact statistics of a dataset's numeric columns.
 
 `plan` decides what is counted, `blocks` reads it, `tails` and `selection` find quantiles, and `passes` maps
-those over shards of episodes and merges the results. The other modules serve `episodes stats`.
+those over shards of episodes and merges the results. `pictures` counts colour channels, and
+`surveying` tells from a few episodes what the others are like.
 """
 
 from __future__ import annotations
@@ -9,12 +10,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from .surveying import Survey, survey
+
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from kinoloom.norm_stats import NormStats
 
     from ..episode import Dataset
+
+__all__ = ["Survey", "compute_statistics", "survey"]
 
 
 def compute_statistics(
@@ -60,9 +65,9 @@ def compute_statistics(
     # Imported here so that commands which need no statistics start without them.
     from ..parallel import Runner
     from .passes import measure
-    from .plan import Chunks, make_plan
+    from .plan import ActionChunks, make_plan
 
-    chunks = Chunks.from_options(chunk_steps, relative, per_step, episode_end)
+    chunks = ActionChunks.from_options(chunk_steps, relative, per_step, episode_end)
     plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite)
     with Runner(dataset, workers, executor, show_progress, resume=resume) as runner:
         measured = measure(plan, quantiles, runner)

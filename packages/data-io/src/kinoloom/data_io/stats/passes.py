@@ -18,14 +18,14 @@ from kinoloom.norm_stats.moments import Moments
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..parallel import Keep, Runner, split
-from .blocks import Block, read_blocks
-from .plan import Lane, Plan, Recipe
+from ..parallel import ResultSpec, Runner, split
+from .blocks import ValueBlock, read_blocks
+from .plan import Lane, RowSpec, StatsPlan
 from .selection import Bracket, Selection, Tally, thin
 from .tails import Tails
 
 SHARD_ROWS = (1 << 18, 1 << 20)
-"""The least and the most. Long shards waste less on the row groups that they share with a neighbour."""
+"""The least and most rows of a shard. Long ones waste less on row groups shared with a neighbour."""
 TAIL_VALUES = 1 << 23
 """If the ends of the data that hold the quantiles fit in this many values, one pass keeps them."""
 SAMPLE_VALUES = 1 << 22
@@ -33,22 +33,24 @@ SAMPLE_VALUES = 1 << 22
 GATHERED_VALUES = 1 << 24
 """How many values a later pass may gather, over all brackets."""
 LEAST_SAMPLE = 2000
-"""Per lane or bracket, whatever the totals above: with fewer, a pass would hardly narrow anything."""
+"""The smallest sample of a lane or bracket: with fewer values, a pass would hardly narrow anything."""
 VALUES_WORTH_PROCESSES = 1 << 29
 """Where a reader takes many episodes at once, and so seldom holds the interpreter's lock, threads count
-fewer than this as fast as processes would, and in less memory."""
+fewer values than this as fast as processes would, and in less memory."""
 
 _MOST_PASSES = 30
 _PLOTTED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Measured:
+class ColumnStats:
+    """A column's statistics, with what a report of them needs."""
+
     stats: NormStats
     per_step: bool
     skipped: int
     """Frames left out for NaN or infinity."""
-    distribution: Block
+    distribution: ValueBlock
     """(D, M) values spread evenly over the ranks of each dimension, for drawing."""
 
 
@@ -57,19 +59,19 @@ class _Part:
     """What the first pass has seen of one shard."""
 
     moments: dict[Lane, Moments]
-    samples: dict[Lane, Block]
+    samples: dict[Lane, ValueBlock]
     tails: dict[Lane, list[NDArray[Any]]]
     skipped: dict[str, int]
 
 
 @dataclass
-class _Survey:
+class _FirstPass:
     tails: dict[Lane, Tails]
     moments: dict[Lane, Moments] = field(default_factory=dict)
-    samples: dict[Lane, list[Block]] = field(default_factory=lambda: defaultdict(list))
+    samples: dict[Lane, list[ValueBlock]] = field(default_factory=lambda: defaultdict(list))
     skipped: Counter[str] = field(default_factory=Counter)
 
-    def add(self, lane: Lane, moments: Moments, sample: Block) -> None:
+    def add(self, lane: Lane, moments: Moments, sample: ValueBlock) -> None:
         self.moments[lane] = self.moments[lane] + moments if lane in self.moments else moments
         self.samples[lane].append(sample)
 
@@ -88,81 +90,85 @@ class _Survey:
         self.skipped.update(part.skipped)
 
 
-def measure(plan: Plan, levels: Sequence[float], runner: Runner) -> dict[str, Measured]:
+def measure(plan: StatsPlan, levels: Sequence[float], runner: Runner) -> dict[str, ColumnStats]:
     if not all(0 <= level <= 1 for level in levels):
         raise DatasetError(f"quantile levels must lie between 0 and 1, not {list(levels)}")
     if not plan.lanes:
         return {}
-    recipe, dataset = plan.recipe, runner.dataset
+    spec, dataset = plan.spec, runner.dataset
     # Chunks multiply the work per frame, so their shards are shorter.
-    work = dataset.lengths[plan.episodes] * (min(recipe.chunks.steps, 16) if recipe.chunks else 1)
+    work = dataset.lengths[plan.episodes] * (min(spec.chunks.steps, 16) if spec.chunks else 1)
     shards = split(plan.episodes, work, int(np.clip(work.sum() // 4, *SHARD_ROWS)))
 
-    reads_in_bulk = type(dataset).read_columns is not Dataset.read_columns
-    if reads_in_bulk and work.sum() * sum(map(recipe.width, recipe.shapes)) < VALUES_WORTH_PROCESSES:
+    values = work.sum() * sum(map(spec.width, spec.shapes))
+    if dataset.reads_in_bulk and values < VALUES_WORTH_PROCESSES:
         runner = replace(runner, processes=False)
 
-    survey = _first_pass(plan, levels, shards, runner)
+    first_pass = _first_pass(plan, levels, shards, runner)
     moments, selections, distributions = {}, {}, defaultdict(list)
     for lane in plan.lanes:
-        moments[lane] = stats = _moments(dataset, lane, survey.moments.get(lane))
+        moments[lane] = stats = _moments(dataset, lane, first_pass.moments.get(lane))
         assert stats.count is not None and stats.min is not None and stats.max is not None
-        sample = np.concatenate(survey.samples.pop(lane), axis=1)
+        sample = np.concatenate(first_pass.samples.pop(lane), axis=1)
         sample.sort(axis=1)
-        if not survey.tails:
+        if not first_pass.tails:
             selections[lane] = Selection(levels, stats.count, sample, stats.min, stats.max)
         stride = 1 + sample.shape[1] // _PLOTTED_ROWS
         distributions[lane[0]].append(sample[:, stride // 2 :: stride].copy())
-    _settle(selections, recipe, shards, runner)
-    for lane, source in (survey.tails or selections).items():
-        moments[lane] = replace(moments[lane], quantiles=source.quantiles(int(survey.moments[lane].mass)))
+    _settle(selections, spec, shards, runner)
+    for lane, source in (first_pass.tails or selections).items():
+        moments[lane] = replace(moments[lane], quantiles=source.quantiles(int(first_pass.moments[lane].mass)))
 
     measured = {}
-    for name in recipe.columns:
+    for name in spec.columns:
         lanes = [lane for lane in plan.lanes if lane[0] == name]
         per_step = lanes[0][1] is not None
-        shape = (len(lanes), *recipe.shapes[name]) if per_step else recipe.shapes[name]
+        shape = (len(lanes), *spec.shapes[name]) if per_step else spec.shapes[name]
         stats = _stack([moments[lane] for lane in lanes], shape, plan)
-        measured[name] = Measured(stats, per_step, survey.skipped[name], np.hstack(distributions[name]))
+        measured[name] = ColumnStats(
+            stats, per_step, first_pass.skipped[name], np.hstack(distributions[name])
+        )
     return measured
 
 
-def _first_pass(plan: Plan, levels: Sequence[float], shards: list[list[int]], runner: Runner) -> _Survey:
-    recipe = plan.recipe
-    tails = {lane: Tails(levels, rows, recipe.width(lane[0])) for lane, rows in plan.lanes.items()}
+def _first_pass(
+    plan: StatsPlan, levels: Sequence[float], shards: list[list[int]], runner: Runner
+) -> _FirstPass:
+    spec = plan.spec
+    tails = {lane: Tails(levels, rows, spec.width(lane[0])) for lane, rows in plan.lanes.items()}
     sampled = SAMPLE_VALUES
     if sum(each.values_kept for each in tails.values()) <= TAIL_VALUES:
         sampled //= 8  # It is only drawn.
     else:
         tails = {}
-    sample_rows = max(LEAST_SAMPLE, sampled // sum(recipe.width(name) for name, _ in plan.lanes))
+    sample_rows = max(LEAST_SAMPLE, sampled // sum(spec.width(name) for name, _ in plan.lanes))
     rates = {lane: sample_rows / rows for lane, rows in plan.lanes.items()}
-    survey = _Survey(tails)
+    first_pass = _FirstPass(tails)
     # Shards start from what has been ruled out so far. One that gets an older copy is only slower.
     starts = {lane: merged.branch() for lane, merged in tails.items()}
 
     def merge(part: _Part) -> None:
-        survey.merge(part)
+        first_pass.merge(part)
         starts.update({lane: merged.branch() for lane, merged in tails.items()})
 
-    keep = Keep((recipe, rates, tails and list(levels)), (_Part, Moments), "numbers")
-    runner.map("pass 1", partial(_survey, recipe, rates, starts), shards, merge, keep)
-    return survey
+    keep = ResultSpec((spec, rates, tails and list(levels)), (_Part, Moments), "numbers")
+    runner.map("pass 1", partial(_first_pass_shard, spec, rates, starts), shards, merge, keep)
+    return first_pass
 
 
-def _survey(
-    recipe: Recipe, rates: dict[Lane, float], tails: dict[Lane, Tails], dataset: Dataset, shard: list[int]
+def _first_pass_shard(
+    spec: RowSpec, rates: dict[Lane, float], tails: dict[Lane, Tails], dataset: Dataset, shard: list[int]
 ) -> _Part:
-    survey = _Survey({lane: start.branch() for lane, start in tails.items()})
+    first_pass = _FirstPass({lane: start.branch() for lane, start in tails.items()})
     rng = np.random.default_rng([1, shard[0]])
-    for lane, block in read_blocks(dataset, recipe, shard, survey.skipped):
+    for lane, block in read_blocks(dataset, spec, shard, first_pass.skipped):
         if not block.size:
             continue
         with np.errstate(over="ignore", invalid="ignore"):
-            survey.add(lane, Moments.of(block), thin(block, rates[lane], rng))
+            first_pass.add(lane, Moments.of(block), thin(block, rates[lane], rng))
         if tails:
-            survey.tails[lane].add(block)
-    return survey.part()
+            first_pass.tails[lane].add(block)
+    return first_pass.part()
 
 
 def _moments(dataset: Dataset, lane: Lane, moments: Moments | None) -> NormStats:
@@ -179,7 +185,7 @@ def _moments(dataset: Dataset, lane: Lane, moments: Moments | None) -> NormStats
 
 
 def _settle(
-    selections: dict[Lane, Selection], recipe: Recipe, shards: list[list[int]], runner: Runner
+    selections: dict[Lane, Selection], spec: RowSpec, shards: list[list[int]], runner: Runner
 ) -> None:
     for number in range(2, _MOST_PASSES):
         brackets = {lane: selection.brackets for lane, selection in selections.items() if selection.brackets}
@@ -187,8 +193,8 @@ def _settle(
             return
         rate = GATHERED_VALUES / sum(bracket.expected for some in brackets.values() for bracket in some)
         totals = {lane: [Tally() for _ in some] for lane, some in brackets.items()}
-        work = partial(_tally, recipe, brackets, rate, number)
-        keep = Keep((recipe, brackets, rate), (Tally,), "numbers")
+        work = partial(_tally, spec, brackets, rate, number)
+        keep = ResultSpec((spec, brackets, rate), (Tally,), "numbers")
         runner.map(f"pass {number}", work, shards, partial(_add, totals), keep)
         for lane in brackets:
             selections[lane].advance(totals.pop(lane))
@@ -198,7 +204,7 @@ def _settle(
 
 
 def _tally(
-    recipe: Recipe,
+    spec: RowSpec,
     brackets: dict[Lane, list[Bracket]],
     rate: float,
     number: int,
@@ -207,7 +213,7 @@ def _tally(
 ) -> dict[Lane, list[Tally]]:
     rng = np.random.default_rng([number, shard[0]])
     tallies = {lane: [Tally() for _ in some] for lane, some in brackets.items()}
-    for lane, block in read_blocks(dataset, recipe, shard, Counter()):
+    for lane, block in read_blocks(dataset, spec, shard, Counter()):
         for bracket, tally in zip(brackets.get(lane, ()), tallies.get(lane, ()), strict=True):
             tally.add(block[bracket.dimension], bracket, max(rate, LEAST_SAMPLE / bracket.expected), rng)
     return {lane: [tally.joined() for tally in some] for lane, some in tallies.items()}
@@ -219,7 +225,7 @@ def _add(totals: dict[Lane, list[Tally]], tallies: dict[Lane, list[Tally]]) -> N
             total.merge(tally)
 
 
-def _stack(moments: list[NormStats], shape: tuple[int, ...], plan: Plan) -> NormStats:
+def _stack(moments: list[NormStats], shape: tuple[int, ...], plan: StatsPlan) -> NormStats:
     """The lanes of one column as one set of statistics."""
 
     def stack(arrays: list[Any]) -> NDArray[np.float64]:

@@ -21,7 +21,9 @@ Lane = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
-class Chunks:
+class ActionChunks:
+    """How actions are counted in chunks that start at every frame."""
+
     steps: int
     relative: tuple[int, ...]
     per_step: bool
@@ -30,8 +32,8 @@ class Chunks:
     @classmethod
     def from_options(
         cls, steps: int | None, relative: Iterable[int], per_step: bool, episode_end: str
-    ) -> Chunks | None:
-        """None where no option asks for chunks."""
+    ) -> ActionChunks | None:
+        """The chunks that the options describe, or None where no option asks for any."""
         dimensions = tuple(sorted(set(map(operator.index, relative))))
         if episode_end not in EPISODE_ENDS:
             raise DatasetError(f"episode_end cannot be {episode_end!r}; use one of {', '.join(EPISODE_ENDS)}")
@@ -48,13 +50,13 @@ class Chunks:
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How frames become rows. It is small, and travels with every shard."""
+class RowSpec:
+    """Which columns are read, and how their frames become rows. It is small, and travels with every shard."""
 
     columns: tuple[str, ...]
     shapes: dict[str, tuple[int, ...]]
     """The shape of one frame, for every column to be read; relative actions need more than `columns`."""
-    chunks: Chunks | None
+    chunks: ActionChunks | None
     chunked: tuple[str, ...]
     skip_nonfinite: bool
 
@@ -63,8 +65,8 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Plan:
-    recipe: Recipe
+class StatsPlan:
+    spec: RowSpec
     episodes: NDArray[np.int64]
     lanes: dict[Lane, int]
     """The rows of each lane, before any is skipped."""
@@ -74,23 +76,23 @@ def make_plan(
     dataset: Dataset,
     columns: Sequence[str] | None,
     episodes: Iterable[int] | None,
-    chunks: Chunks | None,
+    chunks: ActionChunks | None,
     skip_nonfinite: bool,
-) -> Plan:
+) -> StatsPlan:
     names = _choose_columns(dataset, columns)
     if not names:
-        return Plan(Recipe((), {}, None, (), skip_nonfinite), np.empty(0, np.int64), {})
+        return StatsPlan(RowSpec((), {}, None, (), skip_nonfinite), np.empty(0, np.int64), {})
     chosen = choose_episodes(dataset, episodes)
     helpers = (*dataset.action_columns, *dataset.state_columns) if chunks and chunks.relative else ()
     [(_, first)] = dataset.read_columns([int(chosen[0])], list(dict.fromkeys((*names, *helpers))))
     shapes = {name: values.shape[1:] or (1,) for name, values in first.items()}
     names = tuple(name for name in names if 0 not in shapes[name])
     chunked = tuple(name for name in names if chunks and name in dataset.action_columns)
-    recipe = Recipe(names, shapes, chunks, chunked, skip_nonfinite)
+    spec = RowSpec(names, shapes, chunks, chunked, skip_nonfinite)
 
     lengths = dataset.lengths[chosen]
     if chunks:
-        _check_chunks(dataset, recipe, chunks, int(lengths.max()))
+        _check_chunks(dataset, spec, chunks, int(lengths.max()))
     lanes: dict[Lane, int] = {}
     for name in names:
         if chunks and name in chunked:
@@ -100,7 +102,7 @@ def make_plan(
             )
         else:
             lanes[name, None] = int(lengths.sum())
-    return Plan(recipe, chosen, lanes)
+    return StatsPlan(spec, chosen, lanes)
 
 
 def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray[np.int64]:
@@ -132,8 +134,8 @@ def _choose_columns(dataset: Dataset, columns: Sequence[str] | None) -> tuple[st
     return names
 
 
-def _check_chunks(dataset: Dataset, recipe: Recipe, chunks: Chunks, longest: int) -> None:
-    if not recipe.chunked:
+def _check_chunks(dataset: Dataset, spec: RowSpec, chunks: ActionChunks, longest: int) -> None:
+    if not spec.chunked:
         actions = ", ".join(dataset.action_columns)
         remedy = f"add {actions} to the columns" if actions else "it has none, so leave out the chunk options"
         raise DatasetError(f"{dataset.path}: chunks are made of actions; {remedy}")
@@ -145,7 +147,7 @@ def _check_chunks(dataset: Dataset, recipe: Recipe, chunks: Chunks, longest: int
         )
     if chunks.relative:
         action, state = (
-            sum(map(recipe.width, part)) for part in (dataset.action_columns, dataset.state_columns)
+            sum(map(spec.width, part)) for part in (dataset.action_columns, dataset.state_columns)
         )
         for dimension in chunks.relative:
             if not 0 <= dimension < min(action, state):

@@ -3,7 +3,7 @@
 A random sample gives two values that very probably bracket the wanted rank. A pass over the data counts what
 lies below the bracket and gathers what lies inside, which settles the rank. Where too much lies inside, the
 pass gathers a sample of it for a narrower bracket; where the bracket missed, the next one lies beside it.
-Chance decides only how many passes there are, never the result.
+The sample decides only how many passes there are, never the result.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ class Tally:
         self.gathered += other.gathered
 
     def joined(self) -> Tally:
-        """With one array for many small ones, which are slow to store and to send."""
+        """This tally with one array for its many small ones, which are slow to store and to send."""
         return replace(self, gathered=[np.concatenate(self.gathered)] if self.gathered else [])
 
 

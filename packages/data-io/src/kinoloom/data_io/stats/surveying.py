@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode, Size
 from ..errors import StorageError
-from ..storage.lru import move_on
+from ..storage.lru import sweep_caches
 
 Kind = tuple[str, tuple[int, ...]]
 """The dtype of a column, and the shape of one of its rows."""
@@ -22,10 +22,12 @@ _PROBED_EPISODES = 15
 
 @dataclass(frozen=True)
 class Survey:
-    """Each leaves out what could be read in none of the episodes tried."""
+    """What a dataset's episodes are usually like. A column or camera that none could read is left out."""
 
     kinds: dict[str, Kind]
+    """The dtype and the shape of one row, for each column."""
     sizes: dict[str, Size]
+    """The (height, width) of each camera."""
     depth_sizes: dict[str, Size]
     fps: float | None
     keyframes: bool
@@ -34,8 +36,10 @@ class Survey:
 
 
 def survey(dataset: Dataset) -> Survey:
+    """Read a few episodes, evenly spread, and tell the commonest shapes, sizes and rate."""
     # Damaged episodes have one step, and in a partial download they may be most.
-    filled = np.flatnonzero(dataset.lengths > (1 if dataset.lengths.max(initial=0) > 1 else 0))
+    shortest = 2 if (dataset.lengths > 1).any() else 1
+    filled = np.flatnonzero(dataset.lengths >= shortest)
     kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
     sizes: dict[str, Counter[Size]] = defaultdict(Counter)
     depth_sizes: dict[str, Counter[Size]] = defaultdict(Counter)
@@ -52,7 +56,7 @@ def survey(dataset: Dataset) -> Survey:
             failures.setdefault(name, str(error))
 
     for position in np.linspace(0, len(filled) - 1, min(len(filled), _PROBED_EPISODES), dtype=int):
-        move_on()
+        sweep_caches()
         with trying(""):
             episode = dataset[int(filled[position])]
             for name in episode.columns:

@@ -10,7 +10,7 @@ from ..media.encoding import Quality
 from ..writers.lerobot.writer import LeRobotWriter
 
 VERSION = 1
-"""Rises when the same seed would give other episodes."""
+"""The version of the generator, which rises when the same seed would give other episodes."""
 
 
 def generate(

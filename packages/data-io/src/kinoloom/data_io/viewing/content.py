@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..stats.survey import rate_of
+from ..stats.surveying import rate_of
 
 _Value = TypeVar("_Value")
 
@@ -63,7 +63,7 @@ class Content:
         return {"episodes": rows, "next": index}
 
     def episode(self, index: int) -> dict[str, Any]:
-        """Whatever can be read. The rest is explained in `errors`, or with its stream."""
+        """All that can be read of an episode. The rest is explained in `errors`, or with its stream."""
         dataset, errors = self._dataset, list[str]()
         with self._reading:
             episode = dataset[index]
@@ -142,11 +142,11 @@ def _describe(episode: Episode, camera: str, is_depth: bool) -> dict[str, Any]:
         detail = f"{near:.3g} m (light) to {far:.3g} m (dark)"
         return {"name": f"{camera} depth", "width": width, "height": height, "detail": detail}
     except Exception as error:
-        return {"name": camera + " depth" * is_depth, "error": explain(error)}
+        return {"name": f"{camera} depth" if is_depth else camera, "error": explain(error)}
 
 
 def _depth_range(episode: Episode, camera: str) -> tuple[float, float]:
-    """One scale for the whole episode, so that a colour keeps its meaning."""
+    """The nearest and farthest depth: one scale for the whole episode, so that colours compare."""
     metres = episode.depth(camera, [0, -1])
     metres = metres[np.isfinite(metres) & (metres > 0)]
     near, far = np.quantile(metres, (0.01, 0.99)).tolist() if metres.size else (0, 1)
@@ -154,7 +154,7 @@ def _depth_range(episode: Episode, camera: str) -> tuple[float, float]:
 
 
 def _coloured(metres: NDArray[np.float32], near: float, far: float) -> NDArray[np.uint8]:
-    """Black where nothing was measured."""
+    """Depth as colours, black where nothing was measured."""
     stops = np.linspace(0, 255, len(_NEAR_TO_FAR))
     palette = np.stack([np.interp(range(256), stops, channel) for channel in _NEAR_TO_FAR.T], 1)
     levels = np.nan_to_num((metres - near) / (far - near)).clip(0, 1) * 255

@@ -84,7 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(body, dict):
             body, kind = json.dumps(body).encode(), "application/json"
         self.send_response(status)
-        kind += "; charset=utf-8" * kind.startswith("text/")
+        if kind.startswith("text/"):
+            kind += "; charset=utf-8"
         for header, value in (_HEADERS | {"Content-Type": kind, "Content-Length": str(len(body))}).items():
             self.send_header(header, value)
         self.end_headers()

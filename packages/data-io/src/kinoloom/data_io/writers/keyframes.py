@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastdecode import blosc_write
+
 from ..formats.common.unpickling.tensors import STREAM_MAGIC, STREAM_VERSION
-from ..formats.rlbench.packages.compression import write_frame
 from ..formats.rlbench.packages.package import Arm
 
 MAX_OBSERVATION_BYTES = 2_147_483_631 - (16 << 20)
@@ -32,7 +33,7 @@ _STREAM_START = b"".join(
 
 
 def write_package(path: Path, arms: Sequence[Arm]) -> None:
-    """Written under another name and then renamed.
+    """Write a package under another name, and then rename it.
 
     That name does not end in .dat, since trainers take every such file, hidden or not, for a package.
     """
@@ -40,7 +41,8 @@ def write_package(path: Path, arms: Sequence[Arm]) -> None:
     partial = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
-            write_frame(file, list(_pickle(arms)))
+            # With the shuffle at a float32's width, LZ4 gives smaller packages than python-blosc's defaults.
+            blosc_write(file, list(_pickle(arms)), typesize=4, codec="lz4", level=5)
         partial.replace(path)
     except OSError as error:
         error.filename, error.filename2 = str(path), None
@@ -50,7 +52,7 @@ def write_package(path: Path, arms: Sequence[Arm]) -> None:
 
 
 def remove_partials(path: Path) -> None:
-    """What a killed `write_package` left behind."""
+    """Remove what a killed `write_package` left behind."""
     for partial in path.parent.glob(f".{path.stem}.*.partial"):
         partial.unlink(missing_ok=True)
 
@@ -95,7 +97,7 @@ def _call(module: str, name: str, *arguments: bytes) -> bytes:
 
 
 def _array(values: NDArray[np.float32]) -> list[Any]:
-    """In parts, so that the data are not copied."""
+    """The instructions that build an array, in parts, so that the data are not copied."""
     data = np.ascontiguousarray(values, "<f4")
     empty = _call(
         "numpy.core.multiarray", "_reconstruct", _name("numpy", "ndarray"), _plain((0,)), _plain(b"b")

@@ -1,3 +1,5 @@
+"""`episodes stats`: its options, and the table, files, comparison and plot that it makes of the numbers."""
+
 import argparse
 import re
 from contextlib import ExitStack
@@ -5,26 +7,28 @@ from pathlib import Path
 
 from kinoloom.norm_stats import LAYOUTS, NormStats, load, save
 from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import atomic_write, require_writable
 from kinoloom.runtime.terminal import say, show
 
-from ..episode import Dataset
-from ..errors import DatasetError
-from ..parallel import Runner
-from ..stats import naming, plot, report
-from ..stats.compare import comparison
-from ..stats.passes import Measured, measure
-from ..stats.pictures import measure_pictures
-from ..stats.plan import (
+from ...episode import Dataset
+from ...parallel import Runner
+from ...stats.passes import ColumnStats, measure
+from ...stats.plan import (
     DEFAULT_CHUNK_STEPS,
     EPISODE_ENDS,
-    Chunks,
+    ActionChunks,
     choose_episodes,
     default_columns,
     make_plan,
 )
-from .arguments import add_dataset, dataset_of
-from .workers import add_workers, runner_of, slurm_of
+from ..arguments import add_dataset, dataset_of
+from ..workers import add_workers, runner_of, slurm_of
+from .compare import comparison
+from .naming import hints, stored_keys, written_keys
+from .pictures import measure_pictures
+from .plot import SUFFIXES, draw
+from .report import table, warnings
 
 _DEFAULT_IMAGE_FRAMES = 100
 _MOST_DIMENSIONS = 1 << 16
@@ -116,10 +120,10 @@ def run(arguments: argparse.Namespace) -> int:
     columns = _columns(arguments, dataset, stored)
     names = [*columns, *(dataset.cameras if arguments.images else ())]
     layout, renames = arguments.layout or "openpi", dict(arguments.rename)
-    keys = naming.written_keys(dataset, names, layout, renames)
-    compared = naming.stored_keys(dataset, names, stored, renames)
+    keys = written_keys(dataset, names, layout, renames)
+    compared = stored_keys(dataset, names, stored, renames)
     if stored and not compared:
-        raise DatasetError(
+        raise UsageError(
             f"{arguments.compare} holds {', '.join(stored)}, but none of {', '.join(names)}; "
             "pair them with --rename COLUMN=KEY"
         )
@@ -129,18 +133,19 @@ def run(arguments: argparse.Namespace) -> int:
         measured = _measure(arguments, runner, columns, sorted(levels))
         with ExitStack() as stack:  # The plot appears only once the statistics have been written too.
             if arguments.plot:
-                plot.draw(measured, stack.enter_context(atomic_write(arguments.plot)))
+                draw(measured, stack.enter_context(atomic_write(arguments.plot)))
             if arguments.out:
                 save(arguments.out, {keys[name]: column.stats for name, column in measured.items()}, layout)
 
-    show(report.table(measured))
+    show(table(measured))
     if stored:
         lines = comparison(measured, stored, compared, arguments.tolerance)
         show("\n".join([f"\nCompared with {arguments.compare}", *lines]))
-    for warning in report.warnings(measured):
+    for warning in warnings(measured):
         say(f"warning: {warning}")
-    for hint in naming.hints(dataset, keys, layout) if arguments.out else ():
-        say(f"note: {hint}")
+    if arguments.out:
+        for hint in hints(dataset, keys, layout):
+            say(f"note: {hint}")
     for path in filter(None, (arguments.out, arguments.plot)):
         say(f"wrote {path}")
     return 0
@@ -148,20 +153,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _measure(
     arguments: argparse.Namespace, runner: Runner, columns: list[str], levels: list[float]
-) -> dict[str, Measured]:
+) -> dict[str, ColumnStats]:
     dataset = runner.dataset
     # One past the last valid number is enough for the message, however long a range was typed.
     episodes = _expand(arguments.episodes, len(dataset)) if arguments.episodes else None
     relative = _expand(arguments.relative or [], _MOST_DIMENSIONS)
     steps = DEFAULT_CHUNK_STEPS if arguments.chunk is None and arguments.episode_end else arguments.chunk
-    chunks = Chunks.from_options(steps, relative, arguments.per_step, arguments.episode_end or "cut")
+    chunks = ActionChunks.from_options(steps, relative, arguments.per_step, arguments.episode_end or "cut")
     plan = make_plan(dataset, columns, episodes, chunks, arguments.skip_nonfinite)
     measured = measure(plan, levels, runner)
     if arguments.images:
         frames = None if arguments.images == "all" else arguments.images
         measured |= measure_pictures(choose_episodes(dataset, episodes), frames, levels, runner)
     if not measured:
-        raise DatasetError(
+        raise UsageError(
             f"{dataset.path}: {', '.join(columns)} hold no numbers; choose others with --columns"
         )
     return measured
@@ -169,7 +174,7 @@ def _measure(
 
 def _columns(arguments: argparse.Namespace, dataset: Dataset, stored: dict[str, NormStats]) -> list[str]:
     if arguments.images and not dataset.cameras:
-        raise DatasetError(f"{dataset.path} has no cameras; leave out --images")
+        raise UsageError(f"{dataset.path} has no cameras; leave out --images")
     if arguments.columns and not arguments.all_columns:
         return [name for word in arguments.columns for name in _split_names(word, dataset)]
     columns = list(dataset.columns if arguments.all_columns else default_columns(dataset))
@@ -179,7 +184,7 @@ def _columns(arguments: argparse.Namespace, dataset: Dataset, stored: dict[str, 
         remedy = (
             f"choose with --columns from: {', '.join(dataset.columns)}" if dataset.columns else "try --images"
         )
-        raise DatasetError(f"{dataset.path} has neither state nor actions; {remedy}")
+        raise UsageError(f"{dataset.path} has neither state nor actions; {remedy}")
     return columns
 
 
@@ -189,15 +194,15 @@ def _split_names(word: str, dataset: Dataset) -> list[str]:
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
     """Refuse now what would otherwise fail after all the work."""
-    if arguments.plot and arguments.plot.suffix.lower() not in plot.SUFFIXES:
-        raise DatasetError(f"cannot draw {arguments.plot}; end its name in {' or '.join(plot.SUFFIXES)}")
+    if arguments.plot and arguments.plot.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"cannot draw {arguments.plot}; end its name in {' or '.join(SUFFIXES)}")
     if arguments.layout and not arguments.out:
-        raise DatasetError("--layout chooses how --out is written; add --out FILE")
+        raise UsageError("--layout chooses how --out is written; add --out FILE")
     if not arguments.tolerance >= 0:
-        raise DatasetError(f"--tolerance cannot be {arguments.tolerance}; give 0 or more")
+        raise UsageError(f"--tolerance cannot be {arguments.tolerance}; give 0 or more")
     for path in filter(None, (arguments.out, arguments.plot)):
         if path.is_dir():
-            raise DatasetError(f"{path} is a folder; name the file to write")
+            raise UsageError(f"{path} is a folder; name the file to write")
         require_writable(path)
 
 
@@ -207,9 +212,9 @@ def _load(path: Path) -> dict[str, NormStats]:
     except OSError as error:
         if error.errno:
             raise
-        raise DatasetError(str(error)) from None
+        raise UsageError(str(error)) from None
     except ValueError as error:
-        raise DatasetError(str(error)) from None
+        raise UsageError(str(error)) from None
 
 
 def _ranges(text: str) -> list[range]:
@@ -217,7 +222,8 @@ def _ranges(text: str) -> list[range]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,15})(?:([-:])([0-9]{1,15}))?\s*", part)
         if match:
-            ranges.append(range(int(match[1]), int(match[3] or match[1]) + (match[2] != ":")))
+            start, end = int(match[1]), int(match[3] or match[1])
+            ranges.append(range(start, end if match[2] == ":" else end + 1))
         if not match or not ranges[-1]:
             raise argparse.ArgumentTypeError(f"{part!r} is no number or rising range; write it like 0-5,7")
     return ranges

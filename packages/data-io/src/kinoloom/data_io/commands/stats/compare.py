@@ -6,7 +6,7 @@ import numpy as np
 
 from kinoloom.norm_stats import NormStats
 
-from .passes import Measured
+from ...stats.passes import ColumnStats
 from .report import align, as_ranges, by_step
 
 # Most tools compute and store in float32.
@@ -14,7 +14,7 @@ _ROUNDING = 1e-6
 
 
 def comparison(
-    measured: Mapping[str, Measured],
+    measured: Mapping[str, ColumnStats],
     stored: Mapping[str, NormStats],
     keys: Mapping[str, str],
     tolerance: float,
@@ -40,7 +40,7 @@ def comparison(
         yield f"not compared: {', '.join(others)}"
 
 
-def _differences(column: Measured, theirs: NormStats, tolerance: float) -> Iterator[list[str]]:
+def _differences(column: ColumnStats, theirs: NormStats, tolerance: float) -> Iterator[list[str]]:
     is_picture = column.stats.mean.shape == (3, 1, 1)  # Tools differ in how many frames they sample.
     if theirs.count not in (None, column.stats.count) and not is_picture:
         yield ["count", "", "", f"{theirs.count:,}", f"{column.stats.count:,}", ""]

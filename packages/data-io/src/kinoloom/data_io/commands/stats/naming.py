@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from kinoloom.norm_stats import NormStats
+from kinoloom.runtime.errors import UsageError
 
-from ..episode import Dataset
-from ..errors import DatasetError
+from ...episode import Dataset
 
 _ACTION_KEYS = ("action", "actions")
 _STATE_KEYS = ("observation.state", "state", "proprio")
@@ -15,12 +15,10 @@ _STATE_KEYS = ("observation.state", "state", "proprio")
 def written_keys(
     dataset: Dataset, names: Sequence[str], layout: str, renames: Mapping[str, str]
 ) -> dict[str, str]:
-    """Column names, except in the layouts whose tools know only "action" and "proprio"."""
+    """Each column's key in a file: its name, except in the layouts that know only "action" and "proprio"."""
     for name in renames:
         if name not in names:
-            raise DatasetError(
-                f"cannot rename {name!r}, which is not counted; use any of: {', '.join(names)}"
-            )
+            raise UsageError(f"cannot rename {name!r}, which is not counted; use any of: {', '.join(names)}")
     keys = {name: name for name in names}
     if layout in ("octo", "openvla"):
         # A TFDS folder is NAME/VERSION.
@@ -30,11 +28,9 @@ def written_keys(
         keys = {name: prefix + roles.get(name, name) for name in names}
     keys |= renames
     if len(set(keys.values())) < len(keys):
-        raise DatasetError(f"two columns would get the same key in {keys}; give each its own with --rename")
+        raise UsageError(f"two columns would get the same key in {keys}; give each its own with --rename")
     if layout == "gr00t_checkpoint" and any(key.count("/") < 2 for key in keys.values()):
-        raise DatasetError(
-            "a GR00T checkpoint needs keys; add --rename COLUMN=EMBODIMENT/state/GROUP for each"
-        )
+        raise UsageError("a GR00T checkpoint needs keys; add --rename COLUMN=EMBODIMENT/state/GROUP for each")
     return keys
 
 
@@ -42,7 +38,9 @@ def hints(dataset: Dataset, keys: Mapping[str, str], layout: str) -> Iterator[st
     """What the layout's tool would miss in a file with these keys."""
     if layout == "openpi":
         roles = _roles(dataset, "state", "actions")
-        if pairs := [f"{name}={role}" for name, role in roles.items() if keys.get(name) == name != role]:
+        if pairs := [
+            f"{name}={role}" for name, role in roles.items() if keys.get(name) == name and name != role
+        ]:
             yield f"openpi looks up the keys state and actions; for it, add --rename {shlex.join(pairs)}"
     if layout == "lerobot" and {*dataset.columns, *dataset.cameras} - keys.keys():
         yield "to replace meta/stats.json, which covers every feature, add --all-columns --images"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from kinoloom.runtime.terminal import printable
 
-from .passes import Measured
+from ...stats.passes import ColumnStats
 from .report import by_step
 
 SUFFIXES = (".png", ".svg")
@@ -37,7 +37,7 @@ class _Sheet:
         self.height += _LINE + 6
 
 
-def draw(measured: Mapping[str, Measured], path: Path) -> None:
+def draw(measured: Mapping[str, ColumnStats], path: Path) -> None:
     sheet = _Sheet()
     sheet.line("Red lines mark q01 and q99. Far tails are cut off; min and max stand above each histogram.")
     for name, column in measured.items():

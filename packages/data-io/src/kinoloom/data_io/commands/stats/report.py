@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .passes import Measured
+from ...stats.passes import ColumnStats
 
 FAR_RANGES = 5
 """A value is a far outlier if it lies this many times the range q01..q99 outside that range."""
@@ -13,7 +13,7 @@ FAR_RANGES = 5
 _SHOWN = ("mean", "std", "min", "q01", "q99", "max")
 
 
-def table(measured: Mapping[str, Measured]) -> str:
+def table(measured: Mapping[str, ColumnStats]) -> str:
     """A row per dimension. Of statistics per step, the first and the last step are shown."""
     sections = []
     for name, column in measured.items():
@@ -24,14 +24,15 @@ def table(measured: Mapping[str, Measured]) -> str:
             for step in sorted({0, last})
             for dimension in range(arrays["mean"].shape[1])
         ]
-        title = f"{name}: {stats.count:,} rows from {stats.episodes:,} episode{'s' * (stats.episodes != 1)}"
+        episodes = "1 episode" if stats.episodes == 1 else f"{stats.episodes:,} episodes"
+        title = f"{name}: {stats.count:,} rows from {episodes}"
         if column.skipped:
             title += f", {column.skipped:,} skipped"
         sections.append(f"{title}\n{align(rows if column.per_step else [row[1:] for row in rows])}")
     return "\n\n".join(sections)
 
 
-def warnings(measured: Mapping[str, Measured]) -> Iterator[str]:
+def warnings(measured: Mapping[str, ColumnStats]) -> Iterator[str]:
     for name, column in measured.items():
         arrays = by_step(column)
         least, q01, q99, greatest = (arrays[key] for key in ("min", "q01", "q99", "max"))
@@ -55,7 +56,7 @@ def warnings(measured: Mapping[str, Measured]) -> Iterator[str]:
             )
 
 
-def by_step(column: Measured) -> dict[str, NDArray[np.float64]]:
+def by_step(column: ColumnStats) -> dict[str, NDArray[np.float64]]:
     """Every statistic as (H, D), with H = 1 where the steps are pooled."""
     steps = len(column.stats.mean) if column.per_step else 1
     return {key: values.reshape(steps, -1) for key, values in column.stats.arrays().items()}
@@ -74,5 +75,5 @@ def as_ranges(flags: NDArray[np.bool_]) -> str:
 
 def _dimensions(flags: NDArray[np.bool_]) -> str:
     anywhere = np.asarray(flags.any(axis=0))
-    text = f"dimension{'s' * int(anywhere.sum() > 1)} {as_ranges(anywhere)}"
+    text = f"dimension{'s' if anywhere.sum() > 1 else ''} {as_ranges(anywhere)}"
     return text if (flags == anywhere).all() else f"{text} at some steps"

@@ -24,7 +24,7 @@ def natural(name: str) -> str:
 
 
 def camera_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The first camera is the default one, so views of the whole scene lead."""
+    """The cameras with views of the whole scene in front, since the first is the default one."""
     return tuple(sorted(names, key=lambda name: (bool(_SECONDARY.search(name)), natural(name))))
 
 
@@ -76,6 +76,6 @@ def read_rgb(
 
 
 def to_metres(depth: NDArray[Any]) -> NDArray[np.float32]:
-    """[N, H, W]. No format stores the unit: integers are millimetres, as depth cameras give them."""
+    """Depth as [N, H, W] metres. No format stores the unit: integers are millimetres, as from a camera."""
     values = depth.reshape(len(depth), *(n for n in depth.shape[1:] if n != 1)).astype(np.float32)
     return values if depth.dtype.kind == "f" else values / np.float32(1000)

@@ -14,7 +14,7 @@ from kinoloom.runtime.terminal import progress
 
 from ...episode import Dataset, Episode
 from ...errors import DatasetError
-from ...storage import overlapped
+from ...storage import map_concurrently
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
 
@@ -23,16 +23,19 @@ _QUIET_EPISODES = 200
 
 @dataclass(frozen=True)
 class Facts:
+    """What opening one episode reveals."""
+
     length: int = 0
     cameras: list[str] = field(default_factory=list)
     columns: dict[str, list[int]] = field(default_factory=dict)
-    """The shape of one row of each."""
+    """The shape of one row of each column."""
     depth_cameras: list[str] = field(default_factory=list)
     fault: str | None = None
     """Why the episode cannot be read. The others stay usable."""
 
 
 class FactsDataset(Dataset):
+    needs_files = has_fixed_tasks = True
     facts: list[Facts]
 
     @abstractmethod
@@ -44,10 +47,14 @@ class FactsDataset(Dataset):
 
     def gather(self) -> Self:
         """Find the lengths, the cameras of any episode and the columns of every episode."""
-        stamps = list(
-            overlapped(lambda files: " ".join(map(fingerprint_or_absent, files)), self._files(), self.path)
+        fingerprints = list(
+            map_concurrently(
+                lambda files: " ".join(map(fingerprint_or_absent, files)), self._files(), self.path
+            )
         )
-        index = cached_index(f"{self.format}-2", self.path, stamps, lambda: self._build(len(stamps)))
+        index = cached_index(
+            f"{self.format}-2", self.path, fingerprints, lambda: self._build(len(fingerprints))
+        )
         self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
         self.lengths = np.array([1 if each.fault else each.length for each in self.facts], np.int64)
         sound = [each for each in self.facts if each.fault is None]
@@ -73,7 +80,7 @@ class FactsDataset(Dataset):
     def _build(self, count: int) -> Arrays:
         facts = []
         with progress("indexing", count, show=count > _QUIET_EPISODES) as advance:
-            for found in overlapped(self._facts_or_fault, range(count), self.path):
+            for found in map_concurrently(self._facts_or_fault, range(count), self.path):
                 facts.append(found)
                 advance(len(facts), "episodes")
         return {"facts": np.frombuffer(json.dumps([asdict(each) for each in facts]).encode(), np.uint8)}
@@ -95,7 +102,7 @@ class FactsEpisode(Episode):
         return self.dataset.facts[self.index].fault
 
     def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
-        """Its length is unknown, so even what is sound of a faulty episode cannot be given."""
+        """Refuse even the sound parts of a faulty episode, since its length is unknown."""
         if self._fault:
             raise DatasetError(self._fault)
         super()._require(kind, name, known)

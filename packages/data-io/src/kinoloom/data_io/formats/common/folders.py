@@ -12,8 +12,9 @@ DETECTION_LIMIT = 200
 
 
 def subfolders(folder: Path, limit: int | None = None) -> list[Path]:
-    """In order of name, without hidden ones. With a `limit` it is a glance, which never fails."""
-    with suppress(*((OSError,) if limit else (NotADirectoryError,))), scandir(folder) as entries:
+    """The visible folders in a folder, by name. With a `limit` it is a glance, which never fails."""
+    absent = OSError if limit else NotADirectoryError
+    with suppress(absent), scandir(folder) as entries:
         names = [e.name for e in islice(entries, limit) if not e.name.startswith(".") and e.is_dir()]
         return [folder / name for name in sorted(names) if name != "lost+found"]  # Only root may list it.
     return []

@@ -1,4 +1,7 @@
-"""LIBERO demonstrations as DynaMo stores them: `libero_goal/<task>/demo_<number>/`."""
+"""DynaMo's layout of LIBERO demonstrations: `libero_goal/<task>/demo_<number>/`.
+
+LIBERO's own files are HDF5, which `formats.hdf5` reads.
+"""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +28,7 @@ def read(path: Path) -> Dataset:
 
 
 def find_demos(path: Path) -> list[Path]:
-    """Under the data directory, a suite, a task or one demo: by the task's name, and then by number."""
+    """The demos under the data directory, a suite, a task or one demo, by task and then by number."""
     return [folder for folder in _demo_folders(path, None) if not folder.is_file()]
 
 

@@ -30,7 +30,7 @@ _OTHER_SPELLINGS = {"robot0_gripper_pos": ("robot0_gripper_qpos",)}
 
 
 def read_column(folder: Path, name: str, length: int | None = None) -> NDArray[Any]:
-    """[T, D], which must have `length` rows."""
+    """One column of a demo, [T, D], which must have `length` rows."""
     for spelling in (name, *_OTHER_SPELLINGS.get(name, ())):
         path = f"{folder}/{spelling}.npy"
         try:
@@ -48,11 +48,8 @@ def read_column(folder: Path, name: str, length: int | None = None) -> NDArray[A
 
 def _parse_npy(data: bytes, path: str) -> NDArray[Any]:
     """Unlike `np.load`, this trusts no header's size, and parses a repeated header once."""
-    start = (
-        10 + int.from_bytes(data[8:10], "little")
-        if data[6:7] == b"\x01"
-        else 12 + int.from_bytes(data[8:12], "little")
-    )
+    length_end = 10 if data[6:7] == b"\x01" else 12  # Version 1 gives the header's length in two bytes.
+    start = length_end + int.from_bytes(data[8:length_end], "little")
     try:
         shape, fortran, dtype = _parse_header(data[:start])
     except (ValueError, SyntaxError, TokenError, TypeError, RecursionError):
@@ -77,7 +74,7 @@ def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 
 def picture_file(folder: Path, camera: str) -> Path:
-    """The lossless one, where there are both."""
+    """The file of a camera: the lossless one, where there are both."""
     for suffix in (".pth", ".mp4"):
         if (path := folder / f"{camera}{suffix}").exists():
             return path
@@ -95,7 +92,7 @@ def frame_size(path: Path, length: int) -> Size:
 def read_frames(
     path: Path, length: int, steps: NDArray[np.int64], size: Size | None = None, crop: Crop | None = None
 ) -> NDArray[np.uint8]:
-    """[N, H, W, 3]. Only these frames are read."""
+    """The frames of these steps, [N, H, W, 3]. No others are read."""
     if path.suffix == ".mp4":
         with _video(path, length) as video:
             return video.frames(steps, size, crop=crop)

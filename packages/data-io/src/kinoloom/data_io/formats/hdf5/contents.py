@@ -15,7 +15,7 @@ import numpy as np
 from ...errors import DatasetError
 from ...storage.reading import RESTORE
 from ..common.arrays import natural, role_of
-from .source import Source, rows_of
+from .files import OpenFiles, rows_of
 
 ENCODED = ["camera", []]
 """The entry in `Contents.arrays` of a camera whose rows are JPEG or PNG files."""
@@ -25,7 +25,7 @@ _INSTRUCTIONS = ("language_instruction", "instruction", "language_raw", "task_de
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PN")
 _PROBED_DEMOS = 5
 _RATES = {"aloha": 50.0, "libero": 20.0}
-"""The rates that these record at, and do not always store."""
+"""The rates that these layouts record at, and do not always store."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Contents:
     """One of "robomimic", "libero" and "aloha"; empty for a file that holds no episodes."""
     fault: str = ""
     episodes: list[tuple[str, int, str]] = field(default_factory=list)
-    """The group, length and instruction of each."""
+    """The group, length and instruction of each episode."""
     arrays: dict[str, list[Any]] = field(default_factory=dict)
     """The role of each array of an episode, and the shape of one step."""
     unread: list[str] = field(default_factory=list)
@@ -44,23 +44,23 @@ class Contents:
     robot: str | None = None
     upside_down: bool = False
     linked: bool = False
-    """Whether it draws on other files, whose changes its own stamp does not show."""
+    """Whether the file draws on other files, whose changes its own fingerprint does not show."""
     splits: dict[str, list[str]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
 
-def contents_of(source: Source, file: Any) -> Contents:
-    data = source.get(file, "data")
+def contents_of(open_files: OpenFiles, file: Any) -> Contents:
+    data = open_files.get(file, "data")
     names = sorted(filter(_DEMO.fullmatch, data), key=natural) if isinstance(data, h5py.Group) else []
     if names:
-        found = _demonstrations(source, file, data, names)
-    elif isinstance(source.get(file, "observations"), h5py.Group):
-        found = Contents("aloha", episodes=[("/", _length(source, file), _instruction(source, file))])
-        _find_arrays(source, file, found)
+        found = _demonstrations(open_files, file, data, names)
+    elif isinstance(open_files.get(file, "observations"), h5py.Group):
+        found = Contents("aloha", episodes=[("/", _length(open_files, file), _instruction(open_files, file))])
+        _find_arrays(open_files, file, found)
         found.fps = _rate(file.attrs.get("fps", file.attrs.get("frame_rate")))
     else:
         return Contents()
-    found.linked = source.linked
+    found.linked = open_files.linked
     if found.fps is None and found.layout in _RATES:
         found.fps, found.fps_is_assumed = _RATES[found.layout], True
     return found
@@ -72,17 +72,17 @@ def _is_encoded(array: Any) -> bool:
     return is_bytes and len(array) > 0 and bytes(rows_of(array, np.array([0]))[0])[:3] in _SIGNATURES
 
 
-def _demonstrations(source: Source, file: Any, data: Any, names: list[str]) -> Contents:
+def _demonstrations(open_files: OpenFiles, file: Any, data: Any, names: list[str]) -> Contents:
     found, path = Contents("robomimic"), file.filename
     for name in names:
         try:
-            demo = source.get(data, name)
-            found.episodes.append((f"data/{name}", _length(source, demo), _instruction(source, demo)))
+            demo = open_files.get(data, name)
+            found.episodes.append((f"data/{name}", _length(open_files, demo), _instruction(open_files, demo)))
         except DatasetError:
             raise
         except (OSError, KeyError, RuntimeError, ValueError):
             found.episodes.append((f"data/{name}", 1, ""))  # Reading it gives the cause.
-    _find_arrays(source, file, found)
+    _find_arrays(open_files, file, found)
     settings = _json(_json(data.attrs.get("env_args")).get("env_kwargs"))
     found.fps = _rate(settings.get("control_freq"))
     found.robot = _text(settings.get("robots"), ", ") or None
@@ -94,15 +94,15 @@ def _demonstrations(source: Source, file: Any, data: Any, names: list[str]) -> C
         found.layout, found.upside_down = "libero", convention != "opencv"
         if named := re.fullmatch(r"(?:[A-Z_]+SCENE\d+_)?(.+)_demo", Path(path).stem):
             task = task or named[1].replace("_", " ")
-    task = task or _instruction(source, data)
+    task = task or _instruction(open_files, data)
     found.episodes = [(group, length, own or task) for group, length, own in found.episodes]
 
     actual = {"total": sum(length for _, length, _ in found.episodes), "num_demos": len(names)}
     for key, value in actual.items():
         if not np.array_equal(stated := data.attrs.get(key, value), value):
             found.problems.append(f'{path}: "{key}" is {stated}, but the demos make it {value}; correct it')
-    masks = source.get(file, "mask")
-    for split, array in source.arrays(masks) if isinstance(masks, h5py.Group) else ():
+    masks = open_files.get(file, "mask")
+    for split, array in open_files.arrays(masks):
         listed = [_text(name) for name in np.ravel(array[()])]
         found.splits[split] = [f"data/{name}" for name in listed]
         if absent := sorted(set(listed) - set(names), key=natural):
@@ -110,23 +110,22 @@ def _demonstrations(source: Source, file: Any, data: Any, names: list[str]) -> C
     return found
 
 
-def _length(source: Source, group: Any) -> int:
+def _length(open_files: OpenFiles, group: Any) -> int:
     for name in ("actions", "action", "observations/qpos"):
-        if isinstance(array := source.get(group, name), h5py.Dataset) and array.shape:
+        if isinstance(array := open_files.get(group, name), h5py.Dataset) and array.shape:
             return len(array)
-    arrays = source.arrays(group) if isinstance(group, h5py.Group) else ()
-    if not (lengths := Counter(len(array) for _, array in arrays if array.shape)):
+    if not (lengths := Counter(len(array) for _, array in open_files.arrays(group) if array.shape)):
         raise ValueError("an episode has no arrays")
     return max(lengths, key=lambda length: (lengths[length], length))
 
 
-def _find_arrays(source: Source, file: Any, found: Contents) -> None:
-    """Goes by several episodes, so that a flaw in the first does not hide an array of all others."""
+def _find_arrays(open_files: OpenFiles, file: Any, found: Contents) -> None:
+    """Fill in `found.arrays` from several episodes, so that a flaw in the first hides no array."""
     filled = [episode for episode in found.episodes if episode[1]]
     seen: set[str] = set()
     for name, length, _ in filled[:: max(len(filled) // _PROBED_DEMOS, 1)]:
-        group = source.get(file, name)
-        for key, array in source.arrays(group) if isinstance(group, h5py.Group) else ():
+        group = open_files.get(file, name)
+        for key, array in open_files.arrays(group):
             seen.add(key)
             observed = key.startswith(("obs/", "observations/")) and array.ndim > 1
             if key in found.arrays or key.startswith("compress") or not array.shape:
@@ -140,7 +139,7 @@ def _find_arrays(source: Source, file: Any, found: Contents) -> None:
     found.unread = sorted(k for k in seen - {*found.arrays, *_INSTRUCTIONS} if not k.startswith("compress"))
 
 
-def _instruction(source: Source, group: Any) -> str:
+def _instruction(open_files: OpenFiles, group: Any) -> str:
     attributes = set(group.attrs)
     if "ep_meta" in attributes and (text := _text(_json(group.attrs["ep_meta"]).get("lang"))):  # RoboCasa
         return text
@@ -148,7 +147,7 @@ def _instruction(source: Source, group: Any) -> str:
     for name in _INSTRUCTIONS:
         if name in attributes:
             return _text(group.attrs[name])
-        array = source.get(group, name) if name in members else None
+        array = open_files.get(group, name) if name in members else None
         if isinstance(array, h5py.Dataset) and array.dtype.kind in "SO" and array.size:
             return _text(array[(0,) * array.ndim])
     return ""

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...storage import as_path, for_library, is_remote
+from ...storage import as_path, is_remote, open_for_library
 from ...storage.reading import RESTORE, inside
 from ..common.chunks import blosc_rows, read_rows
 
@@ -23,7 +23,7 @@ _CHUNK_CACHE_BYTES = 64 << 20
 
 
 @dataclass
-class Source:
+class OpenFiles:
     """The files that one read has open. None outlives it, so threads and forks share nothing."""
 
     root: Path
@@ -33,10 +33,10 @@ class Source:
     linked: bool = False
     """Whether a link has led to another file."""
     _paths: dict[object, str | Path] = field(default_factory=dict)
-    """By HDF5's number for each file, since h5py keeps only the ASCII of a file object's name."""
+    """Each file's path by its number in HDF5, since h5py keeps only the ASCII of a file object's name."""
 
     def open(self, path: str | Path) -> Any:
-        source = self._stack.enter_context(for_library(path))
+        source = self._stack.enter_context(open_for_library(path))
         file = self._stack.enter_context(h5py.File(source, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES))
         self._paths[file.id.fileno] = path
         return file
@@ -57,7 +57,9 @@ class Source:
         return node
 
     def arrays(self, group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-        """Every dataset under a group."""
+        """Every dataset under a group, and none for anything else."""
+        if not isinstance(group, h5py.Group):
+            return
         if prefix.count("/") > _MAX_LINKS:
             raise ValueError("its groups hold each other")
         for name in group:
@@ -75,16 +77,15 @@ class Source:
             raise ValueError(f"{node.name} is virtual or external, which only a local file may be")
         for file, _, _ in node.external or ():
             self._beside(group, file)
-        for part in node.virtual_sources() if node.is_virtual else ():
+        parts = node.virtual_sources() if node.is_virtual else ()
+        for part in parts:
             with self._following(group):
                 file = group.file if part.file_name == "." else self.open(self._beside(group, part.file_name))
                 if self.get(file, part.dset_name) is None:  # HDF5 would fill it in without a word.
                     raise ValueError(f"{part.file_name} lacks {part.dset_name}")
         # By default, external storage is looked for in the working directory.
-        access, folder = (
-            h5py.h5p.create(h5py.h5p.DATASET_ACCESS),
-            os.fsencode(Path(group.file.filename).parent),
-        )
+        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+        folder = os.fsencode(Path(group.file.filename).parent)
         access.set_efile_prefix(folder)
         access.set_virtual_prefix(folder)
         node.id.close()
@@ -111,12 +112,12 @@ class Source:
 
 
 @contextmanager
-def opened(path: str, what: str, root: Path, *, allow_outside: bool) -> Iterator[tuple[Source, Any]]:
-    """A source with the file open in it. Whatever HDF5 raises becomes a `DatasetError` about `what`."""
+def opened(path: str, what: str, root: Path, *, allow_outside: bool) -> Iterator[tuple[OpenFiles, Any]]:
+    """Open a file for one read. Whatever HDF5 raises becomes a `DatasetError` about `what`."""
     try:
         with ExitStack() as stack:
-            source = Source(root, allow_outside, stack)
-            yield source, source.open(path)
+            open_files = OpenFiles(root, allow_outside, stack)
+            yield open_files, open_files.open(path)
     except DatasetError:
         raise
     except FileNotFoundError:

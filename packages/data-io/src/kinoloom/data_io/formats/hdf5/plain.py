@@ -18,7 +18,7 @@ from ...storage.reading import RESTORE
 
 
 @dataclass(frozen=True)
-class Plain:
+class ContiguousArray:
     path: str
     offset: int
     dtype: np.dtype[Any]
@@ -40,12 +40,12 @@ class Plain:
         return values
 
 
-def plain_of(array: Any, path: str) -> Plain | None:
-    """None for an h5py dataset that is chunked, in another file, or in need of conversion."""
+def contiguous_array(array: Any, path: str) -> ContiguousArray | None:
+    """Where an h5py dataset lies, or None if it is chunked, in another file, or in need of conversion."""
     offset, dtype = array.id.get_offset(), array.dtype
     is_as_in_memory = (
         dtype.kind in "iuf" and dtype.isnative and array.id.get_type() == h5py.h5t.py_create(dtype)
     )
     if offset is None or not is_as_in_memory or array.file.filename != path or array.file.userblock_size:
         return None
-    return Plain(path, offset, dtype, array.shape)
+    return ContiguousArray(path, offset, dtype, array.shape)

@@ -23,8 +23,8 @@ from ...storage.indexes import Arrays, cached_index
 from ...storage.reading import RESTORE
 from ..common.arrays import camera_order, natural, read_rgb, state_of, to_metres
 from .contents import ENCODED, Contents, contents_of
-from .plain import Plain, plain_of
-from .source import Source, opened, rows_of
+from .files import OpenFiles, opened, rows_of
+from .plain import ContiguousArray, contiguous_array
 
 _STATES = (
     ["observations/qpos"],
@@ -35,13 +35,14 @@ _STATES = (
 )
 _SILENT_FILES = 200
 
-_PLAIN: dict[str, Plain] = {}
-"""By the stamp of the file and the name of the array."""
-_MAX_PLAIN = 100_000
+_CONTIGUOUS: dict[str, ContiguousArray] = {}
+"""Where arrays lie, by the fingerprint of the file and the name of the array."""
+_MAX_CONTIGUOUS = 100_000
 
 
 class Hdf5Dataset(Dataset):
     format = "hdf5"
+    needs_files = has_fixed_tasks = True
 
     def __init__(self, path: Path, files: Sequence[Path], allow_outside: bool = False) -> None:
         self.path, self._allow_outside = path, allow_outside
@@ -84,8 +85,8 @@ class Hdf5Dataset(Dataset):
                     advance(len(found), "")
             return {"surveys": np.frombuffer(json.dumps(found).encode(), np.uint8)}
 
-        stamps = [str(self._allow_outside), *map(fingerprint_or_absent, files)]
-        kept = json.loads(cached_index("hdf5-1", self.path, stamps, build)["surveys"].tobytes())
+        fingerprints = [str(self._allow_outside), *map(fingerprint_or_absent, files)]
+        kept = json.loads(cached_index("hdf5-1", self.path, fingerprints, build)["surveys"].tobytes())
         # A fault may lie outside the file, as a lock or a missing link does, and be gone by now.
         return {
             f: self._look_into(f) if one["fault"] else Contents(**one)
@@ -94,16 +95,16 @@ class Hdf5Dataset(Dataset):
 
     def _look_into(self, path: str) -> Contents:
         try:
-            with self._open(path, path) as (source, file):
-                return contents_of(source, file)
+            with self._open(path, path) as (open_files, file):
+                return contents_of(open_files, file)
         except DatasetError as error:
             return Contents(fault=str(error), episodes=[("/", 1, "")])
 
-    def _open(self, path: str, what: str) -> AbstractContextManager[tuple[Source, Any]]:
+    def _open(self, path: str, what: str) -> AbstractContextManager[tuple[OpenFiles, Any]]:
         return opened(path, what, self._root, allow_outside=self._allow_outside)
 
     def _require_alike(self, contents: dict[str, Contents]) -> None:
-        """robomimic keeps the same demonstrations side by side, with and without pictures."""
+        """Refuse unlike files: robomimic keeps the same demos side by side, with and without pictures."""
         (first, model), *others = contents.items()
         for file, found in others:
             if found.layout != model.layout or (
@@ -136,9 +137,9 @@ class Hdf5Dataset(Dataset):
                 self._roles[name] = "column" if role == "depth" and self.version == "libero" else role
         self.cameras = camera_order(name for name, role in self._roles.items() if role == "camera")
         self.columns = tuple(name for name, role in self._roles.items() if role == "column")
-        self.action_columns = tuple(n for n in ("actions", "action") if n in self.columns)[:1] or tuple(
-            name for name in self.columns if name.startswith(("action/", "actions/"))
-        )
+        whole = [name for name in ("actions", "action") if name in self.columns]
+        parts = [name for name in self.columns if name.startswith(("action/", "actions/"))]
+        self.action_columns = tuple(whole[:1] or parts)
         self.action_columns += ("base_action",) if "base_action" in self.columns else ()
         observed = {n: arrays[n][1] for n in self.columns if n.startswith(("obs/", "observations/"))}
         self.state_columns = state_of(observed, *_STATES)
@@ -191,13 +192,13 @@ class Hdf5Episode(Episode):
 
     def problems(self) -> Iterator[str]:
         try:
-            with self._open("the group") as (source, file):
+            with self._open("the group") as (open_files, file):
                 for name in self.dataset._roles:
                     try:
-                        self._array(source, file, name)
+                        self._array(open_files, file, name)
                     except DatasetError as error:
                         yield str(error)
-                group = source.get(file, self._group)
+                group = open_files.get(file, self._group)
                 stated = len(self) if group is None else group.attrs.get("num_samples", len(self))
                 if not np.array_equal(stated, len(self)):
                     yield f"{self._where('num_samples')} is {stated} for {len(self)} steps; correct it"
@@ -226,25 +227,25 @@ class Hdf5Episode(Episode):
 
     def _rows(self, name: str, steps: NDArray[np.int64]) -> NDArray[Any]:
         key = self.fingerprint(name)
-        if key and (plain := _PLAIN.get(key)) and plain.shape[0] == len(self):
+        if key and (plain := _CONTIGUOUS.get(key)) and plain.shape[0] == len(self):
             return plain.rows(steps)
-        with self._open(name) as (source, file):
-            array = self._array(source, file, name)
-            if key and (plain := plain_of(array, self._path)):
-                if len(_PLAIN) >= _MAX_PLAIN:
-                    _PLAIN.clear()
-                _PLAIN[key] = plain
+        with self._open(name) as (open_files, file):
+            array = self._array(open_files, file, name)
+            if key and (plain := contiguous_array(array, self._path)):
+                if len(_CONTIGUOUS) >= _MAX_CONTIGUOUS:
+                    _CONTIGUOUS.clear()
+                _CONTIGUOUS[key] = plain
             return rows_of(array, steps)
 
-    def _array(self, source: Source, file: Any, name: str) -> Any:
-        array = source.get(file, f"{self._group}/{name}")
+    def _array(self, open_files: OpenFiles, file: Any, name: str) -> Any:
+        array = open_files.get(file, f"{self._group}/{name}")
         if not isinstance(array, h5py.Dataset) or not array.shape:
             raise DatasetError(f"{self._where(name)} is missing; {RESTORE}")
         if len(array) != len(self):
             raise DatasetError(f"{self._where(name)} has {len(array)} rows for {len(self)} steps; {RESTORE}")
         return array
 
-    def _open(self, what: str) -> AbstractContextManager[tuple[Source, Any]]:
+    def _open(self, what: str) -> AbstractContextManager[tuple[OpenFiles, Any]]:
         if self._contents.fault:
             raise DatasetError(self._contents.fault)
         return self.dataset._open(self._path, self._where(what))

@@ -1,4 +1,4 @@
-"""LeRobot datasets, v2.0 to v3.0, read and written without the `lerobot` package."""
+"""LeRobot datasets, v2.0 to v3.0, read without the `lerobot` package."""
 
 from pathlib import Path
 

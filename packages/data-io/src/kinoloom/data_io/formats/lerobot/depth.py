@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...errors import DatasetError
-from ...storage import for_library
+from ...storage import open_for_library
 from ...storage.reading import RESTORE
 
 _TOP_CODE = 4095
@@ -43,7 +43,7 @@ def from_video(path: str, times_s: Sequence[float], details: Mapping[str, Any]) 
 
 def _codes(path: str, times_s: Sequence[float]) -> NDArray[Any]:
     found, wanted = {}, sorted(set(times_s), reverse=True)
-    with for_library(path) as source, av.open(source, "r", format="mp4") as container:
+    with open_for_library(path) as source, av.open(source, "r", format="mp4") as container:
         stream = container.streams.video[0]
         tick_s, first = float(stream.time_base or 1), stream.start_time or 0
         container.seek(first + round(wanted[-1] / tick_s), stream=stream)

@@ -20,7 +20,7 @@ _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)?|float(16|32|64)?|double")
 
 
 @dataclass(frozen=True)
-class Template:
+class PathTemplate:
     """A path pattern such as `data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet`."""
 
     root: Path
@@ -64,8 +64,8 @@ class Info:
     dtypes: dict[str, str]
     """The declared dtype of each feature."""
     labels: dict[str, list[str]]
-    data: Template
-    video: Template | None
+    data: PathTemplate
+    video: PathTemplate | None
     shapes: dict[str, tuple[int, ...]]
     """The declared shape of each feature that has one."""
     depths: dict[str, dict[str, Any]]
@@ -139,8 +139,10 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         chunks_size=math.ceil(chunks_size),
         dtypes=dtypes,
         labels={name: _labels(feature.get("names")) for name, feature in raw["features"].items()},
-        data=Template(root, field("data_path", str), allow_outside),
-        video=Template(root, field("video_path", str), allow_outside) if "video" in dtypes.values() else None,
+        data=PathTemplate(root, field("data_path", str), allow_outside),
+        video=PathTemplate(root, field("video_path", str), allow_outside)
+        if "video" in dtypes.values()
+        else None,
         shapes=shapes,
         depths=depths,
         stated={key: raw[key] for key in _STATED if raw.get(key) is not None},

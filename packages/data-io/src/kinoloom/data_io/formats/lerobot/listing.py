@@ -16,12 +16,12 @@ from ...storage.reading import RESTORE, read_text
 from .info import Info
 from .tables import parquet_file
 
-WORDLESS = b"kinoloom.wordless"
+NO_TASKS_KEY = b"kinoloom.wordless"
 """A key in the metadata of `tasks.parquet`: its task is empty only because LeRobot needs one."""
 
 
 @dataclass(frozen=True)
-class Listing:
+class EpisodeListing:
     """One row per episode, in the order of `episode_index`."""
 
     numbers: dict[str, NDArray[Any]]
@@ -33,7 +33,7 @@ class Listing:
         return [task for task in (tasks if isinstance(tasks, list) else [tasks]) if isinstance(task, str)]
 
 
-def read_listing(root: Path, info: Info) -> Listing:
+def read_listing(root: Path, info: Info) -> EpisodeListing:
     files = _episode_tables(root, info) if info.shares_files else []
     lines = root / "meta" / "episodes.jsonl"
     if info.shares_files and not files and not lines.exists():
@@ -65,14 +65,14 @@ def read_listing(root: Path, info: Info) -> Listing:
     if (repeated := ids[1:][ids[1:] == ids[:-1]]).size:
         raise DatasetError(f"{source} lists episode {repeated[0]} twice; remove one of the two")
     has_tasks = "tasks" in table.column_names
-    return Listing(numbers, table["tasks"] if has_tasks else pa.chunked_array([pa.nulls(len(ids))]))
+    return EpisodeListing(numbers, table["tasks"] if has_tasks else pa.chunked_array([pa.nulls(len(ids))]))
 
 
-def is_wordless(root: Path) -> bool:
+def has_no_tasks(root: Path) -> bool:
     if not (path := root / "meta" / "tasks.parquet").exists():
         return False
     with parquet_file(path) as file:
-        return WORDLESS in (file.schema_arrow.metadata or {})
+        return NO_TASKS_KEY in (file.schema_arrow.metadata or {})
 
 
 def read_tasks(root: Path) -> dict[int, str]:
@@ -90,7 +90,7 @@ def read_tasks(root: Path) -> dict[int, str]:
 
 
 def _episode_tables(root: Path, info: Info) -> list[Path]:
-    """Where a web server lists nothing, they are looked for under the names that LeRobot gives them."""
+    """The files that list the episodes. Where a web server lists nothing, LeRobot's usual names are tried."""
     folder = root / "meta" / "episodes"
     places = (divmod(number, info.chunks_size) for number in count())
     usual = (folder / f"chunk-{chunk:03d}" / f"file-{file:03d}.parquet" for chunk, file in places)

@@ -25,7 +25,8 @@ def decode_pictures(
     where: str,
 ) -> NDArray[np.uint8]:
     chosen = steps if steps.size else np.array([0])
-    if not (isinstance(column.type, pa.BaseExtensionType) or "list" in str(column.type).partition("<")[0]):
+    is_array = isinstance(column.type, pa.BaseExtensionType) or "list" in str(column.type).partition("<")[0]
+    if not is_array:
         buffers = stored_files(column, chosen, info, where)
         return decode_frames(buffers, size, crop, f"{where}, steps {steps.tolist()}")[: len(steps)]
 
@@ -62,7 +63,7 @@ def named_files(column: pa.ChunkedArray, info: Info, where: str) -> list[Path]:
 
 def _cell(column: pa.ChunkedArray, step: int) -> object:
     cell = column[step].as_py()
-    return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+    return (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
 
 
 def _path_of(name: str, info: Info, where: str) -> Path:

@@ -1,57 +1,55 @@
 """Where the metadata disagrees with the files, in ways that reading works around and other tools may not."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...episode import Dataset, Episode
 from ...errors import DatasetError
 from ...storage.reading import RESTORE
-
-if TYPE_CHECKING:
-    from .reader import LeRobotDataset, LeRobotEpisode
+from .files import LeRobotFiles
 
 
-def of_dataset(dataset: LeRobotDataset) -> Iterator[str]:
+def dataset_problems(files: LeRobotFiles, dataset: Dataset) -> Iterator[str]:
     actual = {"total_episodes": len(dataset), "total_frames": int(dataset.lengths.sum())}
     for key, value in actual.items():
-        if (stated := dataset._info.stated.get(key, value)) != value:
-            yield f'{dataset.path}/meta/info.json: "{key}" is {stated}, but {value} are listed; correct it'
+        if (stated := files.info.stated.get(key, value)) != value:
+            yield f'{files.path}/meta/info.json: "{key}" is {stated}, but {value} are listed; correct it'
     try:
-        if not dataset._tasks and "task_index" in dataset.columns:
-            yield f"{dataset.path}/meta has no list of tasks, or an empty one; {RESTORE}"
+        if not files.tasks and "task_index" in dataset.columns:
+            yield f"{files.path}/meta has no list of tasks, or an empty one; {RESTORE}"
     except DatasetError as error:
         yield str(error)
-    yield from _unlisted_rows(dataset)
-    for camera in dataset._info.videos:
-        yield from _overlaps(dataset, camera)
+    yield from _unlisted_rows(files)
+    for camera in files.info.videos:
+        yield from _overlaps(files, camera)
 
 
-def of_episode(episode: LeRobotEpisode) -> Iterator[str]:
-    """What cannot be read at all is left to whoever reads it."""
-    for check in (_placement, _numbering, _tasks, _shapes) if len(episode) else ():
+def episode_problems(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
+    """The problems of one episode. What cannot be read at all is left to whoever reads it."""
+    if not len(episode):
+        return
+    for check in (_placement, _numbering, _tasks, _shapes):
         with suppress(DatasetError):
-            yield from check(episode)
-    for camera in episode.cameras if len(episode) else ():
+            yield from check(files, episode)
+    for camera in episode.cameras:
         with suppress(DatasetError):
-            yield from _pictures(episode, camera)
+            yield from _pictures(files, episode, camera)
 
 
-def _unlisted_rows(dataset: LeRobotDataset) -> Iterator[str]:
-    files = [str(path) for path in dataset._info.data.existing()]
-    if not dataset._info.shares_files:
-        if stray := sorted(set(files) - {dataset._place(index).path for index in range(len(dataset))}):
+def _unlisted_rows(files: LeRobotFiles) -> Iterator[str]:
+    paths = [str(path) for path in files.info.data.existing()]
+    if not files.info.shares_files:
+        if stray := sorted(set(paths) - {files.rows(index).path for index in range(len(files.lengths))}):
             others = f", nor are {len(stray) - 1} more files" if stray[1:] else ""
             yield f"{stray[0]} is not listed in meta/episodes.jsonl{others}; list it or remove it"
         return
-    homes = dict.fromkeys(dataset._listing.numbers["episode_index"].tolist(), "")
-    for path in files:
+    homes = dict.fromkeys(files.listing.numbers["episode_index"].tolist(), "")
+    for path in paths:
         try:
-            held = dataset._tables.episodes_in(path)
+            held = files.tables.episodes_in(path)
         except DatasetError as error:
             yield str(error)
             continue
@@ -63,42 +61,42 @@ def _unlisted_rows(dataset: LeRobotDataset) -> Iterator[str]:
         homes |= {number: path for number in held if number in homes}
 
 
-def _overlaps(dataset: LeRobotDataset, camera: str) -> Iterator[str]:
-    numbers = dataset._listing.numbers
-    if (starts := numbers.get(f"videos/{camera}/from_timestamp")) is None or not dataset._info.video:
+def _overlaps(files: LeRobotFiles, camera: str) -> Iterator[str]:
+    numbers = files.listing.numbers
+    if (starts := numbers.get(f"videos/{camera}/from_timestamp")) is None or not files.info.video:
         return
-    if "{episode_index" in dataset._info.video.pattern:
+    if "{episode_index" in files.info.video.pattern:
         return
-    zeros, fps = np.zeros(len(dataset)), dataset._info.fps
-    chunks, files = (numbers.get(f"videos/{camera}/{name}", zeros) for name in ("chunk_index", "file_index"))
-    order = np.lexsort((starts, files, chunks))
-    order = order[dataset.lengths[order] > 0]
+    zeros, fps = np.zeros(len(files.lengths)), files.info.fps
+    chunks, videos = (numbers.get(f"videos/{camera}/{name}", zeros) for name in ("chunk_index", "file_index"))
+    order = np.lexsort((starts, videos, chunks))
+    order = order[files.lengths[order] > 0]
     earlier, later = order[:-1], order[1:]
-    is_same_file = (chunks[earlier] == chunks[later]) & (files[earlier] == files[later])
-    is_early = starts[later] < starts[earlier] + (dataset.lengths[earlier] - 0.5) / fps
+    is_same_file = (chunks[earlier] == chunks[later]) & (videos[earlier] == videos[later])
+    is_early = starts[later] < starts[earlier] + (files.lengths[earlier] - 0.5) / fps
     for first, second in zip(earlier[is_same_file & is_early], later[is_same_file & is_early], strict=True):
-        path = dataset._video_path(first, camera)
+        path = files.video_path(first, camera)
         yield f"{path}: meta/ gives episodes {first} and {second} the same frames; {RESTORE}"
 
 
-def _placement(episode: LeRobotEpisode) -> Iterator[str]:
-    dataset, place = episode.dataset, episode.dataset._place(episode.index)
-    if (home := dataset._tables.home(place)) != place.path:
+def _placement(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
+    place = files.rows(episode.index)
+    if (home := files.tables.home(place)) != place.path:
         yield f'meta/episodes names {place.path}, but the rows are in {home}; correct "data/file_index"'
-    stated = [dataset._listing.numbers.get(f"dataset_{end}_index") for end in ("from", "to")]
+    stated = [files.listing.numbers.get(f"dataset_{end}_index") for end in ("from", "to")]
     if stated[0] is None or stated[1] is None:
         return
     start, stop = stated[0][episode.index], stated[1][episode.index]
-    first = episode.column("index").flat[0] if "index" in dataset.columns else start
+    first = episode.column("index").flat[0] if "index" in episode.columns else start
     if (start, stop) != (first, first + len(episode)):
         yield (
-            f"{dataset.path}/meta/episodes gives it rows {start:.0f} to {stop:.0f}, but they are "
+            f"{files.path}/meta/episodes gives it rows {start:.0f} to {stop:.0f}, but they are "
             f'{first:.0f} to {first + len(episode):.0f}; correct "dataset_from_index" and "dataset_to_index"'
         )
 
 
-def _numbering(episode: LeRobotEpisode) -> Iterator[str]:
-    place = episode.dataset._place(episode.index)
+def _numbering(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
+    place = files.rows(episode.index)
     if "episode_index" in episode.columns and (episode.column("episode_index") != place.episode_id).any():
         yield f'{place.path} has rows whose "episode_index" is not {place.episode_id}; {RESTORE}'
     for name in (name for name in episode.columns if name in ("frame_index", "index")):
@@ -106,44 +104,43 @@ def _numbering(episode: LeRobotEpisode) -> Iterator[str]:
             yield f'{place.path}: "{name}" jumps at step {jumps[0]}, so rows are lost or shuffled; {RESTORE}'
 
 
-def _tasks(episode: LeRobotEpisode) -> Iterator[str]:
-    dataset, listed = episode.dataset, episode.dataset._listing.tasks_of(episode.index)
-    if not dataset._tasks:
+def _tasks(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
+    listed = files.listing.tasks_of(episode.index)
+    if not files.tasks:
         return
-    if unknown := [task for task in listed if task not in dataset._task_texts]:
-        yield f"{dataset.path}/meta: its task {unknown[0]!r} is not in the list of tasks; add it"
+    if unknown := [task for task in listed if task not in files.task_texts]:
+        yield f"{files.path}/meta: its task {unknown[0]!r} is not in the list of tasks; add it"
     used = np.unique(episode.column("task_index")).tolist() if "task_index" in episode.columns else []
     for number in used:
-        if (text := dataset._tasks.get(number)) is None:
-            yield f'{dataset.path}/meta: its "task_index" {number} is not in the list of tasks; add it'
+        if (text := files.tasks.get(number)) is None:
+            yield f'{files.path}/meta: its "task_index" {number} is not in the list of tasks; add it'
         elif listed and not unknown and text not in listed:
-            yield f"{dataset.path}/meta lists the task {listed[0]!r}, but its rows say {text!r}; correct one"
+            yield f"{files.path}/meta lists the task {listed[0]!r}, but its rows say {text!r}; correct one"
 
 
-def _shapes(episode: LeRobotEpisode) -> Iterator[str]:
+def _shapes(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
     dataset = episode.dataset
     for name in (*dataset.action_columns, *dataset.state_columns):
         stored = episode.column(name).shape[1:]
-        if math.prod(declared := dataset._info.shapes.get(name, stored)) != math.prod(stored):
+        if math.prod(declared := files.info.shapes.get(name, stored)) != math.prod(stored):
             yield (
-                f"{dataset.path}/meta/info.json gives {name} the shape {[*declared]}, but its rows have "
+                f"{files.path}/meta/info.json gives {name} the shape {[*declared]}, but its rows have "
                 f"{[*stored]}; correct it"
             )
 
 
-def _pictures(episode: LeRobotEpisode, camera: str) -> Iterator[str]:
-    dataset = episode.dataset
-    size, declared = episode.frame_size(camera), dataset._info.shapes.get(camera, ())
+def _pictures(files: LeRobotFiles, episode: Episode, camera: str) -> Iterator[str]:
+    size, declared = episode.frame_size(camera), files.info.shapes.get(camera, ())
     if len(declared) == 3 and size not in (declared[:2], declared[1:]):
         yield (
-            f"{dataset.path}/meta/info.json gives {camera} the shape {[*declared]}, but its pictures are "
+            f"{files.path}/meta/info.json gives {camera} the shape {[*declared]}, but its pictures are "
             f"{size[0]} high and {size[1]} wide; correct it"
         )
-    if camera in dataset._info.videos:
-        with episode._video(camera) as video:
-            first, stop = episode._frame_range(video, camera)
+    if camera in files.info.videos:
+        with files.video(episode.index, camera) as video:
+            first, stop = files.frame_range(video, episode.index, camera)
         if stop - first != len(episode):
             yield (
-                f"{dataset._video_path(episode.index, camera)} has {stop - first} frames for {len(episode)} "
+                f"{files.video_path(episode.index, camera)} has {stop - first} frames for {len(episode)} "
                 f"rows, so they are matched by time and may be misaligned; {RESTORE}"
             )

@@ -14,18 +14,18 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...storage import as_path, for_library, is_remote
+from ...storage import as_path, is_remote, open_for_library
 from ...storage.fingerprints import file_fingerprint
 from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
-from .info import Template
+from .info import PathTemplate
 
 _GROUPS = LruCache[pa.ChunkedArray](256 << 20)
 """Decoded columns of row groups."""
 
 _SCANNED_ROWS = 1 << 14
 
-Columns = dict[str, NDArray[Any]]
+ColumnArrays = dict[str, NDArray[Any]]
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def parquet_file(path: str | Path, **options: Any) -> Iterator[pq.ParquetFile]:
     if is_remote(path):
         options["pre_buffer"] = False  # Arrow's own threads would call into Python, even while it exits.
     try:
-        with for_library(path) as source, pq.ParquetFile(source, **options) as file:
+        with open_for_library(path) as source, pq.ParquetFile(source, **options) as file:
             yield file
     except FileNotFoundError:
         raise DatasetError(f"{path} is missing; {RESTORE}") from None
@@ -43,8 +43,8 @@ def parquet_file(path: str | Path, **options: Any) -> Iterator[pq.ParquetFile]:
 
 
 @dataclass(frozen=True)
-class Place:
-    """What the metadata says of an episode."""
+class EpisodeRows:
+    """Where the metadata says that an episode's rows are."""
 
     path: str
     episode_id: int
@@ -59,15 +59,15 @@ class _Layout:
 
 
 @lru_cache(maxsize=4)
-def _footer(path: str, version: str) -> pq.FileMetaData:
-    """LeRobot writes a row group per episode, which makes a footer slower to parse than many episodes."""
+def _footer(path: str, fingerprint: str) -> pq.FileMetaData:
+    """A file's metadata. With LeRobot's row group per episode, it is slower to parse than many episodes."""
     with parquet_file(path) as file:
         return file.metadata
 
 
 @lru_cache(maxsize=256)
-def _layout(path: str, version: str, shared: bool) -> _Layout:
-    with parquet_file(path, metadata=_footer(path, version)) as file:
+def _layout(path: str, fingerprint: str, shared: bool) -> _Layout:
+    with parquet_file(path, metadata=_footer(path, fingerprint)) as file:
         counts = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         runs: dict[int, list[tuple[int, int]]] = {}
         if shared and sum(counts):
@@ -79,9 +79,9 @@ def _layout(path: str, version: str, shared: bool) -> _Layout:
 
 
 class Tables:
-    """Finds an episode by the `episode_index` in the rows, since converted metadata is often wrong."""
+    """Reads an episode's rows, found by their `episode_index`, since converted metadata is often wrong."""
 
-    def __init__(self, template: Template, shared: bool) -> None:
+    def __init__(self, template: PathTemplate, shared: bool) -> None:
         self._template = template
         self._shared = shared
         self._homes: dict[int, str] | None = None
@@ -89,25 +89,27 @@ class Tables:
     def __reduce__(self) -> tuple[Any, ...]:
         return Tables, (self._template, self._shared)
 
-    def read(self, place: Place, name: str) -> NDArray[Any]:
+    def read(self, place: EpisodeRows, name: str) -> NDArray[Any]:
         if not place.length:
             return np.empty(0)
         path, column = self.read_arrow(place, name)
         return to_array(column, f"{path}: column {name!r} of episode {place.episode_id}")
 
-    def read_arrow(self, place: Place, name: str) -> tuple[str, pa.ChunkedArray]:
+    def read_arrow(self, place: EpisodeRows, name: str) -> tuple[str, pa.ChunkedArray]:
         """The file that holds an episode, and one column of its rows as stored."""
-        path, version, layout, runs = self._locate(place)
+        path, fingerprint, layout, runs = self._locate(place)
         starts, chunks = layout.group_starts, []
         for start, stop in runs:
             for group in range(int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))):
                 first, last = max(start, starts[group]), min(stop, starts[group + 1])
                 chunks += (
-                    self._group(path, version, group, name).slice(first - starts[group], last - first).chunks
+                    self._group(path, fingerprint, group, name)
+                    .slice(first - starts[group], last - first)
+                    .chunks
                 )
         return path, pa.chunked_array(chunks, None if chunks else pa.null())
 
-    def home(self, place: Place) -> str:
+    def home(self, place: EpisodeRows) -> str:
         """The file that really holds an episode."""
         return self._locate(place)[0]
 
@@ -123,7 +125,7 @@ class Tables:
         names: list[str] = metadata.schema.to_arrow_schema().names
         return names
 
-    def read_many(self, places: Sequence[Place], names: Sequence[str]) -> Iterator[Columns]:
+    def read_many(self, places: Sequence[EpisodeRows], names: Sequence[str]) -> Iterator[ColumnArrays]:
         """Streams each file once, past the cache. What is irregular is left to `read`, to explain."""
         for path, group in groupby(places, self._home_finder()):
             run, done = list(group), 0
@@ -134,27 +136,27 @@ class Tables:
             for place in run[done:]:
                 yield {name: self.read(place, name) for name in names}
 
-    def _home_finder(self) -> Callable[[Place], str]:
+    def _home_finder(self) -> Callable[[EpisodeRows], str]:
         """A function from an episode to the file that has its rows, which looks at each file only once."""
 
         @cache
         def episodes_in(path: str) -> Container[int]:
             return self.episodes_in(path) if as_path(path).exists() else ()
 
-        def home(place: Place) -> str:
+        def home(place: EpisodeRows) -> str:
             as_listed = not self._shared or place.episode_id in episodes_in(place.path)
             return place.path if as_listed else self._search(place)
 
         return home
 
-    def _scan(self, path: str, places: list[Place], names: Sequence[str]) -> Iterator[Columns]:
+    def _scan(self, path: str, places: list[EpisodeRows], names: Sequence[str]) -> Iterator[ColumnArrays]:
         if not self._shared:
             with parquet_file(path) as file:
                 table = file.read(names, use_threads=False)
             if len(table) == places[0].length > 0 and set(names) <= set(table.column_names):
                 yield {name: to_array(table[name], path) for name in names}
             return
-        version, layout = self._open(path)
+        fingerprint, layout = self._open(path)
         spans: list[tuple[int, int]] = []
         for place in places:
             start, stop = layout.runs[place.episode_id][0]
@@ -165,31 +167,31 @@ class Tables:
         if spans and names:
             # Without a buffer, Arrow would read each column of a row group whole, however large it is.
             with parquet_file(
-                path, metadata=_footer(path, version), buffer_size=1 << 20, pre_buffer=False
+                path, metadata=_footer(path, fingerprint), buffer_size=1 << 20, pre_buffer=False
             ) as file:
                 yield from _stream(file, path, layout.group_starts, spans, names)
 
-    def _locate(self, place: Place) -> tuple[str, str, _Layout, list[tuple[int, int]]]:
+    def _locate(self, place: EpisodeRows) -> tuple[str, str, _Layout, list[tuple[int, int]]]:
         path = place.path
         if self._shared and not (as_path(path).exists() and place.episode_id in self._open(path)[1].runs):
             path = self._search(place)
-        version, layout = self._open(path)
+        fingerprint, layout = self._open(path)
         runs = layout.runs[place.episode_id] if self._shared else [(0, int(layout.group_starts[-1]))]
         if (rows := sum(stop - start for start, stop in runs)) != place.length:
             raise DatasetError(
                 f"{path} has {rows} rows for episode {place.episode_id}, but the list of episodes "
                 f"under meta/ says {place.length}; correct its length, or {RESTORE}"
             )
-        return path, version, layout, runs
+        return path, fingerprint, layout, runs
 
     def _open(self, path: str) -> tuple[str, _Layout]:
         try:
-            version = file_fingerprint(path)
+            fingerprint = file_fingerprint(path)
         except OSError as error:
             raise DatasetError(f"{path} cannot be read ({error.strerror}); {RESTORE}") from None
-        return version, _layout(path, version, self._shared)
+        return fingerprint, _layout(path, fingerprint, self._shared)
 
-    def _search(self, place: Place) -> str:
+    def _search(self, place: EpisodeRows) -> str:
         if self._homes is None:
             self._homes = {}
             for path in map(str, self._template.existing()):
@@ -202,12 +204,12 @@ class Tables:
             raise DatasetError(f"{place.path} {fault} for episode {place.episode_id}; {RESTORE}")
         return self._homes[place.episode_id]
 
-    def _group(self, path: str, version: str, group: int, name: str) -> pa.ChunkedArray:
+    def _group(self, path: str, fingerprint: str, group: int, name: str) -> pa.ChunkedArray:
         def read() -> pa.ChunkedArray:
-            with parquet_file(path, metadata=_footer(path, version)) as file:
+            with parquet_file(path, metadata=_footer(path, fingerprint)) as file:
                 return _read(file, path, group, name)
 
-        return _GROUPS.get((version, group, name), read)
+        return _GROUPS.get((fingerprint, group, name), read)
 
 
 def _stream(
@@ -216,7 +218,7 @@ def _stream(
     group_starts: NDArray[np.int64],
     spans: list[tuple[int, int]],
     names: Sequence[str],
-) -> Iterator[Columns]:
+) -> Iterator[ColumnArrays]:
     """The rows of ascending spans, decoding only the row groups that they touch, a batch at a time."""
     starts, stops = np.array(spans).T
     firsts, ends = group_starts.searchsorted(starts, "right") - 1, group_starts.searchsorted(stops)
@@ -227,7 +229,7 @@ def _stream(
     passed_over[groups] = 0
     shifts = passed_over.cumsum()[firsts]
     batches = file.iter_batches(_SCANNED_ROWS, groups, names, use_threads=False)
-    held: Columns = {}
+    held: ColumnArrays = {}
     first = end = 0
     for start, stop in zip((starts - shifts).tolist(), (stops - shifts).tolist(), strict=True):
         pieces = []

@@ -19,14 +19,14 @@ from ...storage.reading import RESTORE
 from ..common.folders import numbered, subfolders
 from ..common.unpickling import as_numbers, load_pickle
 from . import geometry
-from .listing import STEPS_FILE, Place
+from .listing import STEPS_FILE, DemoFolder
 from .steps import RECORD_AGAIN, Steps
 
 _PICTURE = re.compile(r"(?:rgb_|depth_)?(\d+)\.png", re.IGNORECASE)
 
 
 class Demo:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: DemoFolder) -> None:
         self.place, self.folder = place, place.folder
         self._pictures: dict[str, dict[int, str]] = {}
 
@@ -36,7 +36,7 @@ class Demo:
 
     @property
     def variation(self) -> int:
-        """The `Demo` in the pickle has one too, but the two-arm simulator leaves it at 0."""
+        """The variation's number. The pickle has one too, but the two-arm simulator leaves that at 0."""
         if self.place.variation is not None:
             return self.place.variation
         path = self.folder / "variation_number.pkl"
@@ -49,7 +49,7 @@ class Demo:
 
     @property
     def descriptions(self) -> list[str]:
-        """Empty where the file is missing or holds something else, as some do."""
+        """The wordings of the instruction; none where their file is missing or holds something else."""
         for folder in (self.folder, *self.folder.parents[:2]):
             if folder.is_relative_to(self.place.task_folder):
                 with suppress(DatasetError):
@@ -60,7 +60,7 @@ class Demo:
         return []
 
     def cameras(self, kind: str = "rgb") -> list[str]:
-        """Those with pictures of a kind, "rgb" or "depth". The front one comes first, as the default view."""
+        """The cameras with pictures of a kind, "rgb" or "depth". The front one, the default, is first."""
         folders = [f for f in subfolders(self.folder) if f.name.endswith(f"_{kind}")]
         names = [f.name.removesuffix(f"_{kind}") for f in folders if numbered(f, _PICTURE, limit=16)]
         return sorted(names, key=lambda name: name != "front")
@@ -85,7 +85,7 @@ class Demo:
         return self._pictures[name]
 
     def paths(self, camera: str, kind: str, steps: Sequence[int]) -> Iterator[Path]:
-        """Raises at once if any of the files is missing."""
+        """The file of each step. Raises at once if any is missing."""
         folder, files = self.folder / f"{camera}_{kind}", self.pictures(camera, kind)
         if missing := [step for step in steps if step not in files]:
             number, name = next(iter(files.items()))
@@ -99,11 +99,11 @@ class Demo:
         return (folder / files[step] for step in steps)
 
     def colours(self, camera: str, steps: Sequence[int], size: Size | None) -> Iterator[NDArray[np.uint8]]:
-        """[H, W, 3] for each step."""
+        """The picture of each step, [H, W, 3]."""
         return _decode(self.paths(camera, "rgb", steps), size, rgb=True)
 
     def depths(self, camera: str, steps: Sequence[int]) -> Iterator[NDArray[np.float32]]:
-        """[H, W] in metres for each step."""
+        """The depth of each step, [H, W] in metres."""
         pictures = _decode(self.paths(camera, "depth", steps), None, rgb=False)
         near, far = (self.steps.calibration(camera, part, steps) for part in ("near", "far"))
         return map(geometry.depth_m, pictures, near, far)

@@ -22,11 +22,11 @@ _POOLED = "all_variations"
 
 
 @dataclass(frozen=True)
-class Place:
+class DemoFolder:
     folder: Path
     task_folder: Path
     variation: int | None
-    """None where the folder's name does not say."""
+    """The variation's number, or None where the folder's name does not say."""
     number: int
 
     @property
@@ -38,9 +38,9 @@ def holds_episodes(path: Path) -> bool:
     return any(lexists(folder / STEPS_FILE) for folder in _episode_folders(path, DETECTION_LIMIT))
 
 
-def find_places(path: Path) -> list[Place]:
-    """By task, variation and number. An episode that is linked into several places is kept in the first."""
-    places: dict[Path, Place] = {}
+def find_places(path: Path) -> list[DemoFolder]:
+    """The episodes by task, variation and number. One that is linked into several places counts once."""
+    places: dict[Path, DemoFolder] = {}
     for folder in _episode_folders(path, None):
         if not folder.is_file():
             places.setdefault(folder if is_remote(folder) else Path(os.path.realpath(folder)), _place(folder))
@@ -66,8 +66,8 @@ def _in_task(task: Path, limit: int | None) -> Iterator[Path]:
             yield from (folder / name for _, name in numbered(folder, _EPISODE, limit))
 
 
-def _place(folder: Path) -> Place:
+def _place(folder: Path) -> DemoFolder:
     parent = folder.parent.parent if folder.parent.name == "episodes" else folder.parent
     variation, number = _VARIATION.fullmatch(parent.name), _EPISODE.fullmatch(folder.name)
     task = parent.parent if variation or parent.name == _POOLED else parent
-    return Place(folder, task, int(variation[1]) if variation else None, int(number[1]) if number else 0)
+    return DemoFolder(folder, task, int(variation[1]) if variation else None, int(number[1]) if number else 0)

@@ -15,7 +15,7 @@ from ...storage.fingerprints import file_fingerprint
 from ..common.facts import Facts, FactsDataset, FactsEpisode
 from ..common.folders import subfolders
 from .demo import Demo
-from .listing import STEPS_FILE, Place
+from .listing import STEPS_FILE, DemoFolder
 from .steps import RECORD_AGAIN, TWO_ARMS
 
 _ARMS = ("", *TWO_ARMS)
@@ -24,7 +24,7 @@ _ARMS = ("", *TWO_ARMS)
 class RLBenchDataset(FactsDataset):
     format = "rlbench"
 
-    def __init__(self, path: Path, places: list[Place]) -> None:
+    def __init__(self, path: Path, places: list[DemoFolder]) -> None:
         self.path, self.places = path, places
 
     def gather(self) -> "RLBenchDataset":
@@ -84,11 +84,11 @@ class RLBenchEpisode(FactsEpisode):
         return list(self.dataset.depth_cameras) if len(self) and not self._fault else []
 
     def intrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
-        """[N, 3, 3], for pictures of the stored size."""
+        """A camera's intrinsic matrix at each step, [N, 3, 3], for pictures of the stored size."""
         return self._demo.steps.calibration(camera, "intrinsics", self._steps(indices).tolist())
 
     def extrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
-        """[N, 4, 4], from the camera to the world."""
+        """A camera's pose at each step, [N, 4, 4], from the camera to the world."""
         return self._demo.steps.calibration(camera, "extrinsics", self._steps(indices).tolist())
 
     def point_cloud(self, camera: str, indices: ArrayLike, size: Size | None = None) -> NDArray[np.float32]:
@@ -104,10 +104,10 @@ class RLBenchEpisode(FactsEpisode):
             return None
         with suppress(DatasetError, OSError):
             folder = self._demo.folder / f"{camera}_rgb"
-            stamps = [
+            fingerprints = [
                 file_fingerprint(f"{folder}/{name}") for name in self._demo.pictures(camera, "rgb").values()
             ]
-            return hashlib.blake2b(ascii(stamps).encode(), digest_size=16).hexdigest()
+            return hashlib.blake2b(ascii(fingerprints).encode(), digest_size=16).hexdigest()
         return None
 
     def problems(self) -> Iterator[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ..common.unpickling import Record, as_numbers, load_pickle
+from ..common.unpickling import PickledObject, as_numbers, load_pickle
 
 RECORD_AGAIN = "record or copy the episode again, or remove it"
 TWO_ARMS = ("right.", "left.")
@@ -30,15 +30,17 @@ class Steps:
     def __init__(self, path: Path) -> None:
         self.path = path
         steps = load_pickle(path, classes=_CLASSES)
-        if isinstance(steps, Record):
+        if isinstance(steps, PickledObject):
             steps = steps.fields.get("_observations")
-        if not isinstance(steps, list | tuple) or not all(isinstance(step, Record) for step in steps):
+        if not isinstance(steps, list | tuple) or not all(isinstance(step, PickledObject) for step in steps):
             raise DatasetError(f"{path} holds neither a Demo nor a list of observations; {RECORD_AGAIN}")
         if not steps:
             raise DatasetError(f"{path} is an empty episode, with no steps; {RECORD_AGAIN}")
         self._steps: list[dict[Any, Any]] = [step.fields for step in steps]
         first = self._steps[0]
-        self.arms = TWO_ARMS if all(isinstance(first.get(arm[:-1]), Record) for arm in TWO_ARMS) else ("",)
+        self.arms = (
+            TWO_ARMS if all(isinstance(first.get(arm[:-1]), PickledObject) for arm in TWO_ARMS) else ("",)
+        )
         """What the names of each arm's columns start with."""
         self.misc: dict[Any, Any] = _part(first, "misc")
         self._homes = self._find_columns(first)
@@ -53,7 +55,7 @@ class Steps:
         return [name.removesuffix(ending) for name in self._homes if name.endswith(ending)]
 
     def shapes(self) -> dict[str, list[int]]:
-        """Of one row of each column, with the derived `action` last."""
+        """The shape of one row of each column, with the derived `action` last."""
         shapes = {name: list(self.rows(name, [0]).shape[1:]) for name in self._homes}
         for arm in self.arms:
             if shapes.get(f"{arm}gripper_pose") == [7] and f"{arm}gripper_open" in shapes:
@@ -70,7 +72,7 @@ class Steps:
         return self._columns[name].copy()
 
     def poses(self, arm: str) -> NDArray[np.float32]:
-        """[T, 8]: position, quaternion (x, y, z, w) and whether the gripper is open."""
+        """An arm's poses, [T, 8]: position, quaternion (x, y, z, w) and whether the gripper is open."""
         pose, opening = self.column(f"{arm}gripper_pose"), self.column(f"{arm}gripper_open")
         if pose.shape[1:] != (7,) or opening.size != len(self):
             raise DatasetError(
@@ -129,7 +131,9 @@ class Steps:
 
 def _part(step: dict[Any, Any], name: str) -> dict[Any, Any]:
     part = step.get(name) if name else step
-    return part.fields if isinstance(part, Record) else part if isinstance(part, dict) else {}
+    if isinstance(part, PickledObject):
+        return part.fields
+    return part if isinstance(part, dict) else {}
 
 
 def _numbers(value: object) -> NDArray[Any] | None:

@@ -9,12 +9,12 @@ import numpy as np
 
 from kinoloom.runtime.terminal import progress
 
-from ...storage import as_path, open_ranges, overlapped
+from ...storage import as_path, map_concurrently, open_ranges
 from ...storage.fingerprints import file_fingerprint
 from ...storage.indexes import Arrays, cached_index
 from . import records
 from .info import Feature, Shard
-from .values import Record
+from .values import EpisodeRecord
 
 LOST = -1
 """The start of an episode that is listed but cannot be read. It counts as one step, so that it is met."""
@@ -32,17 +32,23 @@ def load_index(root: Path, shards: Sequence[Shard], slots: Mapping[str, int], cl
         parts = []
         is_slow = sum(shard.episodes for shard in shards) > _SILENT_EPISODES
         with progress(f"Indexing {root}", len(shards), show=is_slow) as advance:
-            for part in overlapped(lambda n: _scan(n, shards[n], slots, clock), range(len(shards)), root):
+            for part in map_concurrently(
+                lambda n: _scan(n, shards[n], slots, clock), range(len(shards)), root
+            ):
                 parts.append(part)
                 advance(len(parts), "")
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    stamps = [*(f"{file_fingerprint(shard.path)}:{shard.episodes}" for shard in shards), *slots, repr(clock)]
-    return cached_index("rlds-1", root, stamps, build)
+    fingerprints = [
+        *(f"{file_fingerprint(shard.path)}:{shard.episodes}" for shard in shards),
+        *slots,
+        repr(clock),
+    ]
+    return cached_index("rlds-1", root, fingerprints, build)
 
 
 def choose_clock(features: Sequence[Feature]) -> Feature:
-    """RLDS asks for `is_first`; without it, the feature that is quickest to count."""
+    """The feature whose values count the steps: `is_first`, or else the one that is quickest to count."""
 
     def cost(feature: Feature) -> tuple[bool, bool, bool, int]:
         size = math.prod(feature.shape)
@@ -63,7 +69,7 @@ def _scan(number: int, shard: Shard, slots: Mapping[str, int], clock: Feature) -
                 for key, kind, first, count in records.entries(file, start, size):
                     if key in slots:
                         lists[slots[key]] = kind, first - start, count
-                episodes[-1] = start, Record(file, "", start, 0, slots, lists).count(clock), lists
+                episodes[-1] = start, EpisodeRecord(file, "", start, 0, slots, lists).count(clock), lists
     except ValueError as error:
         fault = str(error)
     finally:

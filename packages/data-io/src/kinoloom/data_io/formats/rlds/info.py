@@ -26,12 +26,12 @@ class Shard:
 @dataclass(frozen=True)
 class Feature:
     key: str
-    """Its name in a record, such as "steps/observation/image"."""
+    """The feature's name in a record, such as "steps/observation/image"."""
     encoding: str
     """One of "none", "bytes" or "zlib" for numbers, or else "image", "text" or "unknown"."""
     dtype: np.dtype[Any] = np.dtype(np.uint8)  # noqa: RUF009 - a dtype cannot change
     shape: tuple[int, ...] = ()
-    """Of one value, with -1 for a side that varies."""
+    """The shape of one value, with -1 for a side that varies."""
     nested: bool = False
     """Whether a step holds a sequence of such values."""
 

@@ -20,7 +20,7 @@ from ..common.arrays import Role, camera_order, natural, read_rgb, role_of, stat
 from . import records
 from .index import LOST, choose_clock, load_index
 from .info import Feature, read_features, read_shards
-from .values import Record
+from .values import EpisodeRecord
 
 _INSTRUCTIONS = (
     "language_instruction",
@@ -36,6 +36,7 @@ _NAMES = ("episode_metadata/file_path", "episode_id", "episode_metadata/episode_
 
 class RldsDataset(Dataset):
     format = "rlds"
+    needs_files = True
 
     name: str
     """What tensorflow-datasets calls it, such as "bridge_dataset"."""
@@ -134,7 +135,9 @@ class RldsEpisode(Episode):
         return self.task_at(0)
 
     def task_at(self, step: int) -> str:
-        for feature in self.dataset._instructions if len(self) else ():
+        if not len(self):
+            return ""
+        for feature in self.dataset._instructions:
             with self._reading(feature.key) as record:
                 if (text := record.text(feature, range(len(self))[step])).strip():
                     return text
@@ -206,8 +209,8 @@ class RldsEpisode(Episode):
         return f"{self._path}: {what} of episode {self.index}"
 
     @contextmanager
-    def _open(self) -> Iterator[Record]:
-        """A descriptor for each read costs microseconds, and leaves threads and forks nothing to share."""
+    def _open(self) -> Iterator[EpisodeRecord]:
+        """Open the record for one read, which costs microseconds and leaves forks nothing to share."""
         index, path = self.dataset._index, self._path
         if (start := int(index["start"][self.index])) == LOST:
             raise ValueError(
@@ -215,7 +218,7 @@ class RldsEpisode(Episode):
             )
         file, close = open_ranges(path)
         try:
-            yield Record(
+            yield EpisodeRecord(
                 file,
                 file_fingerprint(path),
                 start,
@@ -227,7 +230,7 @@ class RldsEpisode(Episode):
             close()
 
     @contextmanager
-    def _reading(self, what: str) -> Iterator[Record]:
+    def _reading(self, what: str) -> Iterator[EpisodeRecord]:
         try:
             with self._open() as record:
                 yield record

@@ -21,12 +21,12 @@ _MAX_VALUE_BYTES = 1 << 30
 
 
 @dataclass
-class Record:
+class EpisodeRecord:
     """One episode in an open file. Damage raises `ValueError`."""
 
     file: ReadAt
-    version: str
-    """The stamp of the file."""
+    fingerprint: str
+    """The fingerprint of the file."""
     start: int
     length: int
     slots: Mapping[str, int]
@@ -37,7 +37,7 @@ class Record:
         return self._buffers(feature.key, steps, self.length)
 
     def text(self, feature: Feature, step: int) -> str:
-        """Language Table keeps its UTF-8 as integers, padded with zeros."""
+        """The text of one step. Language Table keeps its UTF-8 as integers, padded with zeros."""
         if feature.encoding != "text":
             data = self.numbers(feature, np.array([step])).astype(np.uint8).tobytes()
         else:
@@ -46,7 +46,7 @@ class Record:
         return data.strip(b"\0").decode(errors="replace")
 
     def numbers(self, feature: Feature, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
-        """[N, ...] for the given steps, or for all."""
+        """The values, [N, ...], of the given steps, or for all."""
         shape, count = self._shape(feature), self.length if steps is None else len(steps)
         if not count:
             return np.empty((0, *(max(side, 0) for side in shape)), feature.dtype)
@@ -75,7 +75,10 @@ class Record:
             values = len(records.integer_ends(records.read(self.file, start, size)))
         else:
             values = size // 4
-        width = 1 if feature.nested else len(feature.shape) if feature.shape_key else math.prod(feature.shape)
+        if feature.shape_key:  # It holds each step's length, or each step's shape.
+            width = 1 if feature.nested else len(feature.shape)
+        else:
+            width = math.prod(feature.shape)
         return values // width if width > 0 else self.length
 
     def _shape(self, feature: Feature) -> tuple[int, ...]:
@@ -96,7 +99,7 @@ class Record:
         kind, start, size = self._list(key)
         if kind != records.BYTES:
             raise ValueError("it holds numbers, where features.json says bytes")
-        bounds = _BOUNDS.get((self.version, start), lambda: records.value_bounds(self.file, start, size))
+        bounds = _BOUNDS.get((self.fingerprint, start), lambda: records.value_bounds(self.file, start, size))
         if len(bounds) != count:
             raise ValueError(f"it has {len(bounds)} values for {count} steps")
         return [records.read(self.file, first, last - first) for first, last in bounds[steps].tolist()]
@@ -121,7 +124,7 @@ class Record:
         if steps is None:
             data = records.read(self.file, start, size)
         else:
-            at = _BOUNDS.get((self.version, start), edges).tolist()
+            at = _BOUNDS.get((self.fingerprint, start), edges).tolist()
             data = b"".join(records.read(self.file, at[s], at[s + 1] - at[s]) for s in steps.tolist())
         return records.integers(data) if kind == records.INTEGERS else np.frombuffer(data, "<f4")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ...episode import Dataset
 from ...errors import DatasetError
-from ...storage import for_library, scandir
+from ...storage import open_for_library, scandir
+from .layout import ENDS
 
 LOOKS_LIKE = "a zarr replay buffer with meta/episode_ends, as a folder or a zip file"
 
-ENDS = "meta/episode_ends"
 
 _PROBED_ENTRIES = 200
 
@@ -52,7 +52,7 @@ def _zip_has_buffer(path: Path) -> bool:
     if path.suffix.lower() != ".zip":
         return False
     try:
-        with for_library(path) as source, zipfile.ZipFile(source) as archive:
+        with open_for_library(path) as source, zipfile.ZipFile(source) as archive:
             return any(f"{ENDS}/" in name for name in archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return False

@@ -15,26 +15,29 @@ from numpy.typing import NDArray
 from ...errors import DatasetError, StorageError
 from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
-from ..common.chunks import LARGE_BYTES, blosc_rows, read_rows
+from ..common.chunks import blosc_rows, read_rows
 from . import codecs
-from .stores import METADATA, Store
+from .layout import METADATA
+from .stores import ZarrStore
 
 _CHUNKS = LruCache[NDArray[Any]](256 << 20)
+_LARGE_BYTES = 1 << 20
+"""A blosc chunk beyond this is decoded in part, and not cached."""
 _ABSENT = 2**64 - 1
 _NUMERIC = re.compile(r"[<>|]?[biuf][1248]|bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
-class Unsupported(DatasetError):
+class UnsupportedArray(DatasetError):
     """An array that is sound, but does not hold numbers for each step."""
 
 
-def open_array(store: Store, key: str) -> "Array | None":
-    """None for a group."""
+def open_array(store: ZarrStore, key: str) -> "ZarrArray | None":
+    """The array at `key`, or None for a group."""
     for name in METADATA:
-        if store.version(f"{key}/{name}"):
+        if store.fingerprint(f"{key}/{name}"):
             try:
                 metadata = json.loads(store.read(f"{key}/{name}"))
-                return None if metadata.get("node_type") == "group" else Array(store, key, metadata)
+                return None if metadata.get("node_type") == "group" else ZarrArray(store, key, metadata)
             except DatasetError:
                 raise
             except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, zlib.error) as error:
@@ -42,8 +45,8 @@ def open_array(store: Store, key: str) -> "Array | None":
     raise DatasetError(f"{store.path}/{key}/.zarray is missing; {RESTORE}, with its hidden files")
 
 
-class Array:
-    def __init__(self, store: Store, key: str, metadata: dict[str, Any]) -> None:
+class ZarrArray:
+    def __init__(self, store: ZarrStore, key: str, metadata: dict[str, Any]) -> None:
         self._store, self.key = store, key
         self.version = int(metadata["zarr_format"])
         self.shape = tuple(int(side) for side in metadata["shape"])
@@ -59,7 +62,7 @@ class Array:
         if unknown := [codec["id"] for codec in self._codecs if codec["id"] not in codecs.KNOWN]:
             raise DatasetError(f"{self} has the codec {unknown[0]!r}, which is not read; save it with blosc")
         if not self.shape:
-            raise Unsupported(f"{self} is a single number")
+            raise UnsupportedArray(f"{self} is a single number")
         if len(self._chunk) != len(self.shape) or min(self._chunk) < 1 or min(self.shape) < 0:
             raise ValueError(f"chunks of {self._chunk} in an array of {self.shape}")
         fill = metadata.get("fill_value") or 0
@@ -104,23 +107,23 @@ class Array:
 
     def _numeric(self, name: Any) -> np.dtype[Any]:
         if not isinstance(name, str) or not _NUMERIC.fullmatch(name):
-            raise Unsupported(f"{self} holds {name}, not numbers")
+            raise UnsupportedArray(f"{self} holds {name}, not numbers")
         return np.dtype(name)
 
     def rows(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         return read_rows(self.shape, self._chunk, self.dtype, rows, self._load)
 
     def files(self, start: int, stop: int) -> Iterator[tuple[str, str | None]]:
-        """The key of each file that holds a part of these rows, and its version, or None if it is absent."""
+        """The key and fingerprint of each file that holds a part of these rows; None for an absent one."""
         bands = range(start // self._file_shape[0], math.ceil(stop / self._file_shape[0]))
         others = [range(math.ceil(a / b)) for a, b in zip(self.shape[1:], self._file_shape[1:], strict=True)]
         for key in map(self._key, itertools.product(bands, *others)):
-            yield key, self._store.version(key)
+            yield key, self._store.fingerprint(key)
 
     def fingerprint(self, start: int, stop: int) -> str:
-        versions = "".join(str(version) for _, version in self.files(start, stop))
+        fingerprints = "".join(str(fingerprint) for _, fingerprint in self.files(start, stop))
         return xxhash.xxh3_128_hexdigest(
-            f"{self}{self._described}{start}:{stop}{versions}".encode(errors="replace")
+            f"{self}{self._described}{start}:{stop}{fingerprints}".encode(errors="replace")
         )
 
     def _key(self, place: Iterable[int]) -> str:
@@ -130,14 +133,14 @@ class Array:
         counts = [outer // inner for outer, inner in zip(self._file_shape, self._chunk, strict=True)]
         key = self._key(n // count for n, count in zip(place, counts, strict=True))
         try:
-            version = self._store.version(key)
-            span = None if version is None else self._span(key, place, counts)
+            fingerprint = self._store.fingerprint(key)
+            span = None if fingerprint is None else self._span(key, place, counts)
             if span is None:
                 return np.broadcast_to(self._fill, (len(rows), *self._chunk[1:]))
-            is_large = math.prod(self._chunk) * self.dtype.itemsize > LARGE_BYTES
+            is_large = math.prod(self._chunk) * self.dtype.itemsize > _LARGE_BYTES
             if is_large and [c["id"] for c in self._codecs] == ["blosc"] and self._axes == sorted(self._axes):
                 return blosc_rows(self._store.read(key, *span), self._chunk, self.dtype, rows)
-            return _CHUNKS.get((version, span, self._described), lambda: self._decode(key, span))[rows]
+            return _CHUNKS.get((fingerprint, span, self._described), lambda: self._decode(key, span))[rows]
         except DatasetError as error:
             raise DatasetError(f"{self}: {error}") from None
         except StorageError:

@@ -12,28 +12,29 @@ from ...errors import DatasetError
 from ...media.pictures import fit_frames
 from ...storage.reading import RESTORE
 from ..common.arrays import camera_order, natural, read_rgb, role_of, state_of, to_metres
-from . import ENDS
-from .array import Array, Unsupported, open_array
-from .stores import Folder, Store, Zip
+from .array import UnsupportedArray, ZarrArray, open_array
+from .layout import ENDS
+from .stores import FolderStore, ZarrStore, ZipStore
 
 _PROBED_ROWS = 32
 
 
 class ZarrDataset(Dataset):
     format = "zarr"
+    needs_files = has_fixed_tasks = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        store = Zip(path) if path.is_file() else Folder(path)
+        store = ZipStore(path) if path.is_file() else FolderStore(path)
         self._edges = np.array([0, *self._read_ends(store)], np.int64)
         self.lengths = np.diff(self._edges)
-        self._arrays: dict[str, Array] = {}
+        self._arrays: dict[str, ZarrArray] = {}
         self._faults: list[str] = []
         for key in sorted(store.below("data"), key=natural):
             try:
                 if array := open_array(store, key):
                     self._arrays[key.removeprefix("data/")] = array
-            except Unsupported as error:
+            except UnsupportedArray as error:
                 self.notes += (str(error),)
             except DatasetError as error:
                 self._faults.append(str(error))
@@ -46,9 +47,9 @@ class ZarrDataset(Dataset):
         self.cameras = camera_order(name for name in roles if roles[name] == "camera")
         self._depths = [name for name in roles if roles[name] == "depth"]
         self.columns = tuple(name for name in roles if roles[name] == "column")
-        self.action_columns = tuple(n for n in ("action", "actions") if n in self.columns)[:1] or tuple(
-            name for name in self.columns if name.startswith("action/")
-        )
+        whole = [name for name in ("action", "actions") if name in self.columns]
+        parts = [name for name in self.columns if name.startswith("action/")]
+        self.action_columns = tuple(whole[:1] or parts)
         robot = {n: self._arrays[n].shape[1:] for n in self.columns if n.startswith(("robot", "obs/"))}
         usual = [name for name in ("state", "agent_pos", "obs") if name in self.columns]
         self.state_columns = tuple(usual[:1]) or state_of(robot)
@@ -56,21 +57,21 @@ class ZarrDataset(Dataset):
             self.notes += (f"chunks such as {absent} are absent, and read as blank; is the download whole?",)
 
     def _absent_chunks(self) -> Iterator[str]:
-        """Only a few rows are tried, since a store can have a file for each frame."""
+        """The keys of missing chunks. Few rows are tried, since a store can have a file for each frame."""
         for name in (*self.cameras, *self.action_columns, *self.state_columns):
             array = self._arrays[name]
             rows = min(array.shape[0], int(self._edges[-1]))
             for row in np.linspace(0, rows - 1, min(rows, _PROBED_ROWS), dtype=int).tolist():
-                yield from (key for key, version in array.files(row, row + 1) if version is None)
+                yield from (key for key, fingerprint in array.files(row, row + 1) if fingerprint is None)
 
-    def _read_ends(self, store: Store) -> NDArray[Any]:
+    def _read_ends(self, store: ZarrStore) -> NDArray[Any]:
         if ENDS not in store.below("meta") or not (array := open_array(store, ENDS)):
             raise DatasetError(
                 f"{self.path} has no {ENDS}, so it is no replay buffer; give the folder that has it"
             )
         self.version = f"v{array.version}"
-        for key, version in array.files(0, array.shape[0]):
-            if version is None:
+        for key, fingerprint in array.files(0, array.shape[0]):
+            if fingerprint is None:
                 raise DatasetError(f"{self.path}/{key} is missing; {RESTORE}")
         ends = array.rows(np.arange(array.shape[0]))
         if ends.ndim != 1 or not ends.size or not (np.diff(ends.astype(float), prepend=0) >= 0).all():
@@ -112,7 +113,9 @@ class ZarrEpisode(Episode):
         """zarr leaves out a chunk that is all filler, so only one that can hardly be that is named."""
         dataset = self.dataset
         for name in (*dataset.cameras, *dataset.action_columns, *dataset.state_columns):
-            absent = [key for key, version in dataset._arrays[name].files(*self._span) if version is None]
+            absent = [
+                key for key, fingerprint in dataset._arrays[name].files(*self._span) if fingerprint is None
+            ]
             if absent:
                 others = f" with {len(absent) - 1} more chunks" if absent[1:] else ""
                 yield (

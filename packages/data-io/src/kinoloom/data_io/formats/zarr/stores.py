@@ -10,19 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import DatasetError
-from ...storage import for_library
+from ...storage import open_for_library
 from ...storage.fingerprints import file_fingerprint
 from ...storage.indexes import Arrays, cached_index
 from ...storage.reading import RESTORE
-from . import ENDS
-
-METADATA = (".zarray", "zarr.json")
+from .layout import ENDS, METADATA
 
 _MAX_DEPTH = 4
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
-class Folder:
+class FolderStore:
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -32,7 +30,7 @@ class Folder:
             file.seek(start, os.SEEK_END if start < 0 else os.SEEK_SET)
             return file.read(size)
 
-    def version(self, key: str) -> str | None:
+    def fingerprint(self, key: str) -> str | None:
         """Text that changes with the file, or None where there is none."""
         try:
             return file_fingerprint(f"{self.path}/{key}")
@@ -52,8 +50,8 @@ class Folder:
                     yield from self._below(child)
 
 
-class Zip:
-    """UMI's zips have a member for each frame. `zipfile` takes seconds to list them, so the list is kept."""
+class ZipStore:
+    """A store in a zip file. Its list of members is cached, since UMI's have one for each frame."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -83,7 +81,7 @@ class Zip:
             raise ValueError("it fails the zip's checksum")
         return data[start : start + size]
 
-    def version(self, key: str) -> str | None:
+    def fingerprint(self, key: str) -> str | None:
         return f"{file_fingerprint(self.path)}:{key}" if self._member(key) else None
 
     def below(self, key: str) -> Iterable[str]:
@@ -96,7 +94,7 @@ class Zip:
 
     def _list(self) -> Arrays:
         try:
-            with for_library(self.path) as source, zipfile.ZipFile(source) as archive:
+            with open_for_library(self.path) as source, zipfile.ZipFile(source) as archive:
                 # A zip store that was written to twice has both versions, and the later one holds.
                 members = {
                     m.filename: m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")
@@ -127,7 +125,7 @@ class Zip:
         }
 
 
-Store = Folder | Zip
+ZarrStore = FolderStore | ZipStore
 
 
 def _is_v3_group(path: Path) -> bool:

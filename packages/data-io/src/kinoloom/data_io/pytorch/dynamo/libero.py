@@ -15,7 +15,7 @@ from ...formats.dynamo_libero import LOOKS_LIKE, find_demos
 from ...formats.dynamo_libero.demo import CAMERAS, COLUMNS, picture_file, read_column, read_frames
 from ...storage import dataset_path
 from ...storage.reading import RESTORE
-from .trajectories import Frames, TrajectoryDataset, as_observations, resolve_steps
+from .trajectories import FrameIndices, TrajectoryDataset, as_observations, resolve_steps
 
 _STATE_WIDTH = 128
 
@@ -65,16 +65,16 @@ class LiberoGoalDataset(TrajectoryDataset):
         self._check_widths()
         firsts = [self.task_indices.index(number) for number in range(len(tasks))]
         self.goals = [self._observe(idx, np.array([self.get_seq_length(idx) - 1])) for idx in firsts]
-        """[1, 2, 3, H, W] for each task."""
+        """The goal observation of each task, [1, 2, 3, H, W]."""
 
     @cached_property
     def actions(self) -> Tensor:
-        """[N, longest T, 7], with zeros after a demo's end."""
+        """The actions of all demos, [N, longest T, 7], with zeros after a demo's end."""
         return self._padded([self._actions], self._actions[0].shape[1])
 
     @cached_property
     def states(self) -> Tensor:
-        """[N, longest T, 128]: joints, end effector, gripper and objects, with zeros after them."""
+        """The states of all demos, [N, longest T, 128]: joints, end effector, gripper, objects and zeros."""
         return self._padded(self._state_parts, _STATE_WIDTH)
 
     def __len__(self) -> int:
@@ -86,7 +86,7 @@ class LiberoGoalDataset(TrajectoryDataset):
     def get_actions(self, idx: int) -> Tensor:
         return self.actions[idx, : self.get_seq_length(idx)]
 
-    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
+    def get_frames(self, idx: int, frames: FrameIndices) -> tuple[Tensor, ...]:
         steps = resolve_steps(frames, self.get_seq_length(idx))
         # One copy, so that a change in place cannot reach the goal of other items.
         goal = self.goals[self.task_indices[idx]].clone()

@@ -13,7 +13,7 @@ from torch.utils.data import Dataset as TorchDataset
 
 from ...episode import Dataset, Size
 
-Frames = Iterable[SupportsIndex]
+FrameIndices = Iterable[SupportsIndex]
 
 
 class TrajectoryDataset(TorchDataset[tuple[Tensor, ...]], ABC):
@@ -30,15 +30,15 @@ class TrajectoryDataset(TorchDataset[tuple[Tensor, ...]], ABC):
     def get_seq_length(self, idx: int) -> int: ...
 
     @abstractmethod
-    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
+    def get_frames(self, idx: int, frames: FrameIndices) -> tuple[Tensor, ...]:
         """The item at the given steps, which may come in any order, repeat, and count from the end."""
 
     def get_actions(self, idx: int) -> Tensor:
-        """[T, D]. Override it where the actions can be had without the observations."""
+        """One trajectory's actions, [T, D]. Override it where they can be had without the observations."""
         return self[idx][1]
 
     def get_all_actions(self) -> Tensor:
-        """[steps of all trajectories, D], with no padding."""
+        """The actions of all trajectories, [steps, D], with no padding."""
         return torch.cat([self.get_actions(i) for i in range(len(self))]) if len(self) else torch.empty(0, 0)
 
     def __getitem__(self, idx: int) -> tuple[Tensor, ...]:
@@ -63,8 +63,8 @@ class EpisodeTrajectories(TrajectoryDataset):
         actions = self.dataset[idx].actions
         return torch.empty(self.get_seq_length(idx), 0) if actions is None else torch.tensor(actions).float()
 
-    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
-        """With no camera, the observations are the state."""
+    def get_frames(self, idx: int, frames: FrameIndices) -> tuple[Tensor, ...]:
+        """The item at the given steps. With no camera, the observations are the state."""
         episode = self.dataset[idx]
         steps = resolve_steps(frames, len(episode))
         views = {camera: episode.frames(camera, steps, self.size) for camera in self.cameras}
@@ -80,6 +80,8 @@ class EpisodeTrajectories(TrajectoryDataset):
 
 
 class TrajectorySubset(TrajectoryDataset):
+    """The trajectories of `dataset` at the given `indices`."""
+
     def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
         self.dataset, self.indices = as_trajectories(dataset), list(indices)
 
@@ -89,7 +91,7 @@ class TrajectorySubset(TrajectoryDataset):
     def get_seq_length(self, idx: int) -> int:
         return self.dataset.get_seq_length(self.indices[idx])
 
-    def get_frames(self, idx: int, frames: Frames) -> tuple[Tensor, ...]:
+    def get_frames(self, idx: int, frames: FrameIndices) -> tuple[Tensor, ...]:
         return self.dataset.get_frames(self.indices[idx], frames)
 
     def get_actions(self, idx: int) -> Tensor:
@@ -110,7 +112,7 @@ def random_split_traj(
 def split_traj_datasets(
     dataset: Any, train_fraction: float = 0.95, random_seed: int = 42
 ) -> tuple[TrajectorySubset, TrajectorySubset]:
-    """(training, validation), by whole trajectories."""
+    """Split into (training, validation) by whole trajectories."""
     if not 0 <= train_fraction <= 1:
         raise ValueError(f"train_fraction must be from 0 to 1, not {train_fraction}")
     count = int(train_fraction * len(dataset))
@@ -132,7 +134,7 @@ def actions_of(dataset: TrajectoryDataset, idx: int) -> Tensor:
     return dataset.get_frames(idx, range(dataset.get_seq_length(idx)))[1]
 
 
-def resolve_steps(frames: Frames, length: int) -> NDArray[np.int64]:
+def resolve_steps(frames: FrameIndices, length: int) -> NDArray[np.int64]:
     steps = np.array([frame.__index__() for frame in frames], np.int64)
     if (outside := steps[(steps < -length) | (steps >= length)]).size:
         raise IndexError(f"the trajectory has {length} steps, so there is no step {outside[0]}")

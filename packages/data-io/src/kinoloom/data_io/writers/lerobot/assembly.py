@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...formats.lerobot.listing import WORDLESS
-from ...stats.survey import Kind, kind_of
+from ...formats.lerobot.listing import NO_TASKS_KEY
+from ...formats.lerobot.recordings import RECORDINGS_FILE, RECORDINGS_VERSION
+from ...stats.surveying import Kind, kind_of
 from . import summary
 from .rolling import (
     CHUNKS_SIZE,
@@ -24,26 +25,28 @@ from .rolling import (
     OWN_COLUMNS,
     VIDEO_FILE_MB,
     VIDEO_PATH,
-    Footage,
     RollingTable,
+    VideoPosition,
     position,
     to_column,
     to_lists,
 )
-from .summary import Shades
+from .summary import PixelHistogram
 
 _GROUP_BYTES, _GROUP_EPISODES = 4 << 20, 1000
 """Reading one episode decodes its whole row group, while many small groups slow a full scan."""
 
 
 @dataclass(frozen=True)
-class Recorded:
+class EpisodeContent:
+    """An episode to be written, whose frames are already in their video files."""
+
     length: int
     instructions: Sequence[tuple[int, str]]
-    """Each with the step at which it takes over."""
+    """Each instruction, with the step at which it takes over."""
     columns: Mapping[str, NDArray[Any]]
-    footage: Mapping[str, Footage]
-    shades: Mapping[str, Shades]
+    videos: Mapping[str, VideoPosition]
+    histograms: Mapping[str, PixelHistogram]
 
 
 class Numbering:
@@ -54,7 +57,7 @@ class Numbering:
         self.episodes = self.frames = 0
         self._fps = fps
 
-    def advance(self, episode: Recorded) -> dict[str, NDArray[Any]]:
+    def advance(self, episode: EpisodeContent) -> dict[str, NDArray[Any]]:
         steps, tasks = np.arange(episode.length), np.empty(episode.length, np.int64)
         for start, text in episode.instructions:
             tasks[start:] = self.tasks.setdefault(text, len(self.tasks))
@@ -66,7 +69,7 @@ class Numbering:
 
 
 class Assembly:
-    """Holds one row group at a time. `meta/info.json`, which makes the folder a dataset, comes last."""
+    """Writes the tables a row group at a time, and last `meta/info.json`, which makes them a dataset."""
 
     def __init__(
         self, root: Path, fps: float, data_file_mb: float = DATA_FILE_MB, video_file_mb: float = VIDEO_FILE_MB
@@ -75,18 +78,18 @@ class Assembly:
         self._root, self._fps = root, int(fps) if fps == int(fps) else fps
         self._data_file_mb, self._video_file_mb = data_file_mb, video_file_mb
         self._data, self._listing = RollingTable(root, DATA_PATH), RollingTable(root, EPISODES_PATH)
-        self._pending: list[Recorded] = []
+        self._pending: list[EpisodeContent] = []
         self._pending_bytes = self._file_bytes = self._file = 0
         self._lengths, self._files = array("q"), array("q")
         self._kinds: dict[str, Kind] = {}
-        self._footage: dict[str, Footage] = {}
-        self._shades: dict[str, Shades] = {}
+        self._videos: dict[str, VideoPosition] = {}
+        self._histograms: dict[str, PixelHistogram] = {}
 
-    def add(self, episode: Recorded) -> None:
-        """Every episode has the features of the first. Its arrays are kept, so they must not change."""
+    def add(self, episode: EpisodeContent) -> None:
+        """Append an episode with the features of the first. Its arrays are kept, so they must not change."""
         columns = {**episode.columns, **self.numbering.advance(episode)}
         if not self._kinds:
-            self._kinds, self._footage = {n: kind_of(v) for n, v in columns.items()}, dict(episode.footage)
+            self._kinds, self._videos = {n: kind_of(v) for n, v in columns.items()}, dict(episode.videos)
         size = sum(values.nbytes for values in columns.values())
         if self._file_bytes and self._file_bytes + size > self._data_file_mb * 2**20:
             self._flush()
@@ -96,8 +99,9 @@ class Assembly:
         self._files.append(self._file)
         self._file_bytes += size
         self._pending_bytes += size
-        for camera, shades in episode.shades.items():
-            self._shades[camera] = self._shades[camera] + shades if camera in self._shades else shades
+        for camera, histogram in episode.histograms.items():
+            earlier = self._histograms.get(camera)
+            self._histograms[camera] = histogram if earlier is None else earlier + histogram
         if self._pending_bytes >= _GROUP_BYTES or len(self._pending) >= _GROUP_EPISODES:
             self._flush()
 
@@ -113,23 +117,23 @@ class Assembly:
         names: Mapping[str, Sequence[str]],
         splits: Mapping[str, range] | None = None,
         *,
-        wordless: bool = False,
+        no_tasks: bool = False,
     ) -> None:
-        """`wordless` records that the source never had instructions."""
+        """Write the metadata. `no_tasks` records that the source never had instructions."""
         self._flush()
         self.close()
         meta, numbering = self._root / "meta", self.numbering
-        pq.write_table(_task_table(list(numbering.tasks), wordless), meta / "tasks.parquet")
+        pq.write_table(_task_table(list(numbering.tasks), no_tasks), meta / "tasks.parquet")
         narrow = [name for name, (_, shape) in self._kinds.items() if math.prod(shape) <= summary.WIDEST_ROW]
         statistics = summary.overall(
-            summary.Written(self._root, narrow, self._lengths, self._files), self._shades
+            summary.WrittenColumns(self._root, narrow, self._lengths, self._files), self._histograms
         )
         (meta / "stats.json").write_text(json.dumps(statistics, indent=4), encoding="utf-8")
         columns = {
             name: {"dtype": dtype, "shape": shape, "names": list(names.get(name, ())) or None}
             for name, (dtype, shape) in self._kinds.items()
         }
-        cameras = {camera: self._describe(footage) for camera, footage in self._footage.items()}
+        cameras = {camera: self._describe(video) for camera, video in self._videos.items()}
         own = {name: columns.pop(name) for name in OWN_COLUMNS}
         splits = splits or {"train": range(numbering.episodes)}
         info = {
@@ -164,13 +168,15 @@ class Assembly:
         rows = pa.Table.from_pylist([self._row(episode) for episode in group])
         listing = dict(zip(rows.column_names, rows.columns, strict=True))
         statistics = {name: summary.of_episodes(values, lengths) for name, values in columns.items()}
-        for camera in self._footage:
-            statistics[camera] = summary.of_episode_pictures([episode.shades[camera] for episode in group])
+        for camera in self._videos:
+            statistics[camera] = summary.of_episode_pictures(
+                [episode.histograms[camera] for episode in group]
+            )
         for name, some in statistics.items():
             listing |= {f"stats/{name}/{key}": to_lists(values) for key, values in some.items()}
         self._listing.append(listing, self._file)
 
-    def _row(self, episode: Recorded) -> dict[str, Any]:
+    def _row(self, episode: EpisodeContent) -> dict[str, Any]:
         start = int(episode.columns["index"][0])
         row = {
             "episode_index": int(episode.columns["episode_index"][0]),
@@ -180,35 +186,43 @@ class Assembly:
             "dataset_from_index": start,
             "dataset_to_index": start + episode.length,
         }
-        for camera, footage in episode.footage.items():
-            first = footage.first_frame
+        for camera, video in episode.videos.items():
+            first = video.first_frame
             span = {"from_timestamp": first / self._fps, "to_timestamp": (first + episode.length) / self._fps}
             row |= {
-                f"videos/{camera}/{key}": value for key, value in {**position(footage.file), **span}.items()
+                f"videos/{camera}/{key}": value for key, value in {**position(video.file), **span}.items()
             }
         return row | {f"meta/episodes/{key}": value for key, value in position(self._file).items()}
 
-    def _describe(self, footage: Footage) -> dict[str, Any]:
+    def _describe(self, video: VideoPosition) -> dict[str, Any]:
         details = {
-            "video.height": footage.size[0],
-            "video.width": footage.size[1],
-            "video.codec": footage.codec,
-            "video.pix_fmt": footage.pixel_format,
+            "video.height": video.size[0],
+            "video.width": video.size[1],
+            "video.codec": video.codec,
+            "video.pix_fmt": video.pixel_format,
             "video.is_depth_map": False,
             "video.fps": self._fps,
             "video.channels": 3,
             "has_audio": False,
         }
-        shape = (*footage.size, 3)
+        shape = (*video.size, 3)
         return {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"], "info": details}
 
 
-def _task_table(tasks: list[str], wordless: bool) -> pa.Table:
+def write_recordings(root: Path, recordings: NDArray[np.int64]) -> None:
+    """Store which recording each `episode_index` was cut from, unless each has its own."""
+    distinct, numbers = np.unique(recordings, return_inverse=True)
+    if len(distinct) < len(numbers):
+        text = json.dumps({"version": RECORDINGS_VERSION, "recordings": numbers.tolist()})
+        (root / RECORDINGS_FILE).write_text(text, encoding="utf-8")
+
+
+def _task_table(tasks: list[str], no_tasks: bool) -> pa.Table:
     """LeRobot reads this file with pandas, and looks for the text in the index."""
     columns = [
         {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
         for name, kind, dtype in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ]
     pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"}
-    metadata = {b"pandas": json.dumps(pandas)} | ({WORDLESS: ""} if wordless else {})
+    metadata = {b"pandas": json.dumps(pandas)} | ({NO_TASKS_KEY: ""} if no_tasks else {})
     return pa.table({"task_index": range(len(tasks)), "task": tasks}, metadata=metadata)

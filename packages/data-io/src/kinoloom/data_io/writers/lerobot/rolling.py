@@ -61,7 +61,7 @@ class RollingTable:
 
 
 @dataclass(frozen=True)
-class Footage:
+class VideoPosition:
     """Where an episode's frames lie among the files of one camera, and how they are stored."""
 
     file: int
@@ -87,7 +87,7 @@ class RollingVideo:
         self._copier: VideoCopier | None = None
         self._encoder_file = self._copier_file = 0
 
-    def encode(self, frames: Iterable[NDArray[np.uint8]], size: Size) -> Footage:
+    def encode(self, frames: Iterable[NDArray[np.uint8]], size: Size) -> VideoPosition:
         if self._encoder is None or self._encoder.bytes >= self._limit:
             self._close_encoder()
             self._encoder_file = self._new_file()
@@ -99,11 +99,11 @@ class RollingVideo:
                 threads=self._threads,
             )
         encoder = self._encoder
-        footage = Footage(self._encoder_file, encoder.frames, size, encoder.codec, encoder.pixel_format)
+        start = VideoPosition(self._encoder_file, encoder.frames, size, encoder.codec, encoder.pixel_format)
         encoder.append(frames)
-        return footage
+        return start
 
-    def copy(self, source: VideoSource, cut: Cut) -> Footage:
+    def copy(self, source: VideoSource, cut: Cut) -> VideoPosition:
         from ...media.remuxing import VideoCopier  # It imports PyAV, which is slow to load.
 
         if self._copier is None or self._copier.bytes >= self._limit or not self._copier.takes(source, cut):
@@ -112,7 +112,7 @@ class RollingVideo:
             self._copier = VideoCopier(self._path_of(self._copier_file), source, cut, self._fps)
         first = self._copier.frames + cut.lead
         self._copier.append(source, cut)
-        return Footage(self._copier_file, first, source.size, source.codec, source.pixel_format)
+        return VideoPosition(self._copier_file, first, source.size, source.codec, source.pixel_format)
 
     def close(self) -> None:
         try:

@@ -14,10 +14,10 @@ from kinoloom.norm_stats import NormStats
 
 from ...episode import Dataset, Episode
 from ...errors import DatasetError
-from ...formats.lerobot.info import Template
-from ...formats.lerobot.tables import Place, Tables
+from ...formats.lerobot.info import PathTemplate
+from ...formats.lerobot.tables import EpisodeRows, Tables
 from ...stats import compute_statistics
-from ...stats.pictures import count_shades, summarize_shades
+from ...stats.pictures import count_intensities, histogram_stats
 from .rolling import DATA_PATH, position
 
 WIDEST_ROW = 4096
@@ -30,18 +30,18 @@ Statistics = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Shades:
+class PixelHistogram:
     """The (3, 256) histogram of some frames."""
 
-    histogram: NDArray[np.int64]
+    counts: NDArray[np.int64]
     frames: int
 
     @classmethod
     def of(cls, frames: NDArray[np.uint8]) -> Self:
-        return cls(count_shades(frames), len(frames))
+        return cls(count_intensities(frames), len(frames))
 
-    def __add__(self, other: "Shades") -> "Shades":
-        return Shades(self.histogram + other.histogram, self.frames + other.frames)
+    def __add__(self, other: "PixelHistogram") -> "PixelHistogram":
+        return PixelHistogram(self.counts + other.counts, self.frames + other.frames)
 
 
 def of_episodes(values: NDArray[Any], lengths: NDArray[np.int64]) -> Statistics:
@@ -57,21 +57,21 @@ def of_episodes(values: NDArray[Any], lengths: NDArray[np.int64]) -> Statistics:
     return {"min": least, "max": greatest, "mean": mean, "std": std, "count": lengths[:, None]}
 
 
-def of_episode_pictures(shades: Sequence[Shades]) -> Statistics:
-    each = [summarize_shades(one.histogram, (), one.frames, 1) for one in shades]
+def of_episode_pictures(histograms: Sequence[PixelHistogram]) -> Statistics:
+    each = [histogram_stats(one.counts, (), one.frames, 1) for one in histograms]
     moments = {key: np.stack([getattr(stats, key) for stats in each]) for key in _MOMENTS}
-    return moments | {"count": np.array([[one.frames] for one in shades])}
+    return moments | {"count": np.array([[one.frames] for one in histograms])}
 
 
-def overall(written: "Written", shades: Mapping[str, Shades]) -> dict[str, dict[str, Any]]:
-    """Quantiles cannot be merged from episodes, so the columns are read back. Rows with NaN do not count."""
+def overall(written: "WrittenColumns", histograms: Mapping[str, PixelHistogram]) -> dict[str, dict[str, Any]]:
+    """The whole dataset's statistics. Quantiles do not merge, so the columns are read back, less NaN rows."""
     levels = list(_QUANTILES.values())
     features: dict[str, NormStats] = {}
     for name in written.columns:
         with suppress(DatasetError):  # A column with no finite row has no statistics.
             features |= compute_statistics(written, [name], quantiles=levels, skip_nonfinite=True, workers=1)
-    for camera, total in shades.items():
-        features[camera] = summarize_shades(total.histogram, levels, total.frames, len(written))
+    for camera, total in histograms.items():
+        features[camera] = histogram_stats(total.counts, levels, total.frames, len(written))
     return {name: _as_json(stats) for name, stats in features.items()}
 
 
@@ -81,22 +81,24 @@ def _as_json(stats: NormStats) -> dict[str, Any]:
     return {key: values.tolist() for key, values in arrays.items()} | {"count": [stats.count]}
 
 
-class Written(Dataset):
+class WrittenColumns(Dataset):
     """The columns of a dataset whose data files are closed, and whose metadata is still to be written."""
 
     format = "lerobot"
+    reads_in_bulk = True
 
     def __init__(
         self, root: Path, columns: Sequence[str], lengths: Sequence[int], files: Sequence[int]
     ) -> None:
         self.path, self.columns, self.lengths = root, tuple(columns), np.array(lengths, np.int64)
-        self._files, self._template = files, Template(root, DATA_PATH)
+        self._files, self._template = files, PathTemplate(root, DATA_PATH)
 
     def read_columns(
         self, indices: Sequence[int], names: Sequence[str]
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
         places = [
-            Place(self._template.expand(**position(self._files[i])), i, int(self.lengths[i])) for i in indices
+            EpisodeRows(self._template.expand(**position(self._files[i])), i, int(self.lengths[i]))
+            for i in indices
         ]
         return zip(indices, Tables(self._template, shared=True).read_many(places, names), strict=True)
 

@@ -15,12 +15,13 @@ from kinoloom.runtime.files import atomic_write, is_vacant
 
 from ...errors import DatasetError
 from ...media.encoding import Quality
-from ...stats.survey import Kind, kind_of
+from ...stats.surveying import Kind, kind_of
 from ...storage import local_path
 from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
 
 
 def require_vacant(path: Path, *ours: str) -> None:
+    """Refuse a path that holds anything but the entries named `ours`."""
     if not is_vacant(path, *ours):
         raise DatasetError(f"{path} already exists; choose a new or empty folder")
 
@@ -90,24 +91,24 @@ class LeRobotWriter:
         videos: Mapping[str, NDArray[np.uint8]] | None = None,
     ) -> None:
         """Append `columns`, each [T, ...] numbers, and `videos`, each [T, H, W, 3] uint8 RGB."""
-        from .assembly import Recorded
-        from .summary import Shades
+        from .assembly import EpisodeContent
+        from .summary import PixelHistogram
 
         if self._root is None:
             raise RuntimeError("use LeRobotWriter in a `with` block")
         arrays = {name: np.array(values) for name, values in columns.items()}  # Copies: they wait their turn.
         videos = videos or {}
         length = self._check(arrays, videos)
-        footage = {}
+        positions = {}
         for camera, frames in videos.items():
             if camera not in self._videos:
                 path_of = partial(make_room, self._root, VIDEO_PATH, camera=camera)
                 self._videos[camera] = RollingVideo(
                     path_of, self._fps, self._video_file_mb, quality=self._quality
                 )
-            footage[camera] = self._videos[camera].encode(frames, frames.shape[1:3])
-        shades = {camera: Shades.of(frames) for camera, frames in videos.items()}
-        self._assembly.add(Recorded(length, [(0, task)], arrays, footage, shades))
+            positions[camera] = self._videos[camera].encode(frames, frames.shape[1:3])
+        histograms = {camera: PixelHistogram.of(frames) for camera, frames in videos.items()}
+        self._assembly.add(EpisodeContent(length, [(0, task)], arrays, positions, histograms))
 
     def _check(self, arrays: dict[str, NDArray[Any]], videos: Mapping[str, NDArray[np.uint8]]) -> int:
         where = f"{self._path}: episode {self._assembly.numbering.episodes}"

@@ -8,27 +8,27 @@ from typing import Any
 from ....errors import DatasetError
 from ....storage.reading import RESTORE
 from .arrays import NUMPY, StoredArray, as_numbers
-from .sources import BloscFile, File
+from .sources import BloscFile, FileBytes
 from .tensors import TORCH, load_saved
-from .unpickler import Record, Refused, Unpickler, record_class
+from .unpickler import PickledObject, Unpickler, UnsafePickle, object_class
 
-__all__ = ["Record", "StoredArray", "as_numbers", "load_pickle", "load_pth"]
+__all__ = ["PickledObject", "StoredArray", "as_numbers", "load_pickle", "load_pth"]
 
 
 def load_pickle(path: Path, *, classes: Collection[str] = (), blosc: bool = False) -> Any:
-    """Plain values, numpy arrays and tensors. An instance of one of the `classes` becomes a `Record`.
+    """Plain values, numpy arrays and tensors. An instance of one of the `classes` becomes a `PickledObject`.
 
     Tensors and large arrays are `StoredArray`s. With `blosc`, the file is one Blosc 1 frame.
     """
     with _explaining(path):
-        names = NUMPY | TORCH | {name: record_class(name) for name in classes}
-        return Unpickler(BloscFile(path) if blosc else File(path), names).load()
+        names = NUMPY | TORCH | {name: object_class(name) for name in classes}
+        return Unpickler(BloscFile(path) if blosc else FileBytes(path), names).load()
 
 
 def load_pth(path: Path) -> Any:
     """What `torch.save` wrote, in its zip form or in the stream of before torch 1.6."""
     with _explaining(path):
-        return load_saved(File(path))
+        return load_saved(FileBytes(path))
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def _explaining(path: Path) -> Iterator[None]:
         yield
     except DatasetError:
         raise
-    except Refused as error:
+    except UnsafePickle as error:
         raise DatasetError(
             f"{path} is refused, and nothing in it was run: it {error}; save it again with plain data only"
         ) from None

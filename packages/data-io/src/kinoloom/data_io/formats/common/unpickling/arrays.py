@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .sources import Memory, Source, Span
-from .unpickler import Allowed, Refused, Unfinished, Unpickler
+from .sources import ByteSource, ByteSpan, MemoryBytes
+from .unpickler import Allowed, Unfinished, Unpickler, UnsafePickle
 
 _MAX_AXES = 32
 _MAX_REPEATED_ITEMS = 1 << 20
@@ -22,7 +22,7 @@ _PLAIN_DTYPE = re.compile(r"[biufcSU]\d{1,6}")
 class StoredArray:
     """An array that is still in its file. The offset and the strides count items."""
 
-    source: Source
+    source: ByteSource
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -33,9 +33,9 @@ class StoredArray:
             raise ValueError("an array has not as many strides as axes")
         items, stored = math.prod(self.shape), self.source.size // self.dtype.itemsize
         if items and _counts((self.offset,))[0] + self._extent > stored:
-            raise Refused(f"has a tensor of shape {list(self.shape)} that reaches outside its storage")
+            raise UnsafePickle(f"has a tensor of shape {list(self.shape)} that reaches outside its storage")
         if math.prod(filter(None, self.shape)) > max(stored, _MAX_REPEATED_ITEMS):
-            raise Refused(f"has a tensor of shape {list(self.shape)} over a storage of {stored} items")
+            raise UnsafePickle(f"has a tensor of shape {list(self.shape)} over a storage of {stored} items")
 
     @property
     def _extent(self) -> int:
@@ -73,10 +73,10 @@ def as_numbers(value: object) -> NDArray[Any] | None:
     return None
 
 
-def as_source(data: object) -> Source:
+def as_source(data: object) -> ByteSource:
     if type(data) is bytes:
-        return Memory(data)
-    if type(data) is Span:
+        return MemoryBytes(data)
+    if type(data) is ByteSpan:
         return data
     raise ValueError("the data of an array are no bytes")
 
@@ -86,14 +86,14 @@ def _counts(values: object) -> tuple[int, ...]:
         raise ValueError("the shape of an array is no short tuple")
     for value in values:
         if type(value) is not int or not 0 <= value < 1 << 48:
-            raise Refused("has an array with a negative or absurd length, stride or offset")
+            raise UnsafePickle("has an array with a negative or absurd length, stride or offset")
     return values
 
 
-def _dtype(machine: Unpickler, code: object, *flags: object) -> Unfinished:
+def _dtype(unpickler: Unpickler, code: object, *flags: object) -> Unfinished:
     if type(code) is not str or not _PLAIN_DTYPE.fullmatch(code):
         kind = "object" if code in ("O8", "O4") else code[:20] if type(code) is str else "unknown"
-        raise Refused(f"has a numpy array of dtype {kind}, where only numbers and text are allowed")
+        raise UnsafePickle(f"has a numpy array of dtype {kind}, where only numbers and text are allowed")
 
     def finish(state: Any) -> np.dtype[Any]:
         if type(state) is not tuple or type(state[1]) is not str or state[1] not in ("<", ">", "|", "="):
@@ -123,7 +123,9 @@ def _finish_array(state: Any) -> Any:
     return _array(data, dtype, shape, fortran=fortran is True or (type(fortran) is int and fortran == 1))
 
 
-def _from_buffer(machine: Unpickler, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Any:
+def _from_buffer(
+    unpickler: Unpickler, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None
+) -> Any:
     array = _array(data, dtype, shape, fortran=type(order) is str and order == "F")
     if axes is None:
         return array
@@ -135,21 +137,21 @@ def _from_buffer(machine: Unpickler, data: Any, dtype: Any, shape: Any, order: A
     return StoredArray(array.source, dtype, shape, strides)
 
 
-def _scalar(machine: Unpickler, dtype: Any, data: Any) -> Any:
+def _scalar(unpickler: Unpickler, dtype: Any, data: Any) -> Any:
     if type(data) is not bytes:
         raise ValueError("the data of a numpy scalar are no short bytes")
     if len(data) > _LONGEST_NUMBER_BYTES:
-        machine.charge_text(len(data))
+        unpickler.charge_text(len(data))
     if isinstance(dtype, np.dtype) and dtype.kind == "U":
         return data.decode("utf-32-be" if dtype.byteorder == ">" else "utf-32-le").rstrip("\0")
     return _array(data, dtype, ())[()]
 
 
-def _encode(machine: Unpickler, text: object, encoding: object) -> bytes:
+def _encode(unpickler: Unpickler, text: object, encoding: object) -> bytes:
     """Protocol 2 has no opcode for bytes, and writes them as text."""
     if type(text) is not str or type(encoding) is not str or encoding != "latin1":
-        raise Refused("uses _codecs.encode for something other than bytes")
-    machine.charge_text(len(text))
+        raise UnsafePickle("uses _codecs.encode for something other than bytes")
+    unpickler.charge_text(len(text))
     return text.encode("latin1")
 
 
@@ -157,12 +159,12 @@ NUMPY = {
     "numpy.ndarray": Allowed(),
     "numpy.dtype": Allowed(_dtype),
     "_codecs.encode": Allowed(_encode),
-    "__builtin__.bytes": Allowed(lambda machine: b""),
+    "__builtin__.bytes": Allowed(lambda unpickler: b""),
 } | {
     f"numpy.{core}.{name}": Allowed(call)
     for core in ("core", "_core")
     for name, call in (
-        ("multiarray._reconstruct", lambda machine, kind, shape, code: Unfinished(_finish_array)),
+        ("multiarray._reconstruct", lambda unpickler, kind, shape, code: Unfinished(_finish_array)),
         ("multiarray.scalar", _scalar),
         ("numeric._frombuffer", _from_buffer),
     )

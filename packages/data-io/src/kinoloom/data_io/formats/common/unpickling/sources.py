@@ -1,25 +1,20 @@
 """Bytes that are read a range at a time. None of these holds a file open."""
 
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-import numpy as np
-
 import fastdecode
 
 from ....errors import DatasetError
 from ....storage.reading import RESTORE
 
-BLOSC_HEADER = struct.Struct("<4s3I")
-"""Versions, flags and item size; then the bytes of the data, of a block and of the frame."""
-_BLOSC_STORED = 0x02
 
+class ByteSource(Protocol):
+    """Bytes of a known size, read by range."""
 
-class Source(Protocol):
     @property
     def size(self) -> int: ...
 
@@ -28,7 +23,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryBytes:
     data: bytes
 
     @property
@@ -40,10 +35,10 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Span:
+class ByteSpan:
     """A part of another source."""
 
-    source: Source
+    source: ByteSource
     start: int
     size: int
 
@@ -55,7 +50,7 @@ class Span:
         return self.source.read(self.start + start, count)
 
 
-class File:
+class FileBytes:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self.open() as file:
@@ -84,42 +79,17 @@ class BloscFile:
     """The data in a file of one Blosc 1 frame. A read decompresses only the blocks that it touches."""
 
     def __init__(self, path: Path) -> None:
-        self._file = file = File(path)
-        self._kind, size, self._block, stored = BLOSC_HEADER.unpack(file.read(0, BLOSC_HEADER.size))
-        self.size: int = size
-        if self._kind[0] not in (1, 2) or not self._block:
-            raise ValueError("it has no Blosc 1 header")
-        if stored > file.size:
-            raise DatasetError(f"{path} is cut off after {file.size:,} of its {stored:,} bytes; {RESTORE}")
-        if self._kind[2] & _BLOSC_STORED:
-            return
-        count = -(-size // self._block)
-        if BLOSC_HEADER.size + 4 * count > stored:
-            raise ValueError("it has more blocks than bytes")
-        self._starts = np.frombuffer(file.read(BLOSC_HEADER.size, 4 * count), "<u4").astype(np.int64)
-        if (self._starts >= stored).any():
-            raise ValueError("a block lies outside it")
-        # Threads write their blocks in any order.
-        edges = np.append(np.sort(self._starts), stored)
-        self._stops = edges[edges.searchsorted(self._starts, "right")]
-
-    def read(self, start: int, count: int) -> bytes | memoryview:
-        if self._kind[2] & _BLOSC_STORED or not count:
-            return self._file.read(BLOSC_HEADER.size + start, count)
-        # A short last block cannot stand alone in a frame, so the one before it comes along.
-        first = max(min(start // self._block, self.size // self._block - 1), 0)
-        stop = -(-(start + count) // self._block)
-        starts = self._starts[first:stop]
-        low, high = int(starts.min()), int(self._stops[first:stop].max())
-        head = BLOSC_HEADER.size + 4 * len(starts)
-        size = min(stop * self._block, self.size) - first * self._block
-        frame = (
-            BLOSC_HEADER.pack(self._kind, size, self._block, head + high - low)
-            + (starts - low + head).astype("<u4").tobytes()
-            + self._file.read(low, high - low)
-        )
+        self._path, file = path, FileBytes(path)
         try:
-            data = fastdecode.blosc_decompress(frame, threads=1)
+            self._reader = fastdecode.BloscReader(file.read, file.size)
         except fastdecode.DecodeError as error:
-            raise DatasetError(f"{self._file.path}: {error}") from error
-        return data[start - first * self._block :][:count]
+            raise DatasetError(
+                f"{path} is cut off, damaged or of another format ({error}); {RESTORE}"
+            ) from None
+        self.size = self._reader.size
+
+    def read(self, start: int, count: int) -> memoryview:
+        try:
+            return self._reader.read(start, count)
+        except fastdecode.DecodeError as error:
+            raise DatasetError(f"{self._path}: {error}") from error

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from .sources import Source, Span
+from .sources import ByteSource, ByteSpan
 
 MAX_INSTRUCTIONS = 10_000_000
-"""Bounds time and memory. A step of an RLBench demonstration takes about 500."""
+"""The most that one file may run, which bounds time and memory. A step of RLBench takes about 500."""
 
 _INLINE_BYTES = 4096
-"""Longer byte strings stay in the source, as `Span`s."""
+"""Byte strings longer than this stay in the source, as `ByteSpan`s."""
 _WINDOW_BYTES = 1 << 16
 _TEXT_BYTES_PER_INSTRUCTION = 32
 _KEY_TYPES = frozenset({str, bytes, int, float, bool, type(None)})
@@ -29,8 +29,8 @@ _CONTAINERS: dict[int, Callable[[], object]] = {0x7D: dict, 0x5D: list, 0x8F: se
 _ARGUMENT_BYTES = dict.fromkeys(b"hKq\x80\x8a", 1) | dict.fromkeys(b"Jjr", 4) | {0x4D: 2, 0x47: 8, 0x95: 8}
 
 
-class Refused(Exception):
-    """The message continues "it ..."."""
+class UnsafePickle(Exception):
+    """A pickle asks for more than plain data. The message continues "it ..."."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Allowed:
     """What stands in for a class or function that a file names. It is all that a file can call."""
 
     call: Callable[..., Any] | None = None
-    """Takes the machine and then the file's arguments."""
+    """Takes the unpickler and then the file's arguments."""
     meaning: object = None
 
 
@@ -51,30 +51,32 @@ class Unfinished:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Record:
+class PickledObject:
     """The attributes of an instance of an allowed class."""
 
     class_name: str
     fields: dict[Any, Any]
 
 
-def record_class(name: str) -> Allowed:
-    def finish(state: Any) -> Record:
+def object_class(name: str) -> Allowed:
+    def finish(state: Any) -> PickledObject:
         if type(state) is not dict:
             raise ValueError(f"the state of a {name} is no dict")
-        return Record(name, state)
+        return PickledObject(name, state)
 
-    return Allowed(lambda machine: Unfinished(finish))
+    return Allowed(lambda unpickler: Unfinished(finish))
 
 
 class Unpickler:
+    """Runs the pickles in `source`, which may name only the `names`."""
+
     def __init__(
         self,
-        source: Source,
+        source: ByteSource,
         names: Mapping[str, Allowed],
         *,
         persistent: Callable[[Any], Any] | None = None,
-        within: "Machine | None" = None,
+        within: "Unpickler | None" = None,
     ) -> None:
         self._source, self._names, self._persistent = source, names, persistent
         self._budget: Iterator[int] = within._budget if within else iter(range(MAX_INSTRUCTIONS))
@@ -84,7 +86,7 @@ class Unpickler:
     def charge_text(self, size: int) -> None:
         """Count text that is about to be copied against the limit."""
         if next(islice(self._budget, size // _TEXT_BYTES_PER_INSTRUCTION, None), None) is None:
-            raise Refused("holds more text than any data file would")
+            raise UnsafePickle("holds more text than any data file would")
 
     def load(self) -> Any:
         """Run one pickle. The opcodes are tested in the order of how often they occur."""
@@ -123,14 +125,14 @@ class Unpickler:
             elif op in (0x52, 0x81):  # REDUCE, NEWOBJ
                 arguments, function = stack.pop(), stack[-1]
                 if type(function) is not Allowed or not function.call or type(arguments) is not tuple:
-                    raise Refused("calls something that is no allowed class")
+                    raise UnsafePickle("calls something that is no allowed class")
                 stack[-1] = made = function.call(self, *arguments)
                 if type(made) is Unfinished:
                     made.memo_index = len(memo)
             elif op == 0x62:  # BUILD
                 state, target = stack.pop(), stack[-1]
                 if type(target) is not Unfinished:
-                    raise Refused("sets attributes of something that takes none")
+                    raise UnsafePickle("sets attributes of something that takes none")
                 stack[-1] = target.finish(state)
                 if memo.get(index := target.memo_index) is target:
                     memo[index] = stack[-1]
@@ -143,7 +145,7 @@ class Unpickler:
                     data = window[at - size : at]
                     stack.append(data if op in _BYTES else data.decode(errors="surrogatepass"))
                 elif op in _BYTES:
-                    stack.append(Span(source, base + at - size, size))
+                    stack.append(ByteSpan(source, base + at - size, size))
                 else:
                     self.charge_text(size)
                     stack.append(str(source.read(base + at - size, size), errors="surrogatepass"))
@@ -192,14 +194,14 @@ class Unpickler:
                 return stack.pop()
             else:
                 raise ValueError(f"byte {base + at - 1} is no instruction of a binary pickle of data")
-        raise Refused(f"takes more than {MAX_INSTRUCTIONS:,} instructions")
+        raise UnsafePickle(f"takes more than {MAX_INSTRUCTIONS:,} instructions")
 
     def _look_up(self, module: object, name: object) -> Allowed:
         if type(module) is not str or type(name) is not str:
             raise ValueError("the name of a class is no text")
         full = f"{module[:200]}.{name[:200]}"
         if full not in self._names:
-            raise Refused(f"names {full}, which is not an allowed data class")
+            raise UnsafePickle(f"names {full}, which is not an allowed data class")
         return self._names[full]
 
 
@@ -211,10 +213,10 @@ def _fill(container: object, items: list[Any]) -> None:
     # Tuples can take for ever to hash, and long integers can be made to collide.
     kinds = set(map(type, keys))
     if not kinds <= _KEY_TYPES or (int in kinds and any(type(k) is int and abs(k) >> 64 for k in keys)):
-        raise Refused("has a key that is neither text nor a small number")
+        raise UnsafePickle("has a key that is neither text nor a small number")
     if type(container) is dict:
         container.update(zip(keys, items[1::2], strict=True))
     elif type(container) is set:
         container.update(keys)
     else:
-        raise Refused("adds items to something that is no container")
+        raise UnsafePickle("adds items to something that is no container")

@@ -21,7 +21,7 @@ _MAX_TRAJECTORY_BYTES = 1 << 28
 _MAX_CAMERAS = 64
 _ARRAYS = (StoredArray, np.ndarray)
 
-Array = StoredArray | NDArray[Any]
+LazyArray = StoredArray | NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,9 @@ class Arm:
     observations: Any
     """[K][camera][RGB or XYZ] gives [3, H, W]: colour from -1 to 1, or world points in metres."""
     targets: NDArray[np.float32]
-    """[K, 8]"""
+    """The pose to reach from each keyframe, [K, 8]."""
     currents: NDArray[np.float32]
-    """[K, 8]"""
+    """The pose at each keyframe, [K, 8]."""
     attention: NDArray[np.int64] | None
     """[K or K + 1, camera, 2]: the gripper's (column, row)."""
     trajectories: list[NDArray[np.float32]]
@@ -59,11 +59,11 @@ class Package:
     def __len__(self) -> int:
         return len(self.arms[0].targets)
 
-    def observation(self, keyframe: int, camera: str) -> Array:
-        """[2, 3, H, W]"""
+    def observation(self, keyframe: int, camera: str) -> LazyArray:
+        """The colours and world points of one camera at one keyframe, [2, 3, H, W]."""
         for arm in self.arms:
             if camera in arm.cameras:
-                stored: Array = arm.observations[keyframe][arm.cameras.index(camera)]
+                stored: LazyArray = arm.observations[keyframe][arm.cameras.index(camera)]
                 return stored
         raise DatasetError(
             f"{self.path} has no camera {camera}; choose among {', '.join(self.cameras)}, or pack it again"
@@ -146,7 +146,7 @@ class Package:
 
 
 def open_package(path: Path) -> Package:
-    """Samples come in any order, so recent packages are remembered. Each takes some kilobytes."""
+    """A package, from an LRU cache, since samples come in any order. Each takes some kilobytes."""
     try:
         return _open(path, file_fingerprint(path))
     except OSError as error:
@@ -154,5 +154,5 @@ def open_package(path: Path) -> Package:
 
 
 @lru_cache(maxsize=512)
-def _open(path: Path, version: str) -> Package:
+def _open(path: Path, fingerprint: str) -> Package:
     return Package(path)

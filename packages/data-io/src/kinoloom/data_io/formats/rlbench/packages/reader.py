@@ -10,7 +10,7 @@ from ....errors import DatasetError
 from ....media.pictures import fit_frames
 from ....storage.fingerprints import file_fingerprint
 from ...common.facts import Facts, FactsDataset, FactsEpisode
-from . import task_and_variation
+from .listing import task_and_variation
 from .package import RGB, XYZ, Package, open_package
 
 _PREFIXES = {1: ("",), 2: ("right.", "left.")}

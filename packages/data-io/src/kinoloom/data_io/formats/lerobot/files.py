@@ -1,0 +1,121 @@
+"""Where each episode's rows and frames lie, according to a LeRobot dataset's metadata."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+import fastdecode
+
+from ...errors import DatasetError
+from ...storage import open_video
+from ...storage.reading import RESTORE
+from .info import read_info
+from .listing import read_listing, read_tasks
+from .tables import EpisodeRows, Tables
+
+
+class LeRobotFiles:
+    """The metadata, tables and videos of one dataset. An `index` is an episode's position in it."""
+
+    def __init__(self, path: Path, allow_outside: bool) -> None:
+        self.path = path
+        self.info = read_info(path, allow_outside=allow_outside)
+        self.listing = read_listing(path, self.info)
+        self.tables = Tables(self.info.data, self.info.shares_files)
+        self.lengths = self.listing.numbers["length"]
+        for camera in self.info.videos:
+            self._place_unlisted_videos(camera)
+
+    def rows(self, index: int) -> EpisodeRows:
+        """Where the metadata says that an episode's rows are."""
+        fields = self._fields(index, "data")
+        return EpisodeRows(self.info.data.expand(**fields), fields["episode_index"], int(self.lengths[index]))
+
+    def video_path(self, index: int, camera: str) -> str:
+        assert self.info.video is not None
+        return self.info.video.expand(**self._fields(index, f"videos/{camera}"), video_key=camera)
+
+    def span_s(self, index: int, camera: str) -> tuple[float, float]:
+        """Where an episode starts and ends in its video file."""
+        numbers = self.listing.numbers
+        duration = int(self.lengths[index]) / self.info.fps
+        if (starts := numbers.get(f"videos/{camera}/from_timestamp")) is not None:
+            ends = numbers.get(f"videos/{camera}/to_timestamp")
+            return float(starts[index]), float(starts[index] + duration if ends is None else ends[index])
+        assert self.info.video is not None
+        if not self.info.shares_files or "{episode_index" in self.info.video.pattern:
+            return 0.0, np.inf
+        earlier = np.arange(len(self.lengths)) < index
+        for name in ("chunk_index", "file_index"):
+            if (column := numbers.get(f"videos/{camera}/{name}")) is not None:
+                earlier &= column == column[index]
+        start = int(self.lengths[earlier].sum()) / self.info.fps
+        return start, start + duration
+
+    @cached_property
+    def tasks(self) -> dict[int, str]:
+        """The instruction for each `task_index`."""
+        return read_tasks(self.path)
+
+    @cached_property
+    def task_texts(self) -> set[str]:
+        return set(self.tasks.values())
+
+    @contextmanager
+    def video(self, index: int, camera: str) -> Iterator[fastdecode.VideoReader]:
+        """The video file that holds an episode. Failures within the block become `DatasetError`s."""
+        if self._fields(index, f"videos/{camera}")["file_index"] < 0:
+            raise DatasetError(
+                f"{self.path / 'meta'} does not say which video of {camera} holds each episode; {RESTORE}"
+            )
+        path = self.video_path(index, camera)
+        try:
+            yield open_video(path)
+        except FileNotFoundError:
+            raise DatasetError(f"{path}, the video of episode {index}, is missing; {RESTORE}") from None
+        except OSError as error:
+            raise DatasetError(f"{path} cannot be read ({error.strerror or error}); {RESTORE}") from None
+        except fastdecode.DecodeError as error:
+            raise DatasetError(f"episode {index}: {error}") from error
+
+    def frame_range(self, video: fastdecode.VideoReader, index: int, camera: str) -> tuple[int, int]:
+        """The first frame of an episode in its video, and the one after its last."""
+        span_s = np.subtract(self.span_s(index, camera), 0.5 / video.fps)
+        first, stop = video.timestamps.searchsorted(span_s).tolist()
+        return first, stop
+
+    def _fields(self, index: int, prefix: str) -> dict[str, int]:
+        """The values for a path template, from the listing's columns under `prefix`."""
+        numbers = self.listing.numbers
+        episode = int(numbers["episode_index"][index])
+        chunk = episode // self.info.chunks_size
+        defaults = (0, 0) if self.info.shares_files else (chunk, episode)
+        fields = {"episode_index": episode, "episode_chunk": chunk}
+        for name, default in zip(("chunk_index", "file_index"), defaults, strict=True):
+            column = numbers.get(f"{prefix}/{name}")
+            fields[name] = default if column is None else int(column[index])
+        return fields
+
+    def _place_unlisted_videos(self, camera: str) -> None:
+        """Where episodes do not name their video, a new file begins wherever their clock falls back."""
+        numbers, prefix, template = self.listing.numbers, f"videos/{camera}", self.info.video
+        assert template is not None
+        if (
+            not self.info.shares_files
+            or f"{prefix}/file_index" in numbers
+            or "{file_index" not in template.pattern
+        ):
+            return
+        if (starts := numbers.get(f"{prefix}/from_timestamp")) is not None:
+            files = np.cumsum(np.diff(starts, prepend=-1) <= 0, dtype=np.int64)
+        elif (count := len(template.existing(camera))) == len(self.lengths):
+            files = np.arange(count)
+        elif count > 1:
+            files = np.full(len(self.lengths), -1)
+        else:
+            return
+        numbers[f"{prefix}/file_index"] = np.where(files < 0, -1, files % self.info.chunks_size)
+        numbers.setdefault(f"{prefix}/chunk_index", np.maximum(files, 0) // self.info.chunks_size)
