@@ -323,3 +323,13 @@ def test_an_object_reads_like_a_file(tmp_path, upload):
 def test_a_local_dataset_does_not_import_fsspec(v3):
     code = f"import sys, kinoloom.data_io as k; k.open_dataset({str(v3)!r})[0].frames('top', [0]); "
     subprocess.run([sys.executable, "-c", code + "assert 'fsspec' not in sys.modules"], check=True)
+
+
+def test_a_public_bucket_is_downloaded_through_dropped_connections(v2, upload, proxy, tmp_path):
+    def files_in(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.glob("[!.]*/**/*.*")}
+
+    url = upload(v2)
+    proxy.spoil_now_and_then()
+    assert main(["download", url, str(tmp_path / "out")]) == 0
+    assert proxy.spoilt and files_in(tmp_path / "out") == files_in(v2)

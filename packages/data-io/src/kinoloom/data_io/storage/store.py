@@ -140,8 +140,9 @@ class ObjectStore:
         driver = self._driver()
         root = driver._strip_protocol(self.origin).rstrip("/")
         for path, about in (with_retries(self.origin, lambda: driver.find(root, detail=True)) or {}).items():
-            key = path.removeprefix(root)
-            yield self._listed(key, key[1:] or root.rpartition("/")[2], about)
+            if not path.endswith("/"):  # A folder's marker, as in `_list`.
+                key = path.removeprefix(root)
+                yield self._listed(key, key[1:] or root.rpartition("/")[2], about)
 
     def stream(self, file: ListedFile, start: int) -> Iterator[bytes]:
         """A file's bytes from `start` on. After a failure it goes on from the last block that arrived."""
