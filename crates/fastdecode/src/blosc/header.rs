@@ -17,7 +17,6 @@ const BIT_SHUFFLE: u8 = 0x04;
 const RESERVED: u8 = 0x08;
 const UNSPLIT: u8 = 0x10;
 
-#[derive(Clone, Copy)]
 pub(super) struct Header {
     pub codec: Codec,
     pub shuffle: Shuffle,

@@ -143,7 +143,7 @@ fn blosc_compress<'py>(
 
 /// Writes the `parts`, one after the other, as one Blosc 1 frame into an empty, buffered binary `file`.
 ///
-/// It holds only a few megabytes at a time. The parts are contiguous buffers of bytes, and the other
+/// It holds only a few megabytes at a time. The parts are flat buffers of bytes, and the other
 /// arguments are those of `blosc_compress`.
 #[pyfunction]
 #[pyo3(signature = (file, parts, typesize=8, *, codec="blosclz", level=9, shuffle="byte"))]
@@ -157,34 +157,35 @@ fn blosc_write(
 ) -> PyResult<()> {
     let py = file.py();
     let settings = extract_settings(typesize, codec, level, shuffle)?;
-    let parts = parts.iter().map(PyBuffer::<u8>::get).collect::<PyResult<Vec<_>>>()?;
-    let mut writer = FrameWriter::new(parts.iter().map(|part| part.len_bytes()).sum(), settings)?;
-    let piece_bytes = BLOCKS_PER_PIECE * writer.block_bytes();
+    let parts = parts.iter().map(PyMemoryView::from).collect::<PyResult<Vec<_>>>()?;
+    let data_bytes = parts.iter().map(|part| part.len()).sum::<PyResult<_>>()?;
+    let mut writer = FrameWriter::new(data_bytes, settings)?;
     file.call_method1("seek", (writer.head_bytes(),))?;
 
-    let (mut piece, mut blocks) = (Vec::new(), Vec::new());
-    let mut flush = |piece: &mut Vec<u8>| -> PyResult<()> {
+    let mut piece = vec![0; BLOCKS_PER_PIECE * writer.block_bytes()];
+    let (mut filled, mut blocks) = (0, Vec::new());
+    let mut flush = |piece: &[u8]| {
+        blocks.clear();
         detached(py, || {
             writer.compress(piece, &mut blocks);
             Ok(())
         })?;
-        file.call_method1("write", (PyBytes::new(py, &blocks),))?;
-        piece.clear();
-        blocks.clear();
-        Ok(())
+        file.call_method1("write", (PyBytes::new(py, &blocks),))
     };
     for part in &parts {
-        let mut rest = part.as_slice(py).ok_or_else(|| PyValueError::new_err("parts must be contiguous"))?;
-        while !rest.is_empty() {
-            let taken;
-            (taken, rest) = rest.split_at(rest.len().min(piece_bytes - piece.len()));
-            piece.extend(taken.iter().map(|byte| byte.get()));
-            if piece.len() == piece_bytes {
-                flush(&mut piece)?;
+        let (mut start, length) = (0, part.len()?);
+        while start < length {
+            let count = (length - start).min(piece.len() - filled);
+            let taken = part.get_item(PySlice::new(py, start as isize, (start + count) as isize, 1))?;
+            PyBuffer::<u8>::get(&taken)?.copy_to_slice(py, &mut piece[filled..][..count])?;
+            (start, filled) = (start + count, filled + count);
+            if filled == piece.len() {
+                flush(&piece)?;
+                filled = 0;
             }
         }
     }
-    flush(&mut piece)?;
+    flush(&piece[..filled])?;
     file.call_method1("seek", (0,))?;
     file.call_method1("write", (PyBytes::new(py, &writer.finish()?),))?;
     Ok(())
