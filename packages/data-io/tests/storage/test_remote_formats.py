@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import runpy
 import shutil
 import struct
 from pathlib import Path
@@ -15,12 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from simulators import Simulator, write_libero
 
 from kinoloom.data_io import open_dataset
 from kinoloom.data_io.cli import main
 
 TESTS = Path(__file__).parents[1]
-SIMULATORS = runpy.run_path(str(TESTS / "simulators/conftest.py"))
 
 
 def noise(*shape):
@@ -50,7 +49,7 @@ def zipped(folder):
 def write_rlbench(root):
     for number in (0, 2):
         folder = root / f"open_jar/variation1/episodes/episode{number}"
-        SIMULATORS["Simulator"].write(folder, 6, cameras=("front",))
+        Simulator.write(folder, 6, cameras=("front",))
     (folder.parents[1] / "variation_descriptions.pkl").write_bytes(pickle.dumps(["open the jar"]))
     return root
 
@@ -87,7 +86,7 @@ def made(tmp_path, request, numbered):
         "zip": lambda: zipped(write_zarr(tmp_path / "a.zarr")),
         "rlbench": lambda: write_rlbench(tmp_path / "raw"),
         "packages": lambda: pack(write_rlbench(tmp_path / "raw"), tmp_path / "packed"),
-        "libero": lambda: SIMULATORS["write_libero"](tmp_path / "libero") / "libero_goal/turn_on_the_stove",
+        "libero": lambda: write_libero(tmp_path / "libero") / "libero_goal/turn_on_the_stove",
         "videos": videos,
         "manifest": lambda: videos("list.csv"),
     }[request.param]()
