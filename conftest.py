@@ -17,3 +17,19 @@ MAX_WORKERS = 8
 def pytest_xdist_auto_num_workers():
     """xdist would count physical cores, which is one on many virtual machines with two."""
     return min(cores(), MAX_WORKERS)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-browser", action="store_true", help="fail, not skip, where Chromium is missing"
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--require-browser"):
+        reason = str(report.longrepr)
+        if "Chromium" in reason or "playwright" in reason:
+            report.outcome, report.longrepr = "failed", reason
+    return report
