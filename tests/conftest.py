@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("command_table", "scene")
+
 
 @pytest.fixture(scope="session")
 def lab_site(tmp_path_factory):
@@ -21,5 +23,4 @@ def lab(lab_site, monkeypatch):
     monkeypatch.syspath_prepend(lab_site)
     monkeypatch.setenv("PYTHONPATH", str(lab_site), prepend=os.pathsep)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if Path("/sys/class/net/lo").exists() else "lo0")

@@ -18,6 +18,17 @@ def train(folder, *settings):
     return json.loads((folder / "run/eval.json").read_text())
 
 
+def test_a_shrunken_default_run_learns_to_follow_instructions(tmp_path):
+    episodes = "data.tabletop.size=32", "data.tabletop.episodes=600", "data.held_out=0.1"
+    clips = "data.size=[32,32]", "data.frames=5", "data.fps=2.5", "codec.stride=[4,4,4]", "codec.channels=32"
+    model = "model.dim=64", "model.ffn_dim=128", "model.num_heads=2", "model.num_layers=2"
+    steps = "train.steps=1200", "train.batch_size=8", "train.precision=float32", "eval.videos=0"
+    figures = train(tmp_path, *episodes, *clips, *model, *steps)
+    assert figures["clips"] >= 50
+    assert figures["instruction_accuracy"] >= 0.8 and figures["shuffled_accuracy"] <= 0.55
+    assert figures["psnr"] >= figures["psnr_repeat_first"] + 4
+
+
 @pytest.mark.slow
 def test_the_default_run_learns_to_follow_instructions(tmp_path):
     figures = train(tmp_path)

@@ -22,7 +22,9 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
+import reference
 from PIL import Image
+from simulators import Simulator, write_libero
 
 from kinoloom.data_io import open_dataset, tabletop, write_video
 from kinoloom.data_io.cli import main as episodes
@@ -30,12 +32,11 @@ from kinoloom.train import load_config
 from kinoloom.train.cli import main as train
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("[cp]*/*/README.md")])
-BENCHMARKS = ROOT / "docs/benchmarks.md"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md"), *ROOT.glob("[cp]*/*/README.md")])
+BENCHMARKS = ROOT / "docs/reference/benchmarks.md"
 """Its commands take minutes each, and are only parsed. Some of its scripts have a command `train` too."""
 
-REFERENCE = runpy.run_path(str(ROOT / "docs/reference.py"))
-PARSERS = REFERENCE["parsers"]()
+PARSERS = reference.parsers()
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 SHORTER = {
@@ -68,20 +69,28 @@ def anchors(page):
 
 
 def test_generated_text_is_current():
-    stale = [page.name for page, text in REFERENCE["pages"]().items() if page.read_text("utf-8") != text]
+    stale = [page.name for page, text in reference.pages().items() if page.read_text("utf-8") != text]
     assert not stale, "run `uv run python docs/reference.py`"
 
 
-def test_the_architecture_page_has_the_entry_points_of_the_example():
-    blocks = BLOCK.findall((ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+def test_the_page_on_extending_has_the_entry_points_of_the_example():
+    blocks = BLOCK.findall((ROOT / "docs/guides/extending.md").read_text(encoding="utf-8"))
     (shown,) = [tomllib.loads(text) for _, language, text in blocks if language == "toml"]
     real = tomllib.loads((ROOT / "examples/lab/pyproject.toml").read_text())
     assert shown["project"]["entry-points"] == real["project"]["entry-points"]
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", prose(ROOT / "README.md").partition("## Manual")[2]))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+    listed = set(re.findall(r"\]\((docs/[\w/-]+\.md)\)", prose(ROOT / "README.md").partition("## Manual")[2]))
+    assert listed == {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
+
+
+def test_the_pages_that_code_names_exist():
+    folders = ("benchmarks", "configs", "examples", "crates/*/src", "crates/*/python", "packages/*/src")
+    patterns = [f"{folder}/**/*.{suffix}" for folder in folders for suffix in ("py", "rs", "toml", "html")]
+    texts = [path.read_text("utf-8") for pattern in patterns for path in ROOT.glob(pattern)]
+    named = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}
+    assert named and [name for name in named if not (ROOT / name).is_file()] == []
 
 
 @every_page
@@ -97,7 +106,7 @@ def test_links_lead_somewhere(page):
 
 @every_page
 def test_the_keys_and_flags_in_the_text_exist(page):
-    keys = set(re.findall(r"^\| `([\w.]+)`", REFERENCE["keys"](), re.MULTILINE))
+    keys = set(re.findall(r"^\| `([\w.]+)`", reference.keys(), re.MULTILINE))
     sections, unknown = {key.partition(".")[0] for key in keys}, []
     for span in re.findall(r"`([^`]+)`", prose(page)):
         key = re.match(r"(?:--set )?((\w+)\.[\w.]*\w)(?: ?=|$)", span)
@@ -121,10 +130,9 @@ def inputs(tmp_path_factory):
         Image.fromarray(frames[0]).save(folder / name)
     write_video(folder / "episode.mp4", np.tile(frames, (3, 2, 2, 1)), 30)
     np.save(folder / "plan.npy", episode.actions[:16])
-    simulators = runpy.run_path(str(ROOT / "packages/data-io/tests/simulators/conftest.py"))
-    simulators["write_libero"](folder / "libero_dataset")
+    write_libero(folder / "libero_dataset")
     for task in ("open_drawer", "close_jar"):
-        simulators["Simulator"].write(folder / "RAW" / task / "variation0/episodes/episode0")
+        Simulator.write(folder / "RAW" / task / "variation0/episodes/episode0")
     return folder
 
 

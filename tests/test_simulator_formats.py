@@ -1,11 +1,11 @@
 """Every command on raw RLBench demonstrations, their packages and LIBERO folders."""
 
 import json
-import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from simulators import Simulator, write_libero
 
 from kinoloom import norm_stats
 from kinoloom.data_io import open_dataset
@@ -14,7 +14,6 @@ from kinoloom.data_io.viewing.content import Content
 from kinoloom.train.cli import main as train
 
 ROOT = Path(__file__).parents[1]
-WRITERS = runpy.run_path(str(ROOT / "packages/data-io/tests/simulators/conftest.py"))
 SIZE = (16, 16)
 
 
@@ -25,14 +24,12 @@ def dataset(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
         if request.param == "libero":
-            path = WRITERS["write_libero"](folder / "data/suite", SIZE)
+            path = write_libero(folder / "data/suite", SIZE)
         else:
             path = folder / "data/raw"
             for number in range(3):
                 place, options = path / f"task{number % 2}/episode{number}", {"objects": 1 + number % 2}
-                WRITERS["Simulator"].write(
-                    place, 10 + 2 * number, arms=2, size=SIZE, cameras=["front"], **options
-                )
+                Simulator.write(place, 10 + 2 * number, arms=2, size=SIZE, cameras=["front"], **options)
         if request.param == "rlbench-packages":
             assert episodes(["pack", str(path), str(folder / "data/packed"), "--image_size", "stored"]) == 0
             path = folder / "data/packed"

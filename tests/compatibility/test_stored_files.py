@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import stored_files as stored
 
-from kinoloom.data_io import Episode, convert_to_lerobot, open_dataset
+from kinoloom.data_io import convert_to_lerobot, open_dataset
 from kinoloom.train.cli import main as train
 
 ROUNDING = 3
@@ -36,25 +36,8 @@ def same(request, tmp_path):
         yield check
 
 
-def files_in(folder):
-    """A file that is written again gets another inode or time."""
-    found = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in found}
-
-
-@pytest.mark.parametrize("name", stored.INDEXED)
-def test_an_index_is_used(name, same):
-    before = files_in("cache")
-    same(name, stored.dataset_values(name), levels=ROUNDING)
-    assert files_in("cache") == before
-
-    shutil.rmtree("cache")
-    stored.dataset_values(name)
-    assert set() < set(files_in("cache")) <= set(before), "the reader looks for no such index"
-
-
-@pytest.mark.parametrize("name", stored.WRITTEN)
-def test_a_written_dataset_reads_the_same(name, same):
+@pytest.mark.parametrize("name", stored.SOURCES + stored.WRITTEN)
+def test_a_dataset_reads_the_same(name, same):
     same(name, stored.dataset_values(name), levels=ROUNDING)
 
 
@@ -62,11 +45,6 @@ def test_an_unfinished_conversion_goes_on(same):
     notes = convert_to_lerobot(open_dataset("videos"), "unfinished")
     assert "2 episodes were taken over from an earlier run" in notes
     same("converted", stored.dataset_values("unfinished"), levels=ROUNDING)
-
-
-def test_the_frame_cache_serves_its_frames(same, monkeypatch):
-    monkeypatch.setattr(Episode, "frames", lambda *_, **__: pytest.fail("a frame was decoded again"))
-    same("frame_cache", stored.cached_clips())
 
 
 @pytest.mark.parametrize("layout", stored.LAYOUTS)

@@ -59,10 +59,7 @@ class Scene:
     def start(self, words, **conditions):
         self._stdout.write_text("")
         given = {"words": list(map(str, words)), "folder": self.home, "stdout": self._stdout} | conditions
-        first = (
-            f"import json, sys; sys.path.append({str(Path(__file__).parent)!r}); import conditions\n"
-            f"conditions.run(**json.loads({json.dumps(given, default=str)!r}))"
-        )
+        first = f"import conditions, json; conditions.run(**json.loads({json.dumps(given, default=str)!r}))"
         return self._forker.start([], first=first, **self.environment)
 
     def run(self, words, **conditions):

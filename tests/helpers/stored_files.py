@@ -1,14 +1,12 @@
 """Writes small files of each of our own formats, with the values that they give, into one archive.
 
-    python tests/compatibility/stored_files.py stored-VERSION.tar.xz
+    PYTHONPATH=packages/data-io/tests/helpers python tests/helpers/stored_files.py stored-VERSION.tar.xz
 
-Run it with the code of a release that changes a format, and keep the archives of earlier releases.
+Run it with the code of a release that changes a format, and add the archive to tests/compatibility.
 """
 
 import json
-import os
 import re
-import runpy
 import shutil
 import sys
 import tarfile
@@ -23,14 +21,13 @@ import numpy as np
 import pytest
 import torch
 import zarr
+from simulators import Simulator, write_libero
 
-import fastdecode
 from kinoloom import norm_stats
-from kinoloom.data_io import Clips, FrameCache, open_dataset, tabletop, write_video
+from kinoloom.data_io import open_dataset, tabletop, write_video
 from kinoloom.data_io.cli import main as episodes
 from kinoloom.data_io.converting import parts
-from kinoloom.data_io.sampling.frame_cache import MIN_BYTES
-from kinoloom.data_io.storage import indexes
+from kinoloom.data_io.storage.fingerprints import file_fingerprint
 from kinoloom.models import WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
 from kinoloom.runtime import files
@@ -38,7 +35,7 @@ from kinoloom.train import load_policy
 from kinoloom.train.cli import main as train
 
 DATA_TESTS = Path(__file__).parents[2] / "packages/data-io/tests"
-INDEXED = ["demos.hdf5", "replay.zarr.zip", "rlds", "rlbench", "libero", "videos"]
+SOURCES = ["demos.hdf5", "replay.zarr.zip", "rlds", "rlbench", "libero", "videos"]
 WRITTEN = ["tabletop", "converted", "packages"]
 LAYOUTS = ["openpi", "lerobot"]
 
@@ -62,32 +59,30 @@ RECIPES = {"wan_i2v": "cache.latents = true", "wan_policy": "actions.chunk = 2\n
 
 @contextmanager
 def anywhere(root):
-    """Work in `root`, with the keys of caches made the same in any copy of it.
+    """Work in `root`, so that an unfinished conversion is recognized in any copy of it.
 
-    A key holds absolute paths, inodes, times, and a digest of the decoder's build. No archive can keep those.
+    A conversion knows its source by absolute paths, inodes and times. No archive can keep those.
     """
-    file_fingerprint, digest, key = files.file_fingerprint, indexes._digest, parts._key
+    original, key = file_fingerprint, parts._key
 
-    def portable_stamp(path):
-        name, size = re.fullmatch(r"(.*):\d+:(\d+):\d+:\d+", file_fingerprint(path)).groups()
+    def portable(path):
+        name, size = re.fullmatch(r"(.*):\d+:(\d+):\d+:\d+", original(path)).groups()
         return f"{name.removeprefix(str(root))}:{size if Path(path).is_file() else 0}"
 
     with pytest.MonkeyPatch.context() as patch, chdir(root):
         patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        patch.setattr(fastdecode._native, "__file__", os.devnull)
-        patch.setattr(indexes, "_digest", lambda texts: digest(t.replace(str(root), "") for t in texts))
         patch.setattr(parts, "_key", lambda plan, dataset: key(plan, SimpleNamespace(path=dataset.path.name)))
-        _replace_everywhere(file_fingerprint, portable_stamp)
+        _replace_everywhere(original, portable)
         try:
             yield
         finally:
-            _replace_everywhere(portable_stamp, file_fingerprint)  # Also in the modules imported since.
+            _replace_everywhere(portable, original)  # Also in the modules imported since.
 
 
 def _replace_everywhere(old, new):
     for name, module in list(sys.modules.items()):
-        if name.startswith("kinoloom.") and vars(module).get("stamp") is old:
+        if name.startswith("kinoloom.") and vars(module).get("file_fingerprint") is old:
             module.file_fingerprint = new
 
 
@@ -98,11 +93,6 @@ def dataset_values(path):
     values |= {"actions": last.actions, "state": last.state, "keyframes": last.keyframes}
     values["frames"] = last.frames(last.cameras[0], [0, -1])
     return {name: each for name, each in values.items() if each is not None}
-
-
-def cached_clips():
-    clips = Clips(open_dataset("tabletop"), 3, size=(8, 8), cache=FrameCache("cache/frames", MIN_BYTES))
-    return {"frames": [clips[0].frames, clips[-1].frames]}
 
 
 def statistics_values(layout):
@@ -147,9 +137,8 @@ def _write_sources():
         "video_path,caption,start,end\na.mp4,rise,0,0.3\na.mp4,go on,0.3,\n"
     )
     shutil.copytree(DATA_TESTS / "tfds/zoo", "rlds")
-    simulators = runpy.run_path(str(DATA_TESTS / "simulators/conftest.py"))
-    simulators["Simulator"].write(Path("rlbench/open_jar/variation0/episodes/episode0"), 6)
-    simulators["write_libero"](Path("libero"))
+    Simulator.write(Path("rlbench/open_jar/variation0/episodes/episode0"), 6)
+    write_libero(Path("libero"))
 
 
 def _write_all():
@@ -159,7 +148,7 @@ def _write_all():
     with mock.patch("kinoloom.data_io.converting.job.join", side_effect=KeyboardInterrupt):
         assert episodes(["convert", "videos", "unfinished", "--workers", "1"]) == 130
     assert not episodes(["pack", "rlbench", "packages", "--image_size", "8,8", "--workers", "1"])
-    values = {name: dataset_values(name) for name in INDEXED + WRITTEN} | {"frame_cache": cached_clips()}
+    values = {name: dataset_values(name) for name in SOURCES + WRITTEN}
     for layout in LAYOUTS:
         assert not episodes(["stats", "tabletop", "--out", f"statistics/{layout}.json", "--layout", layout])
         values[layout] = statistics_values(layout)
@@ -173,7 +162,7 @@ def _write_all():
         for recipe, to in (("wan_i2v", "diffusers"), ("wan_i2v", "official"), ("wan_policy", "policy")):
             assert not train(["export", "--config", f"{recipe}.toml", "--to", to, "--out", f"exports/{to}"])
             values[to] = policy_values() if to == "policy" else export_values(to)
-    for pattern in ("runs/*/checkpoints/*4", "runs/*/samples", "runs/*/report.html", "cache/*/statistics"):
+    for pattern in ("runs/*/checkpoints/*4", "runs/*/samples", "runs/*/report.html", "cache"):
         for path in list(Path().glob(pattern)):
             files.remove(path)
     np.savez("values.npz", **{f"{k}:{name}": each for k in values for name, each in values[k].items()})

@@ -1,17 +1,17 @@
-import runpy
-import sys
+import os
 from pathlib import Path
 
+import conditions
 import numpy as np
 import pytest
+from command_table import MARKUP
+from forker import Forker
 from PIL import Image
+from scene import Scene
+from simulators import Simulator
 
 from kinoloom.data_io import LeRobotWriter
 from kinoloom.train.cli import main as train
-
-PACKAGES = Path(__file__).parents[2] / "packages"
-sys.path += [str(Path(__file__).parent), str(PACKAGES / "train/tests")]  # For forker.py.
-pytest.register_assert_rewrite("scene", "table")
 
 _SLOW_IMPORTS = ["av", "fsspec", "h5py", "pyarrow.dataset", "pyarrow.parquet", "websockets.sync.server"]
 
@@ -31,8 +31,6 @@ eval = { clips = 1, videos = 1 }
 @pytest.fixture(scope="package")
 def stock(tmp_path_factory):
     """A good input of each kind. Every text in the dataset tries to be more than text."""
-    from table import MARKUP
-
     folder, rng = tmp_path_factory.mktemp("stock"), np.random.default_rng(0)
     name = "<img src=x onerror=alert(1)>\x1b[2J"
     with LeRobotWriter(folder / "dataset", 10, robot=MARKUP, names={"action": [MARKUP, "y"]}) as writer:
@@ -40,8 +38,7 @@ def stock(tmp_path_factory):
             columns = {key: rng.random((6, 2), np.float32) for key in ("action", "observation.state", name)}
             frames = rng.integers(0, 256, (6, 16, 16, 3), np.uint8)
             writer.add_episode(MARKUP, columns, {f"observation.images.{name}": frames})
-    simulator = runpy.run_path(str(PACKAGES / "data-io/tests/simulators/conftest.py"))["Simulator"]
-    simulator.write(folder / "demos/open_jar/variation0/episodes/episode0")
+    Simulator.write(folder / "demos/open_jar/variation0/episodes/episode0")
     Image.fromarray(frames[0]).save(folder / "image.png")
     (folder / "config.toml").write_text(TINY)
     with pytest.MonkeyPatch.context() as patch:
@@ -55,11 +52,9 @@ def stock(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def forker(tmp_path_factory):
-    from forker import Forker
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("PYTHONPATH", str(Path(conditions.__file__).parent), prepend=os.pathsep)
         forker = Forker(tmp_path_factory.mktemp("processes"), _SLOW_IMPORTS)
     yield forker
     forker.close()
@@ -67,7 +62,5 @@ def forker(tmp_path_factory):
 
 @pytest.fixture
 def scene(tmp_path, stock, forker, request):
-    from scene import Scene
-
     yield Scene(tmp_path.resolve(), stock, forker, getattr(request, "param", "home"))
     forker.end_all()

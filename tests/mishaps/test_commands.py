@@ -11,9 +11,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from command_table import MARKUP, ROWS, Call
 from forker import until
 from scene import contents
-from table import MARKUP, ROWS, Call
 
 from kinoloom.data_io import open_dataset
 from kinoloom.data_io.cli import PROGRAM as EPISODES
@@ -163,7 +163,9 @@ def test_ctrl_c_during_the_first_imports(row, scene):
 @pytest.mark.parametrize("scene", [ODD], ids=["odd"], indirect=True)
 def test_an_ascii_locale(command, scene):
     call = Call(BY_COMMAND[command], scene)
-    call.succeeded(scene.run_afresh(call.words, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"))
+    forced = {"PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}  # Otherwise Python takes the C locale for UTF-8.
+    scene.run_afresh(call.words, LC_ALL="C", **forced).message(2, "not UTF-8")
+    call.succeeded(scene.run_afresh(call.words, LC_ALL="C"))
 
 
 @every(lambda row: has_output(row) and row.writes)
