@@ -30,7 +30,7 @@ from kinoloom.train.cli import main as train_command
 from kinoloom.train.loop.train_step import peak_bytes
 
 ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "packages/train/tests"))  # For pipelines.py.
+sys.path.append(str(ROOT / "packages/train/tests/helpers"))  # For pipelines.py.
 
 PEAK_FLOPS = {
     "H100 PCIe": 756e12,

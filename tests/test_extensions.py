@@ -1,9 +1,10 @@
-"""`examples/lab` is installed as a user would install it, and adds a format, a name and a recipe."""
+"""`examples/lab` is installed as a user would install it, and adds a format, a name and recipes."""
 
 import ast
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,12 @@ import fsspec
 import h5py
 import numpy as np
 import pytest
+import torch
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
 
 from kinoloom.data_io import DatasetError, catalogue, open_dataset, tabletop
 from kinoloom.data_io.cli import main as episodes
+from kinoloom.train import load_config, load_policy
 from kinoloom.train.cli import main as train
 
 EXAMPLE = Path(__file__).parents[1] / "examples/lab"
@@ -105,6 +109,75 @@ def test_the_recipe_resumes_on_two_ranks_with_workers(recorded, tmp_path, capsys
     assert "did you mean network.width" in capsys.readouterr().err
     asked = ["--run-dir", str(tmp_path / "whole"), "--instruction", "wave", "--out", str(tmp_path / "a.mp4")]
     assert train(["sample", *asked]) == 2 and "makes no videos" in capsys.readouterr().err
+
+
+@pytest.fixture
+def chunking(lab, table, tmp_path):
+    """A finished run of the example's policy."""
+    settings = [f"data.path={table}", f"run.dir={tmp_path / 'run'}", "train.steps=40", "rollout.episodes=3"]
+    assert (
+        train(["--config", str(EXAMPLE / "chunking.toml"), "--nproc=1", *(f"--set={s}" for s in settings)])
+        == 0
+    )
+    return tmp_path / "run"
+
+
+def observations(episode):
+    frames = episode.frames(episode.cameras[0], range(len(episode)))
+    return [
+        {"image": f, "state": s, "prompt": episode.task} for f, s in zip(frames, episode.state, strict=True)
+    ]
+
+
+def test_a_short_policy_gets_rollouts_export_and_serving(chunking, table, tmp_path, monkeypatch):
+    assert len((EXAMPLE / "src/lab/policy.py").read_text().splitlines()) <= 80
+    figures = json.loads((chunking / "eval.json").read_text())
+    assert figures["success_rate_low"] <= figures["success_rate"] < figures["success_rate_high"]
+    assert figures["action_error"] > 0 and list(chunking.glob("samples/*.mp4"))
+    assert train(["export", "--run-dir", str(chunking), "--out", str(tmp_path / "out")]) == 0
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, "-m", "kinoloom.train", "serve", str(tmp_path / "out"), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = next(
+                int(found[1]) for line in server.stderr if (found := re.search(r"ws://\S+:(\d+)", line))
+            )
+            # Two robots at once: each connection has its own history.
+            robots = [(WebsocketClientPolicy("127.0.0.1", port), load_policy(chunking)) for _ in range(2)]
+            episodes = [observations(open_dataset(table)[number])[:3] for number in range(2)]
+            for step in zip(*episodes, strict=True):
+                for (client, policy), seen in zip(robots, step, strict=True):
+                    np.testing.assert_allclose(client.infer(seen)["actions"], policy.act(seen), atol=1e-5)
+        finally:
+            server.terminate()
+
+
+def test_a_policy_acts_on_the_sample_that_it_trains_on(chunking, table, monkeypatch):
+    given, recipe_class = [], importlib.import_module("lab.policy").Chunking
+    predict = recipe_class.predict
+    monkeypatch.setattr(recipe_class, "predict", lambda *args: given.append(args[2]) or predict(*args))
+    recipe, policy = load_config(chunking / "config.toml").build(), load_policy(chunking)
+    recipe.open_data(slice(0, 0))
+    recipe.load_assets(recipe.prepare(), torch.device("cpu"))
+    stream, steps = recipe.samples(), set()
+    for position in range(60):
+        window, sample = recipe.data.training.at(position, 0), stream[position]
+        *past, present = observations(open_dataset(table)[window.episode])[: window.step + 1]
+        policy.reset()
+        for seen in past:
+            policy.observe(seen)
+        policy.act(present, previous_actions=window.actions[:3], delay=2)
+        batch = given.pop()
+        assert "actions" not in batch and batch["task"] == [sample["task"]] and batch["delay"] == 2
+        for key in ("frames", "frame_mask", "state", "embodiment", "action_dims"):
+            assert np.array_equal(batch[key][0], sample[key]), key
+        assert batch["previous_mask"].tolist() == [[True, True, True, False]]
+        assert np.array_equal(batch["previous_actions"][0, :3], sample["actions"][:3])
+        steps.add(min(window.step, 2))
+    assert steps == {0, 1, 2}
+    with pytest.raises(ValueError, match="previous_actions must be"):
+        policy.act(present, previous_actions=window.actions[:1], delay=2)
 
 
 @pytest.mark.parametrize("source", ["import absent_module", "read = detect = lambda path: 1 / 0", ""])

@@ -17,7 +17,7 @@ import torch
 from kinoloom.train import jobs
 from kinoloom.train.cli import main
 from kinoloom.train.distributed import world
-from kinoloom.train.loop.train_step import Stepper
+from kinoloom.train.loop.train_step import TrainStep
 
 steps, in_step = [], False
 
@@ -28,7 +28,7 @@ def note_wait(*_, **__):
         steps[-1].append(f"{frame.filename.rpartition('/kinoloom/')[2]}: {frame.line}")
 
 
-def watched(self, *arguments, step=Stepper.__call__):
+def watched(self, *arguments, step=TrainStep.__call__):
     global in_step
     steps.append([])
     with warnings.catch_warnings(), ExitStack() as stack:
@@ -54,7 +54,7 @@ def serve():
         device = pretend.install()
         pretend.Remote.on_wait = note_wait
         world.local_device = jobs.local_device = lambda: device
-    Stepper.__call__ = watched
+    TrainStep.__call__ = watched
     for request in map(json.loads, sys.stdin):
         steps.clear()
         try:

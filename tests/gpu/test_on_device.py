@@ -14,7 +14,6 @@ from kinoloom.data_io import tabletop
 from kinoloom.train.config.registry import RECIPES
 
 ROOT = Path(__file__).parents[2]
-sys.path.append(str(ROOT / "packages/train/tests"))  # For pipelines.py.
 
 ENVIRONMENT = dict(os.environ)
 """As it was before other tests hid the GPU."""
@@ -38,7 +37,7 @@ TUNING = [
     "model.preset=none",
     "train.accumulation=2",
 ]
-ONE_WAIT = ["train/stepper.py: norm, *totals = on_device.tolist()"]
+ONE_WAIT = ["train/loop/train_step.py: norm, *totals = on_device.tolist()"]
 
 
 def has_gpu():
@@ -163,7 +162,7 @@ def test_a_tensor_that_is_left_on_the_cpu_fails(train, forgetful):
 def test_a_needless_wait_is_seen(train):
     config, settings = CASES["wan_i2v"]
     plant = "mock.patch('kinoloom.models.flow.to_device', lambda tensor, device: tensor.to(device)).start()"
-    assert len(train(config, *settings, plant=plant)[1][-1]) == 3
+    assert len(train(config, *settings, plant=plant)[1][-1]) == 2
 
 
 @needs_a_gpu

@@ -31,13 +31,15 @@ def inputs():
 
 
 def test_a_new_world_model_is_its_video_model_and_can_learn_from_actions(video):
-    world, given, robots = WanWorld(video, (2, 3), 4 * 3, robots=2), inputs(), torch.tensor([0, 1])
+    world, given, robots = WanWorld(video, (2, 3), 4 * 3, embodiments=2), inputs(), torch.tensor([0, 1])
     actions = torch.randn(2, 8, 3)
-    before = world(*given, actions=actions, robots=robots)
+    before = world(*given, actions=actions, embodiment=robots)
     assert torch.equal(before, video(*given))
     before.square().mean().backward()
-    torch.optim.SGD(world.cue.parameters(), 1.0).step()
-    assert not torch.allclose(*(world(*given, actions=each, robots=robots) for each in (actions, -actions)))
+    torch.optim.SGD(world.conditioning.parameters(), 1.0).step()
+    assert not torch.allclose(
+        *(world(*given, actions=each, embodiment=robots) for each in (actions, -actions))
+    )
 
 
 @pytest.mark.parametrize("steps", [1, 4, 6, 13])
@@ -45,7 +47,12 @@ def test_every_step_of_a_chunk_has_its_own_input_and_output(video, steps):
     policy, (latents, timesteps, text) = randomized(WanPolicy(video, (2, 3), steps, 2, 3)), inputs()
     timesteps, actions = timesteps[:, [0, 1, 2, 2]], torch.randn(2, steps, 2, requires_grad=True)
     velocity, made = policy(
-        latents, timesteps, text, actions=actions, state=torch.randn(2, 3), robots=torch.zeros(2, dtype=int)
+        latents,
+        timesteps,
+        text,
+        actions=actions,
+        state=torch.randn(2, 3),
+        embodiment=torch.zeros(2, dtype=int),
     )
     assert velocity.shape == latents.shape and made.unique().numel() == actions.numel()
     velocity.square().sum().backward()

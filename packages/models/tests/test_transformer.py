@@ -152,7 +152,7 @@ def test_a_block_compiles_whole_and_computes_the_same():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("image_dim", "frozen"), [(None, False), (8, False), (None, True)])
 def test_a_blocks_memory_is_what_autograd_keeps(dtype, image_dim, frozen, monkeypatch):
-    monkeypatch.setattr("kinoloom.models.wan.block._FEW_QUERIES", 0)  # As for any clip whose memory matters.
+    monkeypatch.setattr("kinoloom.models.kernels._FEW_QUERIES", 0)  # As for any clip whose memory matters.
     config = WanConfig(dim=64, num_heads=2, in_channels=6, image_dim=image_dim, **SMALL)
     model, kept = WanTransformer(config).to(dtype), {}
     if frozen:

@@ -1,13 +1,10 @@
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
 from kinoloom.data_io import tabletop
-
-sys.path.append(str(Path(__file__).parent))  # For forker.py and toy_recipe.py.
 
 TOY = """
 recipe = "toy"

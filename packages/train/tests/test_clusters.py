@@ -143,11 +143,11 @@ for name in ("all_reduce", "all_gather", "all_gather_object", "broadcast_object_
 @pytest.mark.parametrize("strategy", ["fsdp", "ddp"])
 def test_a_mesh_of_one_rank_gives_the_same_run(finished, project, forker, strategy):
     check = f"""
-from kinoloom.train.loop.train_step import Stepper
-def checked(self, *given, call=Stepper.__call__):
+from kinoloom.train.loop.train_step import TrainStep
+def checked(self, *given, call=TrainStep.__call__):
     assert type(self._model).__name__.startswith({"FSDP" if strategy == "fsdp" else "DistributedData"!r})
     return call(self, *given)
-Stepper.__call__ = checked
+TrainStep.__call__ = checked
 """
     run = forker.start(
         project.words("parallel.single_rank=true", f"parallel.strategy={strategy}"), first=check
@@ -217,7 +217,7 @@ def test_a_step_can_be_profiled(toys):
 
 
 def test_the_slurm_script_fits_the_config_that_it_is_shown_with():
-    page = (ROOT / "docs/clusters.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/guides/clusters.md").read_text(encoding="utf-8")
     nodes, gpus = (int(re.search(rf"#SBATCH --{name}=(\d+)", page)[1]) for name in ("nodes", "gpus-per-node"))
     config, setting = re.search(r"sbatch train.sbatch --config (\S+) --set (\S+)`", page).groups()
     check_ranks(load_config(ROOT / config, [setting]), nodes * gpus, training=True)

@@ -21,10 +21,10 @@ from kinoloom.models import draw_noise
 from kinoloom.models.pretrained import Pretrained, umt5, vae, write_transformer
 from kinoloom.train import load_policy
 from kinoloom.train.cli import main
-from kinoloom.train.loop.train_step import Stepper
+from kinoloom.train.loop.train_step import TrainStep
 from kinoloom.train.recipes.base import generators_for
 from kinoloom.train.recipes.wan import videos
-from kinoloom.train.recipes.wan.video import WanI2V
+from kinoloom.train.recipes.wan.backbone import WanRecipe
 
 SIDE, FRAMES, STEPS, GUIDANCE = 32, 5, 4, 2.0
 INSTRUCTION, NEGATIVE = " Move to the  red &amp; blue block", "blurry"
@@ -255,8 +255,8 @@ def test_the_video_planners_way_runs_in_diffusers_with_the_average(tuning, publi
     write_transformer(exported, weights.config, weights.items(), first_frame="replace_padded")
     shutil.rmtree(tuning.project.run)
     tuning.start(published("i2v"), f"pretrained.transformer={exported}", "train.steps=1")
-    (design,) = tuning.project.run.glob("checkpoints/*/assets/wan.json")
-    assert json.loads(design.read_text())["first_frame"] == "replace_padded"
+    (spec,) = tuning.project.run.glob("checkpoints/*/assets/wan.json")
+    assert json.loads(spec.read_text())["first_frame"] == "replace_padded"
     shutil.rmtree(tuning.project.run)
     (exported / "kinoloom.json").unlink()
     assert "set model.first_frame" in refused(tuning.words())
@@ -426,16 +426,16 @@ def test_the_vae_encodes_alike_with_its_fast_settings(published):
 
 
 def test_encoders_are_loaded_before_the_first_step(tuning, published, loads, monkeypatch):
-    seen, step = [], Stepper.__call__
-    monkeypatch.setattr(Stepper, "__call__", lambda *given: seen.append(len(loads)) or step(*given))
+    seen, step = [], TrainStep.__call__
+    monkeypatch.setattr(TrainStep, "__call__", lambda *given: seen.append(len(loads)) or step(*given))
     tuning.start(published("i2v"), "cache.latents=false", "train.steps=1")
     assert seen == [3]
 
 
 def test_a_small_new_transformer_on_pretrained_encoders(tuning, published, monkeypatch, refused):
-    built, network = [], WanI2V.network
+    built, network = [], WanRecipe.network
     monkeypatch.setattr(
-        WanI2V, "network", lambda *given: built.append(network(*given).head.modulation) or network(*given)
+        WanRecipe, "network", lambda *given: built.append(network(*given).head.modulation) or network(*given)
     )
     sizes = ["model.dim=24", "model.num_heads=2", "model.num_layers=1", "train.steps=1"]
     tuning.start(published("i2v"), "recipe=wan_toy", "pretrained.encoders_only=true", *sizes)

@@ -5,14 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from kinoloom.data_io.maze import Maze
+from kinoloom.data_io.maze import Maze, Traces
 from kinoloom.envs.maze.env import MazeEnv
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
 from kinoloom.train.loop.optim import Optimizers, learning_rate
-from kinoloom.train.recipes.maze.config import Mazes
 from kinoloom.train.recipes.maze.solving import solve, unseen_seeds
-from kinoloom.train.recipes.maze.traces import Traces
 
 CONFIG = Path(__file__).parents[3] / "configs" / "pc_bfs.toml"
 SMALL = ("mazes={size=10, count=30}", "eval.clips=4", "eval.videos=1")
@@ -64,7 +62,7 @@ def test_only_shortest_paths_count():
 
 
 def test_tests_leave_out_the_walls_of_training():
-    traces, env = Traces(Mazes(size=10, count=100, paths=1), 0), MazeEnv(10)
+    traces, env = Traces(10, 100, 1, 0), MazeEnv(10)
     seeds = list(islice(unseen_seeds(10, traces.mazes), 30))
     assert seeds != list(range(30))
     for seed in seeds:

@@ -10,7 +10,7 @@ import pytest
 from forker import until
 
 from kinoloom.train.checkpoint import tensors as checkpoint
-from kinoloom.train.checkpoint.metadata import Saved
+from kinoloom.train.checkpoint.metadata import CheckpointMetadata
 from kinoloom.train.checkpoint.run_folder import RunFolder
 from kinoloom.train.cli import main
 
@@ -101,7 +101,7 @@ def test_training_goes_on_during_a_save_which_holds_its_own_step(toys, monkeypat
     assert main(background.words()) == 0 and overlapped
 
     def weights(project):
-        saved = Saved.read(project.run / "checkpoints/step-00000004")
+        saved = CheckpointMetadata.read(project.run / "checkpoints/step-00000004")
         return {name: each.tolist() for name, each in checkpoint.read_weights(saved, ema=False)}
 
     assert weights(background) == weights(plain)

@@ -23,7 +23,6 @@ from websockets.sync.client import connect
 from kinoloom.data_io import LeRobotWriter, environments, open_dataset  # noqa: F401 - registers them
 from kinoloom.train import TrainError, load_config, load_policy
 from kinoloom.train.cli import main
-from kinoloom.train.policy.evaluation import wilson
 from kinoloom.train.policy.server import open_server
 
 WORLD = ("recipe=wan_world", "sampling={steps=2, history_guidance=0}", "train.steps=4")
@@ -64,18 +63,14 @@ def test_it_is_rolled_out_and_compared_with_holding_still(trained, dataset):
     assert last["loss"] == pytest.approx(last["action_loss"] + last["video_loss"], abs=1e-5)
 
 
-def test_the_interval_is_wilsons():
-    assert wilson(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe (1998), table I.
-
-
 def test_ranks_give_the_same_run(trained, project, forker):
     forker.run(2, project.words(*POLICY, "actions.relative=[0, 1]"))
     project.assert_curves_of(trained)
     assert project.figures() == pytest.approx(trained.figures(), abs=1e-3)
     shutil.rmtree(project.run)
     ends_early = (
-        "from kinoloom.train.policy.evaluation import _Running;"
-        "_Running.carry_out = lambda self, actions: setattr(self, 'over', True)"
+        "import kinoloom.train.policy.evaluation as module; whole = module.roll_out;"
+        "module.roll_out = lambda *given, _whole=whole, **named: _whole(*given, **named | {'max_steps': 1})"
     )
     words = project.words(*POLICY, "actions.relative=[0, 1]", "parallel.context=2")
     ranks = forker.ranks(2, words, last_first=ends_early)  # Its environments differ from the other rank's.
@@ -94,8 +89,8 @@ def test_an_export_acts_alone_and_notices_damage(trained, policy, observation, t
     (out / "assets" / "norm_stats.json").write_text("{}")
     with pytest.raises(TrainError, match=r"norm_stats\.json is missing or changed"):
         load_policy(out)
-    (out / "policy.json").write_text('{"version": 2}')
-    with pytest.raises(TrainError, match="format version 2; upgrade"):
+    (out / "policy.json").write_text('{"version": 3}')
+    with pytest.raises(TrainError, match="format version 3; upgrade"):
         load_policy(out)
 
 
@@ -165,9 +160,9 @@ def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, datase
 
     recipe = load_config(project.run / "config.toml").build()
     recipe.open_data(slice(0, 0))
-    recipe.build_model(recipe.prepare(), torch.device("cpu"))
+    recipe.load_assets(recipe.prepare(), torch.device("cpu"))
     sizes = {
-        int(each["robots"]): each["real_actions"].sum() for each in recipe.samples().__getitems__(range(6))
+        int(each["embodiment"]): each["action_mask"].sum() for each in recipe.samples().__getitems__(range(6))
     }
     assert sizes == {0: 5, 1: 0, 2: 3}
 
@@ -258,7 +253,7 @@ def test_data_without_actions_and_runs_without_a_policy_are_refused(project, fin
     assert "has no actions" in refused(
         project.words(*POLICY, f"data.path={write_robot(tmp_path / 'film', 0)}")
     )
-    assert "a policy needs wan_policy" in refused(["serve", finished.run])
+    assert "wan_i2v, which is no policy" in refused(["serve", finished.run])
 
 
 @pytest.fixture

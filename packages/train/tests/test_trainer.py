@@ -11,12 +11,16 @@ from torch._dynamo.testing import CompileCounter
 from torch.distributed.checkpoint import FileSystemReader
 
 from kinoloom.train.checkpoint import tensors as checkpoint
-from kinoloom.train.checkpoint.metadata import Saved
+from kinoloom.train.checkpoint.metadata import CheckpointMetadata
 from kinoloom.train.cli import main
 
 
 def weights(project, step, *, ema=False):
-    return dict(checkpoint.read_weights(Saved.read(project.run / f"checkpoints/step-{step:08d}"), ema=ema))
+    return dict(
+        checkpoint.read_weights(
+            CheckpointMetadata.read(project.run / f"checkpoints/step-{step:08d}"), ema=ema
+        )
+    )
 
 
 def first_model():

@@ -23,7 +23,7 @@ from kinoloom.train.cli import main
 from kinoloom.train.recipes.wan import scoring, videos
 from kinoloom.train.recipes.wan.encoders import Encoders
 from kinoloom.train.recipes.wan.sections import Preset
-from kinoloom.train.recipes.wan.spec import planned_design
+from kinoloom.train.recipes.wan.spec import planned_spec
 
 ROOT = Path(__file__).parents[3]
 SHORT = ("train.steps=2", "eval.clips=2", "data.statistics=false")
@@ -156,7 +156,7 @@ def test_the_toy_has_the_size_of_the_video_planners_and_trains(project, dataset)
     project.config.write_text(
         f'recipe = "wan_toy"\nrun.dir = "run"\ncache.dir = "cache"\ndata.path = {json.dumps(str(dataset))}'
     )
-    model = WanTransformer(planned_design(load_config(project.config)).transformer)
+    model = WanTransformer(planned_spec(load_config(project.config)).transformer)
     assert sum(each.numel() for each in model.parameters()) == 2_922_560
     small = [
         "data.size=[16, 16]",
@@ -271,7 +271,7 @@ def test_the_cache_follows_the_data_and_the_settings(project, tmp_path, monkeypa
     # With one codec for both datasets, only the clips' own keys can tell them apart.
     (codec,) = project.run.glob("checkpoints/*/assets/codec.safetensors")
     fitted = codec.read_bytes()
-    monkeypatch.setattr("kinoloom.train.recipes.wan.video.fitted_codec", lambda *given: fitted)
+    monkeypatch.setattr("kinoloom.train.recipes.wan.backbone.fitted_codec", lambda *given: fitted)
     assert agrees()
     write(1, "down")
     assert agrees()
@@ -301,7 +301,7 @@ def test_every_preset_can_be_named():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/wan_*.toml")), ids=lambda path: path.stem)
 def test_shipped_configs_are_planned_without_their_weights_and_read_back(path, tmp_path):
     config = load_config(path)
-    sizes = planned_design(config).transformer
+    sizes = planned_spec(config).transformer
     assert config.model.preset is None or sizes == PRESETS[config.model.preset]
     (tmp_path / "resolved.toml").write_text(config.to_toml())
     assert load_config(tmp_path / "resolved.toml") == config

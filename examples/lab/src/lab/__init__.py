@@ -1,1 +1,1 @@
-"""The three ways to extend kinoloom. docs/architecture.md goes through them."""
+"""The ways to extend kinoloom. docs/guides/extending.md goes through them."""

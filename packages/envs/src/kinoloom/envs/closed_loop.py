@@ -123,6 +123,8 @@ def _info_of(infos: Mapping[str, Any], number: int) -> dict[str, Any]:
 class _RestWhenOver(gymnasium.Wrapper[Any, Any, Any, Any]):
     """A vector environment would start another episode, which nobody looks at, while the others finish."""
 
+    _last: Any
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
@@ -151,6 +153,10 @@ def make_vector(name: str, count: int, options: Mapping[str, Any] | None = None)
         if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
             env = gymnasium.make(name, **{**(options or {}), "render_mode": "rgb_array"})
+        if not isinstance(env.action_space, Box):
+            raise UsageError(
+                f"{name} takes actions of {env.action_space}; a policy needs one that takes a Box"
+            )
         return _RestWhenOver(env)
 
     try:

@@ -11,7 +11,7 @@ from . import tabletop
 
 @dataclass(frozen=True)
 class Judge:
-    """Tells from pixels whether a video follows its instruction: it does if both functions name one target."""
+    """Judges from pixels: a video follows its instruction if both functions name the same target."""
 
     named: Callable[[str], str | None]
     """The target that an instruction names, if any."""

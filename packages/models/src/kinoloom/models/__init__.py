@@ -2,7 +2,7 @@
 
 from .augment import random_shift
 from .encoders import ImageEncoder, TextEncoder, VideoCodec
-from .flow import FlowError, FlowMatching, draw_noise, flow_loss
+from .flow import Denoiser, FlowError, FlowMatching, draw_noise, flow_loss
 from .hashed_text import HashedTextEncoder
 from .joint_flow import policy_losses, sample_policy
 from .lora import LoRA
@@ -12,12 +12,15 @@ from .procedure_cloning import BehaviourCloning, SearchNetwork, SearchPolicy
 from .sampling import Sampler
 from .transfer import to_device
 from .wan.acting import WanPolicy, WanWorld
-from .wan.config import WanConfig
+from .wan.config import PRESETS, WanConfig
+from .wan.memory import block_memory
 from .wan.side import side_channels
 from .wan.transformer import WanTransformer
 
 __all__ = [
+    "PRESETS",
     "BehaviourCloning",
+    "Denoiser",
     "FlowError",
     "FlowMatching",
     "HashedTextEncoder",
@@ -35,6 +38,7 @@ __all__ = [
     "WanPolicy",
     "WanTransformer",
     "WanWorld",
+    "block_memory",
     "draw_noise",
     "flow_loss",
     "policy_losses",

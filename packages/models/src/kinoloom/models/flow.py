@@ -121,14 +121,14 @@ def flow_loss(
     noise: Tensor,
     *,
     side: Tensor | None = None,
-    counted: Tensor | None = None,
+    mask: Tensor | None = None,
     error: FlowError = MEAN_SQUARED,
     **conditions: Any,
 ) -> Tensor:
     """The `error` of the velocity for each sample, [B], at noise levels `sigmas`, [B, T].
 
     Clean frames are left out: their noise never reaches the model, so it cannot be predicted. So are
-    those where `counted`, [B, T], is false.
+    those where `mask`, [B, T], is false.
     `side`, [B, channels, T, H, W], follows the noisy channels in the model's input. `conditions`, such as
     `image`, go to the model by name.
     """
@@ -140,5 +140,5 @@ def flow_loss(
     mixed = torch.lerp(latents, noise, sigmas[:, None, :, None, None])
     velocity = model(with_side(mixed, side), TIMESTEPS * sigmas, text, **conditions)
     errors = error(velocity, noise - latents, sigmas)
-    noisy = sigmas > 0 if counted is None else counted & (sigmas > 0)
+    noisy = sigmas > 0 if mask is None else mask & (sigmas > 0)
     return (errors * noisy).sum(1) / noisy.sum(1).clamp(min=1)

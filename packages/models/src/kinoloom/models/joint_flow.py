@@ -16,7 +16,7 @@ def policy_losses(
     model: Joint,
     clean: tuple[Tensor, Tensor],
     noise: tuple[Tensor, Tensor],
-    counted: tuple[Tensor, Tensor],
+    mask: tuple[Tensor, Tensor],
     sigmas: Tensor,
     text: Tensor,
     *,
@@ -26,19 +26,19 @@ def policy_losses(
 ) -> tuple[Tensor, Tensor]:
     """The latents' `error` and the actions' squared error, [B] each. Every pair is in that order.
 
-    `sigmas` is [B, T + 1]. `counted` is false for padding: [B, T] for frames, and [B, steps, D] for actions,
+    `sigmas` is [B, T + 1]. `mask` is false for padding: [B, T] for frames, and [B, steps, D] for actions,
     where a dimension that is never counted is one that the robot lacks.
     """
     latents = torch.lerp(clean[0], noise[0], sigmas[:, None, :-1, None, None])
-    actions = torch.lerp(clean[1], noise[1], sigmas[:, -1:, None]) * counted[1].any(1, keepdim=True)
+    actions = torch.lerp(clean[1], noise[1], sigmas[:, -1:, None]) * mask[1].any(1, keepdim=True)
     velocity, cleaned = model(
         with_side(latents, side), TIMESTEPS * sigmas, text, actions=actions, **conditions
     )
     video, chunk = error(velocity, noise[0] - clean[0], sigmas[:, :-1]), (cleaned - clean[1]).square()
-    frames = counted[0] & (sigmas[:, :-1] > 0)
+    frames = mask[0] & (sigmas[:, :-1] > 0)
     return (
         (video * frames).sum(1) / frames.sum(1).clamp(min=1),
-        (chunk * counted[1]).sum((1, 2)) / counted[1].sum((1, 2)).clamp(min=1),
+        (chunk * mask[1]).sum((1, 2)) / mask[1].sum((1, 2)).clamp(min=1),
     )
 
 
@@ -48,29 +48,34 @@ def sample_policy(
     sampler: Sampler,
     noise: tuple[Tensor, Tensor],
     history: Tensor,
-    present: Tensor,
+    action_dims: Tensor,
     text: Tensor,
     negative_text: Tensor,
     *,
     side: Tensor | None = None,
     **conditions: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Latents that begin with `history`, and actions, from their `noise`. `present`, [B, 1, D], marks the
+    """Latents that begin with `history`, and actions, from their `noise`. `action_dims`, [B, 1, D], marks the
     dimensions that the robot has. Of the sampler's guidance, that by text applies.
     """
     known, sigmas = history.shape[2], sampler.sigmas()
-    starts, told = (noise[0][:, :, known:], noise[1]), dict(zip(sigmas, sampler.timesteps(), strict=False))
+    starts, timestep_at = (
+        (noise[0][:, :, known:], noise[1]),
+        dict(zip(sigmas, sampler.timesteps(), strict=False)),
+    )
 
     def joined(future: Tensor, actions: Tensor) -> Tensor:
         return torch.cat([future.flatten(1), actions.flatten(1)], dim=1)
 
     def parted(both: Tensor) -> tuple[Tensor, Tensor]:
         future, actions = both.split([start[0].numel() for start in starts], dim=1)
-        return torch.cat([history, future.view_as(starts[0])], dim=2), actions.view_as(starts[1]) * present
+        return torch.cat([history, future.view_as(starts[0])], dim=2), actions.view_as(
+            starts[1]
+        ) * action_dims
 
     def velocity(both: Tensor, sigma: float) -> Tensor:
         latents, actions = parted(both)
-        timesteps = both.new_full((len(both), latents.shape[2] + 1), told[sigma])
+        timesteps = both.new_full((len(both), latents.shape[2] + 1), timestep_at[sigma])
         timesteps[:, :known] = 0
 
         def predict(prompt: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ class SearchPolicy:
         seed: int = 0,
     ) -> None:
         self._network, self._max_bfs_steps, self._keep_map = network, max_bfs_steps, keep_map
-        self._chance = torch.Generator().manual_seed(seed)
+        self._generator = torch.Generator().manual_seed(seed)
         self.fallbacks = 0
         self.maps: Tensor | None = None
 
@@ -100,5 +100,5 @@ class SearchPolicy:
         moves = _at_position(maps, observations) * active
         lost = moves == _NO_ACTION
         self.fallbacks += int(lost.sum())
-        moves[lost] = torch.randint(_MOVES, (int(lost.sum()),), generator=self._chance).to(moves.device)
+        moves[lost] = torch.randint(_MOVES, (int(lost.sum()),), generator=self._generator).to(moves.device)
         return moves

@@ -82,7 +82,7 @@ class Sampler:
         if self.history_guidance and not known:
             raise ValueError("history guidance needs given frames; set history_guidance to 0")
         sigmas = self.sigmas()
-        told = dict(zip(sigmas, self.timesteps(), strict=False))
+        timestep_at = dict(zip(sigmas, self.timesteps(), strict=False))
 
         def whole(past: Tensor, future: Tensor) -> Tensor:
             latents = torch.empty_like(noise)
@@ -91,7 +91,7 @@ class Sampler:
 
         def velocity(future: Tensor, sigma: float) -> Tensor:
             def predict(past: Tensor, past_timestep: float, prompt: Tensor | None) -> Tensor:
-                timesteps = noise.new_full((len(noise), noise.shape[2]), told[sigma])
+                timesteps = noise.new_full((len(noise), noise.shape[2]), timestep_at[sigma])
                 timesteps[:, known] = past_timestep
                 latents = with_side(whole(past, future), side)
                 return model(latents, timesteps, prompt, **conditions)[:, :, unknown].float()
@@ -100,7 +100,7 @@ class Sampler:
             if self.text_guidance:
                 guided = guided + self.text_guidance * (plain - predict(history, 0, negative_text))
             if self.history_guidance:
-                blind = predict(noise[:, :, known], told[sigmas[0]], text)
+                blind = predict(noise[:, :, known], timestep_at[sigmas[0]], text)
                 guided = guided + self.history_guidance * (plain - blind)
             return guided
 

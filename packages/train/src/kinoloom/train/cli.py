@@ -24,11 +24,11 @@ _COMMANDS = {
 
 
 def _call(arguments: argparse.Namespace) -> int:
-    from .distributed.launcher_link import follow_launcher, hand_to_launcher
+    from .distributed.launcher_link import hand_to_launcher, link_to_launcher
     from .distributed.ranks import inside_torchrun
     from .errors import EXPECTED, as_train_error
 
-    follow_launcher()
+    link_to_launcher()
     try:
         arguments.run(arguments)
     except BrokenPipeError:

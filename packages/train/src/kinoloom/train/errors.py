@@ -1,37 +1,27 @@
-from kinoloom.data_io import DatasetError, StorageError
+from kinoloom.runtime.errors import KinoloomError, UsageError
 from kinoloom.runtime.terminal import describe_os_error
 
+TrainError = KinoloomError
+"""What `load_config` and `load_policy` raise for a fault that is no bug: the base of all our errors."""
 
-class TrainError(Exception):
-    """A failure while working, which the command reports in one message."""
-
-    status = 1
-
-
-class UsageError(TrainError):
-    """Bad usage, config or input."""
-
-    status = 2
+EXPECTED = (KinoloomError, OSError)
+"""The errors that are no bug of ours, and get no traceback."""
 
 
-class LostRankError(TrainError):
+class LostRankError(KinoloomError):
     """Another rank has ended. What ended it is the better message, where that is known."""
 
     def __str__(self) -> str:
         return "lost contact with another rank; see its machine's log, and run the command again to resume"
 
 
-EXPECTED = (TrainError, DatasetError, StorageError, OSError)
-"""The errors that are no bug of ours, and get no traceback."""
-
-
-def as_train_error(error: Exception) -> TrainError:
-    if isinstance(error, TrainError):
+def as_train_error(error: Exception) -> KinoloomError:
+    """One of the `EXPECTED` errors, with a message for people and an exit status."""
+    if isinstance(error, KinoloomError):
         return error
-    if isinstance(error, StorageError):
-        return TrainError(str(error))
-    message, status = describe_os_error(error) if isinstance(error, OSError) else (str(error), 2)
-    return UsageError(message) if status == UsageError.status else TrainError(message)
+    assert isinstance(error, OSError)
+    message, status = describe_os_error(error)
+    return UsageError(message) if status == UsageError.status else KinoloomError(message)
 
 
 def cause_of(error: BaseException) -> str:

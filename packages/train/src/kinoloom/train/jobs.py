@@ -9,8 +9,8 @@ from kinoloom.data_io import write_video
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.terminal import say, show
 
-from .checkpoint.assets import Assets
-from .checkpoint.metadata import Saved
+from .assets import Assets
+from .checkpoint.metadata import CheckpointMetadata
 from .checkpoint.run_folder import RunFolder
 from .checkpoint.tensors import read_weights
 from .config import Config
@@ -33,18 +33,18 @@ def train(config: Config) -> None:
     folder, stop = RunFolder(config.run.dir), StopRequest(config.train.max_minutes)
     with join_world(config.parallel) as world, ExitStack() as stack:
 
-        def claim() -> Saved | None:
+        def claim() -> CheckpointMetadata | None:
             require_trackers(config)
             stack.enter_context(folder.claimed())
-            if (saved := folder.latest()) is not None:
-                saved.require_same(config, resuming=True)
-            return saved
+            if (checkpoint := folder.latest()) is not None:
+                checkpoint.require_same(config, resuming=True)
+            return checkpoint
 
         require_one_config(config, world)
-        saved = world.on_main(claim)
+        checkpoint = world.on_main(claim)
         require_one_folder(config.run.dir, "run.dir", world)
-        trainer = _trainer(config, world, saved, resuming=True)
-        world.on_main(lambda: _announce(trainer, saved))
+        trainer = _trainer(config, world, checkpoint, resuming=True)
+        world.on_main(lambda: _announce(trainer, checkpoint))
         if not (reason := trainer.fit(stop)):
             _report(trainer)
         elif world.is_main:
@@ -57,26 +57,26 @@ def evaluate(config: Config) -> None:
     folder = RunFolder(config.run.dir)
     with join_world(config.parallel) as world, ExitStack() as stack:
 
-        def newest() -> Saved | None:
-            if (saved := folder.newest_or_first(config)) is None:
+        def newest() -> CheckpointMetadata | None:
+            if (checkpoint := folder.newest_or_first(config)) is None:
                 stack.enter_context(folder.claimed())
                 folder.start(config, 0)
                 say(_UNTRAINED.format(config.run.dir))
-            return saved
+            return checkpoint
 
         require_one_config(config, world)
-        saved = world.on_main(newest)
+        checkpoint = world.on_main(newest)
         require_one_folder(config.run.dir, "run.dir", world)
-        _report(_trainer(config, world, saved, resuming=False))
+        _report(_trainer(config, world, checkpoint, resuming=False))
 
 
 def cache(config: Config) -> None:
     """A run that has begun keeps its encoders, so the cache is made with those of its checkpoint."""
 
-    def begun() -> Saved | None:
-        if (saved := RunFolder(config.run.dir).latest()) is not None:
-            saved.require_same(config, resuming=True)
-        return saved
+    def begun() -> CheckpointMetadata | None:
+        if (checkpoint := RunFolder(config.run.dir).latest()) is not None:
+            checkpoint.require_same(config, resuming=True)
+        return checkpoint
 
     with join_world(config.parallel.model_copy(update={"context": 1})) as world:
         require_one_config(config, world)
@@ -86,43 +86,50 @@ def cache(config: Config) -> None:
 
 
 def export(config: Config, out: Path, layout: str | None, dtype: str) -> None:
-    saved = RunFolder(config.run.dir).trained(config)
-    weights = read_weights(saved, ema=config.ema.decay > 0)
-    config.build().export(saved.assets(), weights, out, layout, getattr(torch, dtype))
-    say(f"wrote step {saved.step} to {out}")
+    checkpoint = RunFolder(config.run.dir).trained(config)
+    weights = read_weights(checkpoint, ema=config.ema.decay > 0)
+    config.build().export(checkpoint.assets(), weights, out, layout, getattr(torch, dtype))
+    say(f"wrote step {checkpoint.step} to {out}")
 
 
 @explaining_pytorch()
 def sample(config: Config, prompt: Prompt, out: Path) -> None:
-    saved, world = RunFolder(config.run.dir).newest_or_first(config), World(local_device())
+    checkpoint, world = RunFolder(config.run.dir).newest_or_first(config), World(local_device())
     require_usable_gpu()
     recipe = config.build()
     # Only a recipe that makes videos has to be able to build its model with no data open.
-    if type(recipe).sample is Recipe.sample and type(recipe).imagine is Recipe.imagine:
+    if type(recipe).sample is Recipe.sample:
         raise UsageError(f"the recipe {config.recipe} makes no videos; see what it learned with `train eval`")
-    if saved is None:
+    if checkpoint is None:
         say(_UNTRAINED.format(config.run.dir))
-    assets = saved.assets() if saved else recipe.untrained_assets()
-    model = set_up_model(config, recipe, assets, world, saved, ema=True, compact=True)
+    assets = checkpoint.assets() if checkpoint else recipe.untrained_assets()
+    model = set_up_model(config, recipe, assets, world, checkpoint, ema=True, for_inference=True)
     with evaluating(model, config, world.device):
         write_video(out, *recipe.sample(model, prompt))
     say(f"wrote {out}")
 
 
-def _trainer(config: Config, world: World, saved: Saved | None, *, resuming: bool) -> Trainer:
-    recipe, assets = _recipe(config, world, saved, resuming=resuming)
-    return Trainer(config, recipe, assets, world, saved, training=resuming)
+def _trainer(
+    config: Config, world: World, checkpoint: CheckpointMetadata | None, *, resuming: bool
+) -> Trainer:
+    recipe, assets = _recipe(config, world, checkpoint, resuming=resuming)
+    return Trainer(config, recipe, assets, world, checkpoint, training=resuming)
 
 
 def _recipe(
-    config: Config, world: World, saved: Saved | None, *, resuming: bool, caching: bool = False
+    config: Config,
+    world: World,
+    checkpoint: CheckpointMetadata | None,
+    *,
+    resuming: bool,
+    caching: bool = False,
 ) -> tuple[Recipe, Assets]:
     """With its data open and checked, and its cache filled."""
     part = slice(world.rank, None, world.size)
     if world.is_main:
         say(f"{_layout(config, world)}, in {str(compute_dtype(config, world.device)).removeprefix('torch.')}")
-    assets = world.on_main(saved.assets) if saved else None
-    with world.together():
+    assets = world.on_main(checkpoint.assets) if checkpoint else None
+    with world.synchronized_errors():
         require_fp8(config, world.device)
         recipe = config.build()
         if config.eval.prompts and not recipe.takes_prompts:
@@ -136,25 +143,25 @@ def _recipe(
         require_one_folder(shared, "cache.latents_dir", world)
     if assets is None:
         assets = world.on_main(recipe.prepare)
-    step, start = (saved.step, saved.position) if saved else (0, 0)
+    step, start = (checkpoint.step, checkpoint.position) if checkpoint else (0, 0)
     left = (config.train.steps - step) * config.train.batch_size if resuming else 0
-    with world.together():
+    with world.synchronized_errors():
         recipe.fill_cache(assets, world.device, part, range(start, start + left), asked=caching)
     return recipe, assets
 
 
-def _announce(trainer: Trainer, saved: Saved | None) -> None:
+def _announce(trainer: Trainer, checkpoint: CheckpointMetadata | None) -> None:
     config = trainer.config
-    if saved and saved.step >= config.train.steps:
+    if checkpoint and checkpoint.step >= config.train.steps:
         say(
-            f"{config.run.dir} has finished, at step {saved.step}; "
+            f"{config.run.dir} has finished, at step {checkpoint.step}; "
             "to train more, raise train.steps or choose another run.dir"
         )
         return
-    start = f", resuming after step {saved.step}" if saved else ""
+    start = f", resuming after step {checkpoint.step}" if checkpoint else ""
     say(f"{config.recipe}: {trainer.parameters:,} parameters{start}")
     say(f"watch it in {config.run.dir / 'report.html'}")
-    for change in saved.changes(config).values() if saved else ():
+    for change in checkpoint.changes(config).values() if checkpoint else ():
         say(f"  {change}")
 
 
@@ -162,12 +169,12 @@ def _layout(config: Config, world: World) -> str:
     parallel, device = config.parallel, world.device.type
     device += f" ({torch.cuda.get_device_name(world.device)})" if device == "cuda" else ""
     if world.control is None:
-        unused = parallel.context > 1 or parallel.copies(1) > 1
+        unused = parallel.context > 1 or parallel.replicas(1) > 1
         return f"1 process on {device}" + (" (which has no use for [parallel])" if unused else "")
-    copies = parallel.copies(world.nodes) if parallel.strategy == "fsdp" else 1
+    replicas = parallel.replicas(world.nodes) if parallel.strategy == "fsdp" else 1
     details = {
         f"{world.nodes} nodes": world.nodes > 1,
-        f"{copies} copies": copies > 1,
+        f"{replicas} copies": replicas > 1,
         f"context {world.context}": world.context > 1,
     }
     layout = f"{world.size} rank{'s' * (world.size > 1)} with {parallel.strategy} on {device}"

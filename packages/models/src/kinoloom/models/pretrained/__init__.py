@@ -11,16 +11,19 @@ except ModuleNotFoundError as error:
     ) from error
 
 from .errors import WeightsError
+from .files import TensorFiles, write_tensors
 from .folders import write_official, write_pipeline
 from .source import Pretrained
 from .transformer import TransformerWeights, write_lora, write_transformer
 
 __all__ = [
     "Pretrained",
+    "TensorFiles",
     "TransformerWeights",
     "WeightsError",
     "write_lora",
     "write_official",
     "write_pipeline",
+    "write_tensors",
     "write_transformer",
 ]

@@ -1,7 +1,7 @@
-"""Wan with actions: as a world model that is told them, and as a policy that makes them.
+"""Wan with actions: as a world model that is given them, and as a policy that makes them.
 
 Both wrap a `WanTransformer`. What they add to its input starts at zero. Robots with fewer dimensions than
-the model leave the rest at zero, and `robots`, [B], says which of them each sample is.
+the model leave the rest at zero, and `embodiment`, [B], says which of them each sample is.
 """
 
 import torch
@@ -19,41 +19,43 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-def _smooth_places(grid: tuple[int, int], dim: int) -> Tensor:
+def _linear_positions(grid: tuple[int, int], dim: int) -> Tensor:
     """[S, dim], linear in each patch's row and column."""
     return torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid)) @ torch.randn(2, dim)
 
 
-class _Cue(nn.Module):
+class _Conditioning(nn.Module):
     """Numbers of one robot, [B, T, size], as an addition to each frame's timestep embedding."""
 
-    def __init__(self, size: int, robots: int, dim: int) -> None:
+    def __init__(self, size: int, embodiments: int, dim: int) -> None:
         super().__init__()
-        self.robots = robots
-        self.up, self.down = Float32Linear(size + robots, dim), _zeroed(Float32Linear(dim, dim))
+        self.embodiments = embodiments
+        self.up, self.down = Float32Linear(size + embodiments, dim), _zeroed(Float32Linear(dim, dim))
 
-    def forward(self, values: Tensor, robots: Tensor) -> Tensor:
-        which = F.one_hot(robots, self.robots)[:, None].expand(-1, values.shape[1], -1)
-        cue: Tensor = self.down(F.silu(self.up(torch.cat([values, which], dim=-1))))
-        return cue
+    def forward(self, values: Tensor, embodiment: Tensor) -> Tensor:
+        which = F.one_hot(embodiment, self.embodiments)[:, None].expand(-1, values.shape[1], -1)
+        conditioning: Tensor = self.down(F.silu(self.up(torch.cat([values, which], dim=-1))))
+        return conditioning
 
 
 class WanWorld(nn.Module):
-    """Predicts the video that follows from actions. Each latent frame is told those that lead to it.
+    """Predicts the video that follows from actions. Each latent frame is given those that lead to it.
 
     `grid` is the rows and columns of a frame's patches. Each also learns what the actions mean at its own
     place, since actions speak of places and Wan's rotary positions are only relative.
     """
 
     def __init__(
-        self, video: WanTransformer, grid: tuple[int, int], actions_per_frame: int, robots: int = 1
+        self, video: WanTransformer, grid: tuple[int, int], actions_per_frame: int, embodiments: int = 1
     ) -> None:
         super().__init__()
         self.video, dim = video, video.config.dim
-        self.cue = _Cue(actions_per_frame, robots, dim)
-        self.places = nn.Parameter(_smooth_places(grid, dim))
+        self.conditioning = _Conditioning(actions_per_frame, embodiments, dim)
+        self.position_embedding = nn.Parameter(_linear_positions(grid, dim))
         self.action_in = Float32Linear(actions_per_frame, dim)
-        self.here = nn.Sequential(nn.SiLU(), Linear(dim, dim), nn.SiLU(), _zeroed(Linear(dim, dim)))
+        self.action_at_position = nn.Sequential(
+            nn.SiLU(), Linear(dim, dim), nn.SiLU(), _zeroed(Linear(dim, dim))
+        )
 
     def forward(
         self,
@@ -62,14 +64,18 @@ class WanWorld(nn.Module):
         text: Tensor,
         *,
         actions: Tensor,
-        robots: Tensor,
+        embodiment: Tensor,
         image: Tensor | None = None,
     ) -> Tensor:
-        """As `WanTransformer`. `actions`, [B, steps, D], are shared out among all frames but the first."""
+        """The velocity. `actions`, [B, steps, D], are shared out among all frames but the first."""
         by_frame = F.pad(actions.reshape(len(actions), latents.shape[2] - 1, -1), (0, 0, 1, 0))
-        cue = self.cue(by_frame, robots)
-        here = self.here(2 * self.action_in(by_frame)[:, :, None] + self.places)
-        return self.video.denoise(latents, timesteps, text, image, cue=cue, places=here)[0]
+        conditioning = self.conditioning(by_frame, embodiment)
+        at_position = self.action_at_position(
+            2 * self.action_in(by_frame)[:, :, None] + self.position_embedding
+        )
+        return self.video.denoise(
+            latents, timesteps, text, image, conditioning=conditioning, token_offsets=at_position
+        )[0]
 
 
 class WanPolicy(nn.Module):
@@ -88,13 +94,13 @@ class WanPolicy(nn.Module):
         steps: int,
         action_size: int,
         state_size: int,
-        robots: int = 1,
+        embodiments: int = 1,
     ) -> None:
         super().__init__()
         self.video, dim = video, video.config.dim
-        self.places = nn.Parameter(torch.zeros(grid[0] * grid[1], dim))
-        self.cue = _Cue(state_size + video.config.text_dim, robots, dim)
-        self.action_places = nn.Parameter(_smooth_places(grid, dim) / 2)
+        self.position_embedding = nn.Parameter(torch.zeros(grid[0] * grid[1], dim))
+        self.conditioning = _Conditioning(state_size + video.config.text_dim, embodiments, dim)
+        self.action_position_embedding = nn.Parameter(_linear_positions(grid, dim) / 2)
         self.action_query = _zeroed(Float32Linear(state_size + video.config.text_dim, dim))
         self.action_in = Float32Linear(steps * action_size + state_size, dim)
         self.action_out = _zeroed(Float32Linear(dim, 1 + steps * action_size))
@@ -107,19 +113,25 @@ class WanPolicy(nn.Module):
         *,
         actions: Tensor,
         state: Tensor,
-        robots: Tensor,
+        embodiment: Tensor,
         image: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The velocity of `latents`, and `actions`, [B, steps, D], cleaned. They have the last timestep."""
         # Pure noise would only drown the picture.
         signal = actions.flatten(1) * (1 - timesteps[:, -1:] / TIMESTEPS)
-        extra = self.action_in(torch.cat([signal, state], dim=1))[:, None] + self.action_places
-        gist = torch.cat([state, F.layer_norm(text.float().sum(1), text.shape[2:])], dim=1)[:, None]
-        cue = self.cue(gist, robots)
+        extra = self.action_in(torch.cat([signal, state], dim=1))[:, None] + self.action_position_embedding
+        pooled = torch.cat([state, F.layer_norm(text.float().sum(1), text.shape[2:])], dim=1)[:, None]
+        conditioning = self.conditioning(pooled, embodiment)
         velocity, extra = self.video.denoise(
-            latents, timesteps, text, image, cue=cue, places=self.places, extra=extra
+            latents,
+            timesteps,
+            text,
+            image,
+            conditioning=conditioning,
+            token_offsets=self.position_embedding,
+            extra=extra,
         )
         extra = F.layer_norm(extra, extra.shape[2:])
-        proposals, match = self.action_out(extra), (extra * self.action_query(gist)).sum(2, keepdim=True)
+        proposals, match = self.action_out(extra), (extra * self.action_query(pooled)).sum(2, keepdim=True)
         weights = (proposals[..., :1] + 1.5 * extra.shape[2] ** -0.5 * match).softmax(1)
         return velocity, (weights[..., None] * proposals[..., 1:].unflatten(2, actions.shape[1:])).sum(1)

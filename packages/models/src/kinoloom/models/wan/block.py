@@ -5,40 +5,20 @@ modulation broadcasts over its tokens, and is never built per token. The residua
 the modulation are float32; only matrix products run in the dtype of the weights.
 """
 
-from contextlib import AbstractContextManager, nullcontext
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..kernels.cpu_gelu import PIECE, CpuGELU, gelu_into
-from ..kernels.cpu_norm import CpuRMSNorm
+from .. import kernels
 from .config import WanConfig
 from .context import Split
 from .positions import rotate
-
-_FEW_QUERIES = 256
-"""Up to this many, the CPU's attention trains several times faster in float32 than in bfloat16."""
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:
     kind = weight.device.type
     cast = kind != "meta" and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if cast else weight.dtype
-
-
-def _no_autocast(x: Tensor) -> AbstractContextManager[object]:
-    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
-
-
-def _eager_cpu(x: Tensor) -> bool:
-    return x.device.type == "cpu" and not torch.compiler.is_compiling()
-
-
-def _hooked(module: nn.Module) -> bool:
-    return any(
-        (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
-    )
 
 
 class Linear(nn.Linear):
@@ -50,7 +30,7 @@ class Linear(nn.Linear):
 
 class Float32Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        with _no_autocast(input):
+        with kernels.no_autocast(input):
             return F.linear(input.float(), self.weight.float(), self.bias.float())
 
 
@@ -63,12 +43,7 @@ class LayerNorm(nn.LayerNorm):
 
 class RMSNorm(nn.RMSNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if _eager_cpu(x):
-            normed: Tensor = CpuRMSNorm.apply(x, self.weight.float(), self.eps)  # type: ignore[no-untyped-call]
-            return normed
-        # The fused kernel needs one dtype, and computes in float32 whichever that is.
-        with _no_autocast(x):
-            return F.rms_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.eps)
+        return kernels.rms_norm(x, self.weight, self.eps)
 
 
 class FeedForward(nn.Sequential):
@@ -79,15 +54,7 @@ class FeedForward(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         up, gelu, down = self
-        x = up(input)
-        if not _eager_cpu(x) or x.dtype != torch.float32 or x.numel() < PIECE or _hooked(gelu):
-            x = gelu(x)
-        elif x.requires_grad or _hooked(up):
-            x = CpuGELU.apply(x.contiguous())  # type: ignore[no-untyped-call]
-        else:
-            x = x.contiguous()
-            gelu_into(x, x)
-        out: Tensor = down(x)
+        out: Tensor = down(kernels.linear_then_gelu(up, gelu, input))
         return out
 
 
@@ -107,18 +74,6 @@ class Attention(nn.Module):
     def heads(self, x: Tensor) -> Tensor:
         return torch.unflatten(x, -1, (-1, self.head_dim))
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Each is [B, ..., heads, head_dim]."""
-        shape, bias = q.shape, None if bias is None else bias.to(q.dtype)
-        q, k, v = (x.flatten(1, -3).transpose(1, 2) for x in (q, k, v))
-        if q.device.type == "cpu" and q.shape[2] <= _FEW_QUERIES and q.dtype != torch.float32:
-            with _no_autocast(q):
-                mixed = F.scaled_dot_product_attention(
-                    q.float(), k.float(), v.float(), None if bias is None else bias.float()
-                )
-            return mixed.transpose(1, 2).to(q.dtype, memory_format=torch.contiguous_format).view(shape)
-        return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).reshape(shape)
-
 
 class SelfAttention(Attention):
     def forward(self, x: Tensor, rotary: Tensor, split: Split | None) -> Tensor:
@@ -128,9 +83,11 @@ class SelfAttention(Attention):
         k = rotate(self.heads(self.norm_k(self.k(x))), rotary)
         v = self.heads(self.v(x))
         if split is None:
-            mixed = self.attend(q, k, v)
+            mixed = kernels.attention(q, k, v)
         else:
-            mixed = split.by_tokens(self.attend(split.by_heads(q), split.by_heads(k), split.by_heads(v)))
+            mixed = split.by_tokens(
+                kernels.attention(split.by_heads(q), split.by_heads(k), split.by_heads(v))
+            )
         out: Tensor = self.o(mixed.flatten(-2))
         return out
 
@@ -145,24 +102,19 @@ class CrossAttention(Attention):
     def forward(self, x: Tensor, text: Tensor, text_bias: Tensor | None, image: Tensor | None) -> Tensor:
         q = self.heads(self.norm_q(self.q(x)))
         k, v = self.heads(self.norm_k(self.k(text))), self.heads(self.v(text))
-        # Other dtypes need a fused kernel, to keep the scores in float32.
-        few = 2 * k.shape[1] <= self.head_dim <= x.shape[1] * x.shape[2] // 2 and q.dtype == torch.float32
-        if few and image is None and type(self.o) is Linear and not _hooked(self.o):
-            return self._attend_to_projected(q, k, v, text_bias)
-        mixed = self.attend(q, k, v, text_bias)
+        if (
+            image is None
+            and kernels.has_few_keys(q, k)
+            and type(self.o) is Linear
+            and not kernels.has_hooks(self.o)
+        ):
+            return kernels.attention_then_linear(q, k, v, text_bias, self.o)
+        mixed = kernels.attention(q, k, v, text_bias)
         if image is not None:
             k = self.heads(self.norm_k_img(self.k_img(image)))
-            mixed = mixed + self.attend(q, k, self.heads(self.v_img(image)))
+            mixed = mixed + kernels.attention(q, k, self.heads(self.v_img(image)))
         out: Tensor = self.o(mixed.flatten(-2))
         return out
-
-    def _attend_to_projected(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
-        """With fewer keys than a head has channels, it is less work to put the values through `o` first."""
-        scores = torch.einsum("btshd,bkhd->btshk", q, k * self.head_dim**-0.5)
-        weights = (scores if bias is None else scores + bias).softmax(-1)
-        projected = torch.einsum("bkhd,ehd->bhke", v, self.heads(self.o.weight))
-        out = torch.baddbmm(self.o.bias, weights.flatten(3).flatten(1, 2), projected.flatten(1, 2))
-        return out.view(*q.shape[:3], -1)
 
 
 class Block(nn.Module):

@@ -107,14 +107,14 @@ class WanTransformer(nn.Module):
         image: Tensor | None,
         *,
         text_rows: int | None = None,
-        cue: Tensor | None = None,
-        places: Tensor | None = None,
+        conditioning: Tensor | None = None,
+        token_offsets: Tensor | None = None,
         extra: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """For models that wrap this one: the velocity, and the tokens that `extra` led to.
 
-        cue: [B, T, dim], added to the embedded timesteps.
-        places: [S, dim] or [B, T, S, dim], added to the S tokens of each frame.
+        conditioning: [B, T, dim], added to the embedded timesteps.
+        token_offsets: [S, dim] or [B, T, S, dim], added to the S tokens of each frame.
         extra: [B, S, dim], added to a copy of the first frame that follows the video, with a timestep too.
         """
         config = self.config
@@ -153,13 +153,13 @@ class WanTransformer(nn.Module):
         if self.position_embedding is not None:
             learned = resized(self.position_embedding, (height // rows, width // columns)).flatten(1).T
             x = x + (learned if split is None else split.own(learned, 0))
-        if places is not None:
-            x = x + (places if split is None else split.own(places, places.ndim - 2))
+        if token_offsets is not None:
+            x = x + (token_offsets if split is None else split.own(token_offsets, token_offsets.ndim - 2))
         if extra is not None:
             x = torch.cat([x, x[:, :1] + (extra if split is None else split.own(extra, 1))[:, None]], dim=1)
 
         time = self.time_embedding(sinusoid(timesteps.reshape(batch, -1), config.freq_dim))
-        time = time if cue is None else time + cue
+        time = time if conditioning is None else time + conditioning
         modulation = self.time_projection(time).view(batch, -1, 1, 6, config.dim)
         text, text_bias = collapse(text, text_rows)
         text = self.text_embedding(text)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from kinoloom.runtime.errors import UsageError
 
+from ..assets import Assets, read_assets
 from ..config import Config, load_config
 from ..errors import require_version
-from .assets import Assets, read_assets
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+"""Version 2 has other names for some parameters; see `Config.parameters_of_version_1`."""
 
 _STREAM_KEYS = ("run.seed", "data", "optim.kind")
 _FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|workers|statistics)")
@@ -20,7 +21,7 @@ _FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|
 
 
 @dataclass(frozen=True)
-class Saved:
+class CheckpointMetadata:
     """A complete checkpoint."""
 
     path: Path
@@ -31,20 +32,28 @@ class Saved:
     """The SHA-256 of each asset."""
     skipped: dict[str, int] = field(default_factory=dict)
     """How many samples were replaced so far, by episode and cause."""
+    version: int = CHECKPOINT_VERSION
 
     @classmethod
-    def read(cls, path: Path) -> "Saved":
+    def read(cls, path: Path) -> "CheckpointMetadata":
         try:
             state = json.loads((path / "checkpoint.json").read_bytes())
             require_version(path, state["version"], CHECKPOINT_VERSION)
             skipped = {cause: int(count) for cause, count in dict(state.get("skipped", {})).items()}
-            return cls(path, int(state["step"]), int(state["position"]), dict(state["assets"]), skipped)
+            return cls(
+                path,
+                int(state["step"]),
+                int(state["position"]),
+                dict(state["assets"]),
+                skipped,
+                state["version"],
+            )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged(path, f"checkpoint.json: {error}") from None
 
     def write(self, config: Config, assets: Assets) -> None:
         state = {
-            "version": CHECKPOINT_VERSION,
+            "version": self.version,
             "step": self.step,
             "position": self.position,
             "assets": self.digests,
@@ -65,9 +74,12 @@ class Saved:
         except ValueError as error:
             raise damaged(self.path, str(error)) from None
 
+    def config(self) -> Config:
+        return load_config(self.path / "config.toml")
+
     def changes(self, config: Config) -> dict[str, str]:
         """A description of each setting that differs from the checkpoint's."""
-        then, now = load_config(self.path / "config.toml").flat(), config.flat()
+        then, now = self.config().flat(), config.flat()
         return {
             key: f"{key} was {_show(then.get(key))} and is now {_show(now.get(key))}"
             for key in now | then

@@ -13,7 +13,7 @@ from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import locked, remove, write_text
 
 from ..config import Config
-from .metadata import Saved
+from .metadata import CheckpointMetadata
 
 _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
@@ -30,7 +30,7 @@ class RunFolder:
         """Keep other runs out, and clear away what a killed one was writing."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"run.dir = {self.path} is a file; choose a folder")
-        if not self.saved():
+        if not self.checkpoint_folders():
             for name in ("config.toml", "metrics.jsonl", "eval.json", "report.html", "samples"):
                 if (self.path / name).exists() and not (self.path / ".lock").exists():
                     raise UsageError(
@@ -55,28 +55,28 @@ class RunFolder:
             with suppress(UsageError, OSError), self.claimed():
                 pass
 
-    def saved(self) -> list[Path]:
+    def checkpoint_folders(self) -> list[Path]:
         """The complete checkpoints, oldest first."""
         found = [path for path in self.checkpoints.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
         return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
 
-    def latest(self) -> Saved | None:
-        return Saved.read(found[-1]) if (found := self.saved()) else None
+    def latest(self) -> CheckpointMetadata | None:
+        return CheckpointMetadata.read(found[-1]) if (found := self.checkpoint_folders()) else None
 
-    def trained(self, config: Config) -> Saved:
+    def trained(self, config: Config) -> CheckpointMetadata:
         """The newest checkpoint, for commands that need one."""
         if (latest := self.latest()) is None:
             raise UsageError(f"{self.path} holds no checkpoint; train first, or name the folder of a run")
         latest.require_same(config, resuming=False)
         return latest
 
-    def newest_or_first(self, config: Config) -> Saved | None:
+    def newest_or_first(self, config: Config) -> CheckpointMetadata | None:
         """The newest checkpoint, or None for a pretrained model that has not been trained here yet."""
-        return None if config.is_pretrained and not self.saved() else self.trained(config)
+        return None if config.is_pretrained and not self.checkpoint_folders() else self.trained(config)
 
     def keep_newest(self, count: int) -> None:
         """Each is renamed first, so that a kill leaves no half of one under its name."""
-        for path in self.saved()[:-count] if count else ():
+        for path in self.checkpoint_folders()[:-count] if count else ():
             remove(path.rename(path.with_name(f".{path.name}.old")))
 
     def start(self, config: Config, step: int) -> None:

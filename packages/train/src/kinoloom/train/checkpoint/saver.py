@@ -17,12 +17,12 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from kinoloom.runtime.files import remove
 
+from ..assets import Assets, digests_of
 from ..config import Config
 from ..distributed.parallel import local
 from ..distributed.world import World
 from ..errors import TrainError, cause_of
-from .assets import Assets, digests_of
-from .metadata import Saved
+from .metadata import CheckpointMetadata
 from .run_folder import RunFolder
 from .tensors import allow_one_process, first_cause
 
@@ -60,7 +60,7 @@ class Saver:
     def __init__(self, config: Config, assets: Assets, world: World) -> None:
         self._config, self._assets, self._digests = config, assets, digests_of(assets)
         self._folder = RunFolder(config.run.dir)
-        self._world = world.aside()
+        self._world = world.with_new_group()
         self._thread = ThreadPoolExecutor(1, "checkpoint", world.take_device)
         self._pending: Future[None] | None = None
 
@@ -87,24 +87,26 @@ class Saver:
     ) -> None:
         """`tensors` may change once this returns."""
         self.wait()
-        saved = Saved(
+        checkpoint = CheckpointMetadata(
             self._folder.checkpoints / f".step-{step:08d}.partial", step, position, self._digests, skipped
         )
-        with self._world.together():
+        with self._world.synchronized_errors():
             _require_finite(tensors, step)
         allow_one_process()
-        writer = _PiecewiseWriter(saved.path / "tensors")
+        writer = _PiecewiseWriter(checkpoint.path / "tensors")
         if self._config.checkpoint.asynchronous and not last:
-            self._pending = self._thread.submit(self._write, writer.stage(tensors), writer, saved)
+            self._pending = self._thread.submit(self._write, writer.stage(tensors), writer, checkpoint)
         else:
-            self._write(tensors, writer, saved)
+            self._write(tensors, writer, checkpoint)
 
-    def _write(self, tensors: dict[str, Tensor], writer: FileSystemWriter, saved: Saved) -> None:
-        world, final = self._world, self._folder.checkpoints / f"step-{saved.step:08d}"
+    def _write(
+        self, tensors: dict[str, Tensor], writer: FileSystemWriter, checkpoint: CheckpointMetadata
+    ) -> None:
+        world, final = self._world, self._folder.checkpoints / f"step-{checkpoint.step:08d}"
 
         def give_up(cause: str) -> None:
             with suppress(OSError):
-                remove(saved.path)
+                remove(checkpoint.path)
             raise TrainError(
                 f"{final} could not be written ({cause}); "
                 "check the space on its disk, and run the command again to resume"
@@ -112,9 +114,9 @@ class Saver:
 
         def finish() -> None:
             try:
-                saved.write(self._config, self._assets)
-                _sync(saved.path / "tensors", saved.path / "assets", saved.path)
-                saved.path.rename(final)
+                checkpoint.write(self._config, self._assets)
+                _sync(checkpoint.path / "tensors", checkpoint.path / "assets", checkpoint.path)
+                checkpoint.path.rename(final)
             except OSError as error:
                 give_up(cause_of(error))
             _sync(final.parent)  # Even a power cut must not find the old ones gone and this one not there.

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,71 +11,33 @@ from torch import Tensor, nn
 from torch.distributed.checkpoint import state_dict_loader
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
-from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
+from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex, TensorStorageMetadata
 
 from ..distributed.world import World
 from ..errors import cause_of
-from ..loop.ema import Ema
-from ..loop.optim import Optimizers
-from .metadata import Saved, damaged
-from .weights import checkpointed, trained
+from .metadata import CheckpointMetadata, damaged
+from .weights import checkpointed, renamed
 
 
-def contents(model: nn.Module, optimizers: Optimizers, ema: Ema | None) -> dict[str, Tensor]:
-    """Only tensors are stored. The optimizer's settings come from the config."""
-    tensors = {f"model.{name}": each for name, each in checkpointed(model).items()}
-    for name, parameter in trained(model).items():
-        moments = optimizers.state_of(parameter)
-        tensors |= {f"optimizer.{name}.{moment}": each for moment, each in moments.items()}
-    return tensors | {f"ema.{name}": each for name, each in (ema.weights if ema else {}).items()}
-
-
-def load_weights(saved: Saved, model: nn.Module, world: World, *, ema: bool) -> None:
+def load_weights(checkpoint: CheckpointMetadata, model: nn.Module, world: World, *, ema: bool) -> None:
     """With `ema`, take the moving average where the checkpoint has one."""
-    with world.together():
-        reader = _TensorReader(saved.path)
-    _read(reader, {reader.key(name, ema=ema): each for name, each in checkpointed(model).items()}, world)
+    with world.synchronized_errors():
+        reader = TensorReader(checkpoint)
+    reader.load({reader.key(name, ema=ema): each for name, each in checkpointed(model).items()}, world)
 
 
-def load_progress(
-    saved: Saved, model: nn.Module, optimizers: Optimizers, ema: Ema | None, world: World
-) -> None:
-    """An average that the checkpoint lacks starts from its weights."""
-    with world.together():
-        reader = _TensorReader(saved.path)
-    targets = {reader.key(name, ema=True): each for name, each in ema.weights.items()} if ema else {}
-    parameters = {f"optimizer.{name}": each for name, each in trained(model).items()}
-    for key, stored in reader.tensors.items():
-        owner, _, moment = key.rpartition(".")
-        if (parameter := parameters.get(owner)) is not None:  # One that never had a gradient has no state.
-            scalar = torch.zeros((), dtype=stored.properties.dtype, device=world.device)
-            targets[key] = torch.zeros_like(parameter) if stored.size else scalar
-            optimizers.state_of(parameter)[moment] = targets[key]
-    _read(reader, targets, world)
-
-
-def read_weights(saved: Saved, *, ema: bool) -> Iterator[tuple[str, Tensor]]:
+def read_weights(checkpoint: CheckpointMetadata, *, ema: bool) -> Iterator[tuple[str, Tensor]]:
     """Whole CPU tensors by state-dict name, one at a time, in one process. Frozen ones are not among them.
 
     With `ema`, take the moving average where the checkpoint has one.
     """
-    reader = _TensorReader(saved.path)
+    reader = TensorReader(checkpoint)
     for key, stored in reader.tensors.items():
         section, _, name = key.partition(".")
         if section == "model":
             tensor = torch.empty(stored.size, dtype=stored.properties.dtype)
-            _read(reader, {reader.key(name, ema=ema): tensor}, World(tensor.device))
+            reader.load({reader.key(name, ema=ema): tensor}, World(tensor.device))
             yield name, tensor
-
-
-def _read(reader: "_TensorReader", targets: dict[str, Tensor], world: World) -> None:
-    allow_one_process()
-    try:
-        state_dict_loader.load(
-            targets, storage_reader=reader, process_group=world.control, no_dist=world.size == 1
-        )
-    except CheckpointException as error:
-        raise damaged(reader.checkpoint, first_cause(error)) from None
 
 
 def allow_one_process() -> None:
@@ -90,22 +52,46 @@ def first_cause(error: CheckpointException) -> str:
     return "a write was cut short" if "unexpected pos" in str(first) else cause_of(first)
 
 
-class _TensorReader(FileSystemReader):
+class TensorReader(FileSystemReader):
     """PyTorch unpickles a checkpoint's index, and any entry that is no tensor. This reader runs no code."""
 
-    def __init__(self, checkpoint: Path) -> None:
-        super().__init__(checkpoint / "tensors")
+    def __init__(self, checkpoint: CheckpointMetadata) -> None:
+        self.checkpoint = checkpoint.path
+        super().__init__(checkpoint.path / "tensors")
         try:
-            with (checkpoint / "tensors" / ".metadata").open("rb") as file:
+            with (checkpoint.path / "tensors" / ".metadata").open("rb") as file:
                 self._index: Metadata = _IndexUnpickler(file).load()
             if not all(
                 isinstance(each, TensorStorageMetadata) for each in self._index.state_dict_metadata.values()
             ):
                 raise ValueError("it holds more than tensors")
         except Exception as error:  # A broken pickle can raise nearly anything.
-            raise damaged(checkpoint, f"tensors/.metadata: {error}") from None
-        self.checkpoint = checkpoint
+            raise damaged(checkpoint.path, f"tensors/.metadata: {error}") from None
+        if checkpoint.version == 1:
+            self._rename(checkpoint.config().parameters_of_version_1)
         self.tensors = cast(dict[str, TensorStorageMetadata], self._index.state_dict_metadata)
+
+    def load(self, targets: dict[str, Tensor], world: World) -> None:
+        """Fill each of `targets` with the stored tensor of its key, or with this rank's shard of that."""
+        allow_one_process()
+        try:
+            state_dict_loader.load(
+                targets, storage_reader=self, process_group=world.control, no_dist=world.size == 1
+            )
+        except CheckpointException as error:
+            raise damaged(self.checkpoint, first_cause(error)) from None
+
+    def _rename(self, parts: Mapping[str, str]) -> None:
+        def new(key: str) -> str:
+            section, _, name = key.partition(".")
+            return f"{section}.{renamed(name, parts)}"
+
+        index = self._index
+        index.state_dict_metadata = {new(key): each for key, each in index.state_dict_metadata.items()}
+        index.storage_data = {
+            MetadataIndex(new(place.fqn), place.offset, place.index): each
+            for place, each in index.storage_data.items()
+        }
 
     def key(self, name: str, *, ema: bool) -> str:
         return f"ema.{name}" if ema and f"ema.{name}" in self.tensors else f"model.{name}"

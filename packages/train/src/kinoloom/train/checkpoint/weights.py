@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from kinoloom.runtime.errors import UsageError
 
-from .assets import Assets
+from ..assets import Assets
 
 FirstWeights = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
 
@@ -24,6 +24,12 @@ def checkpointed(model: nn.Module) -> dict[str, Tensor]:
     """The state dict without the frozen parameters."""
     frozen = {name for name, each in model.named_parameters(remove_duplicate=False) if not each.requires_grad}
     return {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
+
+
+def renamed(name: str, parts: Mapping[str, str]) -> str:
+    """A stored parameter's present name, where `parts` has a new name for the model's part that holds it."""
+    part, dot, rest = name.partition(".")
+    return parts.get(part, part) + dot + rest
 
 
 def materialize(

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from kinoloom.data_io import open_dataset
-from kinoloom.data_io.commands.arguments import add_dataset_options
+from kinoloom.data_io.commands import add_dataset_options
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import write_text

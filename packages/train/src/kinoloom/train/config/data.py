@@ -24,7 +24,7 @@ from .section import Section
 _Share = Annotated[float, Field(gt=0, le=1)]
 
 
-class Source(Section):
+class DatasetSettings(Section):
     """What is unset falls back to the `data` section, then to the catalogue entry that `name` gives."""
 
     _URL_KEYS = ("path", "root")
@@ -67,7 +67,7 @@ class Source(Section):
         return "centre" if str(crop).strip().lower() == "center" else crop
 
 
-class Member(Source):
+class Member(DatasetSettings):
     weight: NonNegativeFloat = 1.0
     """Its part of the training samples; 0 leaves it out."""
     held_out_weight: NonNegativeFloat | None = None
@@ -87,7 +87,7 @@ class Tabletop(Section):
     """How the pictures are stored, as in `LeRobotWriter`."""
 
 
-class Data(Source):
+class Data(DatasetSettings):
     crop_scale: tuple[_Share, _Share] = (0.8, 1.0)
     """The range of a random crop's area, as a share of the picture's."""
     crop_ratio: tuple[PositiveFloat, PositiveFloat] = (0.98, 1.02)
@@ -139,7 +139,7 @@ class Data(Source):
 
     def members(self) -> dict[str, Member]:
         """Those with a weight, with this section's settings filled in. A lone dataset is named ""."""
-        shared = self.model_dump(include=set(Source.model_fields), exclude_none=True)
+        shared = self.model_dump(include=set(DatasetSettings.model_fields), exclude_none=True)
         return {
             key: Member(**shared | member.model_dump(exclude_none=True))
             for key, member in (self.mix or {"": Member()}).items()

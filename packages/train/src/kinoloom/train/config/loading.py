@@ -1,7 +1,6 @@
 """From a TOML file, those that it extends and `--set` overrides, to a checked `Config`."""
 
 import difflib
-import json
 import os
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from kinoloom.data_io import DatasetError
 from kinoloom.data_io.storage import as_path, is_remote
 from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.text import decode_text
 
 from ..errors import require_version
 from .registry import config_class
@@ -104,8 +104,8 @@ def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
     if any(path.resolve() == other.resolve() for other in chain):
         raise UsageError(f"{path}{named_by} extends itself; remove one `extends`")
     try:
-        raw = path.read_bytes()
-        tree = tomllib.loads(raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n"))
+        text = decode_text(path.read_bytes(), path)
+        tree = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         from .templates import shipped
 
@@ -113,8 +113,6 @@ def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
         if isinstance(error, FileNotFoundError) and path.stem in shipped():
             remedy += f", or write this one with `train init --from {path.stem}`"
         raise UsageError(f"{path}{named_by} cannot be read ({error.strerror}); {remedy}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; give a TOML file saved as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
     if path.name == "config.toml" and any(any(path.parent.glob(name)) for name in _BESIDE_A_STORED_CONFIG):

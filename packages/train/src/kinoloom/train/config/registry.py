@@ -1,27 +1,23 @@
 """What can be trained. A recipe is named by its `Config` class, which builds it."""
 
 import pkgutil
-from typing import TYPE_CHECKING
 
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.plugins import plugins
 
-if TYPE_CHECKING:
-    from . import Config
+from .schema import Config
 
 RECIPES = {
     "wan_i2v": "kinoloom.train.recipes.wan.config:WanI2VConfig",
     "wan_t2v": "kinoloom.train.recipes.wan.config:WanT2VConfig",
     "wan_toy": "kinoloom.train.recipes.wan.config:WanToyConfig",
-    "wan_world": "kinoloom.train.policy.config:WanWorldConfig",
-    "wan_policy": "kinoloom.train.policy.config:WanPolicyConfig",
+    "wan_world": "kinoloom.train.recipes.wan.config:WanWorldConfig",
+    "wan_policy": "kinoloom.train.recipes.wan.config:WanPolicyConfig",
     "pc_bfs": "kinoloom.train.recipes.maze.config:ProcedureCloningConfig",
 }
 
 
-def config_class(name: object, origin: str) -> "type[Config]":
-    from . import Config
-
+def config_class(name: object, origin: str) -> type[Config]:
     if str(name) in RECIPES:
         found: type[Config] = pkgutil.resolve_name(RECIPES[str(name)])
         return found

@@ -1,5 +1,6 @@
 """The settings that every recipe shares."""
 
+import pkgutil
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -99,7 +100,7 @@ class Optim(Section):
         return self
 
 
-class Ema(Section):
+class EmaSettings(Section):
     decay: float = Field(default=0.0, ge=0, lt=1)
     """Of a moving average of the weights, which evaluation, sampling and export then use; 0 for none."""
 
@@ -126,7 +127,7 @@ class Parallel(Section):
     single_rank: bool = False
     """Use the strategy even with one rank, to try a cluster's code path on one device."""
 
-    def copies(self, nodes: int) -> int:
+    def replicas(self, nodes: int) -> int:
         return self.replicate or nodes
 
 
@@ -175,6 +176,10 @@ class Config(Section):
 
     model_keys: ClassVar[tuple[str, ...]] = ("recipe",)
     """The keys and sections that a checkpoint's weights depend on."""
+    recipe_class: ClassVar[str]
+    """Where `build` finds the recipe, as "module:Class". It is called with this config."""
+    parameters_of_version_1: ClassVar[dict[str, str]] = {}
+    """For checkpoints and exports of format version 1: the present name of each part that had another."""
 
     version: int = CONFIG_VERSION
     """Whose defaults fill the keys that are unset. A run keeps the version that it began with."""
@@ -184,7 +189,7 @@ class Config(Section):
     cache: Cache = Field(default_factory=Cache)
     train: Train = Train()
     optim: Optim = Optim()
-    ema: Ema = Ema()
+    ema: EmaSettings = EmaSettings()
     checkpoint: Checkpoint = Checkpoint()
     parallel: Parallel = Parallel()
     eval: Eval = Eval()
@@ -196,7 +201,9 @@ class Config(Section):
         return False
 
     def build(self) -> "Recipe":
-        raise NotImplementedError
+        """The recipe. Only now is torch imported, so a mistake in a config is reported at once."""
+        recipe: Recipe = pkgutil.resolve_name(self.recipe_class)(self)
+        return recipe
 
     def to_toml(self, *, without: str = "") -> str:
         """`without` is a section to leave out."""

@@ -1,144 +1,23 @@
-"""From the `data` and `cache` settings to training and held-out samples."""
+"""A run's clips of video, for the recipes that need no actions."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Any, Generic
+from typing import Any
 
-from kinoloom.data_io import Clip, Clips, DatasetError, FrameCache, Mixture, RandomCrop, Window, tabletop
-from kinoloom.data_io.sampling.clips import NoClips
-from kinoloom.data_io.sampling.frame_cache import MIN_BYTES
-from kinoloom.data_io.sampling.samples import EpisodeSamples, S, blame, unmeasured, unopenable
-from kinoloom.runtime.terminal import say
+from kinoloom.data_io import Clip, Clips
+from kinoloom.envs import SIMULATED_ROBOTS, Judge
 
-from ..checkpoint.assets import Assets
-from ..config import Config
 from ..config.data import Member
-from ..errors import cause_of
-from .sources import Source, Sources
-
-_UNKNOWN_FPS = 10.0
-"""The rate that videos are played at when a dataset does not say its own."""
-
-_PROBED_EPISODES = 2000
-"""How many episodes of a dataset are opened before the first step. Faults in others show when met."""
-
-_OR_SKIP = "(to train without such episodes, set data.skip_bad)"
-
-
-class RunData(ABC, Generic[S]):
-    """The samples of a run. No episode gives both training and held-out ones."""
-
-    def __init__(self, config: Config, part: slice) -> None:
-        self._config, self._cache = config, None
-        if config.cache.frames_gb:
-            room = max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
-            try:
-                self._cache = FrameCache(folder := config.cache.dir / "frames", room)
-            except OSError as error:
-                if not part.start:
-                    say(f"warning: {folder} cannot keep frames ({cause_of(error)}); set another cache.dir")
-        self.sources = Sources(config)
-        self.is_tabletop = all(each.dataset.robot == tabletop.ROBOT for each in self.sources.named.values())
-        self._told: set[str] = set()
-        self._take_samples()
-        # Each gives a single sample, which a run may never draw.
-        self._damaged = [
-            cause
-            for each in self.training.members.values()
-            for cause in unmeasured(each.dataset, each.episodes, each.cameras).values()
-        ]
-        if not config.data.skip_bad:
-            if self._damaged:
-                raise DatasetError(f"{self._damaged[0]} {_OR_SKIP}")
-            self._probe(part)
-        self.check_skipped(())
-        for line in () if part.start else self._account():
-            say(line)
-
-    def check_against(self, assets: Assets, *, resuming: bool) -> None:
-        if self.sources.check_against(assets, resuming=resuming):
-            self._take_samples()
-
-    def check_skipped(self, causes: Iterable[str]) -> None:
-        self.sources.check_skipped([*self._damaged, *causes])
-
-    def assets(self) -> Assets:
-        return self.sources.assets()
-
-    @property
-    def fps(self) -> float:
-        rates = (source.dataset.fps for source in self.sources.named.values())
-        return self._config.data.fps or next(filter(None, rates), _UNKNOWN_FPS)
-
-    def key_of(self, sample: Clip | Window, step: int) -> str:
-        """Knows a sample that starts at `step` again in another run on the same dataset."""
-        return f"{self.sources.named[sample.source].digest}:{sample.episode}:{step}"
-
-    @property
-    def held_out_count(self) -> int:
-        return len(self._chosen)
-
-    def held_out(self, number: int) -> S:
-        assert self._held_out is not None
-        sample = self._held_out[self._chosen[number]]
-        if sample.skipped and sample.skipped not in self._told:
-            self._told.add(sample.skipped)
-            say(f"replaced a held-out sample of {sample.skipped}")
-        return sample
-
-    def _take_samples(self) -> None:
-        named = self.sources.named
-        self.training: Mixture[S] = Mixture(
-            {key: self._samples(source, source.training) for key, source in named.items()},
-            {key: source.settings.weight for key, source in named.items()},
-            relative=self._config.data.weighting == "relative",
-        )
-        members, weights = {}, {}
-        for key, source in named.items():
-            weight = source.settings.held_out_weight
-            if source.dataset.lengths[source.held_out].any() and weight != 0:
-                with suppress(NoClips):
-                    members[key] = self._samples(source, source.held_out)
-                    weights[key] = weight or source.settings.weight
-        self._held_out = Mixture(members, weights) if members else None
-        self._chosen = self._held_out.spread(self._config.eval.clips) if self._held_out else []
-
-    @abstractmethod
-    def _samples(self, source: Source, episodes: list[int]) -> EpisodeSamples[S]: ...
-
-    def _crop(self, rule: str | None) -> RandomCrop | None:
-        data = self._config.data
-        return RandomCrop(data.crop_scale, data.crop_ratio) if rule == "random" else None
-
-    def _account(self) -> Iterator[str]:
-        """What the run leaves out of each dataset, and each one's share."""
-        for key, source in self.sources.named.items():
-            dataset, samples = source.dataset, self.training.members[key]
-            yield from (f"note: {dataset.path}: {note}" for note in dataset.notes)
-            left_out = {
-                "in neither the training nor the held-out split": len(dataset)
-                - len(source.training)
-                - len(source.held_out),
-                "too short or too long": len(source.training) - len(samples.episodes),
-            }
-            for reason, count in left_out.items():
-                if count:
-                    yield f"note: {dataset.path}: {count:,} of {len(dataset):,} episodes are {reason}"
-            if key:
-                yield f"{key}: {len(samples):,} clips, {self.training.shares[key]:.1%} of the samples"
-        if self._damaged:
-            yield f"warning: training episodes skipped: {len(self._damaged):,}, such as {self._damaged[0]}"
-
-    def _probe(self, part: slice) -> None:
-        held_out = self._held_out.members.values() if self._held_out else ()
-        for clips in (*self.training.members.values(), *held_out):
-            probed = clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part]
-            for episode, error in unopenable(clips.dataset, probed, clips.cameras):
-                raise DatasetError(f"{blame(episode, error)} {_OR_SKIP}") from error
+from .run_data import RunData
+from .sources import SplitDataset
 
 
 class ClipData(RunData[Clip]):
+    @property
+    def judge(self) -> Judge | None:
+        """What tells whether a video follows its instruction, where the datasets' simulator has one."""
+        robots = [SIMULATED_ROBOTS.get(source.dataset.robot) for source in self.sources.named.values()]
+        judges = {robot.judge if robot else None for robot in robots}
+        return judges.pop() if len(judges) == 1 else None
+
     def held_out_sample(self, number: int) -> dict[str, Any]:
         clip = self.held_out(number)
         return {
@@ -148,7 +27,7 @@ class ClipData(RunData[Clip]):
             "key": self.key_of(clip, int(clip.steps[0])),
         }
 
-    def _samples(self, source: Source, episodes: list[int]) -> Clips:
+    def _samples(self, source: SplitDataset, episodes: list[int]) -> Clips:
         data, rules = self._config.data, clip_rules(source.settings, source.catalogue_rules)
         rules["crop"] = self._crop(rules.get("crop"))
         return Clips(
@@ -164,5 +43,5 @@ class ClipData(RunData[Clip]):
 
 
 def clip_rules(member: Member, rules: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `Clips` that it sets, over the `rules` of its entry in the catalogue."""
+    """The arguments of `Clips` that a member sets, over the `rules` of its entry in the catalogue."""
     return rules | member.model_dump(exclude={"path", "name", "weight", "held_out_weight"}, exclude_none=True)

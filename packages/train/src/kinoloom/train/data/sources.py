@@ -16,7 +16,7 @@ from kinoloom.data_io.storage import is_remote
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import locked, remove, require_writable
 
-from ..checkpoint.assets import Assets
+from ..assets import Assets
 from ..config import Config
 from ..config.data import Member
 from ..errors import TrainError, require_version
@@ -29,7 +29,7 @@ _LAYOUT = ("cameras", "state_columns", "action_columns")
 
 
 @dataclass(frozen=True)
-class Source:
+class SplitDataset:
     dataset: Dataset
     settings: Member
     training: list[int]
@@ -59,7 +59,7 @@ class Source:
             "rules": self.catalogue_rules,
         }
 
-    def as_decided(self, decisions: Mapping[str, Any]) -> "Source":
+    def as_decided(self, decisions: Mapping[str, Any]) -> "SplitDataset":
         """With those `decisions`, on a copy of the dataset. One that they cannot be about stays as it is."""
         dataset = copy(self.dataset)
         columns = {*decisions["state_columns"], *decisions["action_columns"]}
@@ -71,7 +71,7 @@ class Source:
         if dataset.entry is not None and dataset.fps == dataset.entry.fps:
             dataset.fps = decisions["fps"]
         training = sorted(set(range(len(dataset))).difference(decisions["held_out"], decisions["unused"]))
-        return Source(dataset, self.settings, training, decisions["held_out"], decisions["rules"])
+        return SplitDataset(dataset, self.settings, training, decisions["held_out"], decisions["rules"])
 
 
 class Sources:
@@ -79,7 +79,7 @@ class Sources:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self.named: dict[str, Source] = {}
+        self.named: dict[str, SplitDataset] = {}
         members = config.data.members()
         datasets, faults = {}, []
         for key, member in members.items():
@@ -95,7 +95,7 @@ class Sources:
         data = self._config.data
         for key, member in data.members().items():
             sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
-            self.named[key] = Source(datasets[key], member, *sides, catalogue_rules(member))
+            self.named[key] = SplitDataset(datasets[key], member, *sides, catalogue_rules(member))
 
     def assets(self, required: Mapping[str, Mapping[str, Any]] | None = None) -> Assets:
         """`required` holds options of `compute_statistics` by member, for a recipe that needs statistics."""

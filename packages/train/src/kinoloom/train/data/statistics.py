@@ -9,7 +9,7 @@ from typing import Any
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
-from kinoloom.data_io.sampling.rows import Rows
+from kinoloom.data_io.sampling import Rows
 from kinoloom.data_io.storage.fingerprints import folder_fingerprints
 from kinoloom.runtime.files import write_text
 from kinoloom.runtime.terminal import say

@@ -19,7 +19,7 @@ def require_one_config(config: Config, world: World) -> None:
         if not key.startswith(_PER_MACHINE) and "/" not in str(value)
     }
     first = world.on_main(lambda: mine)
-    with world.together():
+    with world.synchronized_errors():
         if keys := [key for key, value in mine.items() if first.get(key, value) != value]:
             raise UsageError(
                 f"rank {world.rank} and rank 0 differ in {', '.join(keys)}; give all the same settings"

@@ -17,7 +17,7 @@ LAUNCHER = "KINOLOOM_LAUNCHER"
 POLL_S = 0.05
 
 
-def follow_launcher() -> None:
+def link_to_launcher() -> None:
     """Take this rank's signals from its launcher, and end with it, or it would train on after a SIGKILL."""
     if LAUNCHER not in os.environ:
         return

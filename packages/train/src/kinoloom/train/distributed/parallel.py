@@ -44,9 +44,8 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler := _compiler()):
         raise UsageError(f"train.compile on the CPU needs a C++ compiler; install {compiler}, or set CXX")
     if world.context > 1:
-        teams = _mesh(config, world, team=world.teams, context=world.context)
-        with world.together():
-            recipe.split_context(model, teams.get_group("context"))
+        with world.synchronized_errors():
+            recipe.split_context(model, world.context_group)
     if config.train.activation_checkpointing and world.device.type == "cpu":
         _give_back_freed_tensors()
     blocks = list(recipe.blocks(model))
@@ -60,8 +59,10 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
             block.forward = torch.compile(block.forward)
     if world.control is None or config.parallel.strategy == "ddp":
         return
-    copies = min(config.parallel.copies(world.nodes), world.size)
-    shape = {"replicate": copies, "shard": world.size // copies} if copies > 1 else {"shard": world.size}
+    replicas = min(config.parallel.replicas(world.nodes), world.size)
+    shape = (
+        {"replicate": replicas, "shard": world.size // replicas} if replicas > 1 else {"shard": world.size}
+    )
     mesh = _mesh(config, world, **shape)
     halved = compute_dtype(config, world.device) == torch.bfloat16
     for module in (*blocks, model):
@@ -132,6 +133,16 @@ def gathered(model: nn.Module) -> Iterator[None]:
     for module in sharded:
         module.set_reshard_after_forward(module is not sharded[0], recurse=False)
         module.reshard()
+
+
+@contextmanager
+def unsplit(recipe: Recipe, model: nn.Module, world: World) -> Iterator[None]:
+    """Suspend context parallelism, for work in which the ranks need not keep in step."""
+    if world.context > 1:
+        recipe.split_context(model, None)
+    yield
+    if world.context > 1:
+        recipe.split_context(model, world.context_group)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def autocast(config: Config, device: torch.device) -> AbstractContextManager[obj
     )
 
 
-def make_compact(recipe: Recipe, model: nn.Module, config: Config, device: torch.device) -> None:
+def cast_for_inference(recipe: Recipe, model: nn.Module, config: Config, device: torch.device) -> None:
     """For a model that will not be trained: hold its blocks' matrices in the precision of their products."""
     for block in recipe.blocks(model):
         for layer in block.modules():

@@ -27,11 +27,11 @@ class Spool:
             return [value]
         buffer = io.BytesIO()
         pickler = type("Pickler", (pickle.Pickler,), {"persistent_id": self._put})(buffer)
-        with self._world.together():
+        with self._world.synchronized_errors():
             pickler.dump(value)
         parts = self._world.gather(buffer.getvalue())
         unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": self._map})
-        with self._world.together():
+        with self._world.synchronized_errors():
             values = [unpickler(io.BytesIO(part)).load() for part in parts]
         return values
 

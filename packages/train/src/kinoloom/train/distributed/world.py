@@ -36,20 +36,22 @@ class World:
     size: int = 1
     control: dist.ProcessGroup | None = None
     """A gloo group for Python values, which keeps them off the GPU's streams. A plain process has none."""
+    context_group: dist.ProcessGroup | None = None
+    """The ranks that share this one's samples, where `context` is above 1."""
     nodes: int = 1
     context: int = 1
-    """This many consecutive ranks form a team, which works on the same samples."""
+    """This many consecutive ranks work on the same samples, and so have one data-parallel rank."""
 
     @property
-    def team(self) -> int:
+    def dp_rank(self) -> int:
         return self.rank // self.context
 
     @property
-    def teams(self) -> int:
+    def dp_size(self) -> int:
         return self.size // self.context
 
     @property
-    def leads_team(self) -> bool:
+    def is_context_leader(self) -> bool:
         return self.rank % self.context == 0
 
     @property
@@ -73,7 +75,7 @@ class World:
         dist.all_gather(every, mine, group=self.control)
         return [tuple(row) for row in torch.stack(every, dim=1).tolist()]
 
-    def aside(self) -> "World":
+    def with_new_group(self) -> "World":
         """The same ranks with a group of their own, for another thread."""
         return replace(self, control=_control_group()) if self.size > 1 else self
 
@@ -83,7 +85,7 @@ class World:
             torch.cuda.set_device(self.device)
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def synchronized_errors(self) -> Iterator[None]:
         """If the block meets an expected error on any rank, raise it on all, so that none is left waiting.
 
         The block itself must not talk to other ranks.
@@ -98,7 +100,7 @@ class World:
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone, and give all ranks its result or its error."""
-        with self.together():
+        with self.synchronized_errors():
             results = [work()] if self.is_main else [None]
         if self.size > 1:
             dist.broadcast_object_list(results, group=self.control, group_src=0)
@@ -162,6 +164,8 @@ def join_world(parallel: Parallel) -> Iterator[World]:
         context = 1 if alone else parallel.context
         world = World(device, dist.get_rank(), dist.get_world_size(), _control_group(), context=context)
         sizes = set(world.gather(int(os.environ.get("LOCAL_WORLD_SIZE", world.size))))
+        if context > 1:
+            world = replace(world, context_group=dist.new_subgroups(context, timeout=timeout)[0])
         yield replace(world, nodes=world.size // sizes.pop() if len(sizes) == 1 else 1)
     except RuntimeError as error:
         if _BROKEN_LINK.search(str(error)):

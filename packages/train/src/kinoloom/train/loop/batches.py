@@ -12,12 +12,12 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ..config import Config
-from ..distributed.parallel import gathered
+from ..distributed.parallel import gathered, unsplit
 from ..distributed.spool import Spool
 from ..distributed.stopping import SIGNALS
 from ..distributed.world import World
 from ..errors import EXPECTED, TrainError, as_train_error
-from ..recipes.base import Batch, Item
+from ..recipes.base import Batch, Item, Recipe, SampleStream
 
 T = TypeVar("T")
 
@@ -30,14 +30,14 @@ def share(positions: range, part: int, parts: int) -> range:
     return positions[len(positions) * part // parts : len(positions) * (part + 1) // parts]
 
 
-class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
+class _MicroBatches(Dataset[tuple[list[int], Batch] | TrainError]):
     """This rank's batches, one for each pass of each step."""
 
     def __init__(
-        self, samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
+        self, samples: SampleStream, config: Config, world: World, position: int, steps: int
     ) -> None:
         self._samples, self._train = samples, config.train
-        self._team, self._teams = world.team, world.teams
+        self._dp_rank, self._dp_size = world.dp_rank, world.dp_size
         self._position, self._steps = position, steps
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class _Passes(Dataset[tuple[list[int], Batch] | TrainError]):
     def __getitem__(self, index: int) -> tuple[list[int], Batch] | TrainError:
         step, number = divmod(index, self._train.accumulation)
         start = self._position + step * self._train.batch_size
-        mine = share(range(start, start + self._train.batch_size), self._team, self._teams)
+        mine = share(range(start, start + self._train.batch_size), self._dp_rank, self._dp_size)
         positions = list(share(mine, number, self._train.accumulation))
         try:
             if at_once := getattr(self._samples, "__getitems__", None):
@@ -63,10 +63,10 @@ class TrainingBatches:
     """
 
     def __init__(
-        self, samples: Dataset[Batch], config: Config, world: World, position: int, steps: int
+        self, samples: SampleStream, config: Config, world: World, position: int, steps: int
     ) -> None:
         loader: DataLoader[Any] = DataLoader(
-            _Passes(samples, config, world, position, steps),
+            _MicroBatches(samples, config, world, position, steps),
             batch_size=None,
             collate_fn=_unchanged,
             num_workers=config.data.workers,
@@ -78,15 +78,16 @@ class TrainingBatches:
             self._items: Iterator[Any] = iter(loader)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-        self._world, self._passes = world, config.train.accumulation
+        self._world, self._micro_batches = world, config.train.accumulation
         self.load_next()
 
-    def load_next(self) -> None:
+    def load_next(self) -> float:
+        """Load the next step's batches, and return the seconds that it took."""
         began = time.perf_counter()
-        self._next = list(islice(self._items, self._passes))
-        self.waited_s = time.perf_counter() - began
+        self._next = list(islice(self._items, self._micro_batches))
         self.failure = next((each for each in self._next if isinstance(each, TrainError)), None)
         """Why the next step cannot be taken."""
+        return time.perf_counter() - began
 
     def __iter__(self) -> Iterator[tuple[list[int], Batch]]:
         """The stream positions and the batch of each pass of the next step, on the device."""
@@ -99,28 +100,33 @@ class TrainingBatches:
 class RankSpread:
     """The `Spread` that recipes evaluate with. Its batches are as large as those of a training pass."""
 
-    def __init__(self, config: Config, world: World, model: nn.Module) -> None:
+    def __init__(self, config: Config, world: World, recipe: Recipe, model: nn.Module) -> None:
+        self._recipe = recipe
         self._world, self._model, self.spool = world, model, Spool(config.run.dir, world)
-        self._batch_size = math.ceil(config.train.batch_size / world.teams / config.train.accumulation)
+        self._batch_size = math.ceil(config.train.batch_size / world.dp_size / config.train.accumulation)
 
     def __call__(
         self, count: int, load: Callable[[int], Batch], compute: Callable[[Batch], Sequence[T]]
     ) -> list[T]:
         world = self._world
-        rounds = math.ceil(count / world.teams / self._batch_size)
+        rounds = math.ceil(count / world.dp_size / self._batch_size)
         results: list[T] = []
         for number in range(rounds):
-            items = share(share(range(count), world.team, world.teams), number, rounds)
-            with world.together():
+            items = share(share(range(count), world.dp_rank, world.dp_size), number, rounds)
+            with world.synchronized_errors():
                 # A rank with nothing left still runs the model, since the others need its shards.
                 batch = default_collate([load(item) for item in items or [0]])
             results += compute(_to_device(batch, world))[: len(items)]
-        return [result for part in self.spool.gather(results if world.leads_team else []) for result in part]
+        return [
+            result
+            for part in self.spool.gather(results if world.is_context_leader else [])
+            for result in part
+        ]
 
     def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
         world = self._world
         mine = [items[number] for number in share(range(len(items)), world.rank, world.size)]
-        with gathered(self._model), world.together():
+        with gathered(self._model), unsplit(self._recipe, self._model, world), world.synchronized_errors():
             results = list(compute(mine)) if mine else []
         return [result for part in self.spool.gather(results) for result in part]
 

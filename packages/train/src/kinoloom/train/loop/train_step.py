@@ -24,7 +24,7 @@ from .ema import Ema
 from .optim import Optimizers, clip_gradients, epoch_samples, learning_rate
 
 
-class Stepper:
+class TrainStep:
     def __init__(
         self,
         config: Config,
@@ -46,7 +46,7 @@ class Stepper:
     ) -> tuple[dict[str, float], list[bool]]:
         """Return the step's row of metrics, and for each of the `flags` whether any rank has raised it."""
         config, world = self._config, self._world
-        began, waited = time.perf_counter(), batches.waited_s
+        began = time.perf_counter()
         sums: dict[str, Tensor] = {}
         works: list[Work] = []
         causes: list[str] = []
@@ -55,15 +55,15 @@ class Stepper:
                 with autocast(config, world.device):
                     generators = generators_for(config.run.seed, positions=positions)
                     losses = self._recipe.loss(self._model, batch, generators)
-                # The teams' gradients are averaged, and we want their sum.
-                (losses.sum() / config.train.batch_size * world.teams).backward()
+                # The data-parallel ranks' gradients are averaged, and we want their sum.
+                (losses.sum() / config.train.batch_size * world.dp_size).backward()
             for name, values in {**self._recipe.measures(), "loss": losses}.items():
                 sums[name] = values.detach().float().sum() + sums.get(name, 0)
-            if world.leads_team:
+            if world.is_context_leader:
                 works += filter(None, [self._recipe.work(batch)])
                 causes += filter(None, batch.get("skipped", ()))
         on_device = torch.stack([clip_gradients(self.optimizers.parameters, config).float(), *sums.values()])
-        batches.load_next()
+        waited = batches.load_next()
 
         norm, *totals = on_device.tolist()
         counts = sum(work.tokens for work in works), sum(work.flops for work in works), len(causes)
@@ -91,7 +91,7 @@ class Stepper:
             row["skipped"] = round(skipped)
         if skipped:
             self._skipped.update(cause for some in world.gather(causes) for cause in some)
-            with world.together():
+            with world.synchronized_errors():
                 self._recipe.check_skipped(dict(self._skipped))
         return row, [bool(count) for count in rest_sums[len(sums) :]]
 

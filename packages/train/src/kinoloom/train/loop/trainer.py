@@ -9,15 +9,15 @@ from torch import nn
 
 from kinoloom.runtime.terminal import progress, say
 
-from ..checkpoint import tensors as checkpoint
-from ..checkpoint.assets import Assets
-from ..checkpoint.metadata import Saved
+from ..assets import Assets
+from ..checkpoint.metadata import CheckpointMetadata
 from ..checkpoint.run_folder import RunFolder
 from ..checkpoint.saver import Saver
+from ..checkpoint.tensors import load_weights
 from ..checkpoint.weights import FrozenDigest, materialize
 from ..config import Config
 from ..distributed.parallel import distribute, evaluating
-from ..distributed.precision import make_compact, use_fp8
+from ..distributed.precision import cast_for_inference, use_fp8
 from ..distributed.stopping import StopRequest, catching
 from ..distributed.world import World
 from ..errors import EXPECTED
@@ -26,8 +26,9 @@ from ..report import Report
 from .batches import RankSpread, TrainingBatches
 from .ema import Ema
 from .profiling import profiled
+from .state import load_training_state, training_state
 from .trackers import tracking
-from .train_step import Stepper
+from .train_step import TrainStep
 
 
 def set_up_model(
@@ -35,32 +36,35 @@ def set_up_model(
     recipe: Recipe,
     assets: Assets,
     world: World,
-    saved: Saved | None,
+    checkpoint: CheckpointMetadata | None,
     *,
     ema: bool,
-    compact: bool = False,
+    for_inference: bool = False,
 ) -> nn.Module:
-    """The recipe's model, spread over the ranks, with its first weights or those of `saved`.
+    """The recipe's model, spread over the ranks, with its first weights or those of `checkpoint`.
 
     For a new run it adds a digest of the frozen weights to `assets`; later they must match it.
     """
     torch.manual_seed(config.run.seed)  # Every rank must start from the same weights.
-    with world.together():
+    with world.synchronized_errors():
+        recipe.load_assets(assets, world.device)
         model = recipe.build_model(assets, world.device)
     frozen = FrozenDigest(model)
-    if compact:
-        make_compact(recipe, model, config, world.device)
+    if for_inference:
+        cast_for_inference(recipe, model, config, world.device)
     elif config.train.fp8:
         use_fp8(list(recipe.blocks(model)), world.device)
     distribute(recipe, model, config, world)
-    with world.together():
-        materialize(model, world.device, frozen.watch(recipe.initial_weights), restoring=saved is not None)
-        if saved is None:
+    with world.synchronized_errors():
+        materialize(
+            model, world.device, frozen.watch(recipe.initial_weights), restoring=checkpoint is not None
+        )
+        if checkpoint is None:
             assets.update(frozen.assets())
         else:
-            frozen.require_same(assets, saved.path)
-    if saved is not None:
-        checkpoint.load_weights(saved, model, world, ema=ema and config.ema.decay > 0)
+            frozen.require_same(assets, checkpoint.path)
+    if checkpoint is not None:
+        load_weights(checkpoint, model, world, ema=ema and config.ema.decay > 0)
     return model
 
 
@@ -71,27 +75,27 @@ class Trainer:
         recipe: Recipe,
         assets: Assets,
         world: World,
-        saved: Saved | None,
+        checkpoint: CheckpointMetadata | None,
         *,
         training: bool,
     ) -> None:
         self.config, self.recipe, self.assets, self.world = config, recipe, assets, world
-        self.model = set_up_model(config, recipe, assets, world, saved, ema=not training)
+        self.model = set_up_model(config, recipe, assets, world, checkpoint, ema=not training)
         self.parameters = sum(parameter.numel() for parameter in self.model.parameters())
-        self.spread = RankSpread(config, world, self.model)
-        self.skipped = Counter(saved.skipped if saved else {})
-        self.step = saved.step if saved else 0
+        self.spread = RankSpread(config, world, recipe, self.model)
+        self.skipped = Counter(checkpoint.skipped if checkpoint else {})
+        self.step = checkpoint.step if checkpoint else 0
         self.report = Report(config, self.parameters, self.skipped)
-        self._saved = saved
+        self._checkpoint = checkpoint
         self._ema = Ema(self.model, config.ema.decay) if training and config.ema.decay else None
 
     def fit(self, stop: StopRequest) -> str:
         """Take the steps that remain. If any rank is asked to stop, save first, and return the reason."""
         config, world, folder = self.config, self.world, RunFolder(self.config.run.dir)
-        take_step = Stepper(config, self.recipe, self.model, self._ema, self.skipped, world)
-        if self._saved is not None:
-            checkpoint.load_progress(self._saved, self.model, take_step.optimizers, self._ema, world)
-        position, last = self._saved.position if self._saved else 0, config.train.steps
+        train_step = TrainStep(config, self.recipe, self.model, self._ema, self.skipped, world)
+        if self._checkpoint is not None:
+            load_training_state(self._checkpoint, self.model, train_step.optimizers, self._ema, world)
+        position, last = self._checkpoint.position if self._checkpoint else 0, config.train.steps
         if self.step >= last:
             return ""
 
@@ -100,11 +104,12 @@ class Trainer:
 
         videos_every = -(-last // 4) if config.eval.videos_every is None else config.eval.videos_every
         with catching(stop.note), ExitStack() as stack:
-            with world.together():
+            with world.synchronized_errors():
                 if world.is_main:
                     folder.start(config, self.step)
                     track = stack.enter_context(tracking(config, self.step))
                     stack.enter_context(self.report.live(self.step))
+                self.recipe.load_encoders()
                 samples = self.recipe.samples()
             if videos_every and self.step == 0:
                 self._make_videos()
@@ -123,7 +128,7 @@ class Trainer:
                 return bool(stop.reason), bool(batches.failure or saver.failed or log_failure)
 
             def raise_any_failure(failure: Exception | None) -> None:
-                with world.together():
+                with world.synchronized_errors():
                     if failure is not None:
                         raise failure
 
@@ -134,7 +139,7 @@ class Trainer:
                 position += config.train.batch_size
                 profiling = world.is_main and self.step == config.log.profile_step
                 with profiled(folder.path, world.device) if profiling else nullcontext():
-                    row, (stopping, failed) = take_step(self.step, batches, flags)
+                    row, (stopping, failed) = train_step(self.step, batches, flags)
                 if (self.step == 1 or due(config.eval.every)) and (loss := self._held_out_loss()) is not None:
                     row["held_out_loss"] = loss
                 saving = stopping or due(config.checkpoint.every)
@@ -150,7 +155,7 @@ class Trainer:
                 if saving or failed:
                     raise_any_failure(log_failure)
                 if saving:
-                    tensors = checkpoint.contents(self.model, take_step.optimizers, self._ema)
+                    tensors = training_state(self.model, train_step.optimizers, self._ema)
                     saver.save(tensors, self.step, position, dict(self.skipped), last=stopping or due(0))
                 if failed:
                     saver.wait()

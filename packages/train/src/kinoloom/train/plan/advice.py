@@ -99,8 +99,8 @@ def _changes(plan: Plan, *, compromise: bool) -> Iterator[dict[str, str]]:
         if share > train.activation_checkpointing:
             yield {"train.activation_checkpointing": str(share)}
     yield {"train.keep_attention": "false"}
-    for copies in reversed(_divisors(parallel.copies(cluster.nodes))):
-        yield {"parallel.replicate": str(copies)}
+    for replicas in reversed(_divisors(parallel.replicas(cluster.nodes))):
+        yield {"parallel.replicate": str(replicas)}
     for context in _divisors(cluster.ranks):
         if context > parallel.context:
             yield {"parallel.context": str(context), "train.accumulation": str(one_at_a_time(context))}

@@ -44,8 +44,8 @@ class Plan:
     @property
     def samples(self) -> int:
         """In one pass of one rank."""
-        train, teams = self.config.train, max(self.cluster.ranks // self.config.parallel.context, 1)
-        return math.ceil(train.batch_size / teams / train.accumulation)
+        train, dp_size = self.config.train, max(self.cluster.ranks // self.config.parallel.context, 1)
+        return math.ceil(train.batch_size / dp_size / train.accumulation)
 
     @property
     def sharded(self) -> bool:
@@ -54,7 +54,7 @@ class Plan:
 
     @property
     def shards(self) -> int:
-        return self.cluster.ranks // self.config.parallel.copies(self.cluster.nodes) if self.sharded else 1
+        return self.cluster.ranks // self.config.parallel.replicas(self.cluster.nodes) if self.sharded else 1
 
     @property
     def dtype(self) -> torch.dtype:

@@ -1,185 +1,204 @@
-"""A policy in a closed loop with a gymnasium environment."""
+"""The figures of a policy: its errors on held-out actions, and its success in a closed loop."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.data_io import environments
+from kinoloom.data_io import Window
+from kinoloom.envs import SIMULATED_ROBOTS, Rollout, make_vector, roll_out, wilson_interval
 from kinoloom.runtime.errors import UsageError
 
+from ..data.embodiments import Embodiments, Float32
 from ..recipes.base import Comparison, Evaluation, Figure, Spread
-from .config import WanPolicyConfig
+from .config import PolicyConfig
 from .observations import Observation
-from .policy import Policy
-
-Make = Callable[[], gymnasium.Env[Any, Any]]
-
-_Z_95 = 1.959964
+from .policy import EpisodeState, Policy
 
 
-def environment(config: WanPolicyConfig, robots: Mapping[str, str | None]) -> tuple[Make, str | None] | None:
-    """How to make it and which member acts in it, given each member's `Dataset.robot`. It is tried once."""
-    settings, member = config.rollout, config.inputs.robot
-    name, options = settings.env, settings.options
+def action_errors(
+    windows: Sequence[Window], chunks: Sequence[Float32], embodiments: Embodiments
+) -> dict[str, Figure]:
+    """For each robot, the errors of holding still and of `chunks`, which are in the model's units."""
+    figures = {}
+    for name, normalizer in embodiments.named.items():
+        errors = [
+            _errors(window, normalizer.unnormalize_actions(chunk, window.state))
+            for window, chunk in zip(windows, chunks, strict=True)
+            if window.source == name and normalizer.action_size
+        ]
+        if errors:
+            of_policy, of_state, of_zeros = np.concatenate(errors).mean(0)
+            suffix = f"_{name}" if name else ""
+            figures[f"action_error{suffix}"] = Figure(
+                float(of_policy.mean()), "The mean absolute error of held-out chunks, in the robot's units."
+            )
+            figures[f"action_error_hold_still{suffix}"] = Figure(
+                float(np.minimum(of_state, of_zeros).mean()),
+                "The error of holding still: each dimension at its state or at 0, whichever does better.",
+            )
+    return figures
+
+
+def _errors(window: Window, predicted: Float32) -> Float32:
+    """[steps within the episode, 3, D]: the errors of the policy, of repeating the state, and of zeros."""
+    assert window.actions is not None
+    guesses = np.zeros((len(predicted), 3, predicted.shape[1]), np.float32)
+    guesses[:, 0] = predicted
+    if window.state is not None:
+        state = window.state[-1, : guesses.shape[2]]
+        guesses[:, 1, : len(state)] = state
+    errors: Float32 = np.abs(guesses - window.actions[:, None])[~window.padded["actions"]]
+    return errors
+
+
+def choose_environment(
+    config: PolicyConfig, robots: Mapping[str, str | None]
+) -> tuple[str, str | None] | None:
+    """The environment's id and the member that acts in it, given each member's `Dataset.robot`.
+
+    It is made once, so that a mistake shows before the training.
+    """
+    name, member = config.rollout.env, config.inputs.robot
     if name is None:
         own = {
-            key: environments.OF_ROBOT[robot]
+            key: SIMULATED_ROBOTS[robot].environment
             for key, robot in robots.items()
-            if robot in environments.OF_ROBOT
+            if robot in SIMULATED_ROBOTS
         }
         member = next(iter(own), None) if member is None else member
         name = own.get(member or "")
-    if name is None or not settings.episodes:
+    if name is None or not config.rollout.episodes:
         return None
-
-    def make() -> gymnasium.Env[Any, Any]:
-        assert name is not None
-        try:
-            env = gymnasium.make(name, **options)
-            if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-                env.close()
-                env = gymnasium.make(name, **options | {"render_mode": "rgb_array"})
-        except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-            raise UsageError(
-                f"rollout.env = {name} cannot be made ({error}); check it and rollout.options"
-            ) from None
-        return env
-
-    with closing(make()) as env:
-        if not isinstance(env.action_space, gymnasium.spaces.Box):
-            raise UsageError(
-                f"{name} takes actions of {env.action_space}; a policy needs one that takes a Box"
-            )
-    return make, member
-
-
-def wilson(successes: int, count: int) -> tuple[float, float]:
-    """The 95% score interval of a share."""
-    spread = _Z_95 * math.sqrt(successes * (count - successes) / count + _Z_95**2 / 4)
-    low, high = ((successes + _Z_95**2 / 2 + sign * spread) / (count + _Z_95**2) for sign in (-1, 1))
-    return max(low, 0.0), min(high, 1.0)
+    make_vector(name, 1, config.rollout.options).close()
+    return name, member
 
 
 @dataclass
-class _Episode:
+class _Trial:
+    """One episode to run, and then its result."""
+
     number: int
-    told: str | None
+    other_instruction: str | None = None
     """An instruction in place of the environment's own."""
     instruction: str = ""
     success: bool = False
-    reward: float = 0.0
+    total_reward: float = 0.0
     steps: int = 0
     fps: float = 10.0
-    film: list[NDArray[np.uint8]] = field(default_factory=list)
+    video: NDArray[np.uint8] | None = None
 
 
+@dataclass
 class _Running:
-    def __init__(
-        self, episode: _Episode, env: gymnasium.Env[Any, Any], policy: Policy, config: WanPolicyConfig
-    ) -> None:
-        self.episode, self._env, self._config, self.over = episode, env, config, False
-        self._cameras, episode.fps = policy.metadata["cameras"], env.metadata.get("render_fps") or episode.fps
-        observation, self._first_info = env.reset(seed=config.rollout.seed + episode.number)
-        self._look(observation)
-        episode.instruction = self.instruction or ""
-
-    @property
-    def instruction(self) -> str | None:
-        if self.episode.told is not None:
-            return self.episode.told
-        seen = self.seen.instruction()
-        return seen or Observation(self._first_info, self._config.inputs).instruction() or seen
-
-    def carry_out(self, actions: NDArray[np.float32]) -> None:
-        episode, space = self.episode, self._env.action_space
-        assert isinstance(space, gymnasium.spaces.Box)
-        if actions[0].size != space.low.size:
-            raise ValueError(
-                f"it takes actions of {space.low.size} numbers, and the policy gives {actions[0].size}"
-            )
-        for action in actions:
-            fitted = action.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
-            observation, reward, ended, cut_off, info = self._env.step(fitted)
-            episode.steps, episode.reward = episode.steps + 1, episode.reward + float(reward)
-            episode.success |= bool(info.get("is_success", info.get("success", ended and float(reward) > 0)))
-            self._look(observation)
-            self.over = ended or cut_off or episode.steps >= self._config.rollout.max_steps
-            if self.over:
-                return
-
-    def _look(self, observation: Any) -> None:
-        self.seen = Observation(observation, self._config.inputs)
-        if not self.seen.has_picture() and self._env.render_mode == "rgb_array":
-            rest = observation if isinstance(observation, Mapping) else {"state": observation}
-            self.seen = Observation({**rest, "image": self._env.render()}, self._config.inputs)
-        if self.episode.number < self._config.eval.videos and self.episode.told is None:
-            self.episode.film.append(self.seen.pictures(self._cameras)[0].copy())
+    trial: _Trial
+    state: EpisodeState
+    frames: list[NDArray[np.uint8]] = field(default_factory=list)
 
 
-def roll_out(policy: Policy, make: Make, config: WanPolicyConfig, spread: Spread) -> Evaluation:
-    settings = config.rollout
-    execute = settings.execute or max(config.actions.chunk // 2, 1)
+def closed_loop_evaluation(policy: Policy, name: str, config: PolicyConfig, spread: Spread) -> Evaluation:
+    """The policy in the environment `name`, and again with the instructions shuffled where they differ."""
 
-    def run(episodes: Sequence[_Episode]) -> Sequence[_Episode]:
-        with ExitStack() as stack, _blaming(settings.env):
-            envs = [stack.enter_context(closing(make())) for _ in episodes[: settings.together]]
-            for start in range(0, len(episodes), len(envs)):
-                live = [_Running(*pair, policy, config) for pair in zip(episodes[start:], envs, strict=False)]
-                while live := [each for each in live if not each.over]:
-                    seeds = [(each.episode.number, each.episode.steps) for each in live]
-                    chunks = policy.act_together(
-                        [each.seen for each in live], [each.instruction for each in live], seeds
-                    )
-                    for each, chunk in zip(live, chunks, strict=True):
-                        each.carry_out(chunk[:execute])
-        return episodes
+    def run(trials: Sequence[_Trial]) -> Sequence[_Trial]:
+        try:
+            _run(policy, name, config, trials)
+        except ValueError as error:
+            raise UsageError(f"the environment {name} does not fit the policy: {error}") from error
+        return trials
 
-    episodes = spread.apart([_Episode(number, None) for number in range(settings.episodes)], run)
-    successes, count = sum(each.success for each in episodes), len(episodes)
-    low, high = wilson(successes, count)
+    trials = spread.apart([_Trial(number) for number in range(config.rollout.episodes)], run)
+    successes, count = sum(each.success for each in trials), len(trials)
+    low, high = wilson_interval(successes, count)
     figures = {
         "success_rate": Figure(
             successes / count, f"The share of {count} closed-loop episodes that succeeded."
         ),
         "success_rate_low": Figure(low, "The lower end of its 95% confidence interval (Wilson's)."),
-        "success_rate_high": Figure(high, "The upper end."),
+        "success_rate_high": Figure(high, "The upper end of that interval."),
         "mean_return": Figure(
-            float(np.mean([each.reward for each in episodes])), "The rewards of an episode."
+            float(np.mean([each.total_reward for each in trials])), "The rewards of an episode."
         ),
     }
-    if len(set(instructions := [each.instruction for each in episodes])) > 1:
+    if len(set(instructions := [each.instruction for each in trials])) > 1:
         Random(0).shuffle(instructions)
-        misled = spread.apart([_Episode(*pair) for pair in enumerate(instructions)], run)
+        shuffled = spread.apart([_Trial(*pair) for pair in enumerate(instructions)], run)
         figures["shuffled_success_rate"] = Figure(
-            sum(each.success for each in misled) / count, "The success rate with the instructions shuffled."
+            sum(each.success for each in shuffled) / count, "The success rate with the instructions shuffled."
         )
-    films = [
+    videos = [
         Comparison(
             each.instruction,
             f"{'succeeded' if each.success else 'failed'} in {each.steps} steps",
-            np.stack(each.film),
+            each.video,
             None,
             each.fps,
             ("rollout", ""),
+            key=f"{name}, seed {config.rollout.seed + each.number}",
         )
-        for each in episodes
-        if each.film
+        for each in trials
+        if each.video is not None
     ]
-    return Evaluation(figures, films, "The first closed-loop episodes, as the policy saw them.")
+    return Evaluation(figures, videos, "The first closed-loop episodes, as the policy saw them.")
 
 
-@contextmanager
-def _blaming(name: str | None) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise UsageError(
-            f"the environment {name or 'of this dataset'} does not fit the policy: {error}"
-        ) from error
+def _run(policy: Policy, name: str, config: PolicyConfig, trials: Sequence[_Trial]) -> None:
+    """Fill in the results of the `trials`."""
+    settings, inputs, cameras = config.rollout, config.inputs, policy.metadata["cameras"]
+    by_seed = {settings.seed + trial.number: _Running(trial, policy.new_episode()) for trial in trials}
+
+    def observation_of(rollout: Rollout) -> Observation:
+        observation: Any = rollout.observation
+        if rollout.picture is not None:
+            rest = observation if isinstance(observation, Mapping) else {"state": observation}
+            observation = {**rest, "image": rollout.picture}
+        return Observation(observation, inputs)
+
+    def watch(rollout: Rollout) -> None:
+        running = by_seed[rollout.seed]
+        if policy.history_steps:
+            policy.remember(running.state, observation_of(rollout))
+        if running.trial.number < config.eval.videos and running.trial.other_instruction is None:
+            running.frames.append(observation_of(rollout).pictures(cameras)[0].copy())
+
+    def state_of(rollout: Rollout) -> EpisodeState:
+        trial, state = by_seed[rollout.seed].trial, by_seed[rollout.seed].state
+        if not policy.history_steps:  # It has no use for the steps in between.
+            policy.remember(state, observation_of(rollout))
+        if trial.other_instruction is not None:
+            state.instruction = trial.other_instruction
+        elif not state.instruction:
+            state.instruction = Observation(rollout.first_info, inputs).instruction() or state.instruction
+        if not rollout.steps:
+            trial.instruction = state.instruction or ""
+        state.previous_actions = rollout.planned
+        return state
+
+    def act(rollouts: Sequence[Rollout]) -> list[Float32]:
+        keys = [(by_seed[each.seed].trial.number, each.steps) for each in rollouts]
+        return policy.act_in([state_of(each) for each in rollouts], keys)
+
+    with closing(make_vector(name, min(settings.together, len(trials)), settings.options)) as envs:
+        rollouts = roll_out(
+            envs,
+            act,
+            list(by_seed),
+            execute=settings.execute or max(config.actions.chunk // 2, 1),
+            max_steps=settings.max_steps,
+            watch=watch,
+            needs_picture=lambda observation: not Observation(observation, inputs).has_picture(),
+        )
+        for rollout in rollouts:
+            trial, frames = by_seed[rollout.seed].trial, by_seed[rollout.seed].frames
+            trial.success, trial.total_reward, trial.steps = (
+                rollout.success,
+                rollout.total_reward,
+                rollout.steps,
+            )
+            trial.fps, trial.video = (
+                envs.metadata.get("render_fps") or trial.fps,
+                np.stack(frames) if frames else None,
+            )

@@ -7,21 +7,23 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from kinoloom.models.pretrained.files import write_tensors
+from kinoloom.models.pretrained import write_tensors
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import atomic_write
 
-from ..checkpoint.assets import Assets, digests_of, read_assets
+from ..assets import Assets, digests_of, read_assets
+from ..checkpoint.weights import renamed
 from ..config import Config
 from ..errors import require_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 has other names for some parameters; see `Config.parameters_of_version_1`."""
 MANIFEST = "policy.json"
 _WEIGHTS = "weights.safetensors"
 
 
-def write(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor]) -> None:
-    """It names no cache, as that of this machine may be out of reach on the robot's."""
+def write_policy(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor]) -> None:
+    """The stored config names no cache, as that of this machine may be out of reach on the robot's."""
     digests = digests_of(assets)
     with atomic_write(out) as partial:
         (partial / "assets").mkdir(parents=True)
@@ -32,10 +34,14 @@ def write(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor])
         write_tensors(partial / _WEIGHTS, weights)
 
 
-def read(path: Path) -> tuple[Assets, dict[str, Tensor]]:
+def read_policy(path: Path, config: Config) -> tuple[Assets, dict[str, Tensor]]:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         require_version(path, manifest["version"], FORMAT_VERSION)
-        return read_assets(path, manifest["assets"]), safetensors.torch.load_file(path / _WEIGHTS)
+        parts = config.parameters_of_version_1 if manifest["version"] == 1 else {}
+        weights = {
+            renamed(name, parts): each for name, each in safetensors.torch.load_file(path / _WEIGHTS).items()
+        }
+        return read_assets(path, manifest["assets"]), weights
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise UsageError(f"the policy {path} is damaged ({error}); copy or export it again") from None

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from kinoloom.runtime.errors import UsageError
 
-from ..checkpoint.metadata import Saved
+from ..checkpoint.metadata import CheckpointMetadata
 from ..checkpoint.run_folder import RunFolder
 from ..config import load_config
-from .config import WanPolicyConfig
+from .config import PolicyConfig
 
 if TYPE_CHECKING:
     from .policy import Policy
@@ -28,29 +28,36 @@ def load_policy(
             f"{folder} has no config.toml; give a run folder, or what `train export` wrote of one"
         )
     config = load_config(folder / "config.toml", overrides)
-    if not isinstance(config, WanPolicyConfig):
-        raise UsageError(f"{folder} was trained with the recipe {config.recipe}; a policy needs wan_policy")
+    if not isinstance(config, PolicyConfig):
+        raise UsageError(
+            f"{folder} was trained with the recipe {config.recipe}, which is no policy; give a policy's run"
+        )
 
     import torch
 
     from ..checkpoint.tensors import read_weights
     from ..checkpoint.weights import FrozenDigest, checkpointed, materialize
-    from ..distributed.precision import make_compact
+    from ..distributed.precision import cast_for_inference
     from ..distributed.world import local_device
-    from ..recipes.wan.policy import PolicyRecipe
-    from . import export as bundle
-    from .policy import Policy
+    from .export import read_policy
+    from .recipe import PolicyRecipe
 
     if (folder / "checkpoints").is_dir() or (folder / "checkpoint.json").exists():
-        saved = RunFolder(folder).trained(config) if (folder / "checkpoints").is_dir() else Saved.read(folder)
-        assets, weights = saved.assets(), dict(read_weights(saved, ema=config.ema.decay > 0))
+        checkpoint = (
+            RunFolder(folder).trained(config)
+            if (folder / "checkpoints").is_dir()
+            else CheckpointMetadata.read(folder)
+        )
+        assets, weights = checkpoint.assets(), dict(read_weights(checkpoint, ema=config.ema.decay > 0))
     else:
-        assets, weights = bundle.read(folder)
-    recipe, place = PolicyRecipe(config), torch.device(device) if device else local_device()
+        assets, weights = read_policy(folder, config)
+    recipe, place = config.build(), torch.device(device) if device else local_device()
+    assert isinstance(recipe, PolicyRecipe)
+    recipe.load_assets(assets, place)
     with torch.random.fork_rng(devices=()):
         model = recipe.build_model(assets, place)
     frozen = FrozenDigest(model)
-    make_compact(recipe, model, config, place)
+    cast_for_inference(recipe, model, config, place)
     materialize(model, place, frozen.watch(recipe.initial_weights), restoring=True)
     frozen.require_same(assets, folder)
     if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in checkpointed(model).items()}:
@@ -58,5 +65,5 @@ def load_policy(
             f"the weights in {folder} do not fit its settings; restore those that it was trained with"
         )
     model.load_state_dict(weights, strict=False)
-    recipe.wan.encoders.load()  # Otherwise the robot would wait for them at its first step.
-    return Policy(recipe, model.eval(), config.inputs.robot)
+    recipe.load_encoders()
+    return recipe.policy(model.eval(), config.inputs.robot)

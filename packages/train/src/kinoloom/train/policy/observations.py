@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..data.embodiments import Rows, Units
+from ..data.embodiments import EmbodimentNormalizer, Float32
 from .config import Inputs
 
 _STATE = ("state", "agent_pos", "qpos", "proprio", "observation")
@@ -18,7 +18,7 @@ _LONGEST_KEY, _LONGEST_INSTRUCTION = 1000, 10_000
 
 
 class Observation:
-    """Nested keys are joined with "/". Whatever is missing or malformed raises `ValueError`."""
+    """A robot's observation. Nested keys are joined with "/". A malformed one raises `ValueError`."""
 
     def __init__(self, observation: Any, inputs: Inputs) -> None:
         self._inputs = inputs
@@ -42,19 +42,22 @@ class Observation:
                 raise self._lacks(f"picture {name!r}, [H, W, 3] uint8", "inputs.cameras")
         return [_picture(key, self._values[key]) for key in found if key]
 
-    def state(self, units: Units) -> Rows | None:
-        if not units.state_size:
+    def state(self, normalizer: EmbodimentNormalizer) -> Float32 | None:
+        if not normalizer.state_size:
             return None
         keys = [key for key, value in self._values.items() if not _is_picture(value)]
-        found = [_match(name, keys) for name in self._inputs.state or units.robot.state_columns]
+        found = [_match(name, keys) for name in self._inputs.state or normalizer.embodiment.state_columns]
         if None in found and not self._inputs.state:
             found = [_first(_STATE, keys)]
         if None in found:
-            raise self._lacks(f"state of {units.state_size} numbers", "inputs.state")
+            raise self._lacks(f"state of {normalizer.state_size} numbers", "inputs.state")
         parts = [np.asarray(self._values[key]).ravel() for key in found if key]
-        if any(part.dtype.kind not in "biuf" for part in parts) or sum(map(len, parts)) != units.state_size:
+        if (
+            any(part.dtype.kind not in "biuf" for part in parts)
+            or sum(map(len, parts)) != normalizer.state_size
+        ):
             got = ", ".join(f"{len(part)} of {part.dtype}" for part in parts)
-            raise ValueError(f"the state must be {units.state_size} numbers, not {got}")
+            raise ValueError(f"the state must be {normalizer.state_size} numbers, not {got}")
         with np.errstate(over="ignore"):
             state = np.concatenate(parts).astype(np.float32)
         if not np.isfinite(state).all():

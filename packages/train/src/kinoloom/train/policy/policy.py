@@ -1,85 +1,200 @@
-from collections.abc import Sequence
+"""A trained policy, from a robot's observations to actions in that robot's units."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import nn
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.utils.data import default_collate
 
-from kinoloom.data_io.sampling.cameras import tiled
+from kinoloom.data_io import Window
+from kinoloom.data_io.sampling import tiled
 from kinoloom.runtime.terminal import say
 
+from ..data.embodiments import Embodiments, Float32
+from ..data.windows import WindowLayout, model_inputs_of, steps_per_frame
 from ..distributed.precision import autocast
+from ..recipes.base import Batch, generators_for
+from .config import PolicyConfig
 from .observations import Observation
 
-if TYPE_CHECKING:
-    from ..recipes.wan.policy import PolicyRecipe
+
+@dataclass(frozen=True)
+class _Step:
+    """What is kept of an observation: its pictures at the model's size, and its state."""
+
+    pictures: list[NDArray[np.uint8]]
+    state: Float32 | None
+
+
+@dataclass
+class EpisodeState:
+    """All that a policy remembers of one episode."""
+
+    seed: int
+    history: deque[_Step]
+    """The newest steps, as many as the model needs."""
+    instruction: str | None = None
+    steps: int = 0
+    calls: int = 0
+    previous_actions: Float32 = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    delay: int = 0
+
+
+def action_generators(keys: Iterable[object]) -> list[torch.Generator]:
+    """The generators of `predict`, whose numbers depend on each key alone."""
+    return [generators_for("act", key, positions=[0])[0] for key in keys]
+
+
+def no_previous_actions(embodiments: Embodiments) -> Batch:
+    actions = np.zeros((embodiments.steps, embodiments.action_size), np.float32)
+    return {"previous_actions": actions, "previous_mask": np.zeros(embodiments.steps, bool), "delay": 0}
 
 
 class Policy:
-    """A trained policy, as `load_policy` gives it. It keeps nothing between calls but their count."""
+    """A trained policy, as `load_policy` gives it."""
 
-    def __init__(self, recipe: "PolicyRecipe", model: nn.Module, robot: str | None) -> None:
-        self._recipe, self._model, self._units = recipe, model, recipe.robots.acting(robot, "inputs.robot")
+    def __init__(
+        self,
+        predict: Callable[[Batch, Sequence[torch.Generator]], Tensor],
+        config: PolicyConfig,
+        layout: WindowLayout,
+        embodiments: Embodiments,
+        robot: str | None,
+        device: torch.device,
+    ) -> None:
+        self._predict, self._config, self._layout, self._device = predict, config, layout, device
+        self._embodiments, self._normalizer = embodiments, embodiments.acting(robot, "inputs.robot")
+        stride = steps_per_frame(self._normalizer.embodiment.fps, config.data.fps)
+        self._frame_steps, self._state_steps = (
+            np.rint(np.multiply(offsets, stride)).astype(int)
+            for offsets in (layout.past_frames, layout.state)
+        )
+        self.history_steps = int(-min(self._frame_steps[0], self._state_steps[0]))
+        """How many steps before the present it looks back."""
         self.reset()
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """What it takes and gives."""
-        units, config = self._units, self._recipe.config
+        """What the policy takes and gives."""
+        normalizer, config = self._normalizer, self._config
         return {
-            "cameras": list(units.robot.cameras),
+            "cameras": list(normalizer.embodiment.cameras),
             "image_size": list(config.data.size),
-            "state_dim": units.state_size,
-            "action_dim": units.action_size,
+            "state_dim": normalizer.state_size,
+            "action_dim": normalizer.action_size,
             "action_horizon": config.actions.chunk,
-            "fps": units.robot.fps,
+            "history_steps": self.history_steps,
+            "fps": normalizer.embodiment.fps,
         }
 
     def reset(self, seed: int = 0) -> None:
-        """After it, the same observations give the same actions."""
-        self._seed, self._calls = seed, 0
+        """Start an episode. After it, the same observations give the same actions."""
+        self._episode = self.new_episode(seed)
 
-    def act(self, observation: Any) -> NDArray[np.float32]:
+    def observe(self, observation: Any) -> None:
+        """Show it a step at which it is not asked to act. A policy with `history_steps` needs every step."""
+        self.remember(self._episode, Observation(observation, self._config.inputs))
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        previous_actions: ArrayLike = (),
+        delay: int = 0,
+        episode: EpisodeState | None = None,
+    ) -> Float32:
         """The next actions, [chunk, D], in the robot's own units and at its dataset's rate.
 
         `observation` is a dict with a picture of any size for each camera, the state and the instruction:
         under the dataset's names, or as "image", "state" and "prompt". A malformed one raises `ValueError`.
+        `previous_actions`, [N, D], are those of the last chunk that have not been carried out, and the robot
+        will carry out `delay` of them before it has the answer. `episode` is one from `new_episode`, for
+        several robots at once.
         """
-        seen = Observation(observation, self._recipe.config.inputs)
-        (actions,) = self.act_together([seen], [seen.instruction()], [(self._seed, self._calls)])
-        self._calls += 1
+        episode, size = episode or self._episode, self._normalizer.action_size
+        previous = np.asarray(previous_actions, np.float32)
+        previous = previous if previous.size else previous.reshape(0, size)
+        if previous.shape[1:] != (size,) or not 0 <= delay <= len(previous) <= self._embodiments.steps:
+            raise ValueError(
+                f"previous_actions must be [N, {size}], with delay <= N <= {self._embodiments.steps}, "
+                f"not {list(previous.shape)} with a delay of {delay}"
+            )
+        self.remember(episode, Observation(observation, self._config.inputs))
+        episode.previous_actions, episode.delay = previous, delay
+        (actions,) = self.act_in([episode], [(episode.seed, episode.calls)])
+        episode.calls += 1
         return actions
 
-    def act_together(
-        self, observations: Sequence[Observation], instructions: Sequence[str | None], seeds: Sequence[object]
-    ) -> list[NDArray[np.float32]]:
-        recipe, units, config = self._recipe, self._units, self._recipe.config
-        states = [each.state(units) for each in observations]
-        arrays = {
-            "frames": [
-                tiled(each.pictures(units.robot.cameras), config.data.size)[None] for each in observations
-            ],
-            "state": [units.state(state, recipe.robots.state_size) for state in states],
-            "robots": [units.number] * len(states),
+    def new_episode(self, seed: int = 0) -> EpisodeState:
+        return EpisodeState(seed, deque(maxlen=self.history_steps + 1))
+
+    def remember(self, episode: EpisodeState, observation: Observation) -> None:
+        """Add the observation of an episode's next step."""
+        pictures, size = observation.pictures(self._normalizer.embodiment.cameras), self._config.data.size
+        groups = [pictures] if self._layout.tiled else [[picture] for picture in pictures]
+        step = _Step([tiled(group, size) for group in groups], observation.state(self._normalizer))
+        episode.instruction = observation.instruction()
+        episode.history.append(step)
+        episode.steps += 1
+
+    def act_in(self, episodes: Sequence[EpisodeState], noise_keys: Sequence[object]) -> list[Float32]:
+        """A chunk for each episode, from its newest step on, in one batch."""
+        windows = [self._window(episode) for episode in episodes]
+        batch = default_collate([self._inputs(*pair) for pair in zip(episodes, windows, strict=True)])
+        batch = {
+            key: each.to(self._device) if isinstance(each, Tensor) else each for key, each in batch.items()
         }
-        batch = {name: torch.from_numpy(np.array(rows)).to(recipe.device) for name, rows in arrays.items()}
-        tasks = [self._unasked if each is None else each for each in instructions]
-        with torch.no_grad(), autocast(config, recipe.device):
-            _, chunks = recipe.plan(self._model, batch | {"task": tasks}, seeds)
-        if not chunks.isfinite().all():
+        with torch.no_grad(), autocast(self._config, self._device):
+            chunks = self._predict(batch, action_generators(noise_keys)).float().cpu().numpy()
+        if not np.isfinite(chunks).all():
             raise ValueError(
                 "the policy gave NaN or infinity; check that the state is in the dataset's units"
             )
-        return [
-            units.restore(chunk, state) for chunk, state in zip(chunks.cpu().numpy(), states, strict=True)
-        ]
+        pairs = zip(chunks, windows, strict=True)
+        return [self._normalizer.unnormalize_actions(chunk, window.state) for chunk, window in pairs]
+
+    def _window(self, episode: EpisodeState) -> Window:
+        """The episode's past as a dataset would give it. Steps before the first repeat that one."""
+        newest = len(episode.history) - 1
+        of_frames, of_state = (
+            [episode.history[max(newest + step, 0)] for step in steps]
+            for steps in (self._frame_steps, self._state_steps)
+        )
+        videos = zip(*(step.pictures for step in of_frames), strict=True)
+        states = [step.state for step in of_state if step.state is not None]
+        return Window(
+            frames={str(number): np.stack(video) for number, video in enumerate(videos)},
+            state=np.stack(states) if states else None,
+            actions=None,
+            padded={"frames": newest + self._frame_steps < 0},
+            task=self._default_instruction if episode.instruction is None else episode.instruction,
+            episode=0,
+            step=episode.steps - 1,
+            source=self._normalizer.embodiment.name,
+        )
+
+    def _inputs(self, episode: EpisodeState, window: Window) -> Batch:
+        inputs = model_inputs_of(window, self._layout, self._embodiments) | no_previous_actions(
+            self._embodiments
+        )
+        if count := len(episode.previous_actions):
+            shape = inputs["previous_actions"].shape
+            inputs["previous_actions"] = self._normalizer.normalize_actions(
+                episode.previous_actions, window.state, shape
+            )
+            inputs["previous_mask"][:count] = True
+        return inputs | {"delay": episode.delay}
 
     @cached_property
-    def _unasked(self) -> str:
+    def _default_instruction(self) -> str:
         """The instruction for an observation that brings none."""
-        known = self._recipe.robots.instructions.get(self._units.robot.name, [])
+        known = self._embodiments.instructions.get(self._normalizer.embodiment.name, [])
         if len(known) > 1 and all(known):
             say(
                 "warning: an observation has no instruction, and the policy was trained on several, such as "

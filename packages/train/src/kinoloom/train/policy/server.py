@@ -1,7 +1,8 @@
 """Serves a policy in openpi's protocol.
 
 The server first sends its metadata, and then answers each observation with `{"actions": ...}`. Messages are
-msgpack, with each array as a map of its bytes, dtype and shape. An error is a text message.
+msgpack, with each array as a map of its bytes, dtype and shape. An error is a text message. A connection is
+one episode, and each of its requests the next step.
 """
 
 import ipaddress
@@ -25,7 +26,7 @@ from kinoloom.runtime.terminal import say
 from ..errors import cause_of
 
 if TYPE_CHECKING:
-    from .policy import Policy
+    from .policy import EpisodeState, Policy
 
 _MOST_ITEMS = 1 << 16
 """In a list or map, each of which costs far more memory than its bytes in the request."""
@@ -35,12 +36,12 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
     """A larger request closes its connection, with code 1009. Web pages are refused."""
     lock = threading.Lock()
 
-    def answer(message: str | bytes) -> str | bytes:
+    def answer(message: str | bytes, episode: "EpisodeState") -> str | bytes:
         try:
             observation = _unpack(message)
             with lock:
                 began = time.perf_counter()
-                actions = policy.act(observation)
+                actions = policy.act(observation, episode=episode)
         except ValueError as error:
             say(f"refused a request: {error}")
             return str(error)
@@ -54,8 +55,9 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
     def converse(connection: ServerConnection) -> None:
         with suppress(ConnectionClosed):
             connection.send(_pack(policy.metadata))
+            episode = policy.new_episode()
             for message in connection:
-                connection.send(answer(message))
+                connection.send(answer(message, episode))
 
     def health(connection: ServerConnection, request: Request) -> Response | None:
         return connection.respond(HTTPStatus.OK, "OK\n") if request.path == "/healthz" else None

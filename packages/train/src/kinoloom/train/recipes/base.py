@@ -12,11 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
-from torch.utils.data import Dataset
 
 from kinoloom.runtime.errors import UsageError
 
-from ..checkpoint.assets import Assets
+from ..assets import Assets
 from .footprint import Footprint
 
 __all__ = [
@@ -39,7 +38,15 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 
+class SampleStream(Protocol):
+    """The training samples by their position, as in a PyTorch `Dataset`. It may have `__getitems__` too."""
+
+    def __getitem__(self, position: int, /) -> Batch: ...
+
+
 class Spread(Protocol):
+    """Shares the work of an evaluation among the ranks."""
+
     def __call__(
         self, count: int, load: Callable[[int], Batch], compute: Callable[[Batch], Sequence[T]]
     ) -> list[T]:
@@ -51,8 +58,7 @@ class Spread(Protocol):
     def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
         """What `compute` gives for each item, where it may call any part of the model, any number of times.
 
-        Each rank takes some of the items, and holds the whole model meanwhile. It works alone, so any
-        `split_context` must be undone first.
+        Each rank takes some of the items, and holds the whole model meanwhile. It works alone.
         """
 
 
@@ -69,17 +75,21 @@ class Comparison:
     key: str = ""
     """Knows the clip again at another step or in another run. By default its place and its title do."""
     name: str = ""
-    """Of its file; by default `held-out-` and its place."""
+    """The stem of its file; by default `held-out-` and its place."""
 
 
 @dataclass(frozen=True)
 class Figure:
+    """A number of an evaluation, and a sentence that says what it is."""
+
     value: float
     meaning: str
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `eval.json` and the report show of a model."""
+
     figures: dict[str, Figure] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
     caption: str = "Each video shows the sample on the left and the true held-out clip on the right."
@@ -91,7 +101,7 @@ class Work:
 
     tokens: int
     flops: float
-    """Of the forward and backward pass, without recomputation."""
+    """The FLOPs of the forward and backward pass, without recomputation."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +110,7 @@ class ParameterGroup:
 
     parameters: Sequence[Tensor]
     kind: Literal["adamw", "adam", "sgd", "muon"] | None = None
-    """By default, that of the other parameters."""
+    """Their optimizer; by default that of the other parameters."""
     lr_scale: float = 1.0
     """Their learning rate, as a multiple of the schedule's."""
 
@@ -110,7 +120,7 @@ class Prompt:
     """What a video is made from. Pictures are [H, W, 3] uint8, of any size."""
 
     instructions: Sequence[str]
-    """One for each window of the video."""
+    """An instruction for each window of the video."""
     seed: int = 0
     image: NDArray[np.uint8] | None = None
     goals: Sequence[NDArray[np.uint8]] = ()
@@ -121,7 +131,7 @@ class Prompt:
 
 
 class Recipe(ABC):
-    """Its methods are called in the order that they stand here."""
+    """A model, its loss and its evaluation. The methods are called in the order in which they stand here."""
 
     takes_prompts = False
     """Whether `progress_videos` covers `eval.prompts`."""
@@ -159,6 +169,9 @@ class Recipe(ABC):
         if asked:
             raise UsageError("this recipe keeps no cache; train it as it is")
 
+    def load_assets(self, assets: Assets, device: torch.device) -> None:  # noqa: B027 - optional
+        """Take from the assets what the other methods need. It may be called with no data open."""
+
     @abstractmethod
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
         """A model on the CPU, or with any of its tensors on the meta device, for `initial_weights` to fill.
@@ -167,10 +180,11 @@ class Recipe(ABC):
         any dtype, and are neither optimized, averaged nor checkpointed.
         """
 
-    def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
-        """Make the model share the work on each sample among `group`, whose ranks get the same batches.
+    def split_context(self, model: nn.Module, group: ProcessGroup | None) -> None:
+        """Make the model share the work on each sample among `group`, or with None, stop doing so.
 
-        Their losses, and the average of their gradients, must be those of one process.
+        The ranks of the group get the same batches. Their losses, and the average of their gradients, must
+        be those of one process.
         """
         raise UsageError("this recipe cannot split a sample among ranks; set parallel.context = 1")
 
@@ -190,8 +204,11 @@ class Recipe(ABC):
         """The parameters that are not to be optimized as `[optim]` says. `model` is sharded by then."""
         return ()
 
+    def load_encoders(self) -> None:  # noqa: B027 - optional
+        """Load now what the first step, or a robot's first request, would otherwise wait for."""
+
     @abstractmethod
-    def samples(self) -> Dataset[Batch]:
+    def samples(self) -> SampleStream:
         """The training samples, by position in an endless stream."""
 
     @abstractmethod
@@ -218,19 +235,12 @@ class Recipe(ABC):
         return []
 
     @abstractmethod
-    def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation: ...
-
-    def imagine(
-        self, model: nn.Module, image: NDArray[np.uint8], instruction: str, seed: int
-    ) -> tuple[NDArray[np.uint8], float]:
-        """A video that starts from an [H, W, 3] image, and its frame rate. Needs no open data."""
-        raise UsageError("this run's recipe does not make videos; use `train eval` to see what it learned")
+    def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
+        """The figures and videos of a trained model, from held-out data."""
 
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
-        """The same, for recipes that take more or less than one image and one instruction."""
-        if prompt.image is None or len(prompt.instructions) > 1 or prompt.goals:
-            raise UsageError("this run's recipe takes an --image and one --instruction, and no --goal")
-        return self.imagine(model, prompt.image, prompt.instructions[0], prompt.seed)
+        """A video for a prompt, [N, H, W, 3], and its frame rate. It needs no open data."""
+        raise NotImplementedError
 
     def export(
         self,

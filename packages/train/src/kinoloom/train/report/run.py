@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from kinoloom.data_io.sampling.samples import evenly
+from kinoloom.data_io.sampling import evenly
 from kinoloom.runtime.files import remove, write_text
 
 from ..checkpoint.run_folder import RunFolder
@@ -121,10 +121,10 @@ class Report:
 def _strips(comparison: Comparison) -> dict[str, str]:
     """For each of its videos, a picture of some frames in a row."""
     strips = {}
-    for label, film in zip(comparison.labels, (comparison.sampled, comparison.true), strict=True):
-        if film is not None:
-            buffer, picks = io.BytesIO(), evenly(range(len(film)), _STRIP_FRAMES)
-            strip = Image.fromarray(np.concatenate(film[picks], axis=1))
-            strip.reduce(max(film.shape[1] // SHOWN_HEIGHT, 1)).save(buffer, "PNG")
+    for label, video in zip(comparison.labels, (comparison.sampled, comparison.true), strict=True):
+        if video is not None:
+            buffer, picks = io.BytesIO(), evenly(range(len(video)), _STRIP_FRAMES)
+            strip = Image.fromarray(np.concatenate(video[picks], axis=1))
+            strip.reduce(max(video.shape[1] // SHOWN_HEIGHT, 1)).save(buffer, "PNG")
             strips[label] = data_url("image/png", buffer.getvalue())
     return strips

@@ -51,7 +51,7 @@ def write_videos(folder: Path, comparisons: Sequence[Comparison]) -> list[Video]
         videos.append(
             Video(folder / f"{name}.mp4", each.key or f"{number}: {each.title}", each.title, each.note)
         )
-        pair = np.concatenate([film for film in (each.sampled, each.true) if film is not None], axis=2)
+        pair = np.concatenate([video for video in (each.sampled, each.true) if video is not None], axis=2)
         zoom = math.ceil(SHOWN_HEIGHT / pair.shape[1])
         write_video(videos[-1].path, pair.repeat(zoom, axis=1).repeat(zoom, axis=2), each.fps)
     for stale in set(folder.glob("held-out-*.mp4")) - {video.path for video in videos}:

@@ -1,16 +1,13 @@
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from ...config import Config, Section
 
-if TYPE_CHECKING:
-    from ..base import Recipe
-
 _Side = Annotated[int, Field(ge=4, le=1024)]
 
 
-class Model(Section):
+class SearchNetworkSettings(Section):
     widths: tuple[PositiveInt, ...] = (32, 32, 32, 32)
     """The channels between its convolutions, and between those of the baseline."""
 
@@ -36,9 +33,10 @@ class Search(Section):
 class ProcedureCloningConfig(Config):
     """A network learns breadth-first search on mazes, one step of the action map at a time."""
 
+    recipe_class: ClassVar = "kinoloom.train.recipes.maze.recipe:ProcedureCloning"
     model_keys: ClassVar = ("recipe", "model", "mazes")
 
-    model: Model = Model()
+    model: SearchNetworkSettings = SearchNetworkSettings()
     mazes: Mazes = Mazes()
     search: Search = Search()
 
@@ -47,8 +45,3 @@ class ProcedureCloningConfig(Config):
         if self.data.path or self.data.name or self.data.mix:
             raise ValueError("this recipe makes its own mazes and reads no dataset; set the keys of [mazes]")
         return self
-
-    def build(self) -> "Recipe":
-        from .recipe import ProcedureCloning
-
-        return ProcedureCloning(self)

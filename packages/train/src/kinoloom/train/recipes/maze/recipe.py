@@ -7,14 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kinoloom.envs.maze.env import MazeEnv
+from kinoloom.data_io.maze import Traces, trace_sample
+from kinoloom.envs.maze import MazeEnv
 from kinoloom.models import BehaviourCloning, SearchNetwork, SearchPolicy
 from kinoloom.runtime.errors import UsageError
 
-from ..base import Assets, Batch, Evaluation, Figure, Recipe, Spread
+from ...assets import Assets
+from ..base import Batch, Evaluation, Figure, Recipe, Spread
 from .config import ProcedureCloningConfig
 from .solving import animation, solve, unseen_seeds
-from .traces import Traces, sample
 
 _CELLS_AT_ONCE = 1 << 15
 
@@ -36,7 +37,7 @@ class ProcedureCloning(Recipe):
 
     def open_data(self, part: slice) -> None:
         config = self.config
-        self.traces = Traces(config.mazes, config.run.seed)
+        self.traces = Traces(config.mazes.size, config.mazes.count, config.mazes.paths, config.run.seed)
         self._tests = [(size, self._unseen(size, count)) for size, count in config.search.tests]
         self._held_out = self._unseen(config.mazes.size, config.eval.clips)
 
@@ -66,7 +67,7 @@ class ProcedureCloning(Recipe):
         def load(number: int) -> Batch:
             env = MazeEnv(self.config.mazes.size)
             _, info = env.reset(seed=self._held_out[number])
-            return sample(env.maze, number % info["distance"])
+            return trace_sample(env.maze, number % info["distance"])
 
         return float(np.mean(spread(len(self._held_out), load, lambda b: self.loss(model, b, ()).tolist())))
 
@@ -80,7 +81,9 @@ class ProcedureCloning(Recipe):
             end, mazes = f"_{size}" if number else "", f"{len(seeds)} unseen {size}x{size} mazes"
             figures |= {
                 f"success_rate{end}": Figure(ours.mean(), f"The share of {mazes} solved by a shortest path."),
-                f"baseline_success_rate{end}": Figure(baseline.mean(), "The same for behaviour cloning."),
+                f"baseline_success_rate{end}": Figure(
+                    baseline.mean(), "The share that behaviour cloning solves."
+                ),
                 f"random_moves{end}": Figure(fallbacks.sum(), "Moves that the search left to chance."),
             }
         shown = [
@@ -89,7 +92,7 @@ class ProcedureCloning(Recipe):
             for size, seeds in self._tests
             if n < len(seeds)
         ]
-        films = spread.apart(
+        videos = spread.apart(
             shown[: self.config.eval.videos],
             lambda some: [animation(model.search, size, seed, self.device) for size, seed in some],
         )
@@ -98,7 +101,7 @@ class ProcedureCloning(Recipe):
             "green goal to the red agent, and a cell's colour is its move: orange down, blue right, "
             "violet up and green left."
         )
-        return Evaluation(figures, films, caption)
+        return Evaluation(figures, videos, caption)
 
     def _unseen(self, size: int, count: int) -> list[int]:
         if len(seeds := list(islice(unseen_seeds(size, self.traces.mazes), count))) < count:

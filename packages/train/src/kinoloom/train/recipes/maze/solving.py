@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinoloom.data_io.maze import Maze
-from kinoloom.envs.maze.env import MazeEnv
-from kinoloom.envs.maze.render import render
+from kinoloom.envs.maze import Maze, MazeEnv, render
 from kinoloom.models import SearchPolicy
 
 from ..base import Comparison

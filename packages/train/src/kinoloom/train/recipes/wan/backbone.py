@@ -1,129 +1,185 @@
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+"""What the Wan recipes share: the transformer, its frozen encoders, and its flow-matching objective."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
-from kinoloom.models import WanTransformer, to_device
+from kinoloom.models import FlowError, FlowMatching, LoRA, WanTransformer, to_device
 
-from ...data.embodiments import Robots
-from ...data.windows import WindowData, WindowStream, in_model_units
-from ...policy.config import ActingConfig
-from ..base import Assets, Batch, Recipe, Spread, Work, generators_for
+from ...assets import Assets
+from ...distributed.precision import compute_dtype
+from ...policy.recipe import WindowLayout, WindowRecipe
+from ..base import Batch, Recipe, Work
 from ..footprint import Footprint
-from .footprint import work
+from .config import WanI2VConfig, WanWithActionsConfig
+from .encoders import CODEC_ASSET, Encoders, fitted_codec
+from .footprint import footprint, work
+from .pretrained_source import PretrainedSource, as_usage_errors
 from .sections import LatentCache
-from .video import WanI2V
+from .spec import ModelSpec, new_spec, planned_spec, stored_spec
+from .videos import Videos
+
+_HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
+"""The noise levels of the held-out loss, as shares of the range of noise levels that is trained."""
 
 
-class ActingRecipe(Recipe):
-    """Wraps the transformer of the video recipe, and takes its encoders and published weights as they are."""
+class WanRecipe(Recipe):
+    """A recipe whose model is a Wan transformer, or holds one."""
 
-    def __init__(self, config: ActingConfig) -> None:
-        self._config, self.wan = config, WanI2V(config)
-        self._group: ProcessGroup | None = None
+    transformer_name = ""
+    """The transformer's name within the model, or "" if it is the model."""
 
-    @abstractmethod
-    def _wrap(self, video: WanTransformer, grid: tuple[int, int]) -> nn.Module: ...
-
-    @abstractmethod
-    def _losses(
-        self,
-        model: nn.Module,
-        batch: Batch,
-        text: Tensor,
-        sigmas: Tensor,
-        generators: Sequence[torch.Generator],
-    ) -> Tensor:
-        """`sigmas` is [B, T], for the latent frames."""
+    def __init__(self, config: WanI2VConfig) -> None:
+        self.wan_config, self.source = config, PretrainedSource(config)
 
     def footprint(self) -> Footprint:
-        """Without the layers for actions, which are small, and whose sizes only the data can tell."""
-        return replace(WanI2V(self._as_video).footprint(), savings=())
+        with as_usage_errors():
+            spec = planned_spec(self._as_plain_video)
+            one_block = replace(spec, transformer=replace(spec.transformer, num_layers=1))
+            with torch.device("meta"):
+                sample = self.network(one_block, torch.device("cpu"))
+            return footprint(self._as_plain_video, spec, sample)
+
+    def model_assets(self, clips: Callable[[], Iterable[NDArray[np.uint8]]], fps: float) -> Assets:
+        """What `build_model` needs. `clips` are read only where a codec is to be fitted."""
+        with as_usage_errors():
+            assets = new_spec(self.wan_config, self.source).assets()
+        if not self.wan_config.pretrained.has_encoders:
+            assets[CODEC_ASSET] = fitted_codec(self.wan_config, clips)
+        return assets | {"video.json": json.dumps({"fps": fps}).encode()}
+
+    def load_assets(self, assets: Assets, device: torch.device) -> None:
+        config = self.wan_config
+        self.spec, self.fps = stored_spec(config, assets), float(json.loads(assets["video.json"])["fps"])
+        self.encoders = Encoders(config, self.spec, self.source, assets, device)
+        self.videos = Videos(config, self.spec, self.encoders)
+
+    def network(self, spec: ModelSpec, device: torch.device) -> WanTransformer:
+        """The transformer. One that may be large is on the meta device, for `initial_weights` to fill."""
+        config = self.wan_config
+        if not (config.pretrained.has_encoders or config.model.preset):
+            return WanTransformer(spec.transformer)
+        with torch.device("meta"):
+            model = WanTransformer(spec.transformer)
+        if config.lora.rank:
+            LoRA(config.lora.rank, config.lora.alpha).attach(model, compute_dtype(config, device))
+        return model
+
+    def split_context(self, model: nn.Module, group: ProcessGroup | None) -> None:
+        self._transformer_of(model).split_context(group)
+
+    def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
+        return self._transformer_of(model).blocks
+
+    def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        prefix = self.transformer_name and f"{self.transformer_name}."
+        with as_usage_errors():
+            if digest := self.spec.digests.get("transformer"):
+                self.source.require_same("transformer", digest)
+            if self.wan_config.pretrained.has_weights:
+                weights: Iterable[tuple[str, Tensor]] = self.source.weights.items()
+            else:
+                weights = WanTransformer.random_weights(self.spec.transformer)
+            yield from ((prefix + name, tensor) for name, tensor in weights)
+
+    def load_encoders(self) -> None:
+        self.encoders.load()
+
+    def work(self, batch: Batch) -> Work:
+        return work(self._as_plain_video, self.spec, len(batch["task"]))
+
+    @cached_property
+    def flow(self) -> FlowMatching:
+        settings, replaces = self.wan_config.flow, self.spec.replaces
+        return FlowMatching(
+            shift=settings.shift or self.spec.shift,
+            history=settings.history if replaces else 0,
+            noisy_history=settings.noisy_history,
+            goal=settings.goal and replaces,
+            forcing=settings.forcing,
+            noise_range=settings.noise_range or self.spec.noise_range,
+        )
+
+    @cached_property
+    def error(self) -> FlowError:
+        return FlowError(self.spec.transformer.prediction == "clean", self.wan_config.flow.loss == "huber")
+
+    def noise_levels(self, batch: Batch, generators: Sequence[torch.Generator]) -> tuple[list[str], Tensor]:
+        """The instructions, of which some are dropped, and each latent frame's noise level, [B, T].
+
+        Held-out samples, which have a `number`, keep their instructions and get fixed levels.
+        """
+        frames = self.spec.shape(self.wan_config)[0]
+        if "number" not in batch:
+            dropped = [
+                bool(torch.rand((), generator=each) < self.wan_config.text.dropout) for each in generators
+            ]
+            tasks = ["" if drop else task for task, drop in zip(batch["task"], dropped, strict=True)]
+            return tasks, to_device(self.flow.sigmas(frames, generators), self.encoders.device)
+        (low, high), noisy = self.flow.noise_range, torch.ones(frames)
+        noisy[self.flow.given(frames)] = 0
+        shares = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in batch["number"].tolist()])
+        return batch["task"], ((low + (high - low) * shares[:, None]) * noisy).to(self.encoders.device)
+
+    @cached_property
+    def _as_plain_video(self) -> WanI2VConfig:
+        """The settings of a run on plain clips that does as much work."""
+        return self.wan_config
+
+    def _transformer_of(self, model: nn.Module) -> WanTransformer:
+        transformer = model.get_submodule(self.transformer_name)
+        assert isinstance(transformer, WanTransformer)
+        return transformer
+
+
+class WanWindowRecipe(WanRecipe, WindowRecipe):
+    """A recipe whose model adds layers for actions around a Wan transformer."""
+
+    transformer_name = "video"
+
+    def __init__(self, config: WanWithActionsConfig) -> None:
+        WanRecipe.__init__(self, config)
+        WindowRecipe.__init__(self, config)
+        self.layout = WindowLayout(frames=range(config.data.frames), tiled=True)
+
+    def footprint(self) -> Footprint:
+        """It leaves out the layers for actions, which are small, and whose sizes only the data can tell."""
+        return replace(super().footprint(), savings=())
 
     def open_data(self, part: slice) -> None:
-        self.wan.published.require_found()
-        self.data = WindowData(self._config, part)
-
-    def check_data(self, assets: Assets, *, resuming: bool) -> None:
-        self.data.check_against(assets, resuming=resuming)
+        self.source.require_found()
+        super().open_data(part)
 
     def prepare(self) -> Assets:
         windows = self.data.training
-        chosen = windows.spread(self._config.codec.clips)
-        return self.data.assets() | self.wan.model_assets(
-            lambda: (windows[index].frames["tiled"] for index in chosen), self.data.fps
+        chosen = windows.spread(self.wan_config.codec.clips)
+        return super().prepare() | self.model_assets(
+            lambda: (windows[i].frames["tiled"] for i in chosen), self.data.fps
         )
 
-    def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
-        video, design = self.wan.build_model(assets, device), self.wan.design
-        assert isinstance(video, WanTransformer)
-        self.robots, self.device = Robots(assets, self._config.actions), device
-        (self.frames, height, width), patch = design.shape(self._config), design.transformer.patch_size
-        return self._wrap(video, (height // patch[0], width // patch[1]))
-
-    def split_context(self, model: nn.Module, group: ProcessGroup) -> None:
-        self._group = group
-        self.wan.split_context(model.get_submodule("video"), group)
-
-    @contextmanager
-    def _unsplit(self, model: nn.Module) -> Iterator[None]:
-        video = model.get_submodule("video")
-        assert isinstance(video, WanTransformer)
-        video.split_context(None)
-        yield
-        video.split_context(self._group)
-
-    def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
-        return self.wan.blocks(model.get_submodule("video"))
-
-    def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
-        return (
-            (f"video.{name}", each) for name, each in self.wan.initial_weights(model.get_submodule("video"))
+    def load_assets(self, assets: Assets, device: torch.device) -> None:
+        WanRecipe.load_assets(self, assets, device)
+        WindowRecipe.load_assets(self, assets, device)
+        (self.latent_frames, height, width), patch = (
+            self.spec.shape(self.wan_config),
+            self.spec.transformer.patch_size,
         )
+        self.grid = height // patch[0], width // patch[1]
 
-    def samples(self) -> WindowStream:
-        self.wan.encoders.load()  # Now, so that the first step is a step like any other.
-        return WindowStream(self.data, self.robots, self._config.run.seed)
-
-    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
-        text = self.wan.encoders.embed(self.wan.with_dropout(batch["task"], generators))
-        sigmas = to_device(self.wan.flow.sigmas(self.frames, generators), self.device)
-        return self._losses(model, batch, text, sigmas, generators)
-
-    def work(self, batch: Batch) -> Work:
-        return work(self._as_video, self.wan.design, len(batch["task"]))
-
-    def check_skipped(self, causes: Mapping[str, int]) -> None:
-        self.data.check_skipped(causes)
-
-    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
-        def losses(batch: Batch) -> list[float]:
-            numbers, text = batch["number"].tolist(), self.wan.encoders.embed(batch["task"])
-            sigmas = self.wan.held_out_sigmas(numbers).to(self.device)
-            return self._losses(
-                model, batch, text, sigmas, generators_for("held out", positions=numbers)
-            ).tolist()
-
-        count = self.data.held_out_count
-        return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
+    def latent_mask(self, batch: Batch) -> Tensor:
+        """[B, T]: whether any picture in a latent frame lies within the episode."""
+        mask: Tensor = batch["frame_mask"]
+        return torch.cat([mask[:, :1], mask[:, 1 :: self.spec.stride[0]]], dim=1)
 
     @cached_property
-    def _as_video(self) -> ActingConfig:
-        """The settings of a video run that does as much work."""
-        config = self._config
+    def _as_plain_video(self) -> WanI2VConfig:
+        config = self.wan_config
         data = config.data.model_copy(update={"frames": config.frames_of_work})
         return config.model_copy(update={"data": data, "cache": LatentCache(latents=False)})
-
-    def _held_out_sample(self, number: int) -> Batch:
-        return in_model_units(self.data.held_out(number), self.robots) | {"number": number}
-
-    def _real_latents(self, batch: Batch) -> Tensor:
-        """[B, T]: whether any picture in a latent frame lies within the episode."""
-        real: Tensor = batch["real_frames"]
-        return torch.cat([real[:, :1], real[:, 1 :: self.wan.design.stride[0]]], dim=1)

@@ -1,12 +1,20 @@
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, NonNegativeFloat, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from ...config import Config
-from .sections import Augment, Codec, Flow, LatentCache, Lora, Model, Pretrained, Sampling, Text
-
-if TYPE_CHECKING:
-    from ..base import Recipe
+from ...policy.config import ActionChunks, PolicyConfig, WindowConfig
+from .sections import (
+    Augment,
+    Codec,
+    Flow,
+    LatentCache,
+    LoraSettings,
+    PretrainedSettings,
+    Sampling,
+    Text,
+    TransformerSettings,
+)
 
 _SIZES = ("model.dim", "model.ffn_dim", "model.num_heads", "model.num_layers", "model.clip")
 _ADDITIONS = ("model.prediction", "model.position_embedding", "model.first_frame_skip")
@@ -55,16 +63,15 @@ class WanI2VConfig(Config):
     )
     """The pretrained files are known by their contents, so they may move."""
 
+    recipe_class: ClassVar[str] = "kinoloom.train.recipes.wan.video:WanVideoRecipe"
     takes_frames: ClassVar[bool] = True
-    takes_clips: ClassVar[bool] = True
-    """Rather than a window at every step."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Where a recipe's defaults differ from those of the sections."""
 
     cache: LatentCache = Field(default_factory=LatentCache)
-    pretrained: Pretrained = Pretrained()
-    model: Model = Model()
-    lora: Lora = Lora()
+    pretrained: PretrainedSettings = PretrainedSettings()
+    model: TransformerSettings = TransformerSettings()
+    lora: LoraSettings = LoraSettings()
     codec: Codec = Codec()
     augment: Augment = Augment()
     text: Text = Text()
@@ -77,13 +84,13 @@ class WanI2VConfig(Config):
         return 1 + (self.flow.history - 1) * self.codec.stride[0] if self.takes_frames else 0
 
     @property
+    def frames_of_work(self) -> int:
+        """The length of a plain clip that has as many tokens as a sample of this recipe."""
+        return self.data.frames
+
+    @property
     def is_pretrained(self) -> bool:
         return self.pretrained.has_weights
-
-    def build(self) -> "Recipe":
-        from .video import WanI2V
-
-        return WanI2V(self)
 
     def check_size(self, stride: tuple[int, int, int]) -> None:
         """Raise `ValueError` for clips that a codec of this stride cannot take."""
@@ -105,7 +112,7 @@ class WanI2VConfig(Config):
             raise ValueError(f"sampling.overlap = {overlap} does not fit {origin}; use one of: {fits}")
 
     @classmethod
-    def _unused(cls, pretrained: Pretrained, preset: object) -> dict[str, str]:
+    def _unused(cls, pretrained: PretrainedSettings, preset: object) -> dict[str, str]:
         """The keys that would have no effect, and why."""
         reasons = (
             {} if cls.takes_frames else dict.fromkeys(_OF_GIVEN_FRAMES, "this recipe is given no frames")
@@ -123,7 +130,7 @@ class WanI2VConfig(Config):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults(cls, tree: dict[str, Any]) -> dict[str, Any]:
-        pretrained = Pretrained.model_construct(**dict(tree.get("pretrained", {})))
+        pretrained = PretrainedSettings.model_construct(**dict(tree.get("pretrained", {})))
         unused = cls._unused(pretrained, dict(tree.get("model", {})).get("preset"))
         for key, value in cls.defaults.items():
             if key not in unused:
@@ -138,7 +145,7 @@ class WanI2VConfig(Config):
         if self.model.preset or not self.pretrained.has_weights:
             shift = usual_shift(self.model.preset, self.data.size)
             derived = {("flow", "shift"): shift, ("sampling", "shift"): shift}
-        if self.pretrained.has_encoders and self.takes_clips:
+        if self.pretrained.has_encoders and not isinstance(self, WindowConfig):
             derived["data", "start_every"] = max(self.data.frames // 6, 1)
         for (name, key), value in derived.items():
             if getattr(section := getattr(self, name), key) is None:
@@ -212,3 +219,57 @@ class WanToyConfig(WanI2VConfig):
         "flow.forcing": "rand_history",
         "flow.noisy_history": 0.5,
     }
+
+
+class WanWithActionsConfig(WanI2VConfig, WindowConfig):
+    """What the world model and the policy share."""
+
+    model_keys: ClassVar = (*WanI2VConfig.model_keys, "actions", "data.frames", "data.size", "data.fps")
+    parameters_of_version_1: ClassVar = {
+        "cue": "conditioning",
+        "places": "position_embedding",
+        "action_places": "action_position_embedding",
+        "here": "action_at_position",
+    }
+
+    @model_validator(mode="after")
+    def _starts_from_one_frame(self) -> Self:
+        if self.flow.goal or self.flow.history > 1 or self.pretrained.expert or self.flow.noise_range:
+            raise ValueError(
+                "this recipe starts from one frame and learns all noise levels; "
+                "remove flow.goal, flow.history, flow.noise_range and pretrained.expert"
+            )
+        if self.cache.latents:
+            raise ValueError("this recipe encodes as it trains; remove cache.latents")
+        return self
+
+
+class WanWorldConfig(WanWithActionsConfig):
+    """From a frame and a sequence of actions to the video that follows."""
+
+    recipe_class: ClassVar = "kinoloom.train.recipes.wan.world:WanWorldRecipe"
+
+
+class ActionChunksWithVideo(ActionChunks):
+    video_weight: NonNegativeFloat = 1.0
+    """The weight of the video's loss beside that of the actions. With 0, the model makes no future frames."""
+
+
+class WanPolicyConfig(WanWithActionsConfig, PolicyConfig):
+    """From a frame, the state and an instruction to a chunk of actions, and the video that they bring."""
+
+    recipe_class: ClassVar = "kinoloom.train.recipes.wan.policy:WanPolicyRecipe"
+    model_keys: ClassVar = WanWithActionsConfig.model_keys
+
+    actions: ActionChunksWithVideo = ActionChunksWithVideo()
+
+    @property
+    def frames_of_work(self) -> int:
+        """The chunk of actions counts as one more latent frame."""
+        return (self.data.frames if self.actions.video_weight else 1) + self.codec.stride[0]
+
+    @model_validator(mode="after")
+    def _no_history_guidance(self) -> Self:
+        if self.sampling.history_guidance:
+            raise ValueError("sampling.history_guidance has no effect on a policy; remove it")
+        return self

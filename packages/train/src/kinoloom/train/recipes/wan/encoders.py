@@ -23,11 +23,11 @@ from kinoloom.models import (
     to_device,
 )
 
+from ...assets import Assets
 from ...distributed.precision import compute_dtype
-from ..base import Assets
 from .config import WanI2VConfig
-from .pretrained_source import Published, as_usage_errors
-from .spec import Design
+from .pretrained_source import PretrainedSource, as_usage_errors
+from .spec import ModelSpec
 
 CODEC_ASSET = "codec.safetensors"
 IMAGE_TOKENS = 257
@@ -63,22 +63,27 @@ def clips_at_once(config: WanI2VConfig, device: torch.device) -> int:
 
 class Encoders:
     def __init__(
-        self, config: WanI2VConfig, design: Design, published: Published, assets: Assets, device: torch.device
+        self,
+        config: WanI2VConfig,
+        spec: ModelSpec,
+        source: PretrainedSource,
+        assets: Assets,
+        device: torch.device,
     ) -> None:
-        self._config, self._design, self._published = config, design, published
+        self._config, self._spec, self._source = config, spec, source
         self._fitted, self.device = assets.get(CODEC_ASSET, b""), device
         self._pretrained, self._text_dtype = config.pretrained.has_encoders, compute_dtype(config, device)
         self._embedded: dict[str, Tensor] = {}
         with as_usage_errors():
-            for part in design.digests.keys() - {"transformer"}:
-                published.require_same(part, design.digests[part])
+            for part in spec.digests.keys() - {"transformer"}:
+                source.require_same(part, spec.digests[part])
 
     @cached_property
     def codec(self) -> VideoCodec:
         config = self._config
         if self._pretrained:
             with as_usage_errors():
-                vae = self._published.model.vae().to(self.device)
+                vae = self._source.model.vae().to(self.device)
             if (dtype := vae_dtype(config, self.device)) != torch.float32:
                 vae.speed_up_encoding(dtype, compiled=config.train.compile and self.device.type == "cuda")
             return vae
@@ -93,19 +98,19 @@ class Encoders:
     def text(self) -> TextEncoder:
         if self._pretrained:
             with as_usage_errors():
-                return self._published.model.text_encoder(self._text_dtype).to(self.device)
+                return self._source.model.text_encoder(self._text_dtype).to(self.device)
         return HashedTextEncoder(self._config.text.width, self._config.text.length)
 
     @cached_property
     def image(self) -> ImageEncoder:
         if self._pretrained:
             with as_usage_errors():
-                return self._published.model.image_encoder().to(self.device)
+                return self._source.model.image_encoder().to(self.device)
         return PatchImageEncoder()
 
     def load(self) -> None:
         """All that the model needs, now."""
-        _ = self.codec, self.text, self._design.transformer.image_dim and self.image
+        _ = self.codec, self.text, self._spec.transformer.image_dim and self.image
 
     def release(self) -> None:
         """Give back the memory of those that are loaded."""
@@ -116,26 +121,26 @@ class Encoders:
     @cached_property
     def clip_key(self) -> str:
         """All that `clips` depends on, besides the pixels."""
-        design, config = self._design, self._config
-        codec = design.digests.get("vae") or hashlib.sha256(self._fitted).hexdigest()
-        image = design.transformer.image_dim and design.digests.get("image", "patches")
-        side = design.first_frame == "concat" and config.given_frames
-        return repr((codec, design.stride, image, side, config.flow.goal, vae_dtype(config, self.device)))
+        spec, config = self._spec, self._config
+        codec = spec.digests.get("vae") or hashlib.sha256(self._fitted).hexdigest()
+        image = spec.transformer.image_dim and spec.digests.get("image", "patches")
+        side = spec.first_frame == "concat" and config.given_frames
+        return repr((codec, spec.stride, image, side, config.flow.goal, vae_dtype(config, self.device)))
 
     @cached_property
     def text_key(self) -> str:
         """All that `embed` depends on, besides the words."""
-        design = self._design
-        encoder = (design.digests["text"], self._text_dtype) if self._pretrained else "hashed"
-        return repr((encoder, design.text_length, design.transformer.text_dim))
+        spec = self._spec
+        encoder = (spec.digests["text"], self._text_dtype) if self._pretrained else "hashed"
+        return repr((encoder, spec.text_length, spec.transformer.text_dim))
 
     @property
     def bytes_per_clip(self) -> int:
         """At most the size of what `clips` gives for each."""
-        sizes = self._design.transformer
-        channels = sizes.in_channels if self._design.first_frame == "concat" else sizes.out_channels
+        sizes = self._spec.transformer
+        channels = sizes.in_channels if self._spec.first_frame == "concat" else sizes.out_channels
         return 4 * (
-            channels * math.prod(self._design.shape(self._config)) + IMAGE_TOKENS * (sizes.image_dim or 0)
+            channels * math.prod(self._spec.shape(self._config)) + IMAGE_TOKENS * (sizes.image_dim or 0)
         )
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
@@ -155,7 +160,7 @@ class Encoders:
         """What training needs of whole clips, [B, N, H, W, 3] uint8."""
         goal = frames[:, -1:] if self._config.flow.goal else None
         conditions = self.conditions(frames[:, : self._config.given_frames], goal)
-        return {"latents": self.latents(frames, goal if self._design.replaces else None)} | conditions
+        return {"latents": self.latents(frames, goal if self._spec.replaces else None)} | conditions
 
     def latents(self, frames: Tensor, goal: Tensor | None = None) -> Tensor:
         """A goal is encoded by itself, as in sampling, where the frames before it are unknown."""
@@ -166,9 +171,9 @@ class Encoders:
     def conditions(self, history: Tensor, goal: Tensor | None) -> Encoded:
         """What the model takes of a clip's first frames, and of its last, besides their latents."""
         conditions = {}
-        if self._design.transformer.image_dim:
+        if self._spec.transformer.image_dim:
             conditions["image"] = self.image.encode(history[:, 0])
-        if self._design.first_frame == "concat":
+        if self._spec.first_frame == "concat":
             frames = history.new_zeros(len(history), self._config.data.frames, *history.shape[2:])
             given = [*range(history.shape[1]), *([] if goal is None else [-1])]
             frames[:, : history.shape[1]] = history

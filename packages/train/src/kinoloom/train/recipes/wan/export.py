@@ -12,18 +12,18 @@ from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import atomic_write
 from kinoloom.runtime.terminal import say
 
-from ..base import Assets
+from ...assets import Assets
 from .config import WanI2VConfig
 from .encoders import CODEC_ASSET
-from .pretrained_source import Published
-from .spec import Design
+from .pretrained_source import PretrainedSource
+from .spec import ModelSpec
 from .videos import sampler_for
 
 
 def export(
     config: WanI2VConfig,
-    design: Design,
-    published: Published,
+    spec: ModelSpec,
+    source: PretrainedSource,
     assets: Assets,
     weights: Iterable[tuple[str, Tensor]],
     *,
@@ -31,7 +31,7 @@ def export(
     layout: str,
     dtype: torch.dtype,
 ) -> None:
-    lora, sizes, way = LoRA(config.lora.rank, config.lora.alpha), design.transformer, design.first_frame
+    lora, sizes, way = LoRA(config.lora.rank, config.lora.alpha), spec.transformer, spec.first_frame
     if layout == "lora":
         if not lora.rank:
             raise UsageError(
@@ -41,11 +41,11 @@ def export(
             write_lora(partial, dict(weights), lora.scale, dtype)
         return
     if config.pretrained.has_encoders:
-        _require_runs_there(config, design, layout)
-    for part, digest in design.digests.items():
-        published.require_same(part, digest)
+        _require_runs_there(config, spec, layout)
+    for part, digest in spec.digests.items():
+        source.require_same(part, digest)
     if lora.rank:
-        weights = lora.merged(published.weights.items(), dict(weights))
+        weights = lora.merged(source.weights.items(), dict(weights))
     tensors = ((name, tensor.to(dtype)) for name, tensor in weights)
     expert = config.pretrained.expert
     with atomic_write(out) as partial:
@@ -56,26 +56,26 @@ def export(
             if sizes.additions:
                 say(f"other programs cannot run it, as they lack: {', '.join(sizes.additions)}")
         elif layout == "official":
-            write_official(partial, published.model, sizes, tensors, first_frame=way, expert=expert)
-            if published.model.layout != "official":
+            write_official(partial, source.model, sizes, tensors, first_frame=way, expert=expert)
+            if source.model.layout != "official":
                 say("the export holds no encoders; Wan's own code needs the official ones beside it")
         else:
             write_pipeline(
                 partial,
-                published.model,
+                source.model,
                 sizes,
                 tensors,
-                sampler_for(config, design),
+                sampler_for(config, spec),
                 first_frame=way,
                 expert=expert,
             )
-            if config.flow.history > 1 or (config.flow.goal and (design.replaces or sizes.image_dim)):
+            if config.flow.history > 1 or (config.flow.goal and (spec.replaces or sizes.image_dim)):
                 say("diffusers gives this model its first frame alone, not flow.history or flow.goal")
 
 
-def _require_runs_there(config: WanI2VConfig, design: Design, layout: str) -> None:
+def _require_runs_there(config: WanI2VConfig, spec: ModelSpec, layout: str) -> None:
     """Refuse a model that the layout's own program would load, and then condition in another way."""
-    sizes, way = design.transformer, design.first_frame
+    sizes, way = spec.transformer, spec.first_frame
     if sizes.additions:
         raise UsageError(
             f"this run's transformer has what other programs lack ({', '.join(sizes.additions)}); "

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from kinoloom.data_io import Dataset, DatasetError, tabletop
-from kinoloom.data_io.episode import Size
-from kinoloom.data_io.stats.survey import Survey, survey
+from kinoloom.data_io import Dataset, DatasetError, Size
+from kinoloom.data_io.stats import Survey, survey
+from kinoloom.envs import SIMULATED_ROBOTS
 
 from ...config.templates import Template
-from ...policy.config import ActingConfig, WanPolicyConfig
-from .config import WanI2VConfig
+from ...policy.config import WindowConfig
+from .config import WanI2VConfig, WanPolicyConfig
 
 _ASPECT_WEIGHT = 3
 """How much worse it is to crop a share of the picture than to give up that share of the pixels."""
@@ -18,7 +18,7 @@ _ASPECT_WEIGHT = 3
 
 def fill(template: Template, config: WanI2VConfig, dataset: Dataset, *, named: bool) -> None:
     """`config` is what the template loads as. With `named`, the run follows the dataset's catalogue entry."""
-    acting = isinstance(config, ActingConfig)
+    acting = isinstance(config, WindowConfig)
     if acting and not dataset.action_columns:
         raise DatasetError(f"{dataset.path} has no actions; use a dataset that has, or --from wan_i2v")
     usual = survey(dataset)
@@ -33,7 +33,7 @@ def fill(template: Template, config: WanI2VConfig, dataset: Dataset, *, named: b
     if named and not acting and dataset.entry:
         rate = dataset.entry.task_fps or rate
     _fill_time(template, config, dataset, rate)
-    if isinstance(config, WanPolicyConfig) and dataset.robot != tabletop.ROBOT:
+    if isinstance(config, WanPolicyConfig) and dataset.robot not in SIMULATED_ROBOTS:
         template.set(
             "actions.relative", [], "List the dimensions that are positions, and the same in the state."
         )

@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from kinoloom.models.pretrained.files import TensorFiles
-from kinoloom.models.wan.memory import block_memory
+from kinoloom.models import block_memory
+from kinoloom.models.pretrained import TensorFiles
 
 from ...data.clips import clip_rules
 from ...data.sources import catalogue_rules
@@ -16,8 +16,8 @@ from ..base import Work
 from ..footprint import Footprint, Part
 from .config import WanI2VConfig
 from .encoders import IMAGE_TOKENS, clips_at_once, vae_dtype
-from .pretrained_source import Published
-from .spec import Design
+from .pretrained_source import PretrainedSource
+from .spec import ModelSpec
 
 _UMT5, _CLIP = 5_680_910_336, 632_000_000
 _VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}
@@ -25,21 +25,21 @@ _VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}
 works through a clip four frames at a time, so these do not grow with its length."""
 
 
-def work(config: WanI2VConfig, design: Design, clips: int) -> Work:
-    sizes, shape, length = design.transformer, design.shape(config), design.text_length
+def work(config: WanI2VConfig, spec: ModelSpec, clips: int) -> Work:
+    sizes, shape, length = spec.transformer, spec.shape(config), spec.text_length
     tokens, forward = sizes.tokens(shape), sizes.flops(shape, length)
     # Frozen layers need no gradient of their weights, which is a third of all but attention itself.
     attention = 4 * sizes.num_layers * sizes.dim * tokens * (tokens + length)
     return Work(clips * tokens, clips * (2 * forward + (attention if config.lora.rank else forward)))
 
 
-def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footprint:
+def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footprint:
     """`sample` is the model with a single block."""
     cpu = torch.device("cpu")
-    sizes, dtype = design.transformer, compute_dtype(config, cpu)
-    frames, height, width = design.shape(config)
+    sizes, dtype = spec.transformer, compute_dtype(config, cpu)
+    frames, height, width = spec.shape(config)
     tokens = frames * math.ceil(sizes.tokens((1, height, width)) / config.parallel.context)
-    context = design.text_length + (IMAGE_TOKENS if sizes.image_dim else 0)
+    context = spec.text_length + (IMAGE_TOKENS if sizes.image_dim else 0)
     memory = block_memory(sizes, tokens, context, dtype, frozen=config.lora.rank > 0)
     traded = tokens * sizes.dim * dtype.itemsize * (config.parallel.context > 1)
     adapters = tokens * 8 * config.lora.rank * dtype.itemsize
@@ -54,14 +54,14 @@ def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footpr
     inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
     outside = (each for name, each in sample.named_parameters() if not name.startswith("blocks."))
     rest = Part.of(outside, 3 * memory.input + inputs)  # The head keeps three tensors like a block's input.
-    clip = work(config, design, 1)
+    clip = work(config, spec, 1)
     plain = Footprint([block] * sizes.num_layers, rest, clip.tokens, clip.flops)
     if not config.pretrained.has_encoders:
         return plain
 
-    counts, pixels = _encoder_sizes(config, design), math.prod(config.data.size)
-    published, per_encoded, per_decoded = _VAES[design.stride[1]]
-    thinner = math.sqrt(counts["vae"] / published)
+    counts, pixels = _encoder_sizes(config, spec), math.prod(config.data.size)
+    source, per_encoded, per_decoded = _VAES[spec.stride[1]]
+    thinner = math.sqrt(counts["vae"] / source)
     video = 4 * 3 * config.data.frames
     per_encoded = per_encoded * vae_dtype(config, cpu).itemsize // 4
     encoding, decoding = (round(pixels * (thinner * each + 2 * video)) for each in (per_encoded, per_decoded))
@@ -80,13 +80,13 @@ def footprint(config: WanI2VConfig, design: Design, sample: nn.Module) -> Footpr
     )
 
 
-def _encoder_sizes(config: WanI2VConfig, design: Design) -> dict[str, int]:
+def _encoder_sizes(config: WanI2VConfig, spec: ModelSpec) -> dict[str, int]:
     """Their parameters: those of the published ones, unless the model's folder is here."""
-    counts = {"vae": _VAES[design.stride[1]][0], "text": _UMT5}
-    counts |= {"image": _CLIP} if design.transformer.image_dim else {}
+    counts = {"vae": _VAES[spec.stride[1]][0], "text": _UMT5}
+    counts |= {"image": _CLIP} if spec.transformer.image_dim else {}
     if config.pretrained.path is None or not config.pretrained.path.is_dir():
         return counts
-    model = Published(config).model
+    model = PretrainedSource(config).model
     for encoder in counts:
         files = [file for file in model.files(encoder) if file.suffix in (".safetensors", ".pth")]
         shapes = {name: shape for file in files for name, shape in TensorFiles(file).shapes.items()}

@@ -25,7 +25,7 @@ def as_usage_errors() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
-class Published:
+class PretrainedSource:
     """Nothing is opened or fetched before it is needed. Use it within `as_usage_errors`."""
 
     def __init__(self, config: WanI2VConfig) -> None:

@@ -1,7 +1,7 @@
 """Scores sampled videos against the true ones."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kinoloom.data_io import tabletop
+from kinoloom.envs import Judge
 
 from ..base import Comparison, Evaluation, Figure
 
@@ -17,13 +17,13 @@ Frames = NDArray[np.uint8]
 
 _MEANINGS = {
     "instruction_accuracy": "Share of sampled videos that end on the named block, judged from their pixels.",
-    "shuffled_accuracy": "The same with the instructions shuffled among the scenes; chance is one in three.",
+    "shuffled_accuracy": "That share with instructions shuffled among the scenes; chance is one in three.",
     "psnr": "Sampled against true frames, in dB, without the given frames.",
-    "psnr_repeat_first": "The same for a video that holds the last given frame still.",
-    "psnr_codec": "The same for the true video, encoded and decoded: about the best that the model can do.",
+    "psnr_repeat_first": "The PSNR of a video that holds the last given frame still.",
+    "psnr_codec": "The PSNR of the true video, encoded and decoded: about the best that the model can do.",
     "ssim": "The structural similarity of sampled and true frames, without the given frames; 1 is the best.",
-    "ssim_repeat_first": "The same for a video that holds the last given frame still.",
-    "ssim_codec": "The same for the true video, encoded and decoded.",
+    "ssim_repeat_first": "The SSIM of a video that holds the last given frame still.",
+    "ssim_codec": "The SSIM of the true video, encoded and decoded.",
 }
 
 _LEAST_ERROR = 1 / 12
@@ -48,7 +48,7 @@ def psnr(frames: Frames, true: Frames) -> float:
 
 
 def ssim(frames: Frames, true: Frames, device: torch.device = _CPU) -> float:
-    """That of Wang et al. (2004), with their Gaussian window, averaged over frames and colours."""
+    """SSIM with the Gaussian window of Wang et al. (2004), averaged over frames and colours."""
     reach = min(_SSIM_REACH, (min(true.shape[-3:-1]) - 1) // 2)
     offsets = torch.arange(_BAND + 2 * reach) - torch.arange(_BAND)[:, None] - reach
     band = torch.exp(-0.5 * (offsets.double() / _SSIM_SIGMA) ** 2) * (offsets.abs() <= reach)
@@ -81,7 +81,6 @@ def score(
     true: Frames,
     sampled: Frames,
     coded: Frames,
-    shuffled: Frames | None,
     *,
     given: int,
     fps: float,
@@ -89,10 +88,7 @@ def score(
     device: torch.device,
     goal: bool = False,
 ) -> Scored:
-    """`shuffled`, for tabletop clips only, was sampled with another scene's instruction.
-
-    With a `key`, the videos are kept to be shown.
-    """
+    """Compare a sampled clip, and the true one through the codec, with the truth. A `key` shows it."""
     made = slice(given, max(len(true) - goal, given + 1))
     videos = {"": sampled[made], "_codec": coded[made]} | (
         {"_repeat_first": true[given - 1]} if given else {}
@@ -100,12 +96,21 @@ def score(
     figures = {f"psnr{suffix}": psnr(video, true[made]) for suffix, video in videos.items()}
     figures |= {f"ssim{suffix}": ssim(video, true[made], device) for suffix, video in videos.items()}
     note = f"{figures['psnr']:.1f} dB"
-    if shuffled is not None and (named := tabletop.named_block(task)):
-        reached = tabletop.reached_block(sampled)
-        figures["instruction_accuracy"] = reached == named
-        figures["shuffled_accuracy"] = tabletop.reached_block(shuffled) == named
-        note += f", ends on {f'the {reached}' if reached else 'no'} block"
     return Scored(figures, Comparison(task, note, sampled, true, fps, key=key) if key else None)
+
+
+def judged(scored: Scored, judge: Judge, task: str, sampled: Frames, shuffled: Frames) -> Scored:
+    """Add whether it follows its instruction. `shuffled` was sampled with another scene's."""
+    if (named := judge.named(task)) is None:
+        return scored
+    reached, shown = judge.reached(sampled), scored.comparison
+    figures = {
+        "instruction_accuracy": reached == named,
+        "shuffled_accuracy": judge.reached(shuffled) == named,
+    }
+    ending = f"the {reached}" if reached else "no"
+    shown = shown and replace(shown, note=f"{shown.note}, ends on {ending} {judge.noun}")
+    return Scored(scored.figures | figures, shown)
 
 
 def summarize(clips: list[Scored]) -> Evaluation:

@@ -19,7 +19,7 @@ Preset = Literal[
 ]
 
 
-class Pretrained(Section):
+class PretrainedSettings(Section):
     hub: str | None = None
     """A Wan model on the Hugging Face Hub, in the official or the diffusers layout, to start from."""
     revision: str | None = None
@@ -44,7 +44,7 @@ class Pretrained(Section):
         return self.has_encoders and not self.encoders_only
 
 
-class Model(Section):
+class TransformerSettings(Section):
     preset: Preset | None = None
     """The sizes of a published model, such as "wan2.1-t2v-1.3b". Pretrained weights must have them."""
     dim: PositiveInt = 128
@@ -68,7 +68,7 @@ class Model(Section):
     """Whether it adds each token of the first frame to those at the same place in the later frames."""
 
 
-class Lora(Section):
+class LoraSettings(Section):
     rank: NonNegativeInt = 0
     """Freeze the pretrained weights, and train adapters of this rank in every block; 0 trains all weights."""
     alpha: PositiveFloat | None = None

@@ -3,21 +3,20 @@
 import json
 from dataclasses import asdict, dataclass, field, replace
 
-from kinoloom.models import PatchImageEncoder, WanConfig
-from kinoloom.models.wan.config import PRESETS
+from kinoloom.models import PRESETS, PatchImageEncoder, WanConfig
 from kinoloom.runtime.errors import UsageError
 
+from ...assets import Assets
 from ...errors import require_version
-from ..base import Assets
 from .config import WanI2VConfig, usual_shift
-from .pretrained_source import Published
+from .pretrained_source import PretrainedSource
 
 _ASSET, _VERSION = "wan.json", 2
 _UMT5_TOKENS = 512
 
 
 @dataclass(frozen=True)
-class Design:
+class ModelSpec:
     transformer: WanConfig
     stride: tuple[int, int, int]
     text_length: int
@@ -44,15 +43,15 @@ class Design:
         return {_ASSET: json.dumps({"version": _VERSION} | asdict(self)).encode()}
 
 
-def stored_design(config: WanI2VConfig, assets: Assets) -> Design:
+def stored_spec(config: WanI2VConfig, assets: Assets) -> ModelSpec:
     if _ASSET not in assets:  # The earliest checkpoints have none, and no pretrained model.
-        return planned_design(config)
+        return planned_spec(config)
     stored = json.loads(assets[_ASSET], object_hook=lambda table: {k: _frozen(v) for k, v in table.items()})
     require_version(f"the {_ASSET} of {config.run.dir}", stored.pop("version"), _VERSION)
-    return _checked(config, Design(**stored | {"transformer": WanConfig(**stored["transformer"])}))
+    return _checked(config, ModelSpec(**stored | {"transformer": WanConfig(**stored["transformer"])}))
 
 
-def planned_design(config: WanI2VConfig) -> Design:
+def planned_spec(config: WanI2VConfig) -> ModelSpec:
     """It fetches nothing, and reads only the headers of a pretrained model that has no preset."""
     if not config.pretrained.has_encoders:
         sizes = replace(_own_sizes(config), out_channels=config.codec.channels, text_dim=config.text.width)
@@ -60,41 +59,41 @@ def planned_design(config: WanI2VConfig) -> Design:
     if config.model.preset is None:
         if config.pretrained.path is None:
             raise UsageError(f"the sizes of {config.pretrained.hub} are not known yet; set model.preset")
-        return _published_design(config, Published(config))
+        return _pretrained_spec(config, PretrainedSource(config))
     sizes = WanConfig.preset(config.model.preset)
     return _fresh(config, sizes, (4, 16, 16) if sizes.out_channels == 48 else (4, 8, 8), _UMT5_TOKENS)
 
 
-def new_design(config: WanI2VConfig, published: Published) -> Design:
+def new_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     if not config.pretrained.has_encoders:
-        return planned_design(config)
-    design = _published_design(config, published)
+        return planned_spec(config)
+    spec = _pretrained_spec(config, source)
     parts = [
         "vae",
         "text",
-        *["image"] * bool(design.transformer.image_dim),
+        *["image"] * bool(spec.transformer.image_dim),
         *["transformer"] * bool(config.lora.rank),
     ]
-    return replace(design, digests={part: published.digest(part) for part in parts})
+    return replace(spec, digests={part: source.digest(part) for part in parts})
 
 
-def _published_design(config: WanI2VConfig, published: Published) -> Design:
+def _pretrained_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     settings = config.pretrained
-    sizes = published.weights.config if settings.has_weights else _own_sizes(config)
-    model, fields = published.model, {"vae": "out_channels", "text": "text_dim"}
+    sizes = source.weights.config if settings.has_weights else _own_sizes(config)
+    model, fields = source.model, {"vae": "out_channels", "text": "text_dim"}
     fields |= {"image": "image_dim"} if sizes.image_dim else {}
     if settings.has_weights:
-        design = _fine_tuned(config, published)
+        spec = _fine_tuned(config, source)
         for encoder, name in fields.items():
             if model.width(encoder) != getattr(sizes, name):
                 raise UsageError(
-                    f"{published.weights.path} has {name} = {getattr(sizes, name)}, but the encoder in "
+                    f"{source.weights.path} has {name} = {getattr(sizes, name)}, but the encoder in "
                     f"{model.folder} gives {model.width(encoder)}; name the model that it came from"
                 )
     else:
         widths = {name: model.width(encoder) for encoder, name in fields.items()}
-        design = _fresh(config, WanConfig(**asdict(sizes) | widths), model.stride(), _UMT5_TOKENS)
-    return design
+        spec = _fresh(config, WanConfig(**asdict(sizes) | widths), model.stride(), _UMT5_TOKENS)
+    return spec
 
 
 def _own_sizes(config: WanI2VConfig) -> WanConfig:
@@ -105,7 +104,9 @@ def _own_sizes(config: WanI2VConfig) -> WanConfig:
     return WanConfig(model.dim, model.ffn_dim, model.num_heads, model.num_layers, image_dim=image_dim)
 
 
-def _fresh(config: WanI2VConfig, sizes: WanConfig, stride: tuple[int, int, int], text_length: int) -> Design:
+def _fresh(
+    config: WanI2VConfig, sizes: WanConfig, stride: tuple[int, int, int], text_length: int
+) -> ModelSpec:
     """A model whose input follows the way that it is given frames."""
     preset = config.model.preset and WanConfig.preset(config.model.preset)
     usual = "concat" if preset and preset.in_channels > preset.out_channels else "replace"
@@ -120,11 +121,11 @@ def _fresh(config: WanI2VConfig, sizes: WanConfig, stride: tuple[int, int, int],
         position_grid=grid if model.position_embedding else None,
         first_frame_skip=model.first_frame_skip,
     )
-    return _checked(config, Design(sizes, stride, text_length, way))
+    return _checked(config, ModelSpec(sizes, stride, text_length, way))
 
 
-def _fine_tuned(config: WanI2VConfig, published: Published) -> Design:
-    weights, stride, preset = published.weights, published.model.stride(), config.model.preset
+def _fine_tuned(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
+    weights, stride, preset = source.weights, source.model.stride(), config.model.preset
     sizes, way = weights.config, config.model.first_frame or weights.first_frame
     if preset and sizes != WanConfig.preset(preset):
         raise UsageError(
@@ -153,38 +154,38 @@ def _fine_tuned(config: WanI2VConfig, published: Published) -> Design:
         )
     levels = 0.0, 1.0
     if config.pretrained.expert:
-        boundary = published.model.boundary(image_to_video=bool(side))
+        boundary = source.model.boundary(image_to_video=bool(side))
         levels = (boundary, 1.0) if config.pretrained.expert == "high" else (0.0, boundary)
-    return _checked(config, Design(sizes, stride, _UMT5_TOKENS, way, levels, shift=_shift(config, published)))
+    return _checked(config, ModelSpec(sizes, stride, _UMT5_TOKENS, way, levels, shift=_shift(config, source)))
 
 
-def _shift(config: WanI2VConfig, published: Published) -> float:
+def _shift(config: WanI2VConfig, source: PretrainedSource) -> float:
     """That of the published model of these sizes, or else that of the folder's own scheduler."""
-    sizes, has_experts = published.weights.config, published.model.has_experts
+    sizes, has_experts = source.weights.config, source.model.has_experts
     alike = (name for name, each in PRESETS.items() if each == sizes and name.endswith("a14b") == has_experts)
     if preset := next(alike, None):
         return usual_shift(preset, config.data.size)
-    return published.model.shift() or usual_shift(None, config.data.size)
+    return source.model.shift() or usual_shift(None, config.data.size)
 
 
-def _checked(config: WanI2VConfig, design: Design) -> Design:
+def _checked(config: WanI2VConfig, spec: ModelSpec) -> ModelSpec:
     try:
-        config.check_size(design.stride)
+        config.check_size(spec.stride)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    if design.transformer.image_dim and not config.takes_frames:
+    if spec.transformer.image_dim and not config.takes_frames:
         raise UsageError(f'model.preset = {config.model.preset} needs an image; set recipe = "wan_i2v"')
     replaced = {
         "flow.noisy_history": config.flow.noisy_history,
         "sampling.history_guidance": config.sampling.history_guidance,
     }
     for key, value in replaced.items():
-        if value and not design.replaces:
+        if value and not spec.replaces:
             raise UsageError(
                 f'{key} works on given frames among the latents, and with model.first_frame = "concat" '
                 'there are none; set it to 0, or use "replace_padded"'
             )
-    return design
+    return spec
 
 
 def _frozen(value: object) -> object:

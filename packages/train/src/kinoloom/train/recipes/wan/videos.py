@@ -7,28 +7,27 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kinoloom.data_io.sampling.cameras import tiled
-from kinoloom.models import Sampler, draw_noise
-from kinoloom.models.flow import Denoiser
+from kinoloom.data_io.sampling import tiled
+from kinoloom.models import Denoiser, Sampler, draw_noise
 from kinoloom.runtime.errors import UsageError
 
 from ...data.images import read_image
 from ..base import Batch, Prompt, generators_for
 from .config import WanI2VConfig
 from .encoders import Encoded, Encoders, to_frames
-from .spec import Design
+from .spec import ModelSpec
 
 
-def sampler_for(config: WanI2VConfig, design: Design) -> Sampler:
+def sampler_for(config: WanI2VConfig, spec: ModelSpec) -> Sampler:
     settings = config.sampling.model_dump(exclude={"negative_text", "overlap", "clips"}, exclude_none=True)
-    return Sampler(**{"shift": design.shift} | settings)
+    return Sampler(**{"shift": spec.shift} | settings)
 
 
-def model_inputs(design: Design, encoded: Encoded, like: Tensor) -> dict[str, Tensor]:
+def model_inputs(spec: ModelSpec, encoded: Encoded, like: Tensor) -> dict[str, Tensor]:
     """The `side` and `image` arguments of the loss and the sampler, for latents shaped `like` these."""
     inputs: dict[str, Tensor] = {name: encoded[name] for name in ("side", "image") if name in encoded}
-    if design.first_frame == "replace_padded":
-        channels = design.transformer.in_channels - design.transformer.out_channels
+    if spec.first_frame == "replace_padded":
+        channels = spec.transformer.in_channels - spec.transformer.out_channels
         inputs["side"] = like.new_zeros(len(like), channels, *like.shape[2:])
     return inputs
 
@@ -66,15 +65,13 @@ def prompt_samples(config: WanI2VConfig) -> list[Batch]:
 
 
 class Videos:
-    def __init__(self, config: WanI2VConfig, design: Design, encoders: Encoders) -> None:
-        self._config, self._design, self._encoders = config, design, encoders
-        self._sampler, self._goal = sampler_for(config, design), design.replaces and config.flow.goal
+    def __init__(self, config: WanI2VConfig, spec: ModelSpec, encoders: Encoders) -> None:
+        self._config, self._spec, self._encoders = config, spec, encoders
+        self._sampler, self._goal = sampler_for(config, spec), spec.replaces and config.flow.goal
 
     def noise(self, seeds: Sequence[int], window: int = 0) -> Tensor:
         generators = generators_for("sample", *([window] if window else []), positions=seeds)
-        return draw_noise(
-            (self._design.transformer.out_channels, *self._design.shape(self._config)), generators
-        )
+        return draw_noise((self._spec.transformer.out_channels, *self._spec.shape(self._config)), generators)
 
     def decode(self, latents: Tensor) -> NDArray[np.uint8]:
         return to_frames(self._encoders.codec.decode(latents[:, :, :-1] if self._goal else latents))
@@ -86,7 +83,7 @@ class Videos:
         noise, known, places = noise.to(text.device), given.get("latents"), None
         if known is not None and self._goal:
             places = [*range(known.shape[2] - 1), -1]
-        inputs = model_inputs(self._design, given, noise)
+        inputs = model_inputs(self._spec, given, noise)
         return self.decode(self._sampler.sample(model, noise, known, text, negative, given=places, **inputs))
 
     def windows(self, model: Denoiser, prompt: Prompt) -> NDArray[np.uint8]:
@@ -104,7 +101,7 @@ class Videos:
         for number, text in enumerate(texts):
             goal = self._fitted(prompt.goals[number]) if prompt.goals else None
             given = encoders.conditions(history, goal)
-            if self._design.replaces:
+            if self._spec.replaces:
                 given["latents"] = encoders.latents(history, goal)
             frames = self.clips(model, given, text, negative, self.noise([prompt.seed], number))
             parts.append(frames[0, history.shape[1] if parts else 0 :])

@@ -6,17 +6,37 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from kinoloom.data_io.sampling.samples import evenly
-from kinoloom.models import WanTransformer, WanWorld, draw_noise, flow_loss
+from kinoloom.data_io.sampling import evenly
+from kinoloom.models import WanWorld, draw_noise, flow_loss
 from kinoloom.runtime.errors import UsageError
 
+from ...assets import Assets
 from ..base import Batch, Comparison, Evaluation, Figure, Prompt, Spread
-from .backbone import ActingRecipe
+from .backbone import WanWindowRecipe
 from .scoring import Scored, psnr, score, summarize
 from .videos import model_inputs
 
 
-class WorldRecipe(ActingRecipe):
+class WanWorldRecipe(WanWindowRecipe):
+    """A Wan model is given a frame and the actions that follow it, and makes the video."""
+
+    def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
+        sizes = self.embodiments
+        per_frame = sizes.steps // (self.latent_frames - 1) * sizes.action_size
+        return WanWorld(self.network(self.spec, device), self.grid, per_frame, len(sizes.named))
+
+    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+        tasks, sigmas = self.noise_levels(batch, generators)
+        encoded = self.encoders.clips(batch["frames"][:, 0])
+        latents, text = encoded["latents"], self.encoders.embed(tasks)
+        inputs = model_inputs(self.spec, encoded, latents) | {
+            key: batch[key] for key in ("actions", "embodiment")
+        }
+        noise = draw_noise(latents.shape[1:], generators)
+        return flow_loss(
+            model, latents, text, sigmas, noise, mask=self.latent_mask(batch), error=self.error, **inputs
+        )
+
     def progress_videos(self, model: nn.Module, spread: Spread) -> list[Comparison]:
         return self._evaluation(model, spread, only_shown=True).comparisons
 
@@ -24,8 +44,8 @@ class WorldRecipe(ActingRecipe):
         return self._evaluation(model, spread, only_shown=False)
 
     def _evaluation(self, model: nn.Module, spread: Spread, *, only_shown: bool) -> Evaluation:
-        config, wan = self._config, self.wan
-        windows = self.data.held_out_numbers()
+        config = self.wan_config
+        windows = self.data.held_out_without_frames()
         whole = [
             n
             for n, each in enumerate(windows)
@@ -46,68 +66,51 @@ class WorldRecipe(ActingRecipe):
             return self._held_out_sample(number) | {"other_actions": self._held_out_sample(other)["actions"]}
 
         def scores(batch: Batch) -> list[tuple[Scored, float]]:
-            numbers, given = batch["number"].tolist(), wan.encoders.clips(batch["frames"])
+            numbers, given = batch["number"].tolist(), self.encoders.clips(batch["frames"][:, 0])
             latents = given.pop("latents")
-            given |= {"latents": latents[:, :, :1]} if wan.design.replaces else {}
+            given |= {"latents": latents[:, :, :1]} if self.spec.replaces else {}
             texts = [batch["task"], [config.sampling.negative_text or ""] * len(numbers)]
-            text, negative = map(wan.encoders.embed, texts)
-            sampled, misled = (
-                wan.videos.clips(
-                    partial(model, actions=actions, robots=batch["robots"]),
+            text, negative = map(self.encoders.embed, texts)
+            sampled, with_other_actions = (
+                self.videos.clips(
+                    partial(model, actions=actions, embodiment=batch["embodiment"]),
                     given,
                     text,
                     negative,
-                    wan.videos.noise(numbers),
+                    self.videos.noise(numbers),
                 )
                 for actions in (batch["actions"], batch["other_actions"])
             )
-            true, coded = batch["frames"].cpu().numpy(), wan.videos.decode(latents)
-            scored = partial(score, shuffled=None, given=1, fps=wan.fps, device=self.device)
+            true, coded = batch["frames"][:, 0].cpu().numpy(), self.videos.decode(latents)
+            scored = partial(score, given=1, fps=self.fps, device=self.device)
             return [
                 (
                     scored(batch["task"][i], true[i], sampled[i], coded[i], key=keys.get(number)),
-                    psnr(misled[i, 1:], true[i, 1:]),
+                    psnr(with_other_actions[i, 1:], true[i, 1:]),
                 )
                 for i, number in enumerate(numbers)
             ]
 
-        clips, misled = zip(*spread(len(chosen), load, scores), strict=True)
+        clips, with_other_actions = zip(*spread(len(chosen), load, scores), strict=True)
         evaluation = summarize(list(clips))
         evaluation.figures["psnr_other_actions"] = Figure(
-            float(np.mean(misled)),
+            float(np.mean(with_other_actions)),
             "The PSNR with another episode's actions, or a lone one's from another time.",
         )
         return evaluation
 
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
-        units = self.robots.acting(prompt.robot, "--robot")
-        shape = (self.robots.steps, self.robots.action_size)
-        wanted = (shape[0], units.action_size)
+        normalizer = self.embodiments.acting(prompt.robot, "--robot")
+        shape = (self.embodiments.steps, self.embodiments.action_size)
+        wanted = (shape[0], normalizer.action_size)
         if prompt.actions is None or prompt.actions.shape != wanted or len(prompt.instructions) > 1:
             raise UsageError(
                 f"this run makes one clip; give one --instruction, and --actions of shape {wanted}"
             )
-        actions = torch.from_numpy(units.actions(prompt.actions, None, shape))[None].to(self.device)
-        told = partial(model, actions=actions, robots=torch.tensor([units.number], device=self.device))
-        return self.wan.videos.windows(told, prompt), self.wan.fps
-
-    def _wrap(self, video: WanTransformer, grid: tuple[int, int]) -> nn.Module:
-        per_frame = self.robots.steps // (self.frames - 1) * self.robots.action_size
-        return WanWorld(video, grid, per_frame, len(self.robots.named))
-
-    def _losses(
-        self,
-        model: nn.Module,
-        batch: Batch,
-        text: Tensor,
-        sigmas: Tensor,
-        generators: Sequence[torch.Generator],
-    ) -> Tensor:
-        encoded = self.wan.encoders.clips(batch["frames"])
-        latents = encoded["latents"]
-        inputs = model_inputs(self.wan.design, encoded, latents) | {
-            k: batch[k] for k in ("actions", "robots")
-        }
-        noise = draw_noise(latents.shape[1:], generators)
-        real = self._real_latents(batch)
-        return flow_loss(model, latents, text, sigmas, noise, counted=real, error=self.wan.error, **inputs)
+        actions = torch.from_numpy(normalizer.normalize_actions(prompt.actions, None, shape))[None].to(
+            self.device
+        )
+        with_actions = partial(
+            model, actions=actions, embodiment=torch.tensor([normalizer.number], device=self.device)
+        )
+        return self.videos.windows(with_actions, prompt), self.fps

@@ -135,7 +135,7 @@ def _serve():
     import kinoloom.train.jobs
     import kinoloom.train.recipes.wan.video
 
-    kinoloom.train.recipes.RECIPES["toy"] = toy_recipe.NAME
+    kinoloom.train.config.registry.RECIPES["toy"] = toy_recipe.NAME
     for name in sys.argv[1:]:
         importlib.import_module(name)
     for line in sys.stdin:
