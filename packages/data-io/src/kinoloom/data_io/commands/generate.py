@@ -1,6 +1,6 @@
 import argparse
 
-from kinoloom.envs.tabletop.tasks import TASKS
+from kinoloom.envs.tabletop import TASKS
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.terminal import say
 

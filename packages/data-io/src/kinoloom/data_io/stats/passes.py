@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats import NormStats
-from kinoloom.norm_stats.moments import Moments
+from kinoloom.norm_stats import Moments, NormStats
 
 from ..episode import Dataset
 from ..errors import DatasetError

@@ -2,6 +2,6 @@
 
 from .env import MazeEnv
 from .grid import MOVES, NO_ACTION, Maze
-from .render import render
+from .rendering import render
 
 __all__ = ["MOVES", "NO_ACTION", "Maze", "MazeEnv", "render"]

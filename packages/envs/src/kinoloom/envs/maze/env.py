@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from .grid import MOVES, Maze
-from .render import render
+from .rendering import render
 
 
 class MazeEnv(gymnasium.Env[NDArray[np.uint8], np.int64]):

@@ -1,7 +1,7 @@
 """A small simulated arm, its tasks and their scripted experts."""
 
 from .judge import named_block, reached_block
-from .render import render
+from .rendering import render
 from .simulator import FPS
 from .tasks import TASKS
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from .render import render
+from .rendering import render
 from .simulator import FPS
 from .tasks import TASKS
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .render import ARM, GRIPPER, TABLE
+from .rendering import ARM, GRIPPER, TABLE
 from .simulator import BLOCK_HALF_WIDTH, COLOURS, GRIPPER_RADIUS, Points
 
 _PALETTE = np.array([*COLOURS.values(), GRIPPER, ARM, TABLE], np.float32)
