@@ -44,6 +44,7 @@ class Dataset(Sequence["Episode"]):
     robot: str | None = None
     fps: float | None = None
     cameras: tuple[str, ...] = ()
+    depth_cameras: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     """The names of the numeric columns."""
     labels: Mapping[str, Sequence[str]] = MappingProxyType({})
@@ -170,7 +171,7 @@ class Episode(ABC):
     @property
     def depth_cameras(self) -> list[str]:
         """The cameras that `depth` takes."""
-        return []
+        return list(self.dataset.depth_cameras)
 
     @property
     def cameras(self) -> list[str]:

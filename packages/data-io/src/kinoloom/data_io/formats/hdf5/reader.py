@@ -136,6 +136,7 @@ class Hdf5Dataset(Dataset):
                 # LIBERO's depth is the renderer's buffer, not a distance.
                 self._roles[name] = "column" if role == "depth" and self.version == "libero" else role
         self.cameras = camera_order(name for name, role in self._roles.items() if role == "camera")
+        self.depth_cameras = tuple(name for name, role in self._roles.items() if role == "depth")
         self.columns = tuple(name for name, role in self._roles.items() if role == "column")
         whole = [name for name in ("actions", "action") if name in self.columns]
         parts = [name for name in self.columns if name.startswith(("action/", "actions/"))]
@@ -177,10 +178,6 @@ class Hdf5Episode(Episode):
     @property
     def fps(self) -> float | None:
         return self._contents.fps or self.dataset.fps
-
-    @property
-    def depth_cameras(self) -> list[str]:
-        return [name for name, role in self.dataset._roles.items() if role == "depth"]
 
     def fingerprint(self, camera: str) -> str | None:
         if self._contents.linked:

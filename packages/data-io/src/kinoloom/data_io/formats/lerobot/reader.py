@@ -46,7 +46,7 @@ class LeRobotDataset(Dataset):
         ).tolist()
         pictured = self._find_cameras(probes)
         self.cameras = tuple(name for name in pictured if name not in self.files.info.depths)
-        self._depths = [name for name in pictured if name in self.files.info.depths]
+        self.depth_cameras = tuple(name for name in pictured if name in self.files.info.depths)
         self._find_splits()
         self.columns = self._find_columns(probes)
         self.labels = self.files.info.labels
@@ -140,10 +140,6 @@ class LeRobotEpisode(Episode):
     @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
         return self._seconds_in("timestamp")
-
-    @property
-    def depth_cameras(self) -> list[str]:
-        return list(self.dataset._depths)
 
     def column(self, name: str) -> NDArray[Any]:
         """Pictures that are plain arrays count as a camera, and can be had as they are stored too."""

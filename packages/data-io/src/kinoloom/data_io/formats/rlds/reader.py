@@ -90,7 +90,7 @@ class RldsDataset(Dataset):
     def _assign_roles(self) -> None:
         roles = {name: _role(name, f) for name, f in self._features.items() if f.encoding != "text"}
         self.cameras = camera_order(name for name in roles if roles[name] == "camera")
-        self._depths = [name for name in roles if roles[name] == "depth"]
+        self.depth_cameras = tuple(name for name in roles if roles[name] == "depth")
         self.columns = tuple(name for name in roles if roles[name] == "column")
         fixed = {n: self._features[n].shape for n in self.columns if not self._features[n].shape_key}
         for stem in ("action", "actions", "action_dict"):
@@ -142,10 +142,6 @@ class RldsEpisode(Episode):
                 if (text := record.text(feature, range(len(self))[step])).strip():
                     return text
         return ""
-
-    @property
-    def depth_cameras(self) -> list[str]:
-        return list(self.dataset._depths)
 
     def fingerprint(self, camera: str) -> str | None:
         try:

@@ -45,7 +45,7 @@ class ZarrDataset(Dataset):
             )
         roles = {name: role_of(name, array.dtype, array.shape[1:]) for name, array in self._arrays.items()}
         self.cameras = camera_order(name for name in roles if roles[name] == "camera")
-        self._depths = [name for name in roles if roles[name] == "depth"]
+        self.depth_cameras = tuple(name for name in roles if roles[name] == "depth")
         self.columns = tuple(name for name in roles if roles[name] == "column")
         whole = [name for name in ("action", "actions") if name in self.columns]
         parts = [name for name in self.columns if name.startswith("action/")]
@@ -98,10 +98,6 @@ class ZarrEpisode(Episode):
     @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
         return self._seconds_in("timestamp")
-
-    @property
-    def depth_cameras(self) -> list[str]:
-        return list(self.dataset._depths)
 
     def fingerprint(self, camera: str) -> str | None:
         try:
