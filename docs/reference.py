@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -155,20 +156,44 @@ def signature(value: Any) -> str:
     return str(inspect.Signature(shown)).replace("=Ellipsis", "=...")
 
 
-def members(cls: type) -> Iterator[tuple[str, str]]:
-    """The public attributes and methods that a class itself defines, with their docstrings."""
+@cache
+def exported() -> dict[ModuleType, dict[str, Any]]:
+    """The classes and functions of each module: those in its `__all__`, or else those that it defines."""
+    found: dict[ModuleType, dict[str, Any]] = {}
+    for module in map(importlib.import_module, API_MODULES):
+        defined = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
+        values = {name: getattr(module, name) for name in sorted(getattr(module, "__all__", defined))}
+        found[module] = {
+            name: value
+            for name, value in values.items()
+            if (inspect.isclass(value) or inspect.isroutine(value)) and is_ours(value) and name[0] != "_"
+        }
+    return found
+
+
+def is_ours(value: Any) -> bool:
+    return str(value.__module__).startswith(("kinoloom", "fastdecode"))
+
+
+def members(cls: type) -> dict[str, tuple[str, str]]:
+    """The label and docstring of each attribute and method, also from base classes that have no section."""
+    found: dict[str, tuple[str, str]] = {}
+    for base in filter(is_ours, cls.__bases__):
+        if not any(base in values.values() for values in exported().values()):
+            found |= members(base)
     tree = syntax_tree(cls.__module__)
     bodies = [each.body for each in tree.body if isinstance(each, ast.ClassDef) and each.name == cls.__name__]
-    found = attribute_docs(bodies[0]) if bodies else {}
-    for name, member in vars(cls).items():
+    if bodies:
+        found |= {name: (name, doc) for name, doc in attribute_docs(bodies[0]).items()}
+    for name in vars(cls) if bodies else sorted(vars(cls)):  # A Rust class has them in a random order.
+        member = vars(cls)[name]
         if isinstance(member, property | cached_property) or inspect.isgetsetdescriptor(member):
-            found[name] = own_doc(member)
+            found[name] = name, own_doc(member)
         elif inspect.isroutine(member) and not name.startswith("__"):
             method = getattr(cls, name)
-            found[name + signature(method)] = own_doc(method)
-    for label, doc in found.items():
-        if not label.startswith("_") or f"{cls.__name__}.{label.partition('(')[0]}" in PLUGIN_METHODS:
-            yield label, doc
+            _, inherited_doc = found.get(name, ("", ""))
+            found[name] = name + signature(method), own_doc(method) or inherited_doc
+    return {k: v for k, v in found.items() if k[0] != "_" or f"{cls.__name__}.{k}" in PLUGIN_METHODS}
 
 
 def entry(name: str, value: Any) -> str:
@@ -179,21 +204,18 @@ def entry(name: str, value: Any) -> str:
     parts = [f"### {name}", f"`{'class ' if inspect.isclass(value) else ''}{call}`"]
     parts += map(markdown, own_doc(value).split("\n\n"))
     if inspect.isclass(value) and not is_settings:
-        listed = [f"- `{label}`: {markdown(doc)}" if doc else f"- `{label}`" for label, doc in members(value)]
+        listed = (
+            f"- `{label}`: {markdown(doc)}".removesuffix(": ") for label, doc in members(value).values()
+        )
         parts.append("\n".join(listed))
     return "".join(f"\n{part}\n" for part in parts if part)
 
 
 def api() -> str:
     text = ""
-    for module in map(importlib.import_module, API_MODULES):
+    for module, values in exported().items():
         text += f"\n## {module.__name__}\n\n{markdown(own_doc(module))}\n"
-        defined = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
-        for name in sorted(getattr(module, "__all__", defined)):
-            value = getattr(module, name)
-            is_ours = str(getattr(value, "__module__", "")).startswith(("kinoloom", "fastdecode"))
-            if is_ours and name[0] != "_" and (inspect.isclass(value) or inspect.isroutine(value)):
-                text += entry(name, value)
+        text += "".join(entry(name, value) for name, value in values.items())
     return text
 
 
