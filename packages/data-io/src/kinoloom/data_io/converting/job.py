@@ -29,7 +29,7 @@ _TREATMENTS = {
     "resized": "pictures were scaled to fit the camera's size, and encoded as H.264",
     "resampled": "frames were dropped or repeated to reach {fps:g} fps",
     "relabelled": "the source has another rate; every row was kept, and now counts as {fps:g} fps",
-    "no task": "there is no instruction; --task gives one",
+    "wordless": "there is no instruction; --task gives one",
     "empty": "there are no steps, so nothing was written",
 }
 

@@ -83,7 +83,7 @@ def read_part(folder: Path, only: Collection[str] | None = None) -> Iterator[Epi
             row["length"],
             row["instructions"],
             {name: values[start:stop] for name, values in columns.items()},
-            {camera: VideoPosition(*fields) for camera, fields in row["videos"].items()},
+            {camera: VideoPosition(*fields) for camera, fields in row["footage"].items()},
             {
                 camera: PixelHistogram(counts.astype(np.int64), frames)
                 for (camera, frames), counts in zip(row["counted"].items(), of_cameras, strict=True)
@@ -156,7 +156,7 @@ def _convert(
         videos[name], histograms[name], how = writers[camera].add(episode, steps)
         treatments.add(how)
     if not any(text.strip() for _, text in numbers.instructions):
-        treatments.add("no task")
+        treatments.add("wordless")
     return replace(numbers, videos=videos, histograms=histograms), treatments
 
 
@@ -165,7 +165,7 @@ def _row(index: int, episode: EpisodeContent) -> dict[str, Any]:
         "episode": index,
         "length": episode.length,
         "instructions": episode.instructions,
-        "videos": {camera: astuple(video) for camera, video in episode.videos.items()},
+        "footage": {camera: astuple(video) for camera, video in episode.videos.items()},
         "counted": {camera: each.frames for camera, each in episode.histograms.items()},
     }
 
@@ -191,7 +191,10 @@ def _index(folder: Path) -> Any:
 
 
 def _key(plan: ConversionPlan, dataset: Dataset) -> str:
-    return xxhash.xxh3_128_hexdigest(ascii((VERSION, str(dataset.path), plan)).encode())
+    """Parts of version 1 hash this text, in which the classes stand under their stored names."""
+    text = ascii((VERSION, str(dataset.path), plan))
+    text = text.replace("ConversionPlan(options=ConversionOptions(", "Plan(options=Options(")
+    return xxhash.xxh3_128_hexdigest(text.encode())
 
 
 def _digest(episode: Episode, plan: ConversionPlan, numbers: EpisodeContent) -> str:

@@ -21,7 +21,7 @@ _NETWORK_ERRORS = re.compile(
 _CREDENTIAL_ADVICE = {
     "s3": "check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; for a public bucket set "
     "FSSPEC_S3_ANON=true",
-    "gs": "check GOOGLE_APPLICATION_CREDENTIAL_ADVICE, or run `gcloud auth application-default login`",
+    "gs": "check GOOGLE_APPLICATION_CREDENTIALS, or run `gcloud auth application-default login`",
     "hf": "check its name, run `hf auth login`, and accept the dataset's terms on its page",
 }
 
