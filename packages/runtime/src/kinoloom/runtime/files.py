@@ -21,9 +21,8 @@ def user_cache() -> Path:
 def require_writable(path: Path) -> None:
     """Refuse now the file or folder that would otherwise fail after all the work."""
     _require_no_device(path)
-    folder = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
-    if folder == path.absolute() and not folder.is_dir():
-        folder = folder.parent
+    path = path.absolute()
+    folder = path if path.is_dir() else next(each for each in path.parents if each.exists())
     if not folder.is_dir():
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
     if not os.access(folder, os.W_OK | os.X_OK):

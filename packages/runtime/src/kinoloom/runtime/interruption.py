@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -30,7 +30,7 @@ class Interruption:
         if threading.current_thread() is threading.main_thread():
             for number in self._signals:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):  # As under nohup.
-                    self._catch(number, self._on_signal)
+                    self._old_handlers[number] = signal.signal(number, self._on_signal)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -40,14 +40,11 @@ class Interruption:
         for number, handler in self._old_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def _catch(self, number: signal.Signals, handler: Callable[..., None]) -> None:
-        self._old_handlers[number] = signal.signal(number, handler)
-
     def _on_signal(self, number: int, _: object) -> None:
         if self.received is None:
             self.received, self._received_at = signal.Signals(number), time.monotonic()
             sys.unraisablehook = lambda _: None  # It would print an interrupt that lands in a finalizer.
-            self._catch(signal.SIGALRM, self._on_alarm)
+            self._old_handlers[signal.SIGALRM] = signal.signal(signal.SIGALRM, self._on_alarm)
             signal.setitimer(signal.ITIMER_REAL, _RAISE_AGAIN_S, _RAISE_AGAIN_S)
             _interrupt()
         elif time.monotonic() - self._received_at > _PATIENCE_S:

@@ -120,10 +120,7 @@ class Program:
 
 class _Parser(argparse.ArgumentParser):
     def print_help(self, file: Any = None) -> None:
-        if file is None:
-            show(self.format_help().rstrip("\n"))  # argparse would hide a failure to write it.
-        else:
-            super().print_help(file)
+        show(self.format_help().rstrip("\n"))  # argparse would hide a failure to write it.
 
     def exit(self, status: int = 0, message: str | None = None) -> Any:
         super().exit(status, message and printable(message))

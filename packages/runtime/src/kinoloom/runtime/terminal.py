@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 _LOG_EVERY_S = 10.0
+_BAD_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP)
 
 Advance = Callable[[int, str], None]
 """Reports how much is done, with a note to show beside it."""
@@ -79,13 +80,6 @@ def describe_os_error(error: OSError) -> tuple[str, int]:
         return f"{message}; choose a place that can be written to", 2
     if error.errno in (errno.EACCES, errno.EPERM):
         return f"{message}; change its permissions or choose another place", 2
-    if error.errno in (
-        errno.ENOENT,
-        errno.ENOTDIR,
-        errno.EISDIR,
-        errno.EEXIST,
-        errno.ENAMETOOLONG,
-        errno.ELOOP,
-    ):
+    if error.errno in _BAD_PATH:
         return f"{message}; check the path", 2
     return message, 1
