@@ -3,8 +3,6 @@
 They are all trees of JSON objects whose leaves hold a mean and a std, so one walk reads them all.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -190,9 +188,9 @@ def _total(name: str, value: Any) -> int | None:
 def _combine(key: str, episodes: list[NormStats]) -> NormStats:
     if len(episodes) == 1:
         return episodes[0]
-    if any(episode.count is None for episode in episodes):
-        raise ValueError(f"{key!r}: an episode has no count; compute the statistics again from the data")
     try:
+        if any(episode.count is None for episode in episodes):
+            raise ValueError("an episode has no count")
         return mix(episodes)
     except ValueError as error:
         raise ValueError(f"{key!r}: {error}; compute the statistics again from the data") from None

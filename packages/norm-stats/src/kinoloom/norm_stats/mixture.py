@@ -1,7 +1,5 @@
 """Statistics of a weighted mixture of datasets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """Maps between a robot's units and a network's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, cast
 

@@ -1,7 +1,5 @@
 """Writes statistics in the layouts that other tools read."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -13,19 +11,6 @@ from .stats import NormStats, quantile_name, require_finite
 
 Tree = dict[str, Any]
 StatsByKey = Mapping[str, NormStats]
-
-LAYOUTS: Mapping[str, tuple[float, ...]] = MappingProxyType(
-    {
-        "openpi": (0.01, 0.99),
-        "lingbot": (0.01, 0.02, 0.98, 0.99),
-        "lerobot": (0.01, 0.1, 0.5, 0.9, 0.99),
-        "gr00t": (0.01, 0.99),
-        "gr00t_checkpoint": (0.01, 0.99),
-        "octo": (0.01, 0.99),
-        "openvla": (0.01, 0.99),
-    }
-)
-"""The layouts that `save` writes, and the quantile levels that each of them stores."""
 
 
 def save(path: str | os.PathLike[str], stats_by_key: StatsByKey, layout: str = "openpi") -> None:
@@ -57,8 +42,9 @@ def dumps(stats_by_key: StatsByKey, layout: str = "openpi") -> str:
         raise ValueError(f"unknown layout {layout!r}; use one of {', '.join(LAYOUTS)}")
     if not stats_by_key:
         raise ValueError("there are no statistics to write")
-    entries = {key: _entry(key, stats, LAYOUTS[layout]) for key, stats in stats_by_key.items()}
-    return json.dumps(_ARRANGERS[layout](entries, stats_by_key), indent=2) + "\n"
+    levels, arrange = _WRITERS[layout]
+    entries = {key: _entry(key, stats, levels) for key, stats in stats_by_key.items()}
+    return json.dumps(arrange(entries, stats_by_key), indent=2) + "\n"
 
 
 def _entry(key: str, stats: NormStats, levels: tuple[float, ...]) -> Tree:
@@ -113,11 +99,10 @@ def _gr00t_checkpoint(entries: Tree, stats: StatsByKey) -> Tree:
 
 
 def _octo(entries: Tree, stats: StatsByKey) -> Tree:
-    tree: Tree = {}
-    for key, entry in _with_totals(entries, stats).items():
-        renamed = {"q01": "p01", "q99": "p99"}
-        tree[key] = {renamed.get(name, name): entry[name] for name in entry} if key in entries else entry
-    return tree
+    renamed = {"q01": "p01", "q99": "p99"}
+    for key, entry in entries.items():
+        entries[key] = {renamed.get(name, name): values for name, values in entry.items()}
+    return _with_totals(entries, stats)
 
 
 def _openvla(entries: Tree, stats: StatsByKey) -> Tree:
@@ -152,12 +137,15 @@ def _least(counts: list[int | None]) -> int | None:
     return None if None in counts else min(count or 0 for count in counts)
 
 
-_ARRANGERS: dict[str, Callable[[Tree, StatsByKey], Tree]] = {
-    "openpi": _openpi,
-    "lingbot": _lingbot,
-    "lerobot": _lerobot,
-    "gr00t": _gr00t,
-    "gr00t_checkpoint": _gr00t_checkpoint,
-    "octo": _octo,
-    "openvla": _openvla,
+_WRITERS: dict[str, tuple[tuple[float, ...], Callable[[Tree, StatsByKey], Tree]]] = {
+    "openpi": ((0.01, 0.99), _openpi),
+    "lingbot": ((0.01, 0.02, 0.98, 0.99), _lingbot),
+    "lerobot": ((0.01, 0.1, 0.5, 0.9, 0.99), _lerobot),
+    "gr00t": ((0.01, 0.99), _gr00t),
+    "gr00t_checkpoint": ((0.01, 0.99), _gr00t_checkpoint),
+    "octo": ((0.01, 0.99), _octo),
+    "openvla": ((0.01, 0.99), _openvla),
 }
+
+LAYOUTS = MappingProxyType({layout: levels for layout, (levels, _) in _WRITERS.items()})
+"""The layouts that `save` writes, and the quantile levels that each of them stores."""
