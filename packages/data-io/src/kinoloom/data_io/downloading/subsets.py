@@ -14,8 +14,8 @@ from ..storage.reading import read_json, read_text
 from ..storage.store import ListedFile
 from .transfer import Transfer
 
-Subset = tuple[list[ListedFile], Callable[[], None]]
-"""The files to fetch, and a function to call once they are there."""
+Subset = tuple[list[ListedFile], Callable[[], None] | None]
+"""The files to fetch, and any function to call once they are there."""
 
 _EPISODE_LISTS = re.compile(r"meta/(info\.json|episodes\.jsonl|episodes_stats\.jsonl|episodes/.*\.parquet)")
 _DROID_ANNOTATIONS = re.compile(r"([\d.]+/)?[^/]*\.json")
@@ -35,7 +35,7 @@ def first_episodes(files: Sequence[ListedFile], count: int, transfer: Transfer) 
         ]
     else:
         chosen = _separate_files(files, count)
-    return chosen, lambda: None
+    return chosen, None
 
 
 def _metadata(files: Sequence[ListedFile], transfer: Transfer) -> Path:
@@ -66,7 +66,7 @@ def _lerobot(files: Sequence[ListedFile], count: int, transfer: Transfer) -> Sub
     if (transfer.folder / "meta/info.json").exists():  # An earlier, larger download is never cut down.
         count = max(count, int(read_json(transfer.folder / "meta/info.json").get("total_episodes", 0)))
     if count >= len(dataset):
-        return list(files), lambda: None
+        return list(files), None
     paths = {dataset.files.rows(index).path for index in range(count)}
     paths |= {
         dataset.files.video_path(index, camera)

@@ -129,14 +129,14 @@ class Transfer:
         path, part = into / file.name, self._part(file)
         is_verified = path.is_file() and file.version.startswith(_CHECKSUMS) and _matches(path, file)
         if not is_verified:
-            for last in (False, True):
+            for is_last_try in (False, True):
                 self._continue(file, part, report)
                 if self._stop.is_set():
                     return
                 if _matches(part, file):
                     break
                 part.unlink()
-                if last:
+                if is_last_try:
                     raise OSError(
                         f"{file.name} arrived twice with the wrong size or checksum; try again later"
                     )
@@ -178,8 +178,9 @@ class Transfer:
 
 def _matches(path: Path, file: ListedFile) -> bool:
     """Whether `path` has the size of `file`, and its checksum if it has one."""
-    if _size(path) != file.size or not file.version.startswith(_CHECKSUMS):
-        return _size(path) == file.size
+    has_size = _size(path) == file.size
+    if not has_size or not file.version.startswith(_CHECKSUMS):
+        return has_size
     kind, _, expected = file.version.partition(":")
     start = (f"blob {file.size}\0" if kind == "git" else "").encode()
     with path.open("rb") as source:

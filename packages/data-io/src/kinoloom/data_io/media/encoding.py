@@ -55,7 +55,7 @@ class VideoEncoder:
         if quality == "lossless":
             encoder, crf, self._input_format, self.pixel_format = "libx264rgb", 0, "rgb24", "gbrp"
         else:
-            encoder, crf = "libx264", 8 if fine else 18
+            encoder, crf = "libx264", (8 if fine else 18)
             # 4:2:0 cannot hold an odd size, and cutting a row off would change the data.
             self._input_format = "yuv444p" if fine or height % 2 or width % 2 else "yuv420p"
             self.pixel_format = self._input_format
@@ -72,8 +72,8 @@ class VideoEncoder:
         stream = self._container.add_stream(encoder, rate=exact_rate(fps), options=options)
         assert isinstance(stream, av.VideoStream)
         self._stream = stream
-        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, self._input_format
-        context = self._stream.codec_context
+        stream.height, stream.width, stream.pix_fmt = height, width, self._input_format
+        context = stream.codec_context
         if quality != "lossless":
             context.colorspace, context.color_range = _BT601, _LIMITED_RANGE
         # Handing small pictures to threads costs more than encoding them.

@@ -39,6 +39,8 @@ class Cut:
 
 
 class VideoSource:
+    """A video file that is open for copying runs of its coded frames."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._shown_s = open_video(path).timestamps

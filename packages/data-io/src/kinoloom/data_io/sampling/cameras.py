@@ -116,15 +116,15 @@ class View:
         return frames
 
     def frames_together(
-        self, shots: Sequence[tuple[Episode, NDArray[np.int64], str]], threads: int
+        self, requests: Sequence[tuple[Episode, NDArray[np.int64], str]], threads: int
     ) -> list[NDArray[np.uint8]]:
-        """The `frames` of each shot, with all that lie in video files decoded in one call.
+        """The `frames` of each (episode, steps, rng_key), with all that lie in videos decoded in one call.
 
         That also keeps Python's work in one stretch: between two decodes it runs on cold caches.
         """
         assert self.size is not None
         paths, numbers, crops, in_video = [], [], [], []
-        for episode, steps, rng_key in shots:
+        for episode, steps, rng_key in requests:
             span, source = self._video(episode)
             in_video.append(span is not None)
             if span is not None:
@@ -132,7 +132,10 @@ class View:
                 numbers.append(steps + span.first_frame)
                 crops.append(self._crop_of(source, self.size, self.cameras[0], rng_key))
         decoded = iter(fastdecode.decode_clips(paths, numbers, self.size, crops=crops, threads=threads))
-        return [next(decoded) if it else self.frames(*shot) for shot, it in zip(shots, in_video, strict=True)]
+        return [
+            next(decoded) if is_decoded else self.frames(*request)
+            for request, is_decoded in zip(requests, in_video, strict=True)
+        ]
 
     def fingerprint(self, episode: Episode) -> str | None:
         """Text that changes whenever the centred frames of an episode may have."""

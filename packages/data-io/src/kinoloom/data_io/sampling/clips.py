@@ -121,16 +121,16 @@ class Clips(EpisodeSamples[Clip]):
     def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[Clip]:
         if not self._view.decodes_together:
             return super().batch(positions, seed)
-        shots, clips = [], []
+        requests, clips = [], []
         # After a fault they are read one by one, which names or skips the culprit.
         with suppress(DatasetError, DecodeError, OSError):
             for position in positions:
                 episode, number = self._place(self.index_at(position, seed))
                 rng_key = f"{seed}:{position}"
                 steps, padded = self._steps(episode, number, rng_key)
-                shots.append((episode, steps, rng_key))
+                requests.append((episode, steps, rng_key))
                 clips.append((episode.task_at(int(steps[0])), episode.index, steps, padded))
-            decoded = self._view.frames_together(shots, threads)
+            decoded = self._view.frames_together(requests, threads)
             return [Clip(frames, *rest) for frames, rest in zip(decoded, clips, strict=True)]
         return super().batch(positions, seed)
 

@@ -56,12 +56,10 @@ class Mixture(Samples[S]):
 
     def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[S]:
         turns = [self._turn(position) for position in positions]
-        loaded = [
-            iter(
-                member.batch([own for whose, own in turns if whose == number], seed + number, threads=threads)
-            )
-            for number, member in enumerate(self.members.values())
-        ]
+        loaded = []
+        for number, member in enumerate(self.members.values()):
+            own_positions = [position for whose, position in turns if whose == number]
+            loaded.append(iter(member.batch(own_positions, seed + number, threads=threads)))
         return [replace(next(loaded[number]), source=self._names[number]) for number, _ in turns]
 
     def index_at(self, position: int, seed: int = 0) -> int:
@@ -75,10 +73,8 @@ class Mixture(Samples[S]):
     def spread(self, count: int) -> list[int]:
         """The indices of at most `count` samples in the members' shares, evenly spaced within each."""
         indices = []
-        for start, member, (mine, whole) in zip(
-            self._starts, self.members.values(), self._turns, strict=False
-        ):
-            taken = _taken(count, mine, whole)
+        for start, member, ratio in zip(self._starts, self.members.values(), self._turns, strict=False):
+            taken = _taken(count, ratio)
             indices += [start + index for index in member.spread(taken)]
             count -= taken
         return indices
@@ -90,14 +86,15 @@ class Mixture(Samples[S]):
 
     def _turn(self, position: int) -> tuple[int, int]:
         """Whose turn it is, and how many it has had. Each takes its part of what those before it left."""
-        for number, (mine, whole) in enumerate(self._turns):
-            taken = _taken(position, mine, whole)
-            if _taken(position + 1, mine, whole) > taken:
+        for number, ratio in enumerate(self._turns):
+            taken = _taken(position, ratio)
+            if _taken(position + 1, ratio) > taken:
                 return number, taken
             position -= taken
         raise AssertionError("the last member takes all that is left")
 
 
-def _taken(count: int, mine: int, whole: int) -> int:
-    """`count * mine / whole`, rounded to the nearest."""
-    return (2 * count * mine + whole) // (2 * whole)
+def _taken(count: int, ratio: tuple[int, int]) -> int:
+    """That fraction of `count`, rounded to the nearest."""
+    numerator, denominator = ratio
+    return (2 * count * numerator + denominator) // (2 * denominator)

@@ -82,15 +82,12 @@ def open_video(path: str | Path) -> "fastdecode.VideoReader":
     return fastdecode.VideoReader(path)
 
 
-def open_for_library(path: str | Path) -> AbstractContextManager[Any]:
-    """What to give Arrow, HDF5 or FFmpeg: a local file's name, or else a file object."""
-    return _open_remote(RemotePath(str(path))) if is_remote(path) else nullcontext(os.fspath(path))
-
-
 @contextmanager
-def _open_remote(path: RemotePath) -> Iterator[Any]:
-    with reraise_storage_error(file := path.open("rb")):
-        yield file
+def open_for_library(path: str | Path) -> Iterator[Any]:
+    """What to give Arrow, HDF5 or FFmpeg: a local file's name, or else a file object."""
+    source = RemotePath(str(path)).open("rb") if is_remote(path) else os.fspath(path)
+    with reraise_storage_error(source):
+        yield source
 
 
 @contextmanager

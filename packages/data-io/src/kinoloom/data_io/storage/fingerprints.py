@@ -16,7 +16,10 @@ _LOGS = (".log", ".out", ".err")
 def file_fingerprint(path: str | Path) -> str:
     """Text that changes when the file is edited or replaced, even with its modification time restored."""
     if is_remote(path):
-        return RemotePath(str(path)).file_fingerprint()
+        remote = RemotePath(str(path))
+        entry = remote.entry()
+        contents = "/".join(remote.names()) if entry.is_folder else f"{entry.size}:{entry.version}"
+        return f"{remote}:{contents}"
     stat = os.stat(path)  # noqa: PTH116 - on the loader's hot path, where a Path costs more than the call
     return f"{path}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
 

@@ -165,12 +165,6 @@ class RemotePath(_Base):
         mode = S_IFDIR | 0o555 if entry.is_folder else S_IFREG | 0o444
         return os.stat_result((mode, hash(self) % 2**63, 0, 1, 0, 0, entry.size, 0, 0, 0))
 
-    def file_fingerprint(self) -> str:
-        """Text that changes with an object's contents, or with the names in a folder."""
-        entry = self.entry()
-        contents = "/".join(self.names()) if entry.is_folder else f"{entry.size}:{entry.version}"
-        return f"{self}:{contents}"
-
     def names(self) -> list[str]:
         if not self.entry().is_folder:
             raise self._error(errno.ENOTDIR)

@@ -41,13 +41,10 @@ class LiberoGoalDataset(TrajectoryDataset):
         if subset_fraction and not 0 < subset_fraction <= 1:
             raise ValueError(f"subset_fraction must be above 0 and at most 1, not {subset_fraction}")
         root = dataset_path(data_directory).absolute()
-        if not root.exists() or not (demos := find_demos(root)):
-            cause = (
-                f"holds no demos; expected {LOOKS_LIKE}"
-                if root.exists()
-                else "does not exist; check the path"
-            )
-            raise DatasetError(f"{root} {cause}")
+        if not root.exists():
+            raise DatasetError(f"{root} does not exist; check the path")
+        if not (demos := find_demos(root)):
+            raise DatasetError(f"{root} holds no demos; expected {LOOKS_LIKE}")
         self.dir, self.subset_fraction = demos[0].parent.parent, subset_fraction
         self.demos = _subset(demos, subset_fraction, per_task) if subset_fraction else demos
         tasks = [list(group) for _, group in groupby(self.demos, lambda demo: demo.parent)]

@@ -22,15 +22,15 @@ class _Slicer(Dataset[tuple[Tensor, ...]]):
         transform: Transform | None,
         *,
         shortest: int,
-        short_ends: int,
+        num_partial: int,
         span: int,
         after: int = 0,
     ) -> None:
-        """Each trajectory gives `short_ends` ranges that grow from its start, and then all that are `span`
-        long and have `after` steps behind them."""
+        """Each trajectory of `shortest` steps or more gives `num_partial` ranges that grow from its start,
+        and then every range of `span` steps that `after` more steps follow."""
         self.dataset, self.transform = as_trajectories(dataset), transform
         lengths = np.array([self.dataset.get_seq_length(i) for i in range(len(self.dataset))], np.int64)
-        counts = np.where(lengths < shortest, 0, short_ends + np.maximum(lengths - span - after + 1, 0))
+        counts = np.where(lengths < shortest, 0, num_partial + np.maximum(lengths - span - after + 1, 0))
         if left_out := np.flatnonzero(counts == 0).tolist():
             warnings.warn(
                 f"{len(left_out)} of {len(lengths)} trajectories are too short and are left out, "
@@ -38,7 +38,7 @@ class _Slicer(Dataset[tuple[Tensor, ...]]):
                 stacklevel=3,
             )
         self._starts = np.cumsum([0, *counts])
-        self._short_ends, self._span = short_ends, span
+        self._num_partial, self._span = num_partial, span
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -48,7 +48,7 @@ class _Slicer(Dataset[tuple[Tensor, ...]]):
         idx = range(len(self))[operator.index(idx)]
         trajectory = int(self._starts.searchsorted(idx, "right")) - 1
         number = idx - int(self._starts[trajectory])
-        start = number - self._short_ends
+        start = number - self._num_partial
         return (trajectory, 0, number + 1) if start < 0 else (trajectory, start, start + self._span)
 
     @property
@@ -105,9 +105,9 @@ class TrajectorySlicerDataset(_Slicer):
         self.min_future_sep, self.only_sample_tail = min_future_sep, only_sample_tail
         self._future = future_seq_len if future_conditional and future_seq_len else 0
         self._rows = rows = window + extra
-        short_ends = rows - 1 if repeat_first_frame else 0
+        num_partial = rows - 1 if repeat_first_frame else 0
         super().__init__(
-            dataset, transform, shortest=rows, short_ends=short_ends, span=(rows - 1) * frame_step + 1
+            dataset, transform, shortest=rows, num_partial=num_partial, span=(rows - 1) * frame_step + 1
         )
 
     def get_seq_length(self, idx: int) -> int:
@@ -157,7 +157,7 @@ class PolicySlicerDataset(_Slicer):
         after = action_window - 1 if vqbet_get_future_action_chunk else 0
         shortest = max(window + after, action_window)
         super().__init__(
-            dataset, transform, shortest=shortest, short_ends=window - 1, span=window, after=after
+            dataset, transform, shortest=shortest, num_partial=window - 1, span=window, after=after
         )
 
     def get_seq_length(self, idx: int) -> int:

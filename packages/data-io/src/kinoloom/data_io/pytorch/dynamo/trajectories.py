@@ -95,7 +95,9 @@ class TrajectorySubset(TrajectoryDataset):
         return self.dataset.get_frames(self.indices[idx], frames)
 
     def get_actions(self, idx: int) -> Tensor:
-        return actions_of(self.dataset, self.indices[idx])
+        if hasattr(self.dataset, "get_actions"):  # A user's own dataset may lack it.
+            return self.dataset.get_actions(self.indices[idx])
+        return super().get_actions(idx)
 
 
 def random_split_traj(
@@ -121,17 +123,8 @@ def split_traj_datasets(
     return training, validation
 
 
-def as_trajectories(dataset: Any) -> TrajectoryDataset:
-    trajectories: TrajectoryDataset = (
-        EpisodeTrajectories(dataset) if isinstance(dataset, Dataset) else dataset
-    )
-    return trajectories
-
-
-def actions_of(dataset: TrajectoryDataset, idx: int) -> Tensor:
-    if hasattr(dataset, "get_actions"):
-        return dataset.get_actions(idx)
-    return dataset.get_frames(idx, range(dataset.get_seq_length(idx)))[1]
+def as_trajectories(dataset: Dataset | TrajectoryDataset) -> TrajectoryDataset:
+    return EpisodeTrajectories(dataset) if isinstance(dataset, Dataset) else dataset
 
 
 def resolve_steps(frames: FrameIndices, length: int) -> NDArray[np.int64]:
