@@ -1,8 +1,8 @@
 """For formats that store bare arrays: which are pictures, depth or state, and how to show them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,11 @@ def natural(name: str) -> str:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
-def camera_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The cameras with views of the whole scene in front, since the first is the default one."""
-    return tuple(sorted(names, key=lambda name: (bool(_SECONDARY.search(name)), natural(name))))
+def names_by_role(roles: Mapping[str, str]) -> tuple[tuple[str, ...], ...]:
+    """The cameras, depth cameras and columns. Views of the whole scene lead, as the first is the default."""
+    cameras, depths, columns = ([name for name in roles if roles[name] == role] for role in get_args(Role))
+    cameras.sort(key=lambda name: (bool(_SECONDARY.search(name)), natural(name)))
+    return tuple(cameras), tuple(depths), tuple(columns)
 
 
 def role_of(name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> Role:

@@ -37,6 +37,10 @@ class Facts:
 class FactsDataset(Dataset):
     needs_files = has_fixed_tasks = True
     facts: list[Facts]
+    _state_names: Sequence[str]
+    """The columns that make the state, where the dataset has them."""
+    _action_names: Sequence[str]
+    """The columns that make the actions, where the dataset has them."""
 
     @abstractmethod
     def _files(self) -> Iterator[Sequence[Path]]:
@@ -47,14 +51,9 @@ class FactsDataset(Dataset):
 
     def gather(self) -> Self:
         """Find the lengths, the cameras of any episode and the columns of every episode."""
-        fingerprints = list(
-            map_concurrently(
-                lambda files: " ".join(map(fingerprint_or_absent, files)), self._files(), self.path
-            )
-        )
-        index = cached_index(
-            f"{self.format}-2", self.path, fingerprints, lambda: self._build(len(fingerprints))
-        )
+        fingerprints = list(map_concurrently(_fingerprint, self._files(), self.path))
+        count = len(fingerprints)
+        index = cached_index(f"{self.format}-2", self.path, fingerprints, lambda: self._build(count))
         self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
         self.lengths = np.array([1 if each.fault else each.length for each in self.facts], np.int64)
         sound = [each for each in self.facts if each.fault is None]
@@ -63,9 +62,12 @@ class FactsDataset(Dataset):
                 raise DatasetError(faults[0])
             self.notes += (f"{len(faults)} of the episodes cannot be read, the first as {faults[0]}",)
         self.cameras = tuple(dict.fromkeys(camera for each in sound for camera in each.cameras))
+        self.depth_cameras = tuple(dict.fromkeys(name for each in sound for name in each.depth_cameras))
         shapes = Counter((name, tuple(shape)) for each in sound for name, shape in each.columns.items())
-        self.columns = tuple(key[0] for key, count in shapes.items() if count == len(sound))
-        if uneven := [name for name in dict.fromkeys(key[0] for key in shapes) if name not in self.columns]:
+        self.columns = tuple(name for (name, _), episodes in shapes.items() if episodes == len(sound))
+        self.state_columns = tuple(name for name in self._state_names if name in self.columns)
+        self.action_columns = tuple(name for name in self._action_names if name in self.columns)
+        if uneven := dict.fromkeys(name for name, _ in shapes if name not in self.columns):
             self.notes += (
                 f"only single episodes offer the columns that differ among them: {', '.join(uneven)}",
             )
@@ -84,6 +86,10 @@ class FactsDataset(Dataset):
                 facts.append(found)
                 advance(len(facts), "episodes")
         return {"facts": np.frombuffer(json.dumps([asdict(each) for each in facts]).encode(), np.uint8)}
+
+
+def _fingerprint(files: Sequence[Path]) -> str:
+    return " ".join(map(fingerprint_or_absent, files))
 
 
 class FactsEpisode(Episode):

@@ -17,15 +17,11 @@ class LiberoDataset(FactsDataset):
     format = "libero"
     fps = 20.0
     """The rate of LIBERO's controller. The files do not record it."""
+    _state_names = STATE_COLUMNS
+    _action_names = ("actions",)
 
     def __init__(self, path: Path, folders: list[Path]) -> None:
         self.path, self.folders = path, folders
-
-    def gather(self) -> "LiberoDataset":
-        super().gather()
-        self.state_columns = tuple(name for name in STATE_COLUMNS if name in self.columns)
-        self.action_columns = ("actions",) if "actions" in self.columns else ()
-        return self
 
     def _files(self) -> Iterator[Sequence[Path]]:
         return ([folder, *sorted(folder.glob("*.npy"))] for folder in self.folders)

@@ -6,13 +6,13 @@ from pathlib import Path
 from ...episode import Dataset
 from ...storage import scandir
 from ..common.arrays import natural
+from ..common.folders import DETECTION_LIMIT
 
 LOOKS_LIKE = "an HDF5 file of robomimic, LIBERO or ALOHA, or a folder of them"
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _DEPTH = 2
-_PROBED_ENTRIES = 200
 
 
 def detect(path: Path) -> bool:
@@ -20,7 +20,7 @@ def detect(path: Path) -> bool:
         with path.open("rb") as file:
             return path.suffix.lower() in _SUFFIXES or file.read(len(_SIGNATURE)) == _SIGNATURE
     try:
-        return bool(_files(path, _DEPTH, _PROBED_ENTRIES))
+        return bool(_files(path, _DEPTH, DETECTION_LIMIT))
     except OSError:
         return False
 

@@ -18,13 +18,13 @@ from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
 from ...media.pictures import decode_frames, fit_frames
 from ...storage import as_path
-from ...storage.fingerprints import file_fingerprint, fingerprint_or_absent
+from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
 from ...storage.reading import RESTORE
-from ..common.arrays import camera_order, natural, read_rgb, state_of, to_metres
+from ..common.arrays import names_by_role, natural, read_rgb, state_of, to_metres
+from ..common.files import part_fingerprint
 from .contents import ENCODED, Contents, contents_of
-from .files import OpenFiles, opened, rows_of
-from .plain import ContiguousArray, contiguous_array
+from .files import ContiguousArray, OpenFiles, contiguous_array, opened, rows_of
 
 _STATES = (
     ["observations/qpos"],
@@ -119,9 +119,8 @@ class Hdf5Dataset(Dataset):
         splits: dict[str, set[int]] = {}
         for file, found in self._files.items():
             for split, groups in found.splits.items():
-                splits.setdefault(split, set()).update(
-                    numbers[file, g] for g in groups if (file, g) in numbers
-                )
+                listed = (numbers[file, group] for group in groups if (file, group) in numbers)
+                splits.setdefault(split, set()).update(listed)
         self.splits = {split: np.array(sorted(indices), np.int64) for split, indices in splits.items()}
 
     def _assign_roles(self, contents: list[Contents]) -> None:
@@ -135,9 +134,7 @@ class Hdf5Dataset(Dataset):
             elif role == "column" or not name.startswith("next_obs/"):  # The same pictures, a step later.
                 # LIBERO's depth is the renderer's buffer, not a distance.
                 self._roles[name] = "column" if role == "depth" and self.version == "libero" else role
-        self.cameras = camera_order(name for name, role in self._roles.items() if role == "camera")
-        self.depth_cameras = tuple(name for name, role in self._roles.items() if role == "depth")
-        self.columns = tuple(name for name, role in self._roles.items() if role == "column")
+        self.cameras, self.depth_cameras, self.columns = names_by_role(self._roles)
         whole = [name for name in ("actions", "action") if name in self.columns]
         parts = [name for name in self.columns if name.startswith(("action/", "actions/"))]
         self.action_columns = tuple(whole[:1] or parts)
@@ -180,12 +177,7 @@ class Hdf5Episode(Episode):
         return self._contents.fps or self.dataset.fps
 
     def fingerprint(self, camera: str) -> str | None:
-        if self._contents.linked:
-            return None
-        try:
-            return f"{file_fingerprint(self._path)}:{self._group}/{camera}"
-        except OSError:
-            return None
+        return None if self._contents.linked else part_fingerprint(self._path, f"{self._group}/{camera}")
 
     def problems(self) -> Iterator[str]:
         try:
@@ -224,14 +216,14 @@ class Hdf5Episode(Episode):
 
     def _rows(self, name: str, steps: NDArray[np.int64]) -> NDArray[Any]:
         key = self.fingerprint(name)
-        if key and (plain := _CONTIGUOUS.get(key)) and plain.shape[0] == len(self):
-            return plain.rows(steps)
+        if key and (contiguous := _CONTIGUOUS.get(key)) and contiguous.shape[0] == len(self):
+            return contiguous.rows(steps)
         with self._open(name) as (open_files, file):
             array = self._array(open_files, file, name)
-            if key and (plain := contiguous_array(array, self._path)):
+            if key and (contiguous := contiguous_array(array, self._path)):
                 if len(_CONTIGUOUS) >= _MAX_CONTIGUOUS:
                     _CONTIGUOUS.clear()
-                _CONTIGUOUS[key] = plain
+                _CONTIGUOUS[key] = contiguous
             return rows_of(array, steps)
 
     def _array(self, open_files: OpenFiles, file: Any, name: str) -> Any:

@@ -132,6 +132,7 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         # Older datasets flag a video as depth without saying how to get distances back, so it stays a camera.
         if details.get("is_depth_map") and (dtypes[name] == "image" or "depth_min" in details):
             depths[name] = details
+    has_video = "video" in dtypes.values()
     return Info(
         version=version,
         fps=float(fps),
@@ -140,9 +141,7 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         dtypes=dtypes,
         labels={name: _labels(feature.get("names")) for name, feature in raw["features"].items()},
         data=PathTemplate(root, field("data_path", str), allow_outside),
-        video=PathTemplate(root, field("video_path", str), allow_outside)
-        if "video" in dtypes.values()
-        else None,
+        video=PathTemplate(root, field("video_path", str), allow_outside) if has_video else None,
         shapes=shapes,
         depths=depths,
         stated={key: raw[key] for key in _STATED if raw.get(key) is not None},

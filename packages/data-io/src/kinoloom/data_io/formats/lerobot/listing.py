@@ -1,4 +1,4 @@
-"""The lists of episodes and tasks under `meta/`, held by column so that large datasets open quickly."""
+"""The lists of episodes, tasks and recordings under `meta/`, held by column so that they open quickly."""
 
 import json
 from contextlib import suppress
@@ -12,12 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...storage.reading import RESTORE, read_text
+from ...storage.reading import RESTORE, read_json, read_text
 from .info import Info
 from .tables import parquet_file
 
 NO_TASKS_KEY = b"kinoloom.wordless"
 """A key in the metadata of `tasks.parquet`: its task is empty only because LeRobot needs one."""
+RECORDINGS_FILE = "meta/recordings.json"
+"""Says which episodes were cut from one recording. LeRobot has no place for that, and ignores this file."""
+RECORDINGS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,22 @@ def read_tasks(root: Path) -> dict[int, str]:
     # pandas stores the text as the table's index, which has no name unless one was given.
     texts = {row.get("task_index"): row.get("task", row.get("__index_level_0__")) for row in rows}
     return {index: text for index, text in texts.items() if isinstance(text, str)}
+
+
+def read_recordings(root: Path, episode_ids: NDArray[np.int64]) -> NDArray[np.int64] | None:
+    """The recording of each episode, where they are stored. One that was added later has its own."""
+    if not (path := root / RECORDINGS_FILE).exists():
+        return None
+    match read_json(path):
+        case {"version": version, "recordings": list(numbers)} if version == RECORDINGS_VERSION and all(
+            type(number) is int and 0 <= number < len(numbers) for number in numbers
+        ):
+            recordings, listed = episode_ids.copy(), episode_ids < len(numbers)
+            recordings[listed] = np.array(numbers, np.int64)[episode_ids[listed]]
+            return recordings
+    raise DatasetError(
+        f"{path} is no list of recordings in version {RECORDINGS_VERSION}; convert again, or remove it"
+    )
 
 
 def _episode_tables(root: Path, info: Info) -> list[Path]:

@@ -46,7 +46,7 @@ def _unlisted_rows(files: LeRobotFiles) -> Iterator[str]:
             others = f", nor are {len(stray) - 1} more files" if stray[1:] else ""
             yield f"{stray[0]} is not listed in meta/episodes.jsonl{others}; list it or remove it"
         return
-    homes = dict.fromkeys(files.listing.numbers["episode_index"].tolist(), "")
+    found_in = dict.fromkeys(files.listing.numbers["episode_index"].tolist(), "")
     for path in paths:
         try:
             held = files.tables.episodes_in(path)
@@ -54,11 +54,11 @@ def _unlisted_rows(files: LeRobotFiles) -> Iterator[str]:
             yield str(error)
             continue
         # A subset keeps whole files, so unlisted episodes beside listed ones are in order.
-        if held and not any(number in homes for number in held):
+        if held and not any(number in found_in for number in held):
             yield f"{path} holds only unlisted episodes, such as {min(held)}; list them or remove it"
-        if twice := sorted(number for number in held if homes.get(number)):
-            yield f"{path} and {homes[twice[0]]} both have rows of episode {twice[0]}; {RESTORE}"
-        homes |= {number: path for number in held if number in homes}
+        if twice := sorted(number for number in held if found_in.get(number)):
+            yield f"{path} and {found_in[twice[0]]} both have rows of episode {twice[0]}; {RESTORE}"
+        found_in |= {number: path for number in held if number in found_in}
 
 
 def _overlaps(files: LeRobotFiles, camera: str) -> Iterator[str]:
@@ -81,8 +81,8 @@ def _overlaps(files: LeRobotFiles, camera: str) -> Iterator[str]:
 
 def _placement(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
     place = files.rows(episode.index)
-    if (home := files.tables.home(place)) != place.path:
-        yield f'meta/episodes names {place.path}, but the rows are in {home}; correct "data/file_index"'
+    if (actual := files.tables.actual_path(place)) != place.path:
+        yield f'meta/episodes names {place.path}, but the rows are in {actual}; correct "data/file_index"'
     stated = [files.listing.numbers.get(f"dataset_{end}_index") for end in ("from", "to")]
     if stated[0] is None or stated[1] is None:
         return

@@ -18,10 +18,9 @@ from ...storage import as_path
 from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import RESTORE
 from .files import LeRobotFiles
-from .listing import has_no_tasks
+from .listing import has_no_tasks, read_recordings
 from .pictures import decode_pictures, named_files, stored_files
 from .problems import dataset_problems, episode_problems
-from .recordings import read_recordings
 
 _PROBED_EPISODES = 64
 """How many episodes are tried, evenly spread, before a camera or a table counts as absent."""
@@ -34,29 +33,21 @@ class LeRobotDataset(Dataset):
     def __init__(self, path: Path, allow_outside: bool = False) -> None:
         self.path, self.reads_outside = path, allow_outside
         self.files = LeRobotFiles(path, allow_outside)
-        self.version, self.robot, self.fps = (
-            self.files.info.version,
-            self.files.info.robot,
-            self.files.info.fps,
-        )
+        info = self.files.info
+        self.version, self.robot, self.fps, self.labels = info.version, info.robot, info.fps, info.labels
         self.lengths = self.files.lengths
         self.recordings = read_recordings(path, self.files.listing.numbers["episode_index"])
-        probes = np.unique(
-            np.linspace(0, len(self) - 1, min(len(self), _PROBED_EPISODES), dtype=int)
-        ).tolist()
+        probes = np.linspace(0, len(self) - 1, min(len(self), _PROBED_EPISODES), dtype=int).tolist()
         pictured = self._find_cameras(probes)
-        self.cameras = tuple(name for name in pictured if name not in self.files.info.depths)
-        self.depth_cameras = tuple(name for name in pictured if name in self.files.info.depths)
+        self.cameras = tuple(name for name in pictured if name not in info.depths)
+        self.depth_cameras = tuple(name for name in pictured if name in info.depths)
         self._find_splits()
         self.columns = self._find_columns(probes)
-        self.labels = self.files.info.labels
         self._embedded: set[str] = set()
-        read = {*self.files.info.videos, *self.files.info.images, *self.files.info.numeric}
-        self.notes += tuple(
-            f"{n} is not read, as its dtype is {d!r}"
-            for n, d in self.files.info.dtypes.items()
-            if n not in read
-        )
+        read = {*info.videos, *info.images, *info.numeric}
+        for name, dtype in info.dtypes.items():
+            if name not in read:
+                self.notes += (f"{name} is not read, as its dtype is {dtype!r}",)
         self.action_columns = _parts(self.columns, "action", "actions")
         self.state_columns = _parts(self.columns, "observation.state", "state", "observation.states")
 
@@ -66,9 +57,8 @@ class LeRobotDataset(Dataset):
     def read_columns(
         self, indices: Sequence[int], names: Sequence[str]
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
-        return zip(
-            indices, self.files.tables.read_many([self.files.rows(i) for i in indices], names), strict=True
-        )
+        rows = [self.files.rows(index) for index in indices]
+        return zip(indices, self.files.tables.read_many(rows, names), strict=True)
 
     def expects_instructions(self) -> bool:
         return not has_no_tasks(self.path)
@@ -234,11 +224,8 @@ class LeRobotEpisode(Episode):
         else:
             wanted_s = start_s + steps / self._files.info.fps
         numbers = ((shown_s[1:] + shown_s[:-1]) / 2).searchsorted(wanted_s)
-        off = (
-            ~(np.abs(shown_s[numbers] - wanted_s) <= half_frame_s + 1e-4)
-            | (numbers < first)
-            | (numbers >= stop)
-        )
+        is_near = np.abs(shown_s[numbers] - wanted_s) <= half_frame_s + 1e-4
+        off = ~is_near | (numbers < first) | (numbers >= stop)
         if off.any():
             raise DatasetError(
                 f"{self._files.video_path(self.index, camera)} has no frame at {wanted_s[off][0]:.3f} s "

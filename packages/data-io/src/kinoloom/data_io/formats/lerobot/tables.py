@@ -1,10 +1,10 @@
 """The rows of an episode in the parquet files under `data/`."""
 
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,13 @@ class _Layout:
     """The row ranges of each episode."""
 
 
+def _fingerprint(path: str) -> str:
+    try:
+        return file_fingerprint(path)
+    except OSError as error:
+        raise DatasetError(f"{path} cannot be read ({error.strerror or error}); {RESTORE}") from None
+
+
 @lru_cache(maxsize=4)
 def _footer(path: str, fingerprint: str) -> pq.FileMetaData:
     """A file's metadata. With LeRobot's row group per episode, it is slower to parse than many episodes."""
@@ -73,7 +80,7 @@ def _layout(path: str, fingerprint: str, shared: bool) -> _Layout:
         if shared and sum(counts):
             ids = to_array(_read(file, path, None, "episode_index"), f"{path}: episode_index").reshape(-1)
             edges = [0, *(np.flatnonzero(ids[1:] != ids[:-1]) + 1).tolist(), len(ids)]
-            for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+            for start, stop in pairwise(edges):
                 runs.setdefault(int(ids[start]), []).append((start, stop))
     return _Layout(np.cumsum([0, *counts]), runs)
 
@@ -84,7 +91,7 @@ class Tables:
     def __init__(self, template: PathTemplate, shared: bool) -> None:
         self._template = template
         self._shared = shared
-        self._homes: dict[int, str] | None = None
+        self._actual_paths: dict[int, str] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tables, (self._template, self._shared)
@@ -102,14 +109,11 @@ class Tables:
         for start, stop in runs:
             for group in range(int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))):
                 first, last = max(start, starts[group]), min(stop, starts[group + 1])
-                chunks += (
-                    self._group(path, fingerprint, group, name)
-                    .slice(first - starts[group], last - first)
-                    .chunks
-                )
+                column = self._group(path, fingerprint, group, name)
+                chunks += column.slice(first - starts[group], last - first).chunks
         return path, pa.chunked_array(chunks, None if chunks else pa.null())
 
-    def home(self, place: EpisodeRows) -> str:
+    def actual_path(self, place: EpisodeRows) -> str:
         """The file that really holds an episode."""
         return self._locate(place)[0]
 
@@ -118,16 +122,21 @@ class Tables:
         return self._open(path)[1].runs
 
     def names_in(self, path: str) -> list[str]:
-        try:
-            metadata = _footer(path, file_fingerprint(path))
-        except OSError as error:
-            raise DatasetError(f"{path} cannot be read ({error.strerror}); {RESTORE}") from None
-        names: list[str] = metadata.schema.to_arrow_schema().names
+        names: list[str] = _footer(path, _fingerprint(path)).schema.to_arrow_schema().names
         return names
 
     def read_many(self, places: Sequence[EpisodeRows], names: Sequence[str]) -> Iterator[ColumnArrays]:
         """Streams each file once, past the cache. What is irregular is left to `read`, to explain."""
-        for path, group in groupby(places, self._home_finder()):
+
+        @cache
+        def episodes_in(path: str) -> Container[int]:
+            return self.episodes_in(path) if as_path(path).exists() else ()
+
+        def actual_path(place: EpisodeRows) -> str:
+            as_listed = not self._shared or place.episode_id in episodes_in(place.path)
+            return place.path if as_listed else self._search(place)
+
+        for path, group in groupby(places, actual_path):
             run, done = list(group), 0
             with suppress(DatasetError):
                 for columns in self._scan(path, run, names):
@@ -135,19 +144,6 @@ class Tables:
                     yield columns
             for place in run[done:]:
                 yield {name: self.read(place, name) for name in names}
-
-    def _home_finder(self) -> Callable[[EpisodeRows], str]:
-        """A function from an episode to the file that has its rows, which looks at each file only once."""
-
-        @cache
-        def episodes_in(path: str) -> Container[int]:
-            return self.episodes_in(path) if as_path(path).exists() else ()
-
-        def home(place: EpisodeRows) -> str:
-            as_listed = not self._shared or place.episode_id in episodes_in(place.path)
-            return place.path if as_listed else self._search(place)
-
-        return home
 
     def _scan(self, path: str, places: list[EpisodeRows], names: Sequence[str]) -> Iterator[ColumnArrays]:
         if not self._shared:
@@ -185,24 +181,20 @@ class Tables:
         return path, fingerprint, layout, runs
 
     def _open(self, path: str) -> tuple[str, _Layout]:
-        try:
-            fingerprint = file_fingerprint(path)
-        except OSError as error:
-            raise DatasetError(f"{path} cannot be read ({error.strerror}); {RESTORE}") from None
+        fingerprint = _fingerprint(path)
         return fingerprint, _layout(path, fingerprint, self._shared)
 
     def _search(self, place: EpisodeRows) -> str:
-        if self._homes is None:
-            self._homes = {}
+        if self._actual_paths is None:
+            self._actual_paths = {}
             for path in map(str, self._template.existing()):
                 with suppress(DatasetError):  # An interrupted recording leaves a file with no footer.
-                    self._homes |= dict.fromkeys(self._open(path)[1].runs, path)
-        if place.episode_id not in self._homes:
-            fault = (
-                "has no rows" if as_path(place.path).exists() else "is missing, and no other file has rows"
-            )
+                    self._actual_paths |= dict.fromkeys(self._open(path)[1].runs, path)
+        if place.episode_id not in self._actual_paths:
+            exists = as_path(place.path).exists()
+            fault = "has no rows" if exists else "is missing, and no other file has rows"
             raise DatasetError(f"{place.path} {fault} for episode {place.episode_id}; {RESTORE}")
-        return self._homes[place.episode_id]
+        return self._actual_paths[place.episode_id]
 
     def _group(self, path: str, fingerprint: str, group: int, name: str) -> pa.ChunkedArray:
         def read() -> pa.ChunkedArray:

@@ -23,17 +23,11 @@ _ARMS = ("", *TWO_ARMS)
 
 class RLBenchDataset(FactsDataset):
     format = "rlbench"
+    _state_names = tuple(arm + name for arm in _ARMS for name in ("gripper_pose", "gripper_open"))
+    _action_names = tuple(f"{arm}action" for arm in _ARMS)
 
     def __init__(self, path: Path, places: list[DemoFolder]) -> None:
         self.path, self.places = path, places
-
-    def gather(self) -> "RLBenchDataset":
-        super().gather()
-        self.depth_cameras = tuple(dict.fromkeys(name for each in self.facts for name in each.depth_cameras))
-        state = [arm + name for arm in _ARMS for name in ("gripper_pose", "gripper_open")]
-        self.state_columns = tuple(name for name in state if name in self.columns)
-        self.action_columns = tuple(f"{arm}action" for arm in _ARMS if f"{arm}action" in self.columns)
-        return self
 
     def _files(self) -> Iterator[Sequence[Path]]:
         for place in self.places:
@@ -103,10 +97,8 @@ class RLBenchEpisode(FactsEpisode):
         if self._fault:
             return None
         with suppress(DatasetError, OSError):
-            folder = self._demo.folder / f"{camera}_rgb"
-            fingerprints = [
-                file_fingerprint(f"{folder}/{name}") for name in self._demo.pictures(camera, "rgb").values()
-            ]
+            folder, names = self._demo.folder / f"{camera}_rgb", self._demo.pictures(camera, "rgb").values()
+            fingerprints = [file_fingerprint(f"{folder}/{name}") for name in names]
             return hashlib.blake2b(ascii(fingerprints).encode(), digest_size=16).hexdigest()
         return None
 

@@ -38,12 +38,10 @@ class Steps:
             raise DatasetError(f"{path} is an empty episode, with no steps; {RECORD_AGAIN}")
         self._steps: list[dict[Any, Any]] = [step.fields for step in steps]
         first = self._steps[0]
-        self.arms = (
-            TWO_ARMS if all(isinstance(first.get(arm[:-1]), PickledObject) for arm in TWO_ARMS) else ("",)
-        )
+        has_two_arms = all(isinstance(first.get(arm[:-1]), PickledObject) for arm in TWO_ARMS)
+        self.arms = TWO_ARMS if has_two_arms else ("",)
         """What the names of each arm's columns start with."""
-        self.misc: dict[Any, Any] = _part(first, "misc")
-        self._homes = self._find_columns(first)
+        self._locations = self._find_columns(first)
         self._columns: dict[str, NDArray[Any]] = {}
 
     def __len__(self) -> int:
@@ -52,11 +50,11 @@ class Steps:
     @property
     def calibrated_cameras(self) -> list[str]:
         ending = "_camera_extrinsics"
-        return [name.removesuffix(ending) for name in self._homes if name.endswith(ending)]
+        return [name.removesuffix(ending) for name in self._locations if name.endswith(ending)]
 
     def shapes(self) -> dict[str, list[int]]:
         """The shape of one row of each column, with the derived `action` last."""
-        shapes = {name: list(self.rows(name, [0]).shape[1:]) for name in self._homes}
+        shapes = {name: list(self.rows(name, [0]).shape[1:]) for name in self._locations}
         for arm in self.arms:
             if shapes.get(f"{arm}gripper_pose") == [7] and f"{arm}gripper_open" in shapes:
                 shapes.setdefault(f"{arm}action", [8])
@@ -64,7 +62,7 @@ class Steps:
 
     def column(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
-            if name not in self._homes and name in (f"{arm}action" for arm in self.arms):
+            if name not in self._locations and name in (f"{arm}action" for arm in self.arms):
                 poses = self.poses(name.removesuffix("action"))
                 self._columns[name] = np.concatenate([poses[1:], poses[-1:]])
             else:
@@ -95,9 +93,9 @@ class Steps:
         return values
 
     def rows(self, name: str, steps: Sequence[int]) -> NDArray[Any]:
-        if name not in self._homes:
+        if name not in self._locations:
             raise DatasetError(f"{self.path} has no {name}; {RECORD_AGAIN}")
-        part, field = self._homes[name]
+        part, field = self._locations[name]
         rows: list[NDArray[Any]] = []
         for step in steps:
             row = _numbers(_part(self._steps[step], part).get(field))
@@ -113,18 +111,20 @@ class Steps:
 
     def _find_columns(self, first: dict[Any, Any]) -> dict[str, tuple[str, str]]:
         """For each column, the part of a step that holds it ("" for the step itself) and its name there."""
-        homes = {}
+        locations = {}
         for prefix in dict.fromkeys((*self.arms, "")):
             for field in _part(first, prefix[:-1]):
                 if isinstance(field, str) and not field.endswith(_PICTURE_FIELDS):
-                    homes[prefix + field] = prefix[:-1], field
+                    locations[prefix + field] = prefix[:-1], field
         endings = tuple(f"_camera_{part}" for part in CALIBRATION)
-        homes |= {key: ("misc", key) for key in self.misc if isinstance(key, str) and key.endswith(endings)}
-        if len(homes) > _MAX_FIELDS:
+        for field in _part(first, "misc"):
+            if isinstance(field, str) and field.endswith(endings):
+                locations[field] = "misc", field
+        if len(locations) > _MAX_FIELDS:
             raise DatasetError(f"{self.path} has over {_MAX_FIELDS} fields in a step; {RECORD_AGAIN}")
         return {
             name: (part, field)
-            for name, (part, field) in homes.items()
+            for name, (part, field) in locations.items()
             if (value := _numbers(_part(first, part).get(field))) is not None and value.size
         }
 

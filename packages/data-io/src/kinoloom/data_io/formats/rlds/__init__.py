@@ -8,12 +8,11 @@ from ...episode import Dataset
 from ...errors import DatasetError
 from ...storage import scandir
 from ..common.arrays import natural
+from ..common.folders import DETECTION_LIMIT
 
 LOOKS_LIKE = "an RLDS folder with dataset_info.json and features.json"
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
-_MAX_ENTRIES = 200
-"""How much of a folder is searched, since detection must stay quick in a folder of a million videos."""
 
 
 def detect(path: Path) -> bool:
@@ -56,6 +55,6 @@ def _is_dataset(folder: Path) -> bool:
 def _entries(folder: Path) -> list[Path]:
     try:
         with scandir(folder) as entries:
-            return [folder / entry.name for entry in islice(entries, _MAX_ENTRIES) if entry.is_dir()]
+            return [folder / entry.name for entry in islice(entries, DETECTION_LIMIT) if entry.is_dir()]
     except OSError:
         return []

@@ -22,32 +22,26 @@ LOST = -1
 _SILENT_EPISODES = 2000
 
 
-def load_index(root: Path, shards: Sequence[Shard], slots: Mapping[str, int], clock: Feature) -> Arrays:
+def load_index(root: Path, shards: Sequence[Shard], slots: Mapping[str, int], counter: Feature) -> Arrays:
     """`shard`, `start`, `length` and `lists` for each episode; `found` and `fault` for each shard.
 
-    `clock` is the feature whose values are counted to give an episode's length.
+    `counter` is the feature whose values are counted to give an episode's length.
     """
 
     def build() -> Arrays:
         parts = []
         is_slow = sum(shard.episodes for shard in shards) > _SILENT_EPISODES
         with progress(f"Indexing {root}", len(shards), show=is_slow) as advance:
-            for part in map_concurrently(
-                lambda n: _scan(n, shards[n], slots, clock), range(len(shards)), root
-            ):
+            for part in map_concurrently(lambda each: _scan(*each, slots, counter), enumerate(shards), root):
                 parts.append(part)
                 advance(len(parts), "")
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    fingerprints = [
-        *(f"{file_fingerprint(shard.path)}:{shard.episodes}" for shard in shards),
-        *slots,
-        repr(clock),
-    ]
-    return cached_index("rlds-1", root, fingerprints, build)
+    fingerprints = [f"{file_fingerprint(shard.path)}:{shard.episodes}" for shard in shards]
+    return cached_index("rlds-1", root, [*fingerprints, *slots, repr(counter)], build)
 
 
-def choose_clock(features: Sequence[Feature]) -> Feature:
+def choose_step_counter(features: Sequence[Feature]) -> Feature:
     """The feature whose values count the steps: `is_first`, or else the one that is quickest to count."""
 
     def cost(feature: Feature) -> tuple[bool, bool, bool, int]:
@@ -57,7 +51,7 @@ def choose_clock(features: Sequence[Feature]) -> Feature:
     return min(features, key=cost)
 
 
-def _scan(number: int, shard: Shard, slots: Mapping[str, int], clock: Feature) -> Arrays:
+def _scan(number: int, shard: Shard, slots: Mapping[str, int], counter: Feature) -> Arrays:
     episodes, fault = [], ""
     lost = (LOST, 1, np.zeros((len(slots), 3), np.uint32))
     file, close = open_ranges(shard.path)
@@ -69,7 +63,7 @@ def _scan(number: int, shard: Shard, slots: Mapping[str, int], clock: Feature) -
                 for key, kind, first, count in records.entries(file, start, size):
                     if key in slots:
                         lists[slots[key]] = kind, first - start, count
-                episodes[-1] = start, EpisodeRecord(file, "", start, 0, slots, lists).count(clock), lists
+                episodes[-1] = start, EpisodeRecord(file, "", start, 0, slots, lists).count(counter), lists
     except ValueError as error:
         fault = str(error)
     finally:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import DatasetError
-from ...storage.reading import RESTORE, inside, read_json
+from ...storage.reading import inside, read_json
+from ..common.files import laid_out_as
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _NUMERIC = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
+_ORIGIN = "tensorflow-datasets writes it"
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def read_shards(root: Path, *, allow_outside: bool) -> tuple[str, str | None, li
     """The dataset's name, its version and its shards, with those of "train" first."""
     path = root / "dataset_info.json"
     raw, shards = read_json(path), []
-    try:
+    with laid_out_as(_ORIGIN, path):
         name, kind = str(raw["name"]), (raw.get("fileFormat") or "tfrecord").strip().lower()
         if kind != "tfrecord":
             raise DatasetError(
@@ -69,10 +70,6 @@ def read_shards(root: Path, *, allow_outside: bool) -> tuple[str, str | None, li
                 relative = _expand(split.get("filepathTemplate") or _TEMPLATE, fields)
                 relative = inside(relative, path, allow_outside=allow_outside)
                 shards.append(Shard(str(root / relative), str(split["name"]), count))
-    except DatasetError:
-        raise
-    except _MALFORMED as error:
-        raise _malformed(path, error) from None
     return name, str(raw["version"]) if raw.get("version") else None, shards
 
 
@@ -80,17 +77,13 @@ def read_features(root: Path) -> tuple[dict[str, Feature], dict[str, Feature]]:
     """What each step has, by its name within a step, and what each episode has once."""
     path = root / "features.json"
     raw = read_json(path)
-    try:
+    with laid_out_as(_ORIGIN, path):
         top = dict(raw["featuresDict"]["features"])
         if "sequence" not in top.get("steps", {}):
             raise DatasetError(f'{path} has no sequence of "steps", so it is not RLDS; give an RLDS dataset')
         steps = _leaves("steps", top.pop("steps")["sequence"]["feature"], 0)
         once = [leaf for name, node in top.items() for leaf in _leaves(name, node, 1)]
         return {leaf.key.removeprefix("steps/"): leaf for leaf in steps}, {leaf.key: leaf for leaf in once}
-    except DatasetError:
-        raise
-    except _MALFORMED as error:
-        raise _malformed(path, error) from None
 
 
 def _leaves(key: str, node: dict[str, Any], depth: int) -> Iterator[Feature]:
@@ -117,8 +110,3 @@ def _leaves(key: str, node: dict[str, Any], depth: int) -> Iterator[Feature]:
 
 def _expand(template: str, fields: dict[str, str]) -> str:
     return re.sub(r"\{([^}]*)\}", lambda field: fields[field[1]], template)
-
-
-def _malformed(path: Path, error: Exception) -> DatasetError:
-    cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-    return DatasetError(f"{path} is not as tensorflow-datasets writes it ({cause}); {RESTORE}")

@@ -16,9 +16,10 @@ from ...media.pictures import decode_frames, fit_frames
 from ...storage import as_path, open_ranges
 from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import RESTORE
-from ..common.arrays import Role, camera_order, natural, read_rgb, role_of, state_of, to_metres
+from ..common.arrays import Role, names_by_role, natural, read_rgb, role_of, state_of, to_metres
+from ..common.files import part_fingerprint
 from . import records
-from .index import LOST, choose_clock, load_index
+from .index import LOST, choose_step_counter, load_index
 from .info import Feature, read_features, read_shards
 from .values import EpisodeRecord
 
@@ -31,6 +32,7 @@ _INSTRUCTIONS = (
     "task_description",
     "task",
 )
+_STATES = ("observation/state", "observation/robot_state", "observation/proprio", "state", "observation")
 _NAMES = ("episode_metadata/file_path", "episode_id", "episode_metadata/episode_id")
 
 
@@ -65,7 +67,8 @@ class RldsDataset(Dataset):
         if not self._shards:
             example = f", such as {as_path(listed[0].path).name}" if listed else ""
             raise DatasetError(f"{path} has none of the shards that it should have{example}; {RESTORE}")
-        self._index = load_index(path, self._shards, self._slots, choose_clock(list(self._features.values())))
+        counter = choose_step_counter(list(self._features.values()))
+        self._index = load_index(path, self._shards, self._slots, counter)
         self.lengths = self._index["length"]
         splits = np.array([shard.split for shard in self._shards])
         self.splits = {
@@ -89,21 +92,12 @@ class RldsDataset(Dataset):
 
     def _assign_roles(self) -> None:
         roles = {name: _role(name, f) for name, f in self._features.items() if f.encoding != "text"}
-        self.cameras = camera_order(name for name in roles if roles[name] == "camera")
-        self.depth_cameras = tuple(name for name in roles if roles[name] == "depth")
-        self.columns = tuple(name for name in roles if roles[name] == "column")
+        self.cameras, self.depth_cameras, self.columns = names_by_role(roles)
         fixed = {n: self._features[n].shape for n in self.columns if not self._features[n].shape_key}
         for stem in ("action", "actions", "action_dict"):
             self.action_columns = self.action_columns or tuple(n for n in fixed if n.split("/")[0] == stem)
         observed = {name: shape for name, shape in fixed.items() if name.startswith("observation/")}
-        usual = (
-            "observation/state",
-            "observation/robot_state",
-            "observation/proprio",
-            "state",
-            "observation",
-        )
-        self.state_columns = next(((name,) for name in usual if name in fixed), state_of(observed))
+        self.state_columns = next(((name,) for name in _STATES if name in fixed), state_of(observed))
 
     def _episode(self, index: int) -> Episode:
         return RldsEpisode(self, index)
@@ -126,7 +120,7 @@ class RldsEpisode(Episode):
     @property
     def name(self) -> str | None:
         if feature := self.dataset._name:
-            with suppress(OSError, ValueError), self._open() as record:
+            with suppress(DatasetError), self._reading(feature.key) as record:
                 return record.text(feature, 0) or None
         return None
 
@@ -144,10 +138,7 @@ class RldsEpisode(Episode):
         return ""
 
     def fingerprint(self, camera: str) -> str | None:
-        try:
-            return f"{file_fingerprint(self._path)}:{self.dataset._index['start'][self.index]}:{camera}"
-        except OSError:
-            return None
+        return part_fingerprint(self._path, f"{self.dataset._index['start'][self.index]}:{camera}")
 
     def problems(self) -> Iterator[str]:
         try:
@@ -205,33 +196,21 @@ class RldsEpisode(Episode):
         return f"{self._path}: {what} of episode {self.index}"
 
     @contextmanager
-    def _open(self) -> Iterator[EpisodeRecord]:
-        """Open the record for one read, which costs microseconds and leaves forks nothing to share."""
-        index, path = self.dataset._index, self._path
-        if (start := int(index["start"][self.index])) == LOST:
-            raise ValueError(
-                str(index["fault"][index["shard"][self.index]]) or "its record is damaged or absent"
-            )
-        file, close = open_ranges(path)
-        try:
-            yield EpisodeRecord(
-                file,
-                file_fingerprint(path),
-                start,
-                len(self),
-                self.dataset._slots,
-                index["lists"][self.index],
-            )
-        finally:
-            close()
-
-    @contextmanager
     def _reading(self, what: str) -> Iterator[EpisodeRecord]:
+        """Open the record for one read, which costs microseconds and leaves forks nothing to share."""
+        index, path, slots = self.dataset._index, self._path, self.dataset._slots
         try:
-            with self._open() as record:
-                yield record
+            if (start := int(index["start"][self.index])) == LOST:
+                fault = str(index["fault"][index["shard"][self.index]])
+                raise ValueError(fault or "its record is damaged or absent")
+            file, close = open_ranges(path)
+            try:
+                lists = index["lists"][self.index]
+                yield EpisodeRecord(file, file_fingerprint(path), start, len(self), slots, lists)
+            finally:
+                close()
         except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
+            cause = getattr(error, "strerror", None) or error
             raise DatasetError(f"{self._where(what)} cannot be read ({cause}); {RESTORE}") from None
 
 

@@ -114,9 +114,8 @@ def integers(data: bytes) -> NDArray[Any]:
     values = np.zeros(len(ends), np.uint64)
     for byte in range(widths.max()):
         long = np.flatnonzero(widths > byte)
-        values[long] |= (raw[ends[long] - widths[long] + byte] & 0x7F).astype(np.uint64) << np.uint64(
-            7 * byte
-        )
+        bits = raw[ends[long] - widths[long] + byte] & 0x7F
+        values[long] |= bits.astype(np.uint64) << np.uint64(7 * byte)
     return values.view(np.int64)
 
 

@@ -4,8 +4,7 @@ import math
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,10 +15,8 @@ from numpy.typing import NDArray
 from kinoloom.runtime.terminal import say
 
 from ...episode import Crop
-from ...errors import DatasetError
 from ...storage.fingerprints import file_fingerprint
 from ...storage.indexes import Arrays, cached_index
-from ...storage.reading import RESTORE
 
 _VERSION = 2
 _SPLITS = {
@@ -95,12 +92,12 @@ class VideoListing:
         """The listing with only the `kept` rows, and with further notes."""
         return replace(self, rows=self.rows[kept], notes=PackedStrings.of((*self.notes, *notes)))
 
-    def downloaded(self, present: Sequence[bool]) -> Self:
+    def downloaded(self, present: Collection[str]) -> Self:
         """The listing without the absent videos, if under half are `present`.
 
         So few are taken for a chosen part of a published set, and not for the whole with files missing.
         """
-        here, wanted = np.array(present, bool), len(self.videos)
+        here, wanted = np.array([video in present for video in self.videos], bool), len(self.videos)
         if not 0 < (count := int(here.sum())) < wanted / 2:
             return self
         return self.where(
@@ -191,18 +188,6 @@ def cached_listing(
     return _unpack(
         cached_index(f"{kind}-{_VERSION}", source, [*map(file_fingerprint, files), *settings], build)
     )
-
-
-@contextmanager
-def laid_out_as(publisher: str, path: Path) -> Iterator[None]:
-    """Turn what goes wrong in walking an unexpected JSON document into an error that names it."""
-    try:
-        yield
-    except DatasetError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise DatasetError(f"{path} is not as {publisher} publishes it ({cause}); {RESTORE}") from None
 
 
 def _unpack(arrays: Arrays) -> VideoListing:

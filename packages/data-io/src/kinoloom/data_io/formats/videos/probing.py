@@ -1,7 +1,6 @@
 """Turns the starts and ends of a listing into frames, by opening each video's index once."""
 
 import hashlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
@@ -48,6 +47,15 @@ def probe_spans(
     with ExitStack() as stack:
         shown = len(videos) > _FILES_PER_INDEX
         bar = cache(lambda: stack.enter_context(progress("indexing videos", len(videos), show=shown)))
+
+        def probe_all(paths: list[str], rows: NDArray[Any], cuts: NDArray[np.int64], done: int) -> Arrays:
+            parts = []
+            with ThreadPoolExecutor(_THREADS) as pool:
+                for part in pool.map(partial(_probe, slack=slack or 0), paths, np.split(rows, cuts[1:-1])):
+                    parts.append(part)
+                    bar()(done + len(parts), "")
+            return {"spans": np.concatenate(parts)}
+
         for done in range(0, len(videos), _FILES_PER_INDEX):
             paths = [f"{root}/{listing.videos[video]}" for video in videos[done : done + _FILES_PER_INDEX]]
             cuts = bounds[done : done + len(paths) + 1]
@@ -57,25 +65,9 @@ def probe_spans(
                 f"{kind}-1",
                 source / str(done),
                 [asked, str(slack), *map(fingerprint_or_absent, paths)],
-                partial(_probe_all, paths, rows[chosen], cuts - cuts[0], slack or 0, done, bar),
+                partial(probe_all, paths, rows[chosen], cuts - cuts[0], done),
             )["spans"]
     return spans
-
-
-def _probe_all(
-    paths: list[str],
-    rows: NDArray[Any],
-    cuts: NDArray[np.int64],
-    slack: float,
-    done: int,
-    bar: Callable[[], Callable[[int, str], None]],
-) -> Arrays:
-    parts = []
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for part in pool.map(partial(_probe, slack=slack), paths, np.split(rows, cuts[1:-1])):
-            parts.append(part)
-            bar()(done + len(parts), "")
-    return {"spans": np.concatenate(parts)}
 
 
 def _probe(path: str, rows: NDArray[Any], slack: float) -> NDArray[Any]:

@@ -34,11 +34,12 @@ class RobotDataset(SpanDataset):
         known = (*entry.cameras, *cameras)
         here = [c for c in known if any((self.root / self.file(i, c)).exists() for i in probes)]
         self.cameras = tuple(here) or entry.cameras
+        wanted = (*entry.action, *entry.state, *columns)
         stored: set[str] = set()
         for index in probes:
             with suppress(DatasetError), _opened(self.numbers_file(index)) as file:
-                stored |= {c for c in (*entry.action, *entry.state, *columns) if _array(file, c) is not None}
-        self.columns = tuple(c for c in (*entry.action, *entry.state, *columns) if c in stored)
+                stored |= {column for column in wanted if _array(file, column) is not None}
+        self.columns = tuple(column for column in wanted if column in stored)
         self.action_columns = tuple(column for column in entry.action if column in stored)
         self.state_columns = tuple(column for column in entry.state if column in stored)
         if not stored:

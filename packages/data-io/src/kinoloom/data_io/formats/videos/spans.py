@@ -15,8 +15,8 @@ import fastdecode
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...storage import open_video
-from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import read_text
+from ..common.files import part_fingerprint
 from .listing import VideoListing
 from .probing import probe_spans
 from .walking import folder_of
@@ -125,11 +125,7 @@ class SpanEpisode(Episode):
         return None if self._row["crop"].any() else VideoSpan(self._path(camera), self._first)
 
     def fingerprint(self, camera: str) -> str | None:
-        try:
-            video = file_fingerprint(self._path(camera))
-        except OSError:
-            return None
-        return f"{video}:{self._first}:{len(self)}:{self._row['crop'].tolist()}"
+        return part_fingerprint(self._path(camera), f"{self._first}:{len(self)}:{self._row['crop'].tolist()}")
 
     def problems(self) -> Iterator[str]:
         declared = int(self._row["frames"])

@@ -1,17 +1,16 @@
 """Replay buffers of Diffusion Policy and UMI: zarr v2 or v3, as a folder or a zip file."""
 
+import zipfile
 from itertools import islice
 from pathlib import Path
 
 from ...episode import Dataset
 from ...errors import DatasetError
 from ...storage import open_for_library, scandir
-from .layout import ENDS
+from ..common.folders import DETECTION_LIMIT
+from .stores import ENDS
 
 LOOKS_LIKE = "a zarr replay buffer with meta/episode_ends, as a folder or a zip file"
-
-
-_PROBED_ENTRIES = 200
 
 
 def detect(path: Path) -> bool:
@@ -38,17 +37,13 @@ def _find(path: Path) -> list[Path]:
         if (path / ENDS).is_dir() or (path / ".zgroup").is_file() or (path / "zarr.json").is_file():
             return [path]
         with scandir(path) as entries:
-            named = [
-                e for e in islice(entries, _PROBED_ENTRIES) if e.name.lower().endswith((".zarr", ".zarr.zip"))
-            ]
-        return sorted(path / entry.name for entry in named if not entry.name.startswith("."))
+            names = [e.name for e in islice(entries, DETECTION_LIMIT) if not e.name.startswith(".")]
+        return sorted(path / name for name in names if name.lower().endswith((".zarr", ".zarr.zip")))
     except OSError:
         return []
 
 
 def _zip_has_buffer(path: Path) -> bool:
-    import zipfile
-
     if path.suffix.lower() != ".zip":
         return False
     try:

@@ -17,8 +17,7 @@ from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
 from ..common.chunks import blosc_rows, read_rows
 from . import codecs
-from .layout import METADATA
-from .stores import ZarrStore
+from .stores import METADATA, ZarrStore
 
 _CHUNKS = LruCache[NDArray[Any]](256 << 20)
 _LARGE_BYTES = 1 << 20
@@ -49,7 +48,7 @@ class ZarrArray:
     def __init__(self, store: ZarrStore, key: str, metadata: dict[str, Any]) -> None:
         self._store, self.key = store, key
         self.version = int(metadata["zarr_format"])
-        self.shape = tuple(int(side) for side in metadata["shape"])
+        self.shape = tuple(map(int, metadata["shape"]))
         self._axes = list(range(len(self.shape)))
         """The order in which a chunk stores its axes."""
         self._codecs: list[dict[str, Any]] = []
@@ -73,7 +72,7 @@ class ZarrArray:
 
     def _describe_v2(self, metadata: dict[str, Any]) -> None:
         self.dtype = self._numeric(metadata["dtype"])
-        self._chunk = self._file_shape = tuple(int(side) for side in metadata["chunks"])
+        self._chunk = self._file_shape = tuple(map(int, metadata["chunks"]))
         self._separator = _separator(metadata.get("dimension_separator") or ".")
         self._codecs = [
             codec for codec in (*(metadata.get("filters") or ()), metadata["compressor"]) if codec
@@ -83,9 +82,8 @@ class ZarrArray:
 
     def _describe_v3(self, metadata: dict[str, Any]) -> None:
         self.dtype = self._numeric(metadata["data_type"])
-        self._chunk = self._file_shape = tuple(
-            map(int, metadata["chunk_grid"]["configuration"]["chunk_shape"])
-        )
+        grid = metadata["chunk_grid"]["configuration"]
+        self._chunk = self._file_shape = tuple(map(int, grid["chunk_shape"]))
         keys = metadata["chunk_key_encoding"]
         is_default = keys["name"] == "default"
         self._separator = _separator(
@@ -113,15 +111,17 @@ class ZarrArray:
     def rows(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         return read_rows(self.shape, self._chunk, self.dtype, rows, self._load)
 
-    def files(self, start: int, stop: int) -> Iterator[tuple[str, str | None]]:
-        """The key and fingerprint of each file that holds a part of these rows; None for an absent one."""
+    def _files(self, start: int, stop: int) -> Iterator[str]:
+        """The key of each file that holds a part of these rows."""
         bands = range(start // self._file_shape[0], math.ceil(stop / self._file_shape[0]))
         others = [range(math.ceil(a / b)) for a, b in zip(self.shape[1:], self._file_shape[1:], strict=True)]
-        for key in map(self._key, itertools.product(bands, *others)):
-            yield key, self._store.fingerprint(key)
+        return map(self._key, itertools.product(bands, *others))
+
+    def absent_files(self, start: int, stop: int) -> Iterator[str]:
+        return (key for key in self._files(start, stop) if self._store.fingerprint(key) is None)
 
     def fingerprint(self, start: int, stop: int) -> str:
-        fingerprints = "".join(str(fingerprint) for _, fingerprint in self.files(start, stop))
+        fingerprints = "".join(str(self._store.fingerprint(key)) for key in self._files(start, stop))
         return xxhash.xxh3_128_hexdigest(
             f"{self}{self._described}{start}:{stop}{fingerprints}".encode(errors="replace")
         )

@@ -11,10 +11,9 @@ from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
 from ...media.pictures import fit_frames
 from ...storage.reading import RESTORE
-from ..common.arrays import camera_order, natural, read_rgb, role_of, state_of, to_metres
+from ..common.arrays import names_by_role, natural, read_rgb, role_of, state_of, to_metres
 from .array import UnsupportedArray, ZarrArray, open_array
-from .layout import ENDS
-from .stores import FolderStore, ZarrStore, ZipStore
+from .stores import ENDS, FolderStore, ZarrStore, ZipStore
 
 _PROBED_ROWS = 32
 
@@ -44,9 +43,7 @@ class ZarrDataset(Dataset):
                 self.notes[0] if self.notes else f"{path} has no arrays under data/; {RESTORE}"
             )
         roles = {name: role_of(name, array.dtype, array.shape[1:]) for name, array in self._arrays.items()}
-        self.cameras = camera_order(name for name in roles if roles[name] == "camera")
-        self.depth_cameras = tuple(name for name in roles if roles[name] == "depth")
-        self.columns = tuple(name for name in roles if roles[name] == "column")
+        self.cameras, self.depth_cameras, self.columns = names_by_role(roles)
         whole = [name for name in ("action", "actions") if name in self.columns]
         parts = [name for name in self.columns if name.startswith("action/")]
         self.action_columns = tuple(whole[:1] or parts)
@@ -62,7 +59,7 @@ class ZarrDataset(Dataset):
             array = self._arrays[name]
             rows = min(array.shape[0], int(self._edges[-1]))
             for row in np.linspace(0, rows - 1, min(rows, _PROBED_ROWS), dtype=int).tolist():
-                yield from (key for key, fingerprint in array.files(row, row + 1) if fingerprint is None)
+                yield from array.absent_files(row, row + 1)
 
     def _read_ends(self, store: ZarrStore) -> NDArray[Any]:
         if ENDS not in store.below("meta") or not (array := open_array(store, ENDS)):
@@ -70,9 +67,8 @@ class ZarrDataset(Dataset):
                 f"{self.path} has no {ENDS}, so it is no replay buffer; give the folder that has it"
             )
         self.version = f"v{array.version}"
-        for key, fingerprint in array.files(0, array.shape[0]):
-            if fingerprint is None:
-                raise DatasetError(f"{self.path}/{key} is missing; {RESTORE}")
+        if key := next(array.absent_files(0, array.shape[0]), None):
+            raise DatasetError(f"{self.path}/{key} is missing; {RESTORE}")
         ends = array.rows(np.arange(array.shape[0]))
         if ends.ndim != 1 or not ends.size or not (np.diff(ends.astype(float), prepend=0) >= 0).all():
             raise DatasetError(f"{array} must list rising row numbers, one for each episode; {RESTORE}")
@@ -109,10 +105,7 @@ class ZarrEpisode(Episode):
         """zarr leaves out a chunk that is all filler, so only one that can hardly be that is named."""
         dataset = self.dataset
         for name in (*dataset.cameras, *dataset.action_columns, *dataset.state_columns):
-            absent = [
-                key for key, fingerprint in dataset._arrays[name].files(*self._span) if fingerprint is None
-            ]
-            if absent:
+            if absent := list(dataset._arrays[name].absent_files(*self._span)):
                 others = f" with {len(absent) - 1} more chunks" if absent[1:] else ""
                 yield (
                     f"{dataset.path}/{absent[0]} is missing{others}, so {name} of episode {self.index} reads "
@@ -126,9 +119,8 @@ class ZarrEpisode(Episode):
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
         where = f"{self.dataset._arrays[camera]} of episode {self.index}"
-        return fit_frames(
-            read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), where), size, crop
-        )
+        frames = read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), where)
+        return fit_frames(frames, size, crop)
 
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
         return to_metres(self._rows(camera, steps))

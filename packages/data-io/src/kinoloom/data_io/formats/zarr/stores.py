@@ -14,7 +14,10 @@ from ...storage import open_for_library
 from ...storage.fingerprints import file_fingerprint
 from ...storage.indexes import Arrays, cached_index
 from ...storage.reading import RESTORE
-from .layout import ENDS, METADATA
+
+ENDS = "meta/episode_ends"
+METADATA = (".zarray", "zarr.json")
+"""The file with an array's metadata, in zarr v2 and v3."""
 
 _MAX_DEPTH = 4
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...formats.lerobot.listing import NO_TASKS_KEY
-from ...formats.lerobot.recordings import RECORDINGS_FILE, RECORDINGS_VERSION
+from ...formats.lerobot.listing import NO_TASKS_KEY, RECORDINGS_FILE, RECORDINGS_VERSION
 from ...stats.surveying import Kind, kind_of
 from . import summary
 from .rolling import (

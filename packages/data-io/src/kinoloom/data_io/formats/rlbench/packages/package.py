@@ -129,14 +129,11 @@ class Package:
     def _poses(self, items: list[Any], *, single: bool) -> list[NDArray[np.float32]]:
         poses, size = [], 0
         for pose in map(as_numbers, items):
-            fits = (
-                pose is not None and pose.shape[-1:] == (8,) and (pose.size == 8 if single else pose.size > 0)
-            )
-            self._check(fits, "poses of 8 numbers")
+            self._check(pose is not None and pose.shape[-1:] == (8,), "poses of 8 numbers")
             assert pose is not None
-            self._check(
-                (size := size + pose.nbytes) <= _MAX_TRAJECTORY_BYTES, "trajectories of a sane length"
-            )
+            self._check(pose.size == 8 if single else pose.size > 0, "poses of 8 numbers")
+            size += pose.nbytes
+            self._check(size <= _MAX_TRAJECTORY_BYTES, "trajectories of a sane length")
             poses.append(pose.astype(np.float32).reshape(-1, 8))
         return poses
 

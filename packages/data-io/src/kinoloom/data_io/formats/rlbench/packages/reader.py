@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from ....episode import Crop, Size
 from ....errors import DatasetError
 from ....media.pictures import fit_frames
-from ....storage.fingerprints import file_fingerprint
 from ...common.facts import Facts, FactsDataset, FactsEpisode
+from ...common.files import part_fingerprint
 from .listing import task_and_variation
 from .package import RGB, XYZ, Package, open_package
 
@@ -20,15 +20,11 @@ class PackageDataset(FactsDataset):
     """An episode's steps are the observations of its package: the start and each keyframe but the last."""
 
     format = "rlbench-packages"
+    _state_names = ("gripper", "right.gripper", "left.gripper")
+    _action_names = ("action", "right.action", "left.action")
 
     def __init__(self, path: Path, files: list[Path]) -> None:
         self.path, self.files = path, files
-
-    def gather(self) -> "PackageDataset":
-        super().gather()
-        self.state_columns = tuple(name for name in self.columns if name.rpartition(".")[2] == "gripper")
-        self.action_columns = tuple(name for name in self.columns if name.rpartition(".")[2] == "action")
-        return self
 
     def _files(self) -> Iterator[Sequence[Path]]:
         return ([file] for file in self.files)
@@ -69,9 +65,9 @@ class PackageEpisode(FactsEpisode):
     def trajectory(self, step: int) -> NDArray[np.float32] | None:
         """Every pose from a step's `state` to its action, [steps, 8 per arm], where they were stored."""
         arms, (step,) = open_package(self._file).arms, self._steps([step]).tolist()
-        return (
-            np.hstack([arm.trajectories[step] for arm in arms]) if all(a.trajectories for a in arms) else None
-        )
+        if not all(arm.trajectories for arm in arms):
+            return None
+        return np.hstack([arm.trajectories[step] for arm in arms])
 
     def point_cloud(self, camera: str, indices: ArrayLike) -> NDArray[np.float32]:
         """The world point of each pixel, [N, H, W, 3] in metres."""
@@ -79,10 +75,7 @@ class PackageEpisode(FactsEpisode):
         return np.ascontiguousarray(self._read(camera, self._steps(indices), XYZ))
 
     def fingerprint(self, camera: str) -> str | None:
-        try:
-            return f"{file_fingerprint(self._file)}:{camera}"
-        except OSError:
-            return None
+        return part_fingerprint(self._file, camera)
 
     def problems(self) -> Iterator[str]:
         try:
@@ -91,9 +84,8 @@ class PackageEpisode(FactsEpisode):
                 if not all(np.isfinite(np.asarray(stored)).all() for stored in arm.observations):
                     yield f"{self._file} has colours or points that are not finite; pack it again"
                 ends = np.array([path[[0, -1]] for path in arm.trajectories])
-                if len(ends) and not np.allclose(
-                    ends, np.stack([arm.currents, arm.targets], 1), equal_nan=True
-                ):
+                poses = np.stack([arm.currents, arm.targets], 1)
+                if len(ends) and not np.allclose(ends, poses, equal_nan=True):
                     yield f"{self._file} has a trajectory that does not join its two poses; pack it again"
         except DatasetError as error:
             yield str(error)

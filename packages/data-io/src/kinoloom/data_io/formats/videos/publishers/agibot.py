@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ....episode import Dataset
 from ....storage.reading import read_json
+from ...common.files import laid_out_as
 from .. import cells
-from ..listing import ListingBuilder, PackedStrings, cached_listing, laid_out_as
+from ..listing import ListingBuilder, PackedStrings, cached_listing
 from ..probing import probe_spans
 from ..robots import RobotDataset
 from ..walking import children
@@ -34,11 +35,11 @@ class AgiBot(RobotDataset):
     def __init__(self, path: Path) -> None:
         files = _task_files(path)
         listing = cached_listing("agibot", path, files, (), lambda builder: _list(files, builder))
-        present = [(path / video).parent.exists() for video in listing.videos]
-        if not any(present):
-            present = [(path / _numbers_file(video)).exists() for video in listing.videos]
+        present = {video for video in listing.videos if (path / video).parent.exists()}
+        if not present:
+            present = {video for video in listing.videos if (path / _numbers_file(video)).exists()}
         listing = listing.downloaded(present)
-        if not all(present) and (packed := next(path.glob("observations/*/*.tar"), None)):
+        if len(present) < len(listing.videos) and (packed := next(path.glob("observations/*/*.tar"), None)):
             note = f"videos are read only once unpacked; if {packed} is not, unpack it in its own folder"
             listing = replace(listing, notes=PackedStrings.of((*listing.notes, note)))
         super().__init__("agibot", path, listing, probe_spans(path, listing, slack=1))
@@ -63,7 +64,7 @@ def _numbers_file(video: str) -> str:
 def _list(files: list[Path], builder: ListingBuilder) -> None:
     for file in files:
         task = file.stem.partition("_")[2]
-        with laid_out_as("AgiBot World", file):
+        with laid_out_as("AgiBot World publishes it", file):
             for recording in read_json(file):
                 name = f"{task}/{int(recording['episode_id'])}"
                 video = f"observations/{name}/videos/head_color.mp4"

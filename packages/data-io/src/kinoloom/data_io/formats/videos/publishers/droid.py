@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from ....episode import Dataset
 from ....errors import DatasetError
 from ....storage.reading import read_json
 from ....storage.retries import RequestRefused
+from ...common.files import laid_out_as
 from .. import cells
-from ..listing import ListingBuilder, PackedStrings, VideoListing, cached_listing, laid_out_as
+from ..listing import ListingBuilder, PackedStrings, VideoListing, cached_listing
 from ..probing import probe_spans
 from ..robots import RobotDataset
 from ..walking import children, walk
@@ -57,13 +59,8 @@ class Droid(RobotDataset):
         # A lab, a day or one trajectory may be opened on its own, and the instructions lie at the top.
         above = [*children(path, r"\d\.\d\.\d"), path, *path.parents[:4]]
         annotations = next((files for folder in above if (files := _annotations_in(folder, path))), [])
-        listing = cached_listing(
-            "droid",
-            path,
-            [*annotations, *metadata],
-            (),
-            lambda builder: _list(path, metadata, annotations, builder),
-        )
+        fill = partial(_list, path, metadata, annotations)
+        listing = cached_listing("droid", path, [*annotations, *metadata], (), fill)
         self._files = listing.videos
         views = [_listing_for(camera, listing) for camera in _CAMERAS]
         # The publisher's videos often lack the last step, and the cameras need not agree on that.
@@ -103,7 +100,7 @@ def _listing_for(camera: str, listing: VideoListing) -> VideoListing:
 def _list(root: Path, metadata: list[Path], annotations: list[Path], builder: ListingBuilder) -> None:
     instructions: dict[str, list[str]] = {}
     for file in annotations:
-        with laid_out_as("DROID", file):
+        with laid_out_as("DROID publishes it", file):
             for uuid, fields in read_json(file).items():
                 texts = (cells.text(fields.get(f"language_instruction{n}")) for n in (1, 2, 3))
                 instructions[uuid] = list(dict.fromkeys(filter(None, texts)))
@@ -133,7 +130,7 @@ class _Trajectory(NamedTuple):
 
 def _trajectory(root: Path, file: Path) -> _Trajectory:
     folder = "" if file.parent == root else f"{file.parent.relative_to(root)}/"
-    with laid_out_as("DROID", file):
+    with laid_out_as("DROID publishes it", file):
         fields = read_json(file)
         # Only the names are taken: copies rename folders, whose colons some file systems refuse.
         paths = [fields.get(f"{c}_mp4_path") or f"{fields.get(f'{c}_cam_serial', c)}.mp4" for c in _CAMERAS]

@@ -12,7 +12,8 @@ from kinoloom.runtime.text import open_text
 from ....episode import Dataset
 from ....errors import DatasetError
 from ....storage.reading import RESTORE, inside
-from ..listing import ListingBuilder, cached_listing, laid_out_as
+from ...common.files import laid_out_as
+from ..listing import ListingBuilder, cached_listing
 from ..probing import probe_spans
 from ..spans import SpanDataset
 from ..walking import children, videos_by_stem
@@ -36,7 +37,7 @@ def read(path: Path) -> Dataset:
 
     def fill(builder: ListingBuilder) -> None:
         unfit = 0
-        with laid_out_as("Ego4D", file):
+        with laid_out_as("Ego4D publishes it", file):
             for video in _videos(file):
                 wanted = round(_ACTION_S * (fps := float(video["video_metadata"]["fps"])))
                 for interval in video["annotated_intervals"]:
@@ -58,8 +59,7 @@ def read(path: Path) -> Dataset:
             builder.notes.append(f"actions left out as invalid, partial, or without critical frames: {unfit}")
 
     listing = cached_listing("ego4d", path, [file], found.values(), fill)
-    here = set(found.values())
-    listing = listing.downloaded([video in here for video in listing.videos])
+    listing = listing.downloaded(set(found.values()))
     return SpanDataset("ego4d", path, listing, probe_spans(path, listing, slack=math.inf))
 
 

@@ -56,8 +56,7 @@ def read(path: Path) -> Dataset:
                     )
 
     listing = cached_listing("epic_kitchens", path, [*files, *infos], found.values(), fill)
-    here = set(found.values())
-    return SpanDataset("epic_kitchens", path, listing.downloaded([v in here for v in listing.videos]))
+    return SpanDataset("epic_kitchens", path, listing.downloaded(set(found.values())))
 
 
 def _annotations(path: Path) -> list[Path]:

@@ -33,8 +33,7 @@ def read(path: Path) -> Dataset:
                 )
 
     listing = cached_listing("something_something", path, files, found.values(), fill)
-    here = set(found.values())
-    return SpanDataset("something_something", path, listing.downloaded([v in here for v in listing.videos]))
+    return SpanDataset("something_something", path, listing.downloaded(set(found.values())))
 
 
 def _label_files(root: Path) -> list[Path]:
