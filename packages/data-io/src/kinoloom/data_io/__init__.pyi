@@ -1,8 +1,8 @@
 """The public names. `__init__.py` reads this file, and imports each when it is first used."""
 
 from . import catalogue
-from .checking import check_dataset
-from .converting import convert_to_lerobot
+from .checking.whole import check_dataset
+from .converting.job import convert_to_lerobot
 from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError, StorageError
 from .keyframes import episode_keyframes, find_keyframes
@@ -15,7 +15,7 @@ from .sampling.frame_cache import FrameCache
 from .sampling.mixture import Mixture
 from .sampling.splitting import split_dataset, split_episodes
 from .sampling.windows import Window, Windows
-from .stats import compute_statistics
+from .stats.passes import compute_statistics
 from .writers.lerobot.writer import LeRobotWriter
 
 __all__ = [

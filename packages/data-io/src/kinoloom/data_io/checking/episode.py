@@ -124,17 +124,17 @@ def _read_all(
     """Read in batches, narrow the first that fails down to its steps, and tell whether all went well."""
     steps = np.unique([0, len(episode) - 1]) if quick else np.arange(len(episode))
     failed: list[int] = []
-    cause, narrowed = "", False
+    cause = ""
     for start in range(0, len(steps), _DECODED_FRAMES):
         batch = steps[start : start + _DECODED_FRAMES]
         if not (error := _failure(read, batch)):
             continue
-        if not narrowed:  # Later batches count whole: in a long group of pictures, each try starts afresh.
-            singly = {int(step): text for step in batch if (text := _failure(read, step[None]))}
-            cause, narrowed = next(iter(singly.values()), error), True
-            failed += singly or batch.tolist()
-        else:
+        if failed:  # Later batches count whole: in a long group of pictures, each try starts afresh.
             failed += batch.tolist()
+        else:
+            singly = {int(step): text for step in batch if (text := _failure(read, step[None]))}
+            cause = next(iter(singly.values()), error)
+            failed += singly or batch.tolist()
     if failed:
         found.fault("pictures", f"{what} cannot be decoded within {listed('step', failed)}: {cause}")
     return not failed

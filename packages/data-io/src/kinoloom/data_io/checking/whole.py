@@ -1,5 +1,6 @@
 """Maps the checks over a dataset, and judges what can only be judged once every episode has been seen."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,6 +25,28 @@ class _ShardFindings:
     digests: dict[int, int] = field(default_factory=dict)
     without_task: list[int] = field(default_factory=list)
     with_task: int = 0
+
+
+def check_dataset(
+    dataset: Dataset,
+    *,
+    quick: bool = False,
+    workers: int = 1,
+    executor: Executor | None = None,
+    show_progress: bool = False,
+    resume: bool = False,
+) -> Findings:
+    """Read every number and picture, and return all `faults` and `notes`, each with its episode and cause.
+
+    Args:
+        quick: Decode only the first and last picture of each episode, which misses damage between them.
+        workers: How many processes to use. With more than one, a script needs its `__main__` guard.
+        executor: Run the shards here instead, such as on a cluster.
+        resume: Keep each finished shard's result in the user's cache until the call succeeds, so that the
+            same call after an interruption does only the others. The dataset must lie in files.
+    """
+    with Runner(dataset, workers, executor, show_progress, processes=True, resume=resume) as runner:
+        return check(runner, quick)
 
 
 def check(runner: Runner, quick: bool) -> Findings:

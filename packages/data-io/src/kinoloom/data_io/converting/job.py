@@ -3,8 +3,8 @@
 import errno
 import os
 import shutil
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,10 @@ from kinoloom.runtime.files import is_fixed_folder, locked, move_contents, remov
 from kinoloom.runtime.terminal import say
 
 from ..checking.findings import listed
+from ..episode import Dataset, Size
 from ..errors import DatasetError
 from ..parallel import ResultSpec, Runner
-from ..storage import is_remote
+from ..storage import is_remote, local_path
 from ..writers.lerobot.writer import require_vacant
 from .joining import join
 from .parts import PartOutcome, make_part
@@ -32,6 +33,44 @@ _TREATMENTS = {
     "wordless": "there is no instruction; --task gives one",
     "empty": "there are no steps, so nothing was written",
 }
+
+
+def convert_to_lerobot(
+    dataset: Dataset,
+    out: str | os.PathLike[str],
+    *,
+    fps: float | None = None,
+    size: Size | None = None,
+    task: str = "",
+    without: Sequence[str] = (),
+    depth: bool = False,
+    reencode: bool = False,
+    skip_bad: bool = False,
+    workers: int = 1,
+    executor: Executor | None = None,
+    show_progress: bool = False,
+) -> list[str]:
+    """Write a dataset as LeRobot v3.0, and return notes on what was assumed, changed or left out.
+
+    `out` appears only once it is complete. After an interruption, the same call does what is left. The result
+    does not depend on `workers` or `executor`.
+
+    Args:
+        fps: The rate of the result; by default that of the source, or 10 if it has none.
+        size: (height, width) for every camera; by default each camera's usual size.
+        task: The instruction wherever the source has none.
+        without: Columns and cameras to leave out.
+        depth: Keep depth maps, as columns of float32 metres.
+        reencode: Encode every video as H.264, even where it could be copied.
+        skip_bad: Leave out episodes that cannot be converted, and name them in the notes.
+        workers: How many processes to use. With more than one, a script needs its `__main__` guard.
+        executor: Run the shards here instead, such as on a cluster that shares the folder of `out`.
+    """
+    options = ConversionOptions(
+        fps, size, task, (without,) if isinstance(without, str) else tuple(without), depth, reencode
+    )
+    runner = Runner(dataset, workers, executor, show_progress, processes=True)
+    return convert(runner, local_path(out), options, skip_bad)
 
 
 def require_outside(out: Path, source: Path) -> None:
@@ -58,35 +97,27 @@ def convert(runner: Runner, out: Path, options: ConversionOptions, skip_bad: boo
     with _claimed(work, out):
         for leftover in (receipt, root, *parts.glob(".*")):
             remove(leftover)
-        folders, kept, skipped, reused = [], [], [], []
-        treated: dict[str, list[int]] = defaultdict(list)
-
-        def merge(outcome: PartOutcome) -> None:
-            folders.append(parts / outcome.name)
-            kept.extend(outcome.episodes)
-            skipped.extend(outcome.skipped)
-            if outcome.reused:
-                reused.extend(outcome.episodes)
-            for treatment, episodes in outcome.treated.items():
-                treated[treatment] += episodes
-
+        outcomes: list[PartOutcome] = []
         shards, keep = make_shards(dataset, plan), ResultSpec(out, (PartOutcome,))
         with runner:
-            runner.map("converting", partial(make_part, plan, skip_bad, parts), shards, merge, keep)
+            runner.map("converting", partial(make_part, plan, skip_bad, parts), shards, outcomes.append, keep)
+        kept = [index for outcome in outcomes for index in outcome.episodes]
+        skipped = [note for outcome in outcomes for note in outcome.skipped]
         if not kept:
             remove(parts)
             raise DatasetError(f"no episode could be converted; {skipped[0]}")
         if runner.show_progress:
             say("writing the tables and their statistics")
-        notes = join(root, folders, dataset, np.array(kept), plan)
+        notes = join(root, [parts / outcome.name for outcome in outcomes], dataset, np.array(kept), plan)
         receipt.write_text(signature)
         if work.parent == out or is_fixed_folder(out):
             move_contents(root, out)
         else:
             root.replace(out)
-    resumed = [f"{len(reused)} episodes were taken over from an earlier run"] if reused else []
+    reused = sum(len(outcome.episodes) for outcome in outcomes if outcome.reused)
+    resumed = [f"{reused} episodes were taken over from an earlier run"] if reused else []
     inherited = [f"in the source, {note}" for note in dataset.notes]
-    return [*resumed, *inherited, *_treatment_notes(plan, treated), *plan.notes, *notes, *skipped]
+    return [*resumed, *inherited, *_treatment_notes(plan, outcomes), *plan.notes, *notes, *skipped]
 
 
 def _work_folder(out: Path) -> Path:
@@ -96,12 +127,10 @@ def _work_folder(out: Path) -> Path:
     return within if within.exists() or (is_fixed_folder(out) and not takes_beside) else beside
 
 
-def _treatment_notes(plan: ConversionPlan, treated: dict[str, list[int]]) -> list[str]:
-    return [
-        f"{listed('episode', treated[treatment])}: {text.format(fps=plan.fps)}"
-        for treatment, text in _TREATMENTS.items()
-        if treatment in treated
-    ]
+def _treatment_notes(plan: ConversionPlan, outcomes: list[PartOutcome]) -> Iterator[str]:
+    for treatment, text in _TREATMENTS.items():
+        if episodes := [index for outcome in outcomes for index in outcome.treated.get(treatment, ())]:
+            yield f"{listed('episode', episodes)}: {text.format(fps=plan.fps)}"
 
 
 @contextmanager

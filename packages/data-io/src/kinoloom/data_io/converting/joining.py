@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset
 from ..writers.lerobot.assembly import Assembly, Numbering, write_recordings
-from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, make_room
+from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, prepare_path
 from .parts import read_part, video_path
 from .plan import ConversionPlan
 
@@ -32,7 +32,7 @@ def join(
                 videos = {}
                 for number, (camera, local) in enumerate(episode.videos.items()):
                     if (camera, local.file) not in placed:
-                        target = make_room(root, VIDEO_PATH, files[camera], camera)
+                        target = prepare_path(root, VIDEO_PATH, files[camera], camera)
                         _link(video_path(part, number, local.file), target)
                         placed[camera, local.file] = files[camera]
                         files[camera] += 1

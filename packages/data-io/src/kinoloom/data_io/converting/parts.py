@@ -8,7 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,11 +38,11 @@ class PartOutcome:
     """What a part holds, and what there is to tell about it."""
 
     name: str
-    episodes: list[int] = field(default_factory=list)
-    treated: dict[str, list[int]] = field(default_factory=dict)
+    episodes: list[int]
+    treated: dict[str, list[int]]
     """The episodes that were "copied", "resized" and so on."""
-    skipped: list[str] = field(default_factory=list)
-    reused: bool = False
+    skipped: list[str]
+    reused: bool
 
 
 def video_path(folder: Path, camera_number: int, file: int) -> Path:

@@ -12,7 +12,7 @@ import fastdecode
 
 from ..episode import Episode, Size
 from ..media.remuxing import Cut, VideoSource
-from ..stats.pictures import spread
+from ..stats.pictures import evenly_spaced
 from ..writers.lerobot.rolling import VIDEO_FILE_MB, RollingVideo, VideoPosition
 from ..writers.lerobot.summary import PixelHistogram
 from .plan import ConversionPlan
@@ -32,7 +32,7 @@ class CameraWriter:
     def add(self, episode: Episode, steps: NDArray[np.int64]) -> tuple[VideoPosition, PixelHistogram, str]:
         """Append an episode's frames. The last result is "copied", "encoded" or "resized"."""
         size = episode.frame_size(self._camera)
-        counted = self._pictures(episode, steps[spread(len(steps), COUNTED_FRAMES)], size)
+        counted = self._pictures(episode, steps[evenly_spaced(len(steps), COUNTED_FRAMES)], size)
         histogram = sum(map(PixelHistogram.of, counted), PixelHistogram(np.zeros((3, 256), np.int64), 0))
         as_stored = size == self._size and np.array_equal(steps, np.arange(len(episode)))
         if as_stored and not self._reencode and (cut := self._cut(episode)):

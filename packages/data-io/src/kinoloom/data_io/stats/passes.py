@@ -5,10 +5,11 @@ settle the quantiles.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from ..episode import Dataset
 from ..errors import DatasetError
 from ..parallel import ResultSpec, Runner, split
 from .blocks import ValueBlock, read_blocks
-from .plan import Lane, RowSpec, StatsPlan
+from .plan import ActionChunks, Lane, RowSpec, StatsPlan, make_plan
 from .selection import Bracket, Selection, Tally, thin
 from .tails import Tails
 
@@ -82,11 +83,58 @@ class _FirstPass:
 
     def merge(self, part: _Part) -> None:
         for lane, moments in part.moments.items():
-            with np.errstate(over="ignore", invalid="ignore"):  # Reported once, by `_moments`.
+            with np.errstate(over="ignore", invalid="ignore"):  # Reported once, by `_usable`.
                 self.add(lane, moments, part.samples[lane])
         for lane, kept in part.tails.items():
             self.tails[lane].merge(kept)
         self.skipped.update(part.skipped)
+
+
+def compute_statistics(
+    dataset: Dataset,
+    columns: Sequence[str] | None = None,
+    *,
+    episodes: Iterable[int] | None = None,
+    quantiles: Sequence[float] = (0.01, 0.99),
+    chunk_steps: int | None = None,
+    relative: Iterable[int] = (),
+    per_step: bool = False,
+    episode_end: Literal["cut", "pad", "drop"] = "cut",
+    skip_nonfinite: bool = False,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    show_progress: bool = False,
+    resume: bool = False,
+) -> dict[str, NormStats]:
+    """Statistics by column name, with the quantiles of `numpy.quantile`, in bounded memory.
+
+    No picture is read and no process is started. The result does not depend on `workers` or `executor`.
+
+    Args:
+        columns: By default the state and the actions, which may be none at all.
+        episodes: Positions in the dataset, each counted once; by default all.
+        quantiles: The levels to find.
+        chunk_steps: Count the actions as a policy sees them, in chunks of this many steps from every frame.
+            50 if one of the next three arguments is given.
+        relative: The dimensions of `Episode.actions` from which the same dimension of `Episode.state`, at
+            the chunk's first step, is subtracted.
+        per_step: Give the actions (H, D) statistics instead of pooling the steps.
+        episode_end: What becomes of a chunk that passes the end of its episode: "cut" counts its real steps,
+            "pad" repeats the last action, and "drop" counts none of it.
+        skip_nonfinite: Leave out a column's rows that hold NaN or infinity, instead of raising.
+        workers: How many threads to use; by default one per core, up to 8.
+        executor: Run the shards here instead, such as on a pool of processes or a cluster.
+        resume: Keep each finished shard's result in the user's cache until the call succeeds, so that the
+            same call after an interruption does only the others. The dataset must lie in files.
+
+    Raises:
+        DatasetError: A value is NaN or infinite, a file is damaged, or the arguments do not fit the dataset.
+    """
+    chunks = ActionChunks.from_options(chunk_steps, relative, per_step, episode_end)
+    plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite)
+    with Runner(dataset, workers, executor, show_progress, resume=resume) as runner:
+        measured = measure(plan, quantiles, runner)
+    return {name: column.stats for name, column in measured.items()}
 
 
 def measure(plan: StatsPlan, levels: Sequence[float], runner: Runner) -> dict[str, ColumnStats]:
@@ -104,26 +152,27 @@ def measure(plan: StatsPlan, levels: Sequence[float], runner: Runner) -> dict[st
         runner = replace(runner, processes=False)
 
     first_pass = _first_pass(plan, levels, shards, runner)
-    moments, selections, distributions = {}, {}, defaultdict(list)
+    selections, distributions = {}, defaultdict(list)
     for lane in plan.lanes:
-        moments[lane] = stats = _moments(dataset, lane, first_pass.moments.get(lane))
-        assert stats.count is not None and stats.min is not None and stats.max is not None
+        moments = _usable(dataset, lane, first_pass.moments.get(lane))
         sample = np.concatenate(first_pass.samples.pop(lane), axis=1)
         sample.sort(axis=1)
         if not first_pass.tails:
-            selections[lane] = Selection(levels, stats.count, sample, stats.min, stats.max)
+            selections[lane] = Selection(levels, int(moments.mass), sample, moments.min, moments.max)
         stride = 1 + sample.shape[1] // _PLOTTED_ROWS
         distributions[lane[0]].append(sample[:, stride // 2 :: stride].copy())
     _settle(selections, spec, shards, runner)
-    for lane, source in (first_pass.tails or selections).items():
-        moments[lane] = replace(moments[lane], quantiles=source.quantiles(int(first_pass.moments[lane].mass)))
+    finders = first_pass.tails or selections
+    quantiles = {lane: each.quantiles(int(first_pass.moments[lane].mass)) for lane, each in finders.items()}
 
     measured = {}
     for name in spec.columns:
         lanes = [lane for lane in plan.lanes if lane[0] == name]
         per_step = lanes[0][1] is not None
         shape = (len(lanes), *spec.shapes[name]) if per_step else spec.shapes[name]
-        stats = _stack([moments[lane] for lane in lanes], shape, plan)
+        stats = _stack(
+            [first_pass.moments[lane] for lane in lanes], [quantiles[lane] for lane in lanes], shape, plan
+        )
         measured[name] = ColumnStats(
             stats, per_step, first_pass.skipped[name], np.hstack(distributions[name])
         )
@@ -170,7 +219,7 @@ def _first_pass_shard(
     return first_pass.part()
 
 
-def _moments(dataset: Dataset, lane: Lane, moments: Moments | None) -> NormStats:
+def _usable(dataset: Dataset, lane: Lane, moments: Moments | None) -> Moments:
     where = f"{dataset.path}: column {lane[0]!r}" + ("" if lane[1] is None else f" at step {lane[1]}")
     if moments is None:
         raise DatasetError(f"{where} has NaN or infinity in every row; repair it or choose other columns")
@@ -178,9 +227,7 @@ def _moments(dataset: Dataset, lane: Lane, moments: Moments | None) -> NormStats
         raise DatasetError(
             f"{where} has values too large to square in dimension {overflowed[0]}; repair them"
         )
-    return NormStats(
-        count=int(moments.mass), mean=moments.mean, std=moments.std, min=moments.min, max=moments.max
-    )
+    return moments
 
 
 def _settle(
@@ -224,19 +271,16 @@ def _add(totals: dict[Lane, list[Tally]], tallies: dict[Lane, list[Tally]]) -> N
             total.merge(tally)
 
 
-def _stack(moments: list[NormStats], shape: tuple[int, ...], plan: StatsPlan) -> NormStats:
+def _stack(
+    moments: list[Moments], quantiles: list[dict[float, Any]], shape: tuple[int, ...], plan: StatsPlan
+) -> NormStats:
     """The lanes of one column as one set of statistics."""
-
-    def stack(arrays: list[Any]) -> NDArray[np.float64]:
-        return np.reshape(arrays, shape)
-
-    quantiles = [lane.quantiles for lane in moments]
     return NormStats(
-        count=max(lane.count or 0 for lane in moments),
-        mean=stack([lane.mean for lane in moments]),
-        std=stack([lane.std for lane in moments]),
-        min=stack([lane.min for lane in moments]),
-        max=stack([lane.max for lane in moments]),
-        quantiles={level: stack([lane[level] for lane in quantiles]) for level in quantiles[0]},
+        count=int(max(lane.mass for lane in moments)),
+        mean=np.reshape([lane.mean for lane in moments], shape),
+        std=np.reshape([lane.std for lane in moments], shape),
+        min=np.reshape([lane.min for lane in moments], shape),
+        max=np.reshape([lane.max for lane in moments], shape),
+        quantiles={level: np.reshape([lane[level] for lane in quantiles], shape) for level in quantiles[0]},
         episodes=len(plan.episodes),
     )

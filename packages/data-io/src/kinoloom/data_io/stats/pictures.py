@@ -11,7 +11,7 @@ _COUNTED_PIXELS = 1 << 16
 _INTENSITIES = np.arange(256) / 255
 
 
-def spread(length: int, most: int | None) -> NDArray[np.int64]:
+def evenly_spaced(length: int, most: int | None) -> NDArray[np.int64]:
     """At most `most` of an episode's steps, evenly spaced."""
     count = min(length, most or length)
     return (2 * np.arange(count) + 1) * length // (2 * count)

@@ -36,7 +36,7 @@ class _Least:
             self.values()
 
     def values(self) -> NDArray[Any]:
-        """In no order."""
+        """The values that are kept, in no order."""
         values = np.concatenate(self._parts) if self._parts else np.empty(0, np.float32)
         if len(values) > self.size:
             values.partition(self.size - 1)
@@ -47,7 +47,7 @@ class _Least:
 
 
 class Tails:
-    """Both ends of every dimension of one lane."""
+    """The least and the greatest values of every dimension of one lane."""
 
     def __init__(self, levels: Sequence[float], most_rows: int, width: int) -> None:
         self._levels, self._most_rows = levels, most_rows

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...episode import Dataset
 from ...parallel import ResultSpec, Runner, split
 from ...stats.passes import ColumnStats
-from ...stats.pictures import count_intensities, histogram_quantiles, histogram_stats, spread
+from ...stats.pictures import count_intensities, evenly_spaced, histogram_quantiles, histogram_stats
 
 _SHARD_FRAMES = 100
 _DECODED_FRAMES = 16
@@ -43,7 +43,7 @@ def _count(frames_per_episode: int | None, dataset: Dataset, shard: list[int]) -
     histograms = np.zeros((len(dataset.cameras), 3, 256), np.int64)
     for index in shard:
         episode = dataset[index]
-        steps = spread(len(episode), frames_per_episode)
+        steps = evenly_spaced(len(episode), frames_per_episode)
         for camera, histogram in zip(dataset.cameras, histograms, strict=True):
             for start in range(0, len(steps), _DECODED_FRAMES):
                 histogram += count_intensities(episode.frames(camera, steps[start : start + _DECODED_FRAMES]))

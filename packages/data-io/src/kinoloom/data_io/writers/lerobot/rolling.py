@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,7 @@ def position(number: int) -> dict[str, int]:
     return {"chunk_index": number // CHUNKS_SIZE, "file_index": number % CHUNKS_SIZE}
 
 
-def make_room(root: Path, template: str, number: int, camera: str = "") -> Path:
+def prepare_path(root: Path, template: str, number: int, camera: str = "") -> Path:
     path = root / template.format(video_key=camera, **position(number))
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
@@ -47,7 +48,7 @@ class RollingTable:
         table = pa.table(columns)
         if self._writer is None or number != self._number:
             self.close()
-            path = make_room(self._root, self._template, number)
+            path = prepare_path(self._root, self._template, number)
             # Trying a dictionary on measured values takes most of the time, and saves nothing.
             repeating = [name for name in OWN_COLUMNS if name != "index"]
             self._writer = pq.ParquetWriter(path, table.schema, use_dictionary=repeating)
@@ -81,7 +82,7 @@ class RollingVideo:
         quality: Quality = "auto",
     ) -> None:
         self._path_of, self._fps, self._limit, self._threads = path_of, fps, limit_mb * 2**20, threads
-        self._quality, self._files = quality, 0
+        self._quality, self._file_numbers = quality, count()
         # One of each stays open, so that episodes which alternate between the two still share files.
         self._encoder: VideoEncoder | None = None
         self._copier: VideoCopier | None = None
@@ -90,7 +91,7 @@ class RollingVideo:
     def encode(self, frames: Iterable[NDArray[np.uint8]], size: Size) -> VideoPosition:
         if self._encoder is None or self._encoder.bytes >= self._limit:
             self._close_encoder()
-            self._encoder_file = self._new_file()
+            self._encoder_file = next(self._file_numbers)
             self._encoder = VideoEncoder(
                 self._path_of(self._encoder_file),
                 *size,
@@ -108,7 +109,7 @@ class RollingVideo:
 
         if self._copier is None or self._copier.bytes >= self._limit or not self._copier.takes(source, cut):
             self._close_copier()
-            self._copier_file = self._new_file()
+            self._copier_file = next(self._file_numbers)
             self._copier = VideoCopier(self._path_of(self._copier_file), source, cut, self._fps)
         first = self._copier.frames + cut.lead
         self._copier.append(source, cut)
@@ -119,10 +120,6 @@ class RollingVideo:
             self._close_encoder()
         finally:
             self._close_copier()
-
-    def _new_file(self) -> int:
-        self._files += 1
-        return self._files - 1
 
     def _close_encoder(self) -> None:
         encoder, self._encoder = self._encoder, None

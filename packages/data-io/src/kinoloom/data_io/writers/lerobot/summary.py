@@ -16,7 +16,7 @@ from ...episode import Dataset, Episode
 from ...errors import DatasetError
 from ...formats.lerobot.info import PathTemplate
 from ...formats.lerobot.tables import EpisodeRows, Tables
-from ...stats import compute_statistics
+from ...stats.passes import compute_statistics
 from ...stats.pictures import count_intensities, histogram_stats
 from .rolling import DATA_PATH, position
 

@@ -1,11 +1,10 @@
 """Writes LeRobot v3.0 datasets."""
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -17,7 +16,9 @@ from ...errors import DatasetError
 from ...media.encoding import Quality
 from ...stats.surveying import Kind, kind_of
 from ...storage import local_path
-from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, make_room
+from .assembly import Assembly, EpisodeContent
+from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, prepare_path
+from .summary import PixelHistogram
 
 
 def require_vacant(path: Path, *ours: str) -> None:
@@ -59,30 +60,12 @@ class LeRobotWriter:
         self._root: Path | None = None
 
     def __enter__(self) -> Self:
-        from .assembly import Assembly  # It loads the statistics, which a reader has no use for.
-
-        require_vacant(self._path)
-        with ExitStack() as stack:
-            self._root = stack.enter_context(atomic_write(self._path))
-            self._root.mkdir()
-            self._assembly = Assembly(self._root, self._fps, self._data_file_mb, self._video_file_mb)
-            self._cleanup = stack.pop_all()
+        self._context = self._writing()
+        self._context.__enter__()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._root = None
-        try:
-            if error is None:
-                self._finish()
-        except BaseException as failure:
-            self._abandon(failure)
-            raise
-        if error is None:
-            self._cleanup.close()
-        else:
-            self._abandon(error)
+    def __exit__(self, *error: Any) -> None:
+        self._context.__exit__(*error)
 
     def add_episode(
         self,
@@ -91,9 +74,6 @@ class LeRobotWriter:
         videos: Mapping[str, NDArray[np.uint8]] | None = None,
     ) -> None:
         """Append `columns`, each [T, ...] numbers, and `videos`, each [T, H, W, 3] uint8 RGB."""
-        from .assembly import EpisodeContent
-        from .summary import PixelHistogram
-
         if self._root is None:
             raise RuntimeError("use LeRobotWriter in a `with` block")
         arrays = {name: np.array(values) for name, values in columns.items()}  # Copies: they wait their turn.
@@ -102,7 +82,7 @@ class LeRobotWriter:
         positions = {}
         for camera, frames in videos.items():
             if camera not in self._videos:
-                path_of = partial(make_room, self._root, VIDEO_PATH, camera=camera)
+                path_of = partial(prepare_path, self._root, VIDEO_PATH, camera=camera)
                 self._videos[camera] = RollingVideo(
                     path_of, self._fps, self._video_file_mb, quality=self._quality
                 )
@@ -135,15 +115,26 @@ class LeRobotWriter:
         self._features = features
         return next(iter(lengths.values()))
 
-    def _finish(self) -> None:
-        if not self._assembly.numbering.episodes:
-            raise DatasetError(f"{self._path}: a dataset needs at least one episode; call add_episode")
-        for video in self._videos.values():
-            video.close()
-        self._assembly.finish(self._robot, self._names)
-
-    def _abandon(self, error: BaseException) -> None:
-        for close in (self._assembly.close, *(video.close for video in self._videos.values())):
-            with suppress(Exception):  # The first failure is the one to report.
-                close()
-        self._cleanup.__exit__(type(error), error, error.__traceback__)
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        require_vacant(self._path)
+        with atomic_write(self._path) as root:
+            root.mkdir()
+            self._root = root
+            self._assembly = Assembly(root, self._fps, self._data_file_mb, self._video_file_mb)
+            try:
+                yield
+                if not self._assembly.numbering.episodes:
+                    raise DatasetError(
+                        f"{self._path}: a dataset needs at least one episode; call add_episode"
+                    )
+                for video in self._videos.values():
+                    video.close()
+                self._assembly.finish(self._robot, self._names)
+            finally:
+                self._root = None
+                for close in (self._assembly.close, *(video.close for video in self._videos.values())):
+                    with suppress(
+                        Exception
+                    ):  # Only a failure leaves any open, and that is the one to report.
+                        close()
