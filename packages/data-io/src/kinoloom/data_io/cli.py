@@ -1,7 +1,5 @@
 """The `episodes` command. A subcommand is a module in `commands/` and a line in `COMMANDS`."""
 
-from collections.abc import Sequence
-
 from kinoloom.runtime.program import Program
 
 COMMANDS = {
@@ -24,6 +22,4 @@ PROGRAM = Program(
     resumable=("check", "stats", "convert", "download", "pack"),
 )
 
-
-def main(argv: Sequence[str] | None = None) -> int:
-    return PROGRAM.main(argv)
+main = PROGRAM.main

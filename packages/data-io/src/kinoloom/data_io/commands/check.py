@@ -14,7 +14,7 @@ from ..checking.whole import check
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..opening import looks_like_dataset
-from .arguments import add_dataset, dataset_of
+from . import add_dataset, dataset_of
 from .workers import add_workers, runner_of, slurm_of
 
 
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not looks_like_dataset(arguments.path):
             raise
         dataset, findings = None, Findings([Finding(None, "metadata", str(error))])
-    if dataset is not None:
+    else:
         with runner_of(arguments, dataset, slurm) as runner:
             findings = check(runner, arguments.quick)
     summary = {
@@ -67,7 +67,8 @@ def _lines(dataset: Dataset | None, findings: Findings) -> Iterator[str]:
             where = listed("episode", episodes, whole=label == "fault") if episodes else "dataset"
             if dataset is not None and len(episodes) == 1:
                 with suppress(DatasetError):
-                    where += f" ({name})" if (name := dataset[episodes[0]].name) else ""
+                    if name := dataset[episodes[0]].name:
+                        where += f" ({name})"
             yield f"{label}  {where}: {message}"
 
 

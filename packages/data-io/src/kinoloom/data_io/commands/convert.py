@@ -5,7 +5,7 @@ from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.terminal import say
 
 from ..episode import Size
-from .arguments import add_dataset, dataset_of
+from . import add_dataset, dataset_of
 from .workers import add_workers, runner_of, slurm_of
 
 

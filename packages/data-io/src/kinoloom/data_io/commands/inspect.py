@@ -8,7 +8,7 @@ from kinoloom.runtime.terminal import show
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from .arguments import add_dataset, dataset_of
+from . import add_dataset, dataset_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

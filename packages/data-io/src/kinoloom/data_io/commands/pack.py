@@ -12,7 +12,7 @@ from ..episode import Size
 from ..packing import Settings
 from ..packing.job import make_job
 from ..packing.run import pack_all
-from .arguments import path_or_url
+from . import path_or_url
 from .workers import add_workers, runner_of, slurm_of
 
 

@@ -11,7 +11,7 @@ from kinoloom.runtime.terminal import say, show
 
 from ..episode import Dataset
 from ..viewing.server import Server
-from .arguments import add_dataset, dataset_of
+from . import add_dataset, dataset_of
 
 _USUAL_PORT = 8642
 _DESKTOP_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")

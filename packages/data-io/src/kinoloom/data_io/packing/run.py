@@ -24,6 +24,9 @@ _EPISODES_WORTH_PROCESSES = 32
 _MOST_SHARDS = 2000
 """A shard is one episode, unless there are more than this. An executor sends the list of all with each."""
 
+_Outcome = tuple[Literal["packed", "skipped", "failed"], str]
+"""What became of an episode, and a line for the log that may be empty."""
+
 
 @dataclass
 class PackReport:
@@ -37,39 +40,27 @@ class PackReport:
     failures: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    episode: int
-    kind: Literal["packed", "skipped", "failed"]
-    message: str = ""
-
-
 def pack_all(
     runner: Runner, job: PackJob, settings: Settings, overwrite: bool, log: Callable[[str], None]
 ) -> PackReport:
     report, count = PackReport(left_out=job.left_out), len(job.paths)
 
-    def fail(place: DemoFolder, cause: str) -> None:
-        report.failures.append(f"{place.name} failed: {cause}")
-        log(report.failures[-1])
-
     def merge(outcomes: list[_Outcome]) -> None:
-        for outcome in outcomes:
-            report.packed += outcome.kind == "packed"
-            report.skipped += outcome.kind == "skipped"
-            if outcome.kind == "failed":
-                fail(job.dataset.places[outcome.episode], outcome.message)
-            elif outcome.message:
-                log(outcome.message)
+        for kind, message in outcomes:
+            report.packed += kind == "packed"
+            report.skipped += kind == "skipped"
+            if kind == "failed":
+                report.failures.append(message)
+            if message:
+                log(message)
 
-    for place, cause in job.refused:
-        fail(place, cause)
+    merge([_failed(place, cause) for place, cause in job.refused])
     shards = split(np.arange(count), np.ones(count, np.int64), 1 + count // _MOST_SHARDS)
     work = partial(_pack_shard, job.output, settings, overwrite)
     job.output.mkdir(parents=True, exist_ok=True)
     try:
         with replace(runner, processes=count >= _EPISODES_WORTH_PROCESSES) as runner:
-            runner.map("packing", work, shards, merge, ResultSpec(job.output, (_Outcome,)))
+            runner.map("packing", work, shards, merge, ResultSpec(job.output))
     except BaseException:
         for path in job.paths:
             remove_partials(path)
@@ -77,14 +68,18 @@ def pack_all(
     return report
 
 
+def _failed(place: DemoFolder, cause: str) -> _Outcome:
+    return "failed", f"{place.name} failed: {cause}"
+
+
 def _pack_shard(
     output: Path, settings: Settings, overwrite: bool, dataset: Dataset, shard: list[int]
 ) -> list[_Outcome]:
     assert isinstance(dataset, RLBenchDataset)
-    return [_pack_one(index, Demo(dataset.places[index]), output, settings, overwrite) for index in shard]
+    return [_pack_one(Demo(dataset.places[index]), output, settings, overwrite) for index in shard]
 
 
-def _pack_one(index: int, demo: Demo, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
+def _pack_one(demo: Demo, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
     """Pack one episode. A fault of the episode is its outcome; a fault of the output ends the whole run."""
     path = package_path(output, demo.place, demo.variation)
     remove_partials(path)
@@ -99,13 +94,13 @@ def _pack_one(index: int, demo: Demo, output: Path, settings: Settings, overwrit
         if finished is not None:
             if difference := plan.difference(finished):
                 remedy = "use --overwrite or another --output"
-                return _Outcome(index, "failed", f"{path} exists with {difference}; {remedy}")
-            return _Outcome(index, "skipped")
+                return _failed(demo.place, f"{path} exists with {difference}; {remedy}")
+            return "skipped", ""
         arms = plan.arms()
     except DatasetError as error:
-        return _Outcome(index, "failed", str(error))
+        return _failed(demo.place, str(error))
     except OSError as error:
         cause = f"{error.filename} cannot be read ({error.strerror}); check its permissions"
-        return _Outcome(index, "failed", cause)
+        return _failed(demo.place, cause)
     write_package(path, arms)
-    return _Outcome(index, "packed", message)
+    return "packed", message

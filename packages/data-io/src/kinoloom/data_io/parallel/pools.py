@@ -1,4 +1,4 @@
-"""The places where a shard can run at once: this thread, other threads, processes, or a caller's executor."""
+"""The places where a shard can run at once: threads, processes, or a caller's executor."""
 
 import copy
 import multiprocessing
@@ -24,11 +24,6 @@ def finished(result: ShardResult) -> Future[ShardResult]:
     future: Future[ShardResult] = Future()
     future.set_result(result)
     return future
-
-
-@contextmanager
-def in_this_thread(function: ShardFunction[ShardResult], dataset: Dataset) -> Iterator[Submit[ShardResult]]:
-    yield lambda shard: finished(function(dataset, shard))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import platform
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -117,7 +117,7 @@ class Runner:
             return pools.on_executor(function, self.dataset, self.executor), 2 * workers
         workers = min(self.workers or min(cores(), _MOST_DEFAULT_WORKERS), shards)
         if workers <= 1:
-            return pools.in_this_thread(function, self.dataset), 1
+            return nullcontext(lambda shard: pools.finished(function(self.dataset, shard))), 1
         pool = pools.on_processes if self.processes else pools.on_threads
         return pool(function, self.dataset, workers), 2 * workers
 

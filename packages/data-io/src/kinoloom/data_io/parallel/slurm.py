@@ -101,7 +101,7 @@ class Slurm:
             progress(label, sum(sizes.values()), show=show) as advance,
         ):
             if show:
-                say(f"{label}: Slurm job {_array(jobs)} has {len(shards)} of the shards; array of {count}")
+                say(f"{label}: Slurm job {_array_id(jobs)} has {len(shards)} of the shards; array of {count}")
             done = None
             for failed in _watch(jobs):
                 os.utime(results.folder)  # NFS then forgets what it knew of the folder.
@@ -122,7 +122,8 @@ class Slurm:
                 yield submission.result()
             except BaseException:
                 if submission.exception() is None:
-                    _cancel(submission.result())
+                    with blocking_sigint():
+                        subprocess.run(["scancel", _array_id(submission.result())], capture_output=True)
                 raise
 
     def _submit(
@@ -226,10 +227,5 @@ def _describe(failed: list[tuple[SlurmJob, str]], count: int) -> str:
     )
 
 
-def _cancel(jobs: list[SlurmJob]) -> None:
-    with blocking_sigint():
-        subprocess.run(["scancel", _array(jobs)], capture_output=True, check=False)
-
-
-def _array(jobs: list[SlurmJob]) -> str:
+def _array_id(jobs: list[SlurmJob]) -> str:
     return jobs[0].job_id.partition("_")[0]

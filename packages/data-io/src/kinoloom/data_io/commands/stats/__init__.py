@@ -22,7 +22,7 @@ from ...stats.plan import (
     default_columns,
     make_plan,
 )
-from ..arguments import add_dataset, dataset_of
+from .. import add_dataset, dataset_of
 from ..workers import add_workers, runner_of, slurm_of
 from .compare import comparison
 from .naming import hints, stored_keys, written_keys

@@ -43,10 +43,8 @@ def draw(measured: Mapping[str, ColumnStats], path: Path) -> None:
     for name, column in measured.items():
         sheet.line(f"{name}, all steps together" if column.per_step else name)
         arrays = by_step(column)
-        lows, highs = (
-            (arrays[key].min(0) for key in ("min", "q01")),
-            (arrays[key].max(0) for key in ("q99", "max")),
-        )
+        lows = [arrays[key].min(0) for key in ("min", "q01")]
+        highs = [arrays[key].max(0) for key in ("q99", "max")]
         cell = 2 * _LINE + _HEIGHT + _MARGIN
         for dimension, (values, *marks) in enumerate(zip(column.distribution, *lows, *highs, strict=True)):
             row, place = divmod(dimension, _ACROSS)
