@@ -23,13 +23,13 @@ class Rollout:
 
     seed: int
     first_info: dict[str, Any]
-    """The `info` of its reset, where some environments state the instruction."""
+    """The `info` of the episode's reset, where some environments state the instruction."""
     observation: Any = None
-    """The newest."""
+    """The newest observation."""
     picture: NDArray[np.uint8] | None = None
-    """What the environment rendered with that observation, where that was asked for."""
+    """What the environment rendered with the newest observation, where that was asked for."""
     action: NDArray[Any] | None = None
-    """The one that led to that observation."""
+    """The action that led to the newest observation."""
     planned: NDArray[Any] = field(default_factory=lambda: np.zeros((0, 0)))
     """[N, D]: the actions of the newest chunk that have not been carried out."""
     steps: int = 0

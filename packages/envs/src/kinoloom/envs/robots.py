@@ -24,7 +24,7 @@ class Judge:
 @dataclass(frozen=True)
 class SimulatedRobot:
     environment: str
-    """The gymnasium id in which a policy for it acts."""
+    """The gymnasium id in which a policy for this robot acts."""
     judge: Judge | None = None
 
 
@@ -34,4 +34,4 @@ SIMULATED_ROBOTS: dict[str | None, SimulatedRobot] = {
     ),
     f"{tabletop.ROBOT}_place": SimulatedRobot("kinoloom/TabletopPlace-v0"),
 }
-"""By the `robot` of a dataset."""
+"""The simulated robots, by the `robot` of a dataset."""

@@ -2,15 +2,13 @@
 
 from .augment import random_shift
 from .encoders import ImageEncoder, TextEncoder, VideoCodec
-from .flow import Denoiser, FlowError, FlowMatching, draw_noise, flow_loss
-from .hashed_text import HashedTextEncoder
+from .flow import Denoiser, FlowError, FlowMatching, draw_noise, flow_loss, to_device
 from .joint_flow import policy_losses, sample_policy
 from .lora import LoRA
-from .patch_image import PatchImageEncoder
 from .pca_codec import PCACodec, Persistence
 from .procedure_cloning import BehaviourCloning, SearchNetwork, SearchPolicy
 from .sampling import Sampler
-from .transfer import to_device
+from .stand_ins import HashedTextEncoder, PatchImageEncoder
 from .wan.acting import WanPolicy, WanWorld
 from .wan.config import PRESETS, WanConfig
 from .wan.memory import block_memory

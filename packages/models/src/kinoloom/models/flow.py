@@ -1,6 +1,6 @@
 """Flow matching on latent videos of which some frames may be given.
 
-A latent frame at noise level sigma is (1 - sigma) * clean + sigma * noise, the model is told the timestep
+A latent frame at noise level sigma is (1 - sigma) * clean + sigma * noise, the model is given the timestep
 1000 * sigma, and it predicts the velocity noise - clean.
 """
 
@@ -10,8 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-
-from .transfer import to_device
 
 TIMESTEPS = 1000
 FORCINGS = ("off", "independent", "rand_history")
@@ -31,6 +29,13 @@ def shifted(levels: Tensor, shift: float) -> Tensor:
 def draw_noise(shape: Sequence[int], generators: Sequence[torch.Generator]) -> Tensor:
     """[B, *shape] on the CPU. With a generator each, a sample's noise is the same in any batch."""
     return torch.stack([torch.randn(tuple(shape), generator=generator) for generator in generators])
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a CPU tensor without waiting for the work that the device has queued."""
+    if not tensor.is_cpu or device.type == "cpu":
+        return tensor.to(device)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def with_side(latents: Tensor, side: Tensor | None) -> Tensor:
@@ -67,7 +72,8 @@ class FlowMatching:
         if not 0 <= self.history < frames - self.goal:
             what = f"a history of {self.history}" + " with a goal" * self.goal
             raise ValueError(f"{what} leaves none of {frames} latent frames to predict")
-        return [*range(self.history), *[frames - 1] * self.goal]
+        goal = [frames - 1] if self.goal else []
+        return [*range(self.history), *goal]
 
     def sigmas(self, frames: int, generators: Sequence[torch.Generator]) -> Tensor:
         """[B, frames] on the CPU; 0 for a clean frame."""
@@ -132,11 +138,8 @@ def flow_loss(
     `side`, [B, channels, T, H, W], follows the noisy channels in the model's input. `conditions`, such as
     `image`, go to the model by name.
     """
-    latents, sigmas, noise = (
-        latents.float(),
-        to_device(sigmas, latents.device),
-        to_device(noise, latents.device),
-    )
+    latents = latents.float()
+    sigmas, noise = to_device(sigmas, latents.device), to_device(noise, latents.device)
     mixed = torch.lerp(latents, noise, sigmas[:, None, :, None, None])
     velocity = model(with_side(mixed, side), TIMESTEPS * sigmas, text, **conditions)
     errors = error(velocity, noise - latents, sigmas)

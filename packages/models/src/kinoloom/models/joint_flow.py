@@ -27,7 +27,7 @@ def policy_losses(
     """The latents' `error` and the actions' squared error, [B] each. Every pair is in that order.
 
     `sigmas` is [B, T + 1]. `mask` is false for padding: [B, T] for frames, and [B, steps, D] for actions,
-    where a dimension that is never counted is one that the robot lacks.
+    where a dimension that is false at every step is one that the robot lacks.
     """
     latents = torch.lerp(clean[0], noise[0], sigmas[:, None, :-1, None, None])
     actions = torch.lerp(clean[1], noise[1], sigmas[:, -1:, None]) * mask[1].any(1, keepdim=True)
@@ -59,19 +59,16 @@ def sample_policy(
     dimensions that the robot has. Of the sampler's guidance, that by text applies.
     """
     known, sigmas = history.shape[2], sampler.sigmas()
-    starts, timestep_at = (
-        (noise[0][:, :, known:], noise[1]),
-        dict(zip(sigmas, sampler.timesteps(), strict=False)),
-    )
+    starts = noise[0][:, :, known:], noise[1]
+    timestep_at = dict(zip(sigmas, sampler.timesteps(), strict=False))
 
     def joined(future: Tensor, actions: Tensor) -> Tensor:
         return torch.cat([future.flatten(1), actions.flatten(1)], dim=1)
 
     def parted(both: Tensor) -> tuple[Tensor, Tensor]:
         future, actions = both.split([start[0].numel() for start in starts], dim=1)
-        return torch.cat([history, future.view_as(starts[0])], dim=2), actions.view_as(
-            starts[1]
-        ) * action_dims
+        latents = torch.cat([history, future.view_as(starts[0])], dim=2)
+        return latents, actions.view_as(starts[1]) * action_dims
 
     def velocity(both: Tensor, sigma: float) -> Tensor:
         latents, actions = parted(both)

@@ -12,7 +12,7 @@ from .wan.block import Linear, compute_dtype
 
 
 class AdaptedLinear(Linear):
-    """It keeps the names of the layer that it replaces, and adds `lora_A` and `lora_B`."""
+    """A linear layer with an adapter. It keeps the parameters' names, and adds `lora_A` and `lora_B`."""
 
     def __init__(self, base: nn.Linear, rank: int, scale: float) -> None:
         super().__init__(base.in_features, base.out_features, device="meta")

@@ -104,7 +104,7 @@ class Persistence(nn.Module):
         self.offset.copy_(later - self.kept * first)
 
     def forward(self, first: Tensor) -> Tensor:
-        """[B, 3, 1, H, W], for the same."""
+        """What is expected of the later frames, from the first. Both are [B, 3, 1, H, W]."""
         size = first.shape[3], first.shape[4]
         return torch.addcmul(resized(self.offset, size)[:, None], resized(self.kept, size), first)
 

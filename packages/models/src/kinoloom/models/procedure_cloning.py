@@ -18,18 +18,15 @@ _WIDTHS = (32, 32, 32, 32)
 def _convolutions(channels: Sequence[int], dilation: Callable[[int], int]) -> nn.Sequential:
     layers: list[nn.Module] = []
     for number, (before, after) in enumerate(pairwise(channels)):
-        layers += [
-            nn.Conv2d(before, after, 3, padding=dilation(number), dilation=dilation(number)),
-            nn.ReLU(),
-        ]
+        spacing = dilation(number)
+        layers += [nn.Conv2d(before, after, 3, padding=spacing, dilation=spacing), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 
 
 def _at_position(cells: Tensor, observations: Tensor) -> Tensor:
     """Of [B, H, W, ...], the entry of each agent's cell."""
-    return cells.flatten(1, 2)[
-        torch.arange(len(cells), device=cells.device), observations[..., 2].flatten(1).argmax(1)
-    ]
+    positions = observations[..., 2].flatten(1).argmax(1)
+    return cells.flatten(1, 2)[torch.arange(len(cells), device=cells.device), positions]
 
 
 class SearchNetwork(nn.Module):
@@ -88,8 +85,8 @@ class SearchPolicy:
         if self.maps is None or not self._keep_map:
             self.maps = torch.full(observations.shape[:3], _NO_ACTION, device=observations.device)
         maps = self.maps
-        active = torch.ones(len(maps), dtype=torch.bool) if active is None else active
-        searching = (active := active.to(maps.device)).clone()
+        active = (torch.ones(len(maps), dtype=torch.bool) if active is None else active).to(maps.device)
+        searching = active.clone()
         for _ in range(self._max_bfs_steps):
             searching &= _at_position(maps, observations) == _NO_ACTION
             if not len(chosen := searching.nonzero()[:, 0]):

@@ -40,7 +40,7 @@ class Sampler:
         return [*(levels if self.schedule == "official" else levels.float()).tolist(), 0.0]
 
     def timesteps(self) -> list[float]:
-        """What the model is told at each step."""
+        """The timestep that the model is given at each step."""
         exact = TIMESTEPS * self._levels()
         return (exact if (self.schedule, self.solver) == ("diffusers", "euler") else exact.floor()).tolist()
 
@@ -78,7 +78,7 @@ class Sampler:
             raise ValueError("text guidance needs negative_text")
         noise = noise.to((text if history is None else history).device, torch.float32)
         history = noise[:, :, :0] if history is None else history.float()
-        known, unknown = _places(history.shape[2], noise.shape[2], given)
+        known, unknown = _known_and_unknown(history.shape[2], noise.shape[2], given)
         if self.history_guidance and not known:
             raise ValueError("history guidance needs given frames; set history_guidance to 0")
         sigmas = self.sigmas()
@@ -107,8 +107,8 @@ class Sampler:
         return whole(history, SOLVERS[self.solver](velocity, noise[:, :, unknown], sigmas))
 
 
-def _places(count: int, frames: int, given: Sequence[int] | None) -> tuple[list[int], list[int]]:
-    """The given frames and the others."""
+def _known_and_unknown(count: int, frames: int, given: Sequence[int] | None) -> tuple[list[int], list[int]]:
+    """The indices of the given frames, and those of the others."""
     given = range(count) if given is None else given
     known = [frame % frames for frame in given if -frames <= frame < frames]
     if not len(given) == len(set(known)) == count:

@@ -46,13 +46,8 @@ class TabletopEnv(gymnasium.Env[dict[str, Any], NDArray[np.float32]]):
             raise ValueError(f"an action is three finite numbers (x, y, grip), not {action!r}")
         self.scene.step(wanted)
         outcome = self.scene.outcome()
-        return (
-            self._observation(),
-            float(bool(outcome)),
-            outcome is not None,
-            False,
-            {"is_success": bool(outcome)},
-        )
+        success, terminated = bool(outcome), outcome is not None
+        return self._observation(), float(success), terminated, False, {"is_success": success}
 
     def render(self) -> Any:
         scene = self.scene

@@ -65,8 +65,8 @@ def render(
     hole = (GRIPPER_RADIUS * _OPENING * (1 - 2 * states[:, 2])).astype(np.float32)[:, None, None]
     picture = paint(picture, ARM, cover(np.maximum(arm, hole - from_gripper)))
     picture = paint(picture, GRIPPER, cover(np.maximum(from_gripper - GRIPPER_RADIUS, hole - from_gripper)))
-    for number, colour in enumerate(COLOURS.values()) if len(trays) else ():
-        if number in held:
+    for number, colour in enumerate(COLOURS.values()):
+        if len(trays) and number in held:
             lifted = np.array([each == number for each in held])[:, None, None]
             picture = paint(picture, colour, lifted * square(grippers, 0.7 * BLOCK_HALF_WIDTH))
     return np.stack(list((picture + 0.5).astype(np.uint8)), axis=-1)

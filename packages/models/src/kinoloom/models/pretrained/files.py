@@ -36,31 +36,31 @@ class TensorFiles(Mapping[str, Tensor]):
     def __init__(self, path: Path) -> None:
         self.files = _shards(path) if path.is_dir() else [path]
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self._places: dict[str, Path | Tensor] = {}
+        self._locations: dict[str, Path | Tensor] = {}
         for file in self.files:
             with reading(file):
                 if file.suffix.lower() == ".safetensors":
                     with safe_open(file, "pt") as shard:
                         shapes = {name: tuple(shard.get_slice(name).get_shape()) for name in shard.keys()}  # noqa: SIM118
-                    self._places |= dict.fromkeys(shapes, file)
+                    self._locations |= dict.fromkeys(shapes, file)
                 else:
                     tensors = _unpickled(file)
                     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-                    self._places |= tensors
+                    self._locations |= tensors
             self.shapes |= shapes
 
     def __getitem__(self, name: str) -> Tensor:
-        if isinstance(place := self._places[name], Tensor):
-            return place
-        with reading(place), safe_open(place, "pt") as shard:  # Opened anew, so its pages go with the tensor.
+        if isinstance(found := self._locations[name], Tensor):
+            return found
+        with reading(found), safe_open(found, "pt") as shard:  # Opened anew, so its pages go with the tensor.
             tensor: Tensor = shard.get_tensor(name)
             return tensor
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self._locations)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._locations)
 
 
 def _shards(folder: Path) -> list[Path]:
@@ -117,5 +117,5 @@ def write_shards(folder: Path, tensors: Iterable[tuple[str, Tensor]], shard_byte
         files = {n: f"{_STEM}-{n:05d}-of-{count:05d}.safetensors" for n in range(1, count + 1)}
         for number, file in files.items():
             (folder / str(number)).rename(folder / file)
-        places = {name: files[number] for name, number in numbers.items()}
-        write_json(folder / _INDEX, {"metadata": {"total_size": total}, "weight_map": places})
+        weight_map = {name: files[number] for name, number in numbers.items()}
+        write_json(folder / _INDEX, {"metadata": {"total_size": total}, "weight_map": weight_map})

@@ -38,12 +38,13 @@ def write_official(
     expert: str | None = None,
 ) -> None:
     """Write a transformer, any other expert of `base`, and its encoders if it has the official layout too."""
-    places = EXPERTS["official"]
-    write_transformer(folder / (places[expert] if expert else ""), config, tensors, first_frame=first_frame)
+    inside = EXPERTS["official"][expert] if expert else ""
+    write_transformer(folder / inside, config, tensors, first_frame=first_frame)
     if expert:
         _write_other_expert(folder, base, expert, "official")
-    for encoder in _encoders(config) if base.layout == "official" else ():
-        _copy_encoder(folder, base, encoder)
+    if base.layout == "official":
+        for encoder in _encoders(config):
+            _copy_encoder(folder, base, encoder)
 
 
 def write_pipeline(
@@ -64,10 +65,8 @@ def write_pipeline(
         # No pipeline pads with zeros, and weights that meet only zeros can go.
         config, first_frame = replace(config, in_channels=config.out_channels), "replace"
         tensors = _narrowed(tensors, config.in_channels)
-    places = EXPERTS["diffusers"]
-    write_transformer(
-        folder / places[expert or "high"], config, tensors, "diffusers", first_frame=first_frame
-    )
+    inside = EXPERTS["diffusers"][expert or "high"]
+    write_transformer(folder / inside, config, tensors, "diffusers", first_frame=first_frame)
     scheduler = _scheduler(sampler)
     write_json(folder / "scheduler" / "scheduler_config.json", scheduler)
     index: dict[str, Any] = {
@@ -121,7 +120,7 @@ def _copy_encoder(folder: Path, base: Pretrained, encoder: str) -> None:
 
 
 def _write_encoder(folder: Path, base: Pretrained, encoder: str) -> dict[str, Any]:
-    """Returns its entries for `model_index.json`."""
+    """Write an encoder in diffusers' layout, and return its entries for `model_index.json`."""
     if base.layout == "diffusers":
         _copy_encoder(folder, base, encoder)
         index = read_json(base.folder / "model_index.json")

@@ -108,7 +108,7 @@ class Pretrained:
             return int(read_json(first.with_name("config.json"))[key])
 
     def stride(self) -> tuple[int, int, int]:
-        """That of the VAE, without loading it."""
+        """The stride of the VAE, without loading it."""
         first = self.files("vae")[0]
         if self.layout == "official":
             return (4, 8, 8) if first.name.startswith("Wan2.1") else (4, 16, 16)

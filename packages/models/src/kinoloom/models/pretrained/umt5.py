@@ -54,12 +54,10 @@ class UMT5Encoder(nn.Module):
             stored = TensorFiles(path)
             config = UMT5Config(**_settings(stored.shapes))
             with torch.device("meta"):
-                tensors = {
-                    name: stored[official_name(name)] for name in UMT5EncoderModel(config).state_dict()
-                }
-            return cls(
-                load_whole(UMT5EncoderModel, path, config=config, state_dict=tensors, dtype=dtype), splitter
-            )
+                names = UMT5EncoderModel(config).state_dict()
+                tensors = {name: stored[official_name(name)] for name in names}
+            model = load_whole(UMT5EncoderModel, path, config=config, state_dict=tensors, dtype=dtype)
+            return cls(model, splitter)
 
     def save(self, pipeline: Path) -> None:
         self.model.save_pretrained(pipeline / "text_encoder", max_shard_size="2GB")

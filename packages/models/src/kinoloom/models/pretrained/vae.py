@@ -26,7 +26,7 @@ _STD_2_2 = """
 0.6866 0.4093 0.5709 0.6065 0.6415 0.4944 0.5726 1.2042 0.5458 1.6887 0.3971 1.0600 0.3943 0.5537 0.5444
 0.4089 0.7468 0.7744
 """
-"""Of the latents of Wan 2.2's VAE. Its official file lacks them; those of Wan 2.1 are diffusers' defaults."""
+"""The statistics of Wan 2.2's latents, which its official file lacks. diffusers' defaults are Wan 2.1's."""
 
 _TO_OFFICIAL = (
     (r"\.conv1\.", ".residual.2."),
@@ -58,7 +58,7 @@ class WanVAE(nn.Module):
         self.channels: int = settings.z_dim
         side = settings.scale_factor_spatial or 8
         self.stride: tuple[int, int, int] = (4, side, side)
-        self._encoding_dtype = torch.float32
+        self._encodes_in_bfloat16 = False
         self.register_buffer("mean", torch.tensor(settings.latents_mean).view(self.channels, 1, 1, 1))
         self.register_buffer("std", torch.tensor(settings.latents_std).view(self.channels, 1, 1, 1))
 
@@ -80,7 +80,7 @@ class WanVAE(nn.Module):
 
     def speed_up_encoding(self, dtype: torch.dtype, *, compiled: bool) -> None:
         """Encode with convolutions in `dtype`, with their channels last, and through `torch.compile`."""
-        self._encoding_dtype = dtype
+        self._encodes_in_bfloat16 = dtype == torch.bfloat16
         for layer in self.model.encoder.modules():
             if isinstance(layer, nn.Conv2d | nn.Conv3d):
                 layout = torch.channels_last_3d if isinstance(layer, nn.Conv3d) else torch.channels_last
@@ -94,9 +94,7 @@ class WanVAE(nn.Module):
     @torch.no_grad()
     def encode(self, video: Tensor) -> Tensor:
         require_fit(video, self.stride)
-        with torch.autocast(
-            video.device.type, torch.bfloat16, enabled=self._encoding_dtype == torch.bfloat16
-        ):
+        with torch.autocast(video.device.type, torch.bfloat16, enabled=self._encodes_in_bfloat16):
             latents: Tensor = self.model.encode(video.float().contiguous()).latent_dist.mode()
         return (latents.float() - self.mean) / self.std
 
@@ -130,10 +128,10 @@ def official_name(name: str, settings: Any) -> str:
     def numbered(match: re.Match[str]) -> str:
         way, stage, block = match.groups()
         blocks = settings.num_res_blocks + (way == "up")
-        place = blocks if block is None else int(block)
+        index = blocks if block is None else int(block)
         if settings.is_residual:
-            return f"{way}samples.{stage}.{way}samples.{place}"
-        return f"{way}samples.{int(stage) * (blocks + 1) + place}"
+            return f"{way}samples.{stage}.{way}samples.{index}"
+        return f"{way}samples.{int(stage) * (blocks + 1) + index}"
 
     stages = r"(down|up)samples\.(\d+)\.(?:resnets\.(\d+)|\1samplers\.0|\1sampler)"
     return re.sub(stages, numbered, renamed(name, _TO_OFFICIAL))

@@ -42,7 +42,7 @@ class WanWorld(nn.Module):
     """Predicts the video that follows from actions. Each latent frame is given those that lead to it.
 
     `grid` is the rows and columns of a frame's patches. Each also learns what the actions mean at its own
-    place, since actions speak of places and Wan's rotary positions are only relative.
+    position, since actions name positions and Wan's rotary positions are only relative.
     """
 
     def __init__(

@@ -23,9 +23,9 @@ class WanConfig:
     """What the head gives. With "clean" it gives the clean latents, from which the velocity is worked out,
     so a token may stand for more numbers than it could carry noise for."""
     position_grid: tuple[int, int] | None = None
-    """The rows and columns of a learned embedding of each token's place in its frame."""
+    """The rows and columns of a learned embedding of each token's position in its frame."""
     first_frame_skip: bool = False
-    """Whether each token of the first frame is added to those at its place in the later frames."""
+    """Whether each token of the first frame is added to those at its position in the later frames."""
 
     def __post_init__(self) -> None:
         if self.num_heads < 1 or self.dim % (2 * self.num_heads) or self.head_dim < 6:

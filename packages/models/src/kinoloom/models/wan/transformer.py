@@ -133,12 +133,8 @@ class WanTransformer(nn.Module):
         noisy, clean = latents[:, : config.out_channels], config.prediction == "clean"
         if clean:  # The head need not give the noise back, so pure noise is shown as zeros.
             sigmas = timesteps.reshape(batch, 1, -1, 1, 1)[:, :, :frames] / TIMESTEPS
-            faded = noisy * (1 - sigmas)
-            latents = (
-                faded
-                if noisy.shape == latents.shape
-                else torch.cat([faded, latents[:, config.out_channels :]], dim=1)
-            )
+            faded, side = noisy * (1 - sigmas), latents[:, config.out_channels :]
+            latents = faded if noisy.shape == latents.shape else torch.cat([faded, side], dim=1)
 
         # The convolution's stride is its kernel, so it is a linear layer on patches, which is faster.
         weight = self.patch_embedding.weight.flatten(1)
@@ -168,7 +164,8 @@ class WanTransformer(nn.Module):
             x = block(x, modulation, rotary, text, text_bias, image, split)
         x, after = self.head(x[:, :frames], time[:, :frames]), x[:, frames:]
         if split is not None:
-            x, after = split.gather(x), after if extra is None else split.gather(after)
+            x = split.gather(x)
+            after = after if extra is None else split.gather(after)
         pattern = "b t (h w) (p q c) -> b c t (h p) (w q)"
         velocity: Tensor = rearrange(x, pattern, h=height // rows, p=rows, q=columns)
         if clean:

@@ -1,3 +1,5 @@
+"""Encoders of text and pictures that have no weights, in place of umT5 and CLIP."""
+
 import hashlib
 import re
 import unicodedata
@@ -6,12 +8,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
+import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 """A run of letters and digits, or one character of the scripts that put no spaces between words."""
 
 _POSITION_WEIGHT = 0.5
+_GRID = 4
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,16 @@ def _signs(token: str, width: int) -> Tensor:
     return torch.tensor(
         [1.0 if byte & 1 else -1.0 for byte in hashlib.shake_128(token.encode()).digest(width)]
     )
+
+
+@dataclass(frozen=True)
+class PatchImageEncoder:
+    """An `ImageEncoder` with no weights, in place of CLIP: a token is a 16th of the picture."""
+
+    width: int = 1280
+
+    def encode(self, images: Tensor) -> Tensor:
+        side = max(int((self.width / 3) ** 0.5), 1)
+        small = F.adaptive_avg_pool2d(images.movedim(-1, 1) / 127.5 - 1, _GRID * side)
+        patches: Tensor = rearrange(small, "b c (h p) (w q) -> b (h w) (p q c)", h=_GRID, w=_GRID)
+        return F.pad(patches, (0, self.width - patches.shape[-1]))
