@@ -63,9 +63,8 @@ class EmbodimentNormalizer:
         """Relative dimensions count from the last row of `state`. Fewer actions fill the first rows."""
         padded = np.zeros(shape, np.float32)
         if self._actions is not None and actions is not None:
-            padded[: len(actions), : self.action_size] = self._actions.normalize(
-                actions - self._origin(state)
-            )
+            relative = actions - self._origin(state)
+            padded[: len(actions), : self.action_size] = self._actions.normalize(relative)
         return padded
 
     def unnormalize_actions(self, actions: Float32, state: Float32 | None) -> Float32:

@@ -1,9 +1,12 @@
 """From the `data` and `cache` settings to training and held-out samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from torch import nn
 
 from kinoloom.data_io import Clip, DatasetError, FrameCache, Mixture, RandomCrop, Window
 from kinoloom.data_io.sampling import MIN_BYTES, EpisodeSamples, NoClips, blame, unmeasured, unopenable
@@ -12,6 +15,7 @@ from kinoloom.runtime.terminal import say
 from ..assets import Assets
 from ..config import Config
 from ..errors import cause_of
+from ..recipes.base import Batch, Recipe, Spread, generators_for
 from .sources import Sources, SplitDataset
 
 S = TypeVar("S", Clip, Window)
@@ -32,15 +36,16 @@ class RunData(ABC, Generic[S]):
         self._config, self._cache = config, None
         if config.cache.frames_gb:
             room = max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
+            folder = config.cache.dir / "frames"
             try:
-                self._cache = FrameCache(folder := config.cache.dir / "frames", room)
+                self._cache = FrameCache(folder, room)
             except OSError as error:
                 if not part.start:
                     say(f"warning: {folder} cannot keep frames ({cause_of(error)}); set another cache.dir")
         self.sources: Sources = Sources(config)
         self._reported: set[str] = set()
         self._take_samples()
-        # Each gives a single sample, which a run may never draw.
+        # A damaged episode gives a single sample, which a run may never draw.
         self._damaged = [
             cause
             for each in self.training.members.values()
@@ -52,7 +57,7 @@ class RunData(ABC, Generic[S]):
             self._probe(part)
         self.check_skipped(())
         if not part.start:
-            for line in self._account():
+            for line in self._summary():
                 say(line)
 
     def check_against(self, assets: Assets, *, resuming: bool) -> None:
@@ -71,7 +76,7 @@ class RunData(ABC, Generic[S]):
         return self._config.data.fps or next(filter(None, rates), _UNKNOWN_FPS)
 
     def key_of(self, sample: S, step: int) -> str:
-        """Knows a sample that starts at `step` again in another run on the same dataset."""
+        """Identifies the sample that starts at `step`, in any run on the same dataset."""
         return f"{self.sources.named[sample.source].digest}:{sample.episode}:{step}"
 
     @property
@@ -110,7 +115,7 @@ class RunData(ABC, Generic[S]):
         data = self._config.data
         return RandomCrop(data.crop_scale, data.crop_ratio) if rule == "random" else None
 
-    def _account(self) -> Iterator[str]:
+    def _summary(self) -> Iterator[str]:
         """What the run leaves out of each dataset, and each one's share."""
         for key, source in self.sources.named.items():
             dataset, samples = source.dataset, self.training.members[key]
@@ -134,3 +139,30 @@ class RunData(ABC, Generic[S]):
             probed = clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part]
             for episode, error in unopenable(clips.dataset, probed, clips.cameras):
                 raise DatasetError(f"{blame(episode, error)} {_OR_SKIP}") from error
+
+
+class DatasetRecipe(Recipe):
+    """A recipe that trains on the datasets of `[data]`, which its `open_data` opens as `data`."""
+
+    data: RunData[Any]
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def check_data(self, assets: Assets, *, resuming: bool) -> None:
+        self.data.check_against(assets, resuming=resuming)
+
+    def check_skipped(self, causes: Mapping[str, int]) -> None:
+        self.data.check_skipped(causes)
+
+    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
+        def losses(batch: Batch) -> list[float]:
+            generators = generators_for("held out", positions=batch["number"].tolist())
+            return self.loss(model, batch, generators).tolist()
+
+        count = self.data.held_out_count
+        return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
+
+    @abstractmethod
+    def _held_out_sample(self, number: int) -> Batch:
+        """A sample as `loss` takes it, with its `number`, which training samples lack."""

@@ -1,4 +1,4 @@
-"""The datasets of a run: opened, parted, known again on resume, and held to their share of bad episodes."""
+"""The datasets of a run: opened, split, recognized on resume, and held to their share of bad episodes."""
 
 import hashlib
 import json
@@ -39,7 +39,7 @@ class SplitDataset:
 
     @cached_property
     def digest(self) -> str:
-        """Knows a dataset again after a move, by its lengths and a few episodes' contents."""
+        """Identifies a dataset even after a move, by its lengths and a few episodes' contents."""
         dataset = self.dataset
         digest = hashlib.blake2b(dataset.lengths.tobytes(), digest_size=16)
         for episode in dataset[:: max(len(dataset) // 8, 1)]:
@@ -60,7 +60,7 @@ class SplitDataset:
         }
 
     def as_decided(self, decisions: Mapping[str, Any]) -> "SplitDataset":
-        """With those `decisions`, on a copy of the dataset. One that they cannot be about stays as it is."""
+        """A copy that follows those `decisions`, or this one if they cannot be about its dataset."""
         dataset = copy(self.dataset)
         columns = {*decisions["state_columns"], *decisions["action_columns"]}
         if len(dataset) != decisions["episodes"] or not columns <= set(dataset.columns):
@@ -89,9 +89,9 @@ class Sources:
                 faults.append(f"data.mix.{key}: {error}" if key else str(error))
         if faults:
             raise DatasetError("\n".join(faults))
-        self._part(datasets, by_files=config.data.split == "files")
+        self._split(datasets, by_files=config.data.split == "files")
 
-    def _part(self, datasets: dict[str, Dataset], *, by_files: bool) -> None:
+    def _split(self, datasets: dict[str, Dataset], *, by_files: bool) -> None:
         data = self._config.data
         for key, member in data.members().items():
             sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
@@ -101,14 +101,10 @@ class Sources:
         """`required` holds options of `compute_statistics` by member, for a recipe that needs statistics."""
         data, assets = self._config.data, {_ASSET: json.dumps(self._record()).encode()}
         for key, source in self.named.items():
-            if (data.statistics or required) and (
-                source.dataset.action_columns or source.dataset.state_columns
-            ):
+            dataset, options = source.dataset, (required or {}).get(key, {})
+            if (data.statistics or required) and (dataset.action_columns or dataset.state_columns):
                 assets[statistics_asset(key)] = statistics_file(
-                    source.dataset,
-                    self._config.cache.dir,
-                    (required or {}).get(key, {}),
-                    skip_bad=data.skip_bad > 0,
+                    dataset, self._config.cache.dir, options, skip_bad=data.skip_bad > 0
                 )
         return assets
 
@@ -137,10 +133,10 @@ class Sources:
                 f"data.held_out = {data.held_out} would evaluate on episodes that the run was trained on; "
                 f"use at most {then['held_out']}"
             )
-        by_files = then.get("split", "share") == "files"  # A record that names no split was parted by share.
+        by_files = then.get("split", "share") == "files"  # A record that names no split was split by share.
         if not stored:
             self.named = {}
-            self._part({key: each.dataset for key, each in derived.items()}, by_files=by_files)
+            self._split({key: each.dataset for key, each in derived.items()}, by_files=by_files)
             if resuming:
                 assets[_ASSET] = json.dumps(
                     {"split": "share"} | then | {"version": _VERSION, "members": self._record()["members"]}

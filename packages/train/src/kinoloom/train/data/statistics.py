@@ -20,7 +20,7 @@ _VERSION = 2
 """Rises when the same files would give other statistics."""
 
 _LAYOUT = "lerobot"
-"""It keeps the count, the range and the quantiles, under the dataset's own column names."""
+"""This layout keeps the count, the range and the quantiles, under the dataset's own column names."""
 
 
 def statistics_file(
@@ -60,21 +60,21 @@ def _computed(
     except DatasetError:
         if not skip_bad:
             raise
-    return compute(episodes=_sound(dataset, options.get("episodes", range(len(dataset)))))
+    return compute(episodes=_readable(dataset, options.get("episodes", range(len(dataset)))))
 
 
-def _sound(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
-    sound, rows = [], Rows(dataset, finite=True)
+def _readable(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
+    readable, rows = [], Rows(dataset, finite=True)
     for index in episodes:
         try:
             rows.of(index)
-            sound.append(index)
+            readable.append(index)
         except DatasetError as error:
             say(f"left out of the statistics: {error}")
-    return sound
+    return readable
 
 
 def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
     """Changes with any file of the dataset that could hold numbers."""
-    stamps = [str(_VERSION), str(root), *choices, *folder_fingerprints(root, cache_dir, pictures=False)]
-    return hashlib.blake2b("\n".join(stamps).encode(errors="surrogateescape"), digest_size=16).hexdigest()
+    parts = [str(_VERSION), str(root), *choices, *folder_fingerprints(root, cache_dir, pictures=False)]
+    return hashlib.blake2b("\n".join(parts).encode(errors="surrogateescape"), digest_size=16).hexdigest()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,8 @@ class WindowLayout:
     """Whether all cameras make one picture."""
 
     def __post_init__(self) -> None:
-        if (
-            list(self.frames) != sorted(self.frames)
-            or list(self.state) != sorted(self.state)
-            or list(self.state[-1:]) != [0]
-        ):
+        frames, state = list(self.frames), list(self.state)
+        if frames != sorted(frames) or state != sorted(state) or state[-1:] != [0]:
             raise ValueError(f"{self} needs rising offsets, and those of the state must end in 0")
         if 0 not in self.frames:
             raise ValueError(f"{self} needs the present picture, at offset 0")
@@ -51,7 +48,7 @@ class ChunkLayout:
     """The actions that a policy learns: `steps` of them, at the dataset's own rate."""
 
     steps: int
-    relative: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    relative: Mapping[str, Sequence[int]]
     """For each member of the mixture, the dimensions that are differences from the state."""
 
 
@@ -68,9 +65,10 @@ class WindowData(RunData[Window]):
     def assets(self) -> Assets:
         embodiments, options = [], dict[str, dict[str, Any]]()
         for key, source in self.sources.named.items():
-            dataset, relative = source.dataset, list[int]()
+            dataset = source.dataset
+            relative = list(self._chunk.relative[key]) if self._chunk and dataset.action_columns else []
             options[key] = {"episodes": source.training}
-            if self._chunk and dataset.action_columns and (relative := list(self._chunk.relative[key])):
+            if self._chunk and relative:
                 options[key] |= {"relative": relative, "chunk_steps": self._chunk.steps}
             columns = dataset.state_columns, dataset.action_columns
             embodiments.append(Embodiment(key, _cameras(source), *columns, relative, dataset.fps))

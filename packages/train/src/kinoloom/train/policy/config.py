@@ -43,7 +43,7 @@ class RolloutSettings(Section):
     options: dict[str, Any] = Field(default_factory=dict)
     """Arguments of `gymnasium.make`."""
     episodes: NonNegativeInt = 100
-    """How many episodes to run."""
+    """How many closed-loop episodes to run."""
     seed: NonNegativeInt = 1_000_000
     """The seed of the first episode; the others count on from it."""
     max_steps: PositiveInt = 1000

@@ -61,7 +61,7 @@ def choose_environment(
 ) -> tuple[str, str | None] | None:
     """The environment's id and the member that acts in it, given each member's `Dataset.robot`.
 
-    It is made once, so that a mistake shows before the training.
+    The environment is made once, so that a mistake shows before the training.
     """
     name, member = config.rollout.env, config.inputs.robot
     if name is None:
@@ -193,12 +193,7 @@ def _run(policy: Policy, name: str, config: PolicyConfig, trials: Sequence[_Tria
         )
         for rollout in rollouts:
             trial, frames = by_seed[rollout.seed].trial, by_seed[rollout.seed].frames
-            trial.success, trial.total_reward, trial.steps = (
-                rollout.success,
-                rollout.total_reward,
-                rollout.steps,
-            )
-            trial.fps, trial.video = (
-                envs.metadata.get("render_fps") or trial.fps,
-                np.stack(frames) if frames else None,
-            )
+            trial.success, trial.steps = rollout.success, rollout.steps
+            trial.total_reward = rollout.total_reward
+            trial.fps = envs.metadata.get("render_fps") or trial.fps
+            trial.video = np.stack(frames) if frames else None

@@ -42,23 +42,20 @@ def load_policy(
     from .export import read_policy
     from .recipe import PolicyRecipe
 
-    if (folder / "checkpoints").is_dir() or (folder / "checkpoint.json").exists():
-        checkpoint = (
-            RunFolder(folder).trained(config)
-            if (folder / "checkpoints").is_dir()
-            else CheckpointMetadata.read(folder)
-        )
+    is_run = (folder / "checkpoints").is_dir()
+    if is_run or (folder / "checkpoint.json").exists():
+        checkpoint = RunFolder(folder).trained(config) if is_run else CheckpointMetadata.read(folder)
         assets, weights = checkpoint.assets(), dict(read_weights(checkpoint, ema=config.ema.decay > 0))
     else:
         assets, weights = read_policy(folder, config)
-    recipe, place = config.build(), torch.device(device) if device else local_device()
+    recipe, target = config.build(), torch.device(device) if device else local_device()
     assert isinstance(recipe, PolicyRecipe)
-    recipe.load_assets(assets, place)
+    recipe.load_assets(assets, target)
     with torch.random.fork_rng(devices=()):
-        model = recipe.build_model(assets, place)
+        model = recipe.build_model(assets, target)
     frozen = FrozenDigest(model)
-    cast_for_inference(recipe, model, config, place)
-    materialize(model, place, frozen.watch(recipe.initial_weights), restoring=True)
+    cast_for_inference(recipe, model, config, target)
+    materialize(model, target, frozen.watch(recipe.initial_weights), restoring=True)
     frozen.require_same(assets, folder)
     if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in checkpointed(model).items()}:
         raise UsageError(

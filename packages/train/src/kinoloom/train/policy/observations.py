@@ -22,9 +22,8 @@ class Observation:
 
     def __init__(self, observation: Any, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._values = dict(
-            _flattened(observation if isinstance(observation, Mapping) else {"observation": observation})
-        )
+        tree = observation if isinstance(observation, Mapping) else {"observation": observation}
+        self._values = dict(_flattened(tree))
 
     def has_picture(self) -> bool:
         return any(map(_is_picture, self._values.values()))
@@ -52,10 +51,8 @@ class Observation:
         if None in found:
             raise self._lacks(f"state of {normalizer.state_size} numbers", "inputs.state")
         parts = [np.asarray(self._values[key]).ravel() for key in found if key]
-        if (
-            any(part.dtype.kind not in "biuf" for part in parts)
-            or sum(map(len, parts)) != normalizer.state_size
-        ):
+        numeric = all(part.dtype.kind in "biuf" for part in parts)
+        if not numeric or sum(map(len, parts)) != normalizer.state_size:
             got = ", ".join(f"{len(part)} of {part.dtype}" for part in parts)
             raise ValueError(f"the state must be {normalizer.state_size} numbers, not {got}")
         with np.errstate(over="ignore"):
@@ -95,9 +92,9 @@ def _plain(value: Any) -> Any:
     """The arrays of any library, and Pillow's pictures, as numpy's."""
     if isinstance(value, Tensor):
         return (value.float() if value.is_floating_point() else value).numpy(force=True)
-    return (
-        np.asarray(value) if hasattr(value, "__array__") or hasattr(value, "__array_interface__") else value
-    )
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return np.asarray(value)
+    return value
 
 
 def _match(name: str, keys: Sequence[str]) -> str | None:
@@ -114,12 +111,9 @@ def _first(names: Sequence[str], keys: Sequence[str]) -> str | None:
 
 
 def _is_picture(value: Any) -> bool:
-    return (
-        isinstance(value, np.ndarray)
-        and value.ndim == 3
-        and 3 in (value.shape[0], value.shape[2])
-        and value.size > 0
-    )
+    if not isinstance(value, np.ndarray) or value.ndim != 3:
+        return False
+    return 3 in (value.shape[0], value.shape[2]) and value.size > 0
 
 
 def _picture(key: str, pixels: NDArray[Any]) -> NDArray[np.uint8]:

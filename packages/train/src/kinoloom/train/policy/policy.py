@@ -76,7 +76,7 @@ class Policy:
             for offsets in (layout.past_frames, layout.state)
         )
         self.history_steps = int(-min(self._frame_steps[0], self._state_steps[0]))
-        """How many steps before the present it looks back."""
+        """How many steps before the present the policy looks back."""
         self.reset()
 
     @property
@@ -98,7 +98,7 @@ class Policy:
         self._episode = self.new_episode(seed)
 
     def observe(self, observation: Any) -> None:
-        """Show it a step at which it is not asked to act. A policy with `history_steps` needs every step."""
+        """Add a step at which the policy is not asked to act. One with `history_steps` needs every step."""
         self.remember(self._episode, Observation(observation, self._config.inputs))
 
     def act(
@@ -180,9 +180,8 @@ class Policy:
         )
 
     def _inputs(self, episode: EpisodeState, window: Window) -> Batch:
-        inputs = model_inputs_of(window, self._layout, self._embodiments) | no_previous_actions(
-            self._embodiments
-        )
+        inputs = model_inputs_of(window, self._layout, self._embodiments)
+        inputs |= no_previous_actions(self._embodiments)
         if count := len(episode.previous_actions):
             shape = inputs["previous_actions"].shape
             inputs["previous_actions"] = self._normalizer.normalize_actions(

@@ -1,11 +1,10 @@
 """The base of the recipes that train on windows, and of all policies."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,31 +13,28 @@ from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from ..data.embodiments import Embodiments, Float32
+from ..data.run_data import DatasetRecipe
 from ..data.windows import ChunkLayout, WindowData, model_inputs_of, training_sample_of
 from ..data.windows import WindowLayout as WindowLayout
-from ..recipes.base import Batch, Evaluation, Figure, Recipe, SampleStream, Spread, generators_for
+from ..recipes.base import Batch, Evaluation, Figure, SampleStream, Spread
 from .config import PolicyConfig, WindowConfig
 from .evaluation import action_errors, choose_environment, closed_loop_evaluation
 from .export import write_policy
 from .policy import Policy, action_generators, no_previous_actions
 
 
-class WindowRecipe(Recipe):
+class WindowRecipe(DatasetRecipe):
     """A recipe whose sample is a window about one step, with its state and actions normalized."""
 
+    config: WindowConfig
+    data: WindowData
     layout = WindowLayout()
     """Which past observations, and which future frames, a sample has."""
     embodiments: Embodiments
     """The sizes of the model's inputs and outputs: `cameras`, `state_size`, `action_size` and `steps`."""
 
-    def __init__(self, config: WindowConfig) -> None:
-        self.config = config
-
     def open_data(self, part: slice) -> None:
         self.data = WindowData(self.config, part, self.layout, self._chunk_layout())
-
-    def check_data(self, assets: Assets, *, resuming: bool) -> None:
-        self.data.check_against(assets, resuming=resuming)
 
     def prepare(self) -> Assets:
         return self.data.assets()
@@ -50,23 +46,9 @@ class WindowRecipe(Recipe):
         transform = partial(training_sample_of, layout=self.layout, embodiments=self.embodiments)
         return WindowStream(self.data.training, self.config.run.seed, transform=transform)
 
-    def check_skipped(self, causes: Mapping[str, int]) -> None:
-        self.data.check_skipped(causes)
-
-    def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
-        def losses(batch: Batch) -> list[float]:
-            return self.loss(
-                model, batch, generators_for("held out", positions=batch["number"].tolist())
-            ).tolist()
-
-        count = self.data.held_out_count
-        return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
-
     def _held_out_sample(self, number: int) -> Batch:
-        """Only a held-out sample has a `number`."""
-        return training_sample_of(self.data.held_out(number), self.layout, self.embodiments) | {
-            "number": number
-        }
+        sample = training_sample_of(self.data.held_out(number), self.layout, self.embodiments)
+        return sample | {"number": number}
 
     def _chunk_layout(self) -> ChunkLayout | None:
         return None
@@ -90,9 +72,6 @@ class PolicyRecipe(WindowRecipe):
     """
 
     config: PolicyConfig
-
-    def __init__(self, config: PolicyConfig) -> None:
-        super().__init__(config)
 
     @abstractmethod
     def predict(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .policy import EpisodeState, Policy
 
 _MOST_ITEMS = 1 << 16
-"""In a list or map, each of which costs far more memory than its bytes in the request."""
+"""The most items in a request's lists and maps. Each costs far more memory than its bytes in the request."""
 
 
 def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Server:
@@ -103,7 +103,7 @@ def _pack(message: dict[str, Any]) -> bytes:
 def _unpack(message: str | bytes) -> dict[Any, Any]:
     left = _MOST_ITEMS
 
-    def counted(items: Any) -> Any:
+    def within_limit(items: Any) -> Any:
         nonlocal left
         if (left := left - len(items) - 1) < 0:
             raise ValueError("it has too many items; send pictures as arrays")
@@ -112,8 +112,8 @@ def _unpack(message: str | bytes) -> dict[Any, Any]:
     try:
         observation = msgpack.unpackb(
             message,
-            object_hook=counted,
-            list_hook=counted,
+            object_hook=within_limit,
+            list_hook=within_limit,
             max_array_len=_MOST_ITEMS,
             max_map_len=_MOST_ITEMS,
         )

@@ -73,9 +73,9 @@ class Comparison:
     fps: float
     labels: tuple[str, str] = ("sampled", "true")
     key: str = ""
-    """Knows the clip again at another step or in another run. By default its place and its title do."""
+    """Identifies the clip at another step or in another run. By default its position and title do."""
     name: str = ""
-    """The stem of its file; by default `held-out-` and its place."""
+    """The stem of its file; by default `held-out-` and its position."""
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,9 @@ class ParameterGroup:
 
     parameters: Sequence[Tensor]
     kind: Literal["adamw", "adam", "sgd", "muon"] | None = None
-    """Their optimizer; by default that of the other parameters."""
+    """The group's optimizer; by default that of the other parameters."""
     lr_scale: float = 1.0
-    """Their learning rate, as a multiple of the schedule's."""
+    """The group's learning rate, as a multiple of the schedule's."""
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ class Recipe(ABC):
         return {}
 
     def work(self, batch: Batch) -> Work | None:
-        """For the rates in the log. Called after `loss`, with the same batch."""
+        """The tokens and FLOPs of a batch, for the log. Called after `loss`, with the same batch."""
         return None
 
     def check_skipped(self, causes: Mapping[str, int]) -> None:  # noqa: B027 - optional

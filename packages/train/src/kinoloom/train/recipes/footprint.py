@@ -20,29 +20,20 @@ class Part:
     """The activations kept for the backward pass."""
     kept_if_recomputed: int = 0
     working: int = 0
-    """What its backward pass needs besides."""
+    """The further bytes that the part's backward pass needs."""
     attention: int = 0
     """The output of its self-attention, which `train.keep_attention` keeps too."""
 
     @classmethod
-    def of(
-        cls,
-        parameters: Iterable[Tensor],
-        kept: int,
-        kept_if_recomputed: int = 0,
-        working: int = 0,
-        attention: int = 0,
-    ) -> Self:
+    def of(cls, parameters: Iterable[Tensor], **activations: int) -> Self:
+        """The part that has these parameters. `activations` are `kept` and the fields after it."""
         tensors = list(parameters)
         frozen = [each for each in tensors if not each.requires_grad]
         return cls(
             sum(each.numel() for each in tensors if each.requires_grad),
             sum(each.numel() for each in frozen),
             sum(each.nbytes for each in frozen),
-            kept,
-            kept_if_recomputed,
-            working,
-            attention,
+            **activations,
         )
 
 
@@ -52,18 +43,18 @@ class Footprint:
     rest: Part
     tokens: int
     flops: float
-    """Of training on one sample, as in `Work`."""
+    """The FLOPs of training on one sample, as in `Work`."""
     encoders: int = 0
     """Bytes of the frozen encoders that every rank holds in training."""
     encoding: int = 0
-    """What they need besides while they encode one sample."""
+    """The further bytes that the encoders need while they encode one sample."""
     caching: int = 0
     """The peak of filling a cache, which happens before the model exists."""
     decoder: int = 0
     """Bytes of what only sampling videos loads."""
     evaluating: int = 0
-    """What that needs for each sample."""
+    """The bytes that sampling a video needs for each sample."""
     savings: tuple[str, ...] = ()
     """The recipe's own settings that save memory and train the same model, as for `--set`."""
     compromises: tuple[str, ...] = ()
-    """Those that save memory by training something else."""
+    """The settings that save memory by training something else."""

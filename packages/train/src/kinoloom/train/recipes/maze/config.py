@@ -9,21 +9,21 @@ _Side = Annotated[int, Field(ge=4, le=1024)]
 
 class SearchNetworkSettings(Section):
     widths: tuple[PositiveInt, ...] = (32, 32, 32, 32)
-    """The channels between its convolutions, and between those of the baseline."""
+    """The channels between the convolutions of the search network, and of the baseline."""
 
 
 class Mazes(Section):
     size: _Side = 16
     """The side of the training mazes."""
     count: PositiveInt = 1000
-    """How many there are."""
+    """The number of training mazes."""
     paths: PositiveInt = 4
-    """Pairs of goal and start in each."""
+    """The pairs of goal and start in each training maze."""
 
 
 class Search(Section):
     max_bfs_steps: PositiveInt = 100
-    """Passes of the network before a move is left to chance. It grows with the area of larger mazes."""
+    """Passes of the network before the agent moves at random. It grows with the area of larger mazes."""
     keep_map: bool = True
     """Go on from the map of the last move, in place of an empty one."""
     tests: tuple[tuple[_Side, PositiveInt], ...] = Field(default=((16, 500),), min_length=1)

@@ -52,10 +52,11 @@ class ProcedureCloning(Recipe):
         (cells, moves), after = model(batch), batch["after"].long()
         losses = F.cross_entropy(cells.movedim(-1, 1), after, reduction="none").mean((1, 2))
         right = cells.argmax(-1) == after
+        baseline = F.cross_entropy(moves, batch["move"], reduction="none")
         self._measures = {
             "accuracy": right.flatten(1).all(1),
             "cell_accuracy": right.float().mean((1, 2)),
-            "baseline_loss": (baseline := F.cross_entropy(moves, batch["move"], reduction="none")).detach(),
+            "baseline_loss": baseline.detach(),
             "baseline_accuracy": moves.argmax(-1) == batch["move"],
         }
         return losses + (baseline - baseline.detach())  # The baseline's gradient, without its value.
@@ -75,16 +76,18 @@ class ProcedureCloning(Recipe):
         assert isinstance(model, Learners)
         figures: dict[str, Figure] = {}
         for number, (size, seeds) in enumerate(self._tests):
-            ours, baseline, fallbacks = np.array(
-                spread.apart(seeds, partial(self._solve, model, size)), float
-            ).T
-            end, mazes = f"_{size}" if number else "", f"{len(seeds)} unseen {size}x{size} mazes"
+            results = spread.apart(seeds, partial(self._solve, model, size))
+            ours, baseline, fallbacks = np.array(results, float).T
+            suffix = f"_{size}" if number else ""
+            mazes = f"{len(seeds)} unseen {size}x{size} mazes"
             figures |= {
-                f"success_rate{end}": Figure(ours.mean(), f"The share of {mazes} solved by a shortest path."),
-                f"baseline_success_rate{end}": Figure(
+                f"success_rate{suffix}": Figure(
+                    ours.mean(), f"The share of {mazes} solved by a shortest path."
+                ),
+                f"baseline_success_rate{suffix}": Figure(
                     baseline.mean(), "The share that behaviour cloning solves."
                 ),
-                f"random_moves{end}": Figure(fallbacks.sum(), "Moves that the search left to chance."),
+                f"random_moves{suffix}": Figure(fallbacks.sum(), "Moves that the search left to chance."),
             }
         shown = [
             (size, seeds[n])
@@ -112,7 +115,8 @@ class ProcedureCloning(Recipe):
         """For each maze, whether the search and the baseline solve it. A group's first has its fallbacks."""
         settings, results = self.config.search, list[tuple[bool, bool, int]]()
         limit = round(settings.max_bfs_steps * max(size / self.config.mazes.size, 1) ** 2)
-        for start in range(0, len(seeds), group := max(_CELLS_AT_ONCE // size**2, 1)):
+        group = max(_CELLS_AT_ONCE // size**2, 1)
+        for start in range(0, len(seeds), group):
             some = seeds[start : start + group]
             policy = SearchPolicy(model.search, max_bfs_steps=limit, keep_map=settings.keep_map, seed=some[0])
             ours = solve(policy.act, size, some, self.device)

@@ -5,23 +5,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.distributed import ProcessGroup
 
-from kinoloom.models import FlowError, FlowMatching, LoRA, WanTransformer, to_device
+from kinoloom.models import Denoiser, FlowError, FlowMatching, LoRA, WanTransformer, to_device
 
 from ...assets import Assets
+from ...data.run_data import DatasetRecipe
+from ...data.windows import WindowData
 from ...distributed.precision import compute_dtype
 from ...policy.recipe import WindowLayout, WindowRecipe
-from ..base import Batch, Recipe, Work
+from ..base import Batch, Work
 from ..footprint import Footprint
 from .config import WanI2VConfig, WanWithActionsConfig
-from .encoders import CODEC_ASSET, Encoders, fitted_codec
+from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
 from .footprint import footprint, work
 from .pretrained_source import PretrainedSource, as_usage_errors
+from .scoring import Frames, Scored, score
 from .sections import LatentCache
 from .spec import ModelSpec, new_spec, planned_spec, stored_spec
 from .videos import Videos
@@ -30,14 +31,16 @@ _HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
 """The noise levels of the held-out loss, as shares of the range of noise levels that is trained."""
 
 
-class WanRecipe(Recipe):
+class WanRecipe(DatasetRecipe):
     """A recipe whose model is a Wan transformer, or holds one."""
 
+    config: WanI2VConfig
     transformer_name = ""
     """The transformer's name within the model, or "" if it is the model."""
 
     def __init__(self, config: WanI2VConfig) -> None:
-        self.wan_config, self.source = config, PretrainedSource(config)
+        super().__init__(config)
+        self.source = PretrainedSource(config)
 
     def footprint(self) -> Footprint:
         with as_usage_errors():
@@ -47,23 +50,23 @@ class WanRecipe(Recipe):
                 sample = self.network(one_block, torch.device("cpu"))
             return footprint(self._as_plain_video, spec, sample)
 
-    def model_assets(self, clips: Callable[[], Iterable[NDArray[np.uint8]]], fps: float) -> Assets:
+    def model_assets(self, clips: Callable[[], Iterable[Frames]], fps: float) -> Assets:
         """What `build_model` needs. `clips` are read only where a codec is to be fitted."""
         with as_usage_errors():
-            assets = new_spec(self.wan_config, self.source).assets()
-        if not self.wan_config.pretrained.has_encoders:
-            assets[CODEC_ASSET] = fitted_codec(self.wan_config, clips)
+            assets = new_spec(self.config, self.source).assets()
+        if not self.config.pretrained.has_encoders:
+            assets[CODEC_ASSET] = fitted_codec(self.config, clips)
         return assets | {"video.json": json.dumps({"fps": fps}).encode()}
 
     def load_assets(self, assets: Assets, device: torch.device) -> None:
-        config = self.wan_config
-        self.spec, self.fps = stored_spec(config, assets), float(json.loads(assets["video.json"])["fps"])
-        self.encoders = Encoders(config, self.spec, self.source, assets, device)
-        self.videos = Videos(config, self.spec, self.encoders)
+        self.spec = stored_spec(self.config, assets)
+        self.fps = float(json.loads(assets["video.json"])["fps"])
+        self.encoders = Encoders(self.config, self.spec, self.source, assets, device)
+        self.videos = Videos(self.config, self.spec, self.encoders)
 
     def network(self, spec: ModelSpec, device: torch.device) -> WanTransformer:
         """The transformer. One that may be large is on the meta device, for `initial_weights` to fill."""
-        config = self.wan_config
+        config = self.config
         if not (config.pretrained.has_encoders or config.model.preset):
             return WanTransformer(spec.transformer)
         with torch.device("meta"):
@@ -83,7 +86,7 @@ class WanRecipe(Recipe):
         with as_usage_errors():
             if digest := self.spec.digests.get("transformer"):
                 self.source.require_same("transformer", digest)
-            if self.wan_config.pretrained.has_weights:
+            if self.config.pretrained.has_weights:
                 weights: Iterable[tuple[str, Tensor]] = self.source.weights.items()
             else:
                 weights = WanTransformer.random_weights(self.spec.transformer)
@@ -97,7 +100,7 @@ class WanRecipe(Recipe):
 
     @cached_property
     def flow(self) -> FlowMatching:
-        settings, replaces = self.wan_config.flow, self.spec.replaces
+        settings, replaces = self.config.flow, self.spec.replaces
         return FlowMatching(
             shift=settings.shift or self.spec.shift,
             history=settings.history if replaces else 0,
@@ -109,18 +112,16 @@ class WanRecipe(Recipe):
 
     @cached_property
     def error(self) -> FlowError:
-        return FlowError(self.spec.transformer.prediction == "clean", self.wan_config.flow.loss == "huber")
+        return FlowError(self.spec.transformer.prediction == "clean", self.config.flow.loss == "huber")
 
     def noise_levels(self, batch: Batch, generators: Sequence[torch.Generator]) -> tuple[list[str], Tensor]:
         """The instructions, of which some are dropped, and each latent frame's noise level, [B, T].
 
         Held-out samples, which have a `number`, keep their instructions and get fixed levels.
         """
-        frames = self.spec.shape(self.wan_config)[0]
+        frames = self.spec.shape(self.config)[0]
         if "number" not in batch:
-            dropped = [
-                bool(torch.rand((), generator=each) < self.wan_config.text.dropout) for each in generators
-            ]
+            dropped = [bool(torch.rand((), generator=each) < self.config.text.dropout) for each in generators]
             tasks = ["" if drop else task for task, drop in zip(batch["task"], dropped, strict=True)]
             return tasks, to_device(self.flow.sigmas(frames, generators), self.encoders.device)
         (low, high), noisy = self.flow.noise_range, torch.ones(frames)
@@ -128,10 +129,33 @@ class WanRecipe(Recipe):
         shares = torch.tensor([_HELD_OUT_SIGMAS[n % len(_HELD_OUT_SIGMAS)] for n in batch["number"].tolist()])
         return batch["task"], ((low + (high - low) * shares[:, None]) * noisy).to(self.encoders.device)
 
+    def _embed(self, prompts: Sequence[str]) -> Tensor:
+        return self.encoders.embed(prompts)
+
+    def _sample_clips(self, model: Denoiser, batch: Batch, encoded: Encoded, tasks: Sequence[str]) -> Frames:
+        """A video for each held-out clip, from its given frames, an instruction and noise of its own."""
+        given = dict(encoded)
+        latents = given.pop("latents")
+        if self.spec.replaces:
+            given["latents"] = latents[:, :, self.flow.given(latents.shape[2])]
+        negative = self._embed([self.config.sampling.negative_text or ""] * len(tasks))
+        noise = self.videos.noise(batch["number"].tolist())
+        return self.videos.clips(model, given, self._embed(tasks), negative, noise)
+
+    def _score_clips(
+        self, tasks: Sequence[str], true: Frames, sampled: Frames, latents: Tensor, keys: Sequence[str | None]
+    ) -> list[Scored]:
+        """Score the `sampled` clips against the `true` ones and their `latents`. A key shows its clip."""
+        given, goal = self.config.given_frames, self.config.flow.goal
+        return [
+            score(task, *clip, given=given, goal=goal, fps=self.fps, key=key, device=self.encoders.device)
+            for task, *clip, key in zip(tasks, true, sampled, self.videos.decode(latents), keys, strict=True)
+        ]
+
     @cached_property
     def _as_plain_video(self) -> WanI2VConfig:
         """The settings of a run on plain clips that does as much work."""
-        return self.wan_config
+        return self.config
 
     def _transformer_of(self, model: nn.Module) -> WanTransformer:
         transformer = model.get_submodule(self.transformer_name)
@@ -142,11 +166,12 @@ class WanRecipe(Recipe):
 class WanWindowRecipe(WanRecipe, WindowRecipe):
     """A recipe whose model adds layers for actions around a Wan transformer."""
 
+    config: WanWithActionsConfig
+    data: WindowData
     transformer_name = "video"
 
     def __init__(self, config: WanWithActionsConfig) -> None:
-        WanRecipe.__init__(self, config)
-        WindowRecipe.__init__(self, config)
+        super().__init__(config)
         self.layout = WindowLayout(frames=range(config.data.frames), tiled=True)
 
     def footprint(self) -> Footprint:
@@ -159,7 +184,7 @@ class WanWindowRecipe(WanRecipe, WindowRecipe):
 
     def prepare(self) -> Assets:
         windows = self.data.training
-        chosen = windows.spread(self.wan_config.codec.clips)
+        chosen = windows.spread(self.config.codec.clips)
         return super().prepare() | self.model_assets(
             lambda: (windows[i].frames["tiled"] for i in chosen), self.data.fps
         )
@@ -167,11 +192,9 @@ class WanWindowRecipe(WanRecipe, WindowRecipe):
     def load_assets(self, assets: Assets, device: torch.device) -> None:
         WanRecipe.load_assets(self, assets, device)
         WindowRecipe.load_assets(self, assets, device)
-        (self.latent_frames, height, width), patch = (
-            self.spec.shape(self.wan_config),
-            self.spec.transformer.patch_size,
-        )
-        self.grid = height // patch[0], width // patch[1]
+        self.latent_frames, height, width = self.spec.shape(self.config)
+        rows, columns = self.spec.transformer.patch_size
+        self.grid = height // rows, width // columns
 
     def latent_mask(self, batch: Batch) -> Tensor:
         """[B, T]: whether any picture in a latent frame lies within the episode."""
@@ -180,6 +203,6 @@ class WanWindowRecipe(WanRecipe, WindowRecipe):
 
     @cached_property
     def _as_plain_video(self) -> WanI2VConfig:
-        config = self.wan_config
+        config = self.config
         data = config.data.model_copy(update={"frames": config.frames_of_work})
         return config.model_copy(update={"data": data, "cache": LatentCache(latents=False)})

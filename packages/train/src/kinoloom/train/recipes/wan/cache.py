@@ -41,7 +41,7 @@ def folder_of(config: WanI2VConfig) -> Path:
 
 
 class Store:
-    """The files alone. It holds no encoder, and so can go to loader processes."""
+    """Reads and writes the cache's files. It holds no encoder, and so can go to loader processes."""
 
     def __init__(self, config: WanI2VConfig, encoders: Encoders) -> None:
         self.folder, self._digests = folder_of(config), config.cache.dir / "digests" / "clips"
@@ -149,8 +149,8 @@ class _Needed(Dataset[_Entry | TrainError]):
     def __len__(self) -> int:
         return len(self.indices)
 
-    def __getitem__(self, place: int) -> _Entry | TrainError:
-        index, held_out = self.indices[place], self.data.held_out_count
+    def __getitem__(self, position: int) -> _Entry | TrainError:
+        index, held_out = self.indices[position], self.data.held_out_count
         try:
             if index >= 0:
                 return _entry(self.store, self.data, index, decode=self.decode)
@@ -213,14 +213,14 @@ def fill(
 def _require_room(folder: Path, clips: int, size: int, *, show: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     needed, free = clips * size, shutil.disk_usage(folder).free
-    account = f"about {clips:,} new clips take {needed / 1e9:,.2f} GB in {folder}"
+    summary = f"about {clips:,} new clips take {needed / 1e9:,.2f} GB in {folder}"
     if needed > free:
         raise UsageError(
-            f"{account}, which has {free / 1e9:,.2f} GB free; set another cache.latents_dir, "
+            f"{summary}, which has {free / 1e9:,.2f} GB free; set another cache.latents_dir, "
             "raise data.start_every, or set cache.latents = false"
         )
     if clips and show:
-        say(account)
+        say(summary)
 
 
 def _fill_text(store: Store, encoders: Encoders, tasks: Iterable[str], *, show: bool) -> None:

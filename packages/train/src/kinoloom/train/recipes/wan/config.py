@@ -61,7 +61,7 @@ class WanI2VConfig(Config):
         "flow.history",
         "flow.goal",
     )
-    """The pretrained files are known by their contents, so they may move."""
+    """The pretrained files are not among these keys: they are identified by content, and so may move."""
 
     recipe_class: ClassVar[str] = "kinoloom.train.recipes.wan.video:WanVideoRecipe"
     takes_frames: ClassVar[bool] = True
@@ -114,13 +114,12 @@ class WanI2VConfig(Config):
     @classmethod
     def _unused(cls, pretrained: PretrainedSettings, preset: object) -> dict[str, str]:
         """The keys that would have no effect, and why."""
-        reasons = (
-            {} if cls.takes_frames else dict.fromkeys(_OF_GIVEN_FRAMES, "this recipe is given no frames")
-        )
+        reasons: dict[str, str] = {}
+        if not cls.takes_frames:
+            reasons |= dict.fromkeys(_OF_GIVEN_FRAMES, "this recipe is given no frames")
         if preset or pretrained.has_weights:
-            reasons |= dict.fromkeys(
-                _SIZES, f"{'model.preset' if preset else 'the pretrained model'} gives it"
-            )
+            origin = "model.preset" if preset else "the pretrained model"
+            reasons |= dict.fromkeys(_SIZES, f"{origin} gives it")
         if pretrained.has_weights:
             reasons |= dict.fromkeys(_ADDITIONS, "the pretrained model was trained without it")
         if pretrained.has_encoders:
@@ -140,7 +139,7 @@ class WanI2VConfig(Config):
 
     @model_validator(mode="after")
     def _with_derived_defaults(self) -> Self:
-        """They are spelled out where they can be known without the pretrained files, so a run stores them."""
+        """Spell out the defaults that can be known without the pretrained files, so a run stores them."""
         derived: dict[tuple[str, str], float] = {}
         if self.model.preset or not self.pretrained.has_weights:
             shift = usual_shift(self.model.preset, self.data.size)
@@ -259,7 +258,6 @@ class WanPolicyConfig(WanWithActionsConfig, PolicyConfig):
     """From a frame, the state and an instruction to a chunk of actions, and the video that they bring."""
 
     recipe_class: ClassVar = "kinoloom.train.recipes.wan.policy:WanPolicyRecipe"
-    model_keys: ClassVar = WanWithActionsConfig.model_keys
 
     actions: ActionChunksWithVideo = ActionChunksWithVideo()
 

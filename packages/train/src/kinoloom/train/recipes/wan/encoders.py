@@ -43,12 +43,9 @@ Encoded = dict[str, Tensor]
 
 
 def vae_dtype(config: WanI2VConfig, device: torch.device) -> torch.dtype:
-    settings = config.pretrained
-    return (
-        compute_dtype(config, device)
-        if settings.has_encoders and settings.vae_precision == "auto"
-        else torch.float32
-    )
+    if config.pretrained.has_encoders and config.pretrained.vae_precision == "auto":
+        return compute_dtype(config, device)
+    return torch.float32
 
 
 def clips_at_once(config: WanI2VConfig, device: torch.device) -> int:
@@ -56,9 +53,9 @@ def clips_at_once(config: WanI2VConfig, device: torch.device) -> int:
     pixels = math.prod(config.data.size)
     if not config.pretrained.has_encoders:
         return max(_STAND_IN_VALUES // (3 * config.data.frames * pixels), 1)
-    return (
-        1 if vae_dtype(config, device) == torch.float32 else min(max(_VAE_PIXELS // pixels, 1), _MOST_CLIPS)
-    )
+    if vae_dtype(config, device) == torch.float32:
+        return 1
+    return min(max(_VAE_PIXELS // pixels, 1), _MOST_CLIPS)
 
 
 class Encoders:
@@ -109,11 +106,11 @@ class Encoders:
         return PatchImageEncoder()
 
     def load(self) -> None:
-        """All that the model needs, now."""
+        """Load every encoder that the model needs now, rather than on first use."""
         _ = self.codec, self.text, self._spec.transformer.image_dim and self.image
 
     def release(self) -> None:
-        """Give back the memory of those that are loaded."""
+        """Give back the memory of the encoders that are loaded."""
         for name in ("codec", "text", "image"):
             vars(self).pop(name, None)
         torch.cuda.empty_cache()
@@ -136,15 +133,14 @@ class Encoders:
 
     @property
     def bytes_per_clip(self) -> int:
-        """At most the size of what `clips` gives for each."""
+        """The most bytes that `clips` gives for one clip."""
         sizes = self._spec.transformer
         channels = sizes.in_channels if self._spec.first_frame == "concat" else sizes.out_channels
-        return 4 * (
-            channels * math.prod(self._spec.shape(self._config)) + IMAGE_TOKENS * (sizes.image_dim or 0)
-        )
+        latents = channels * math.prod(self._spec.shape(self._config))
+        return 4 * (latents + IMAGE_TOKENS * (sizes.image_dim or 0))
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
-        """It remembers the last few, as a policy hears the same instruction at every step."""
+        """[B, tokens, width]. The last few are cached, as a policy has one instruction at every step."""
         if not self._pretrained:
             return to_device(self.text.encode(prompts), self.device)
         rows = []
@@ -175,16 +171,13 @@ class Encoders:
             conditions["image"] = self.image.encode(history[:, 0])
         if self._spec.first_frame == "concat":
             frames = history.new_zeros(len(history), self._config.data.frames, *history.shape[2:])
-            given = [*range(history.shape[1]), *([] if goal is None else [-1])]
             frames[:, : history.shape[1]] = history
+            given = list(range(history.shape[1]))
             if goal is not None:
                 frames[:, -1:] = goal
-            conditions["side"] = torch.cat(
-                [
-                    side_channels(self.codec, to_video(some), given)
-                    for some in frames.split(clips_at_once(self._config, self.device))
-                ]
-            )
+                given.append(-1)
+            batches = frames.split(clips_at_once(self._config, self.device))
+            conditions["side"] = torch.cat([side_channels(self.codec, to_video(b), given) for b in batches])
         return conditions
 
 

@@ -15,22 +15,24 @@ from kinoloom.runtime.terminal import say
 from ...assets import Assets
 from .config import WanI2VConfig
 from .encoders import CODEC_ASSET
-from .pretrained_source import PretrainedSource
-from .spec import ModelSpec
+from .pretrained_source import PretrainedSource, as_usage_errors
+from .spec import ModelSpec, stored_spec
 from .videos import sampler_for
 
 
+@as_usage_errors()
 def export(
     config: WanI2VConfig,
-    spec: ModelSpec,
     source: PretrainedSource,
     assets: Assets,
     weights: Iterable[tuple[str, Tensor]],
-    *,
     out: Path,
     layout: str,
     dtype: torch.dtype,
 ) -> None:
+    if layout == "policy":
+        raise UsageError("this run makes no actions; use --to diffusers, official or lora")
+    spec = stored_spec(config, assets)
     lora, sizes, way = LoRA(config.lora.rank, config.lora.alpha), spec.transformer, spec.first_frame
     if layout == "lora":
         if not lora.rank:
@@ -60,15 +62,8 @@ def export(
             if source.model.layout != "official":
                 say("the export holds no encoders; Wan's own code needs the official ones beside it")
         else:
-            write_pipeline(
-                partial,
-                source.model,
-                sizes,
-                tensors,
-                sampler_for(config, spec),
-                first_frame=way,
-                expert=expert,
-            )
+            sampler = sampler_for(config, spec)
+            write_pipeline(partial, source.model, sizes, tensors, sampler, first_frame=way, expert=expert)
             if config.flow.history > 1 or (config.flow.goal and (spec.replaces or sizes.image_dim)):
                 say("diffusers gives this model its first frame alone, not flow.history or flow.goal")
 

@@ -41,27 +41,27 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
     tokens = frames * math.ceil(sizes.tokens((1, height, width)) / config.parallel.context)
     context = spec.text_length + (IMAGE_TOKENS if sizes.image_dim else 0)
     memory = block_memory(sizes, tokens, context, dtype, frozen=config.lora.rank > 0)
-    traded = tokens * sizes.dim * dtype.itemsize * (config.parallel.context > 1)
+    exchanged = tokens * sizes.dim * dtype.itemsize * (config.parallel.context > 1)
     adapters = tokens * 8 * config.lora.rank * dtype.itemsize
     block = Part.of(
         sample.get_submodule("blocks").parameters(),
-        memory.kept + traded + adapters,
-        memory.input,
-        memory.working,
-        tokens * sizes.dim * dtype.itemsize,
+        kept=memory.kept + exchanged + adapters,
+        kept_if_recomputed=memory.input,
+        working=memory.working,
+        attention=tokens * sizes.dim * dtype.itemsize,
     )
     latents = 4 * frames * height * width * (2 * sizes.in_channels + 4 * sizes.out_channels)
     inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
     outside = (each for name, each in sample.named_parameters() if not name.startswith("blocks."))
-    rest = Part.of(outside, 3 * memory.input + inputs)  # The head keeps three tensors like a block's input.
+    rest = Part.of(outside, kept=3 * memory.input + inputs)  # The head keeps three like a block's input.
     clip = work(config, spec, 1)
     plain = Footprint([block] * sizes.num_layers, rest, clip.tokens, clip.flops)
     if not config.pretrained.has_encoders:
         return plain
 
     counts, pixels = _encoder_sizes(config, spec), math.prod(config.data.size)
-    source, per_encoded, per_decoded = _VAES[spec.stride[1]]
-    thinner = math.sqrt(counts["vae"] / source)
+    published, per_encoded, per_decoded = _VAES[spec.stride[1]]
+    thinner = math.sqrt(counts["vae"] / published)
     video = 4 * 3 * config.data.frames
     per_encoded = per_encoded * vae_dtype(config, cpu).itemsize // 4
     encoding, decoding = (round(pixels * (thinner * each + 2 * video)) for each in (per_encoded, per_decoded))
@@ -81,7 +81,7 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
 
 
 def _encoder_sizes(config: WanI2VConfig, spec: ModelSpec) -> dict[str, int]:
-    """Their parameters: those of the published ones, unless the model's folder is here."""
+    """The encoders' numbers of parameters: those of the published ones, unless the model's folder is here."""
     counts = {"vae": _VAES[spec.stride[1]][0], "text": _UMT5}
     counts |= {"image": _CLIP} if spec.transformer.image_dim else {}
     if config.pretrained.path is None or not config.pretrained.path.is_dir():

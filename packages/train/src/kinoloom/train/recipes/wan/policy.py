@@ -14,7 +14,7 @@ from ...policy.recipe import PolicyRecipe
 from ..base import Batch, Comparison, Spread
 from .backbone import WanWindowRecipe
 from .config import WanPolicyConfig
-from .videos import model_inputs, sampler_for
+from .videos import image_conditions, sampler_for
 
 
 class WanPolicyRecipe(WanWindowRecipe, PolicyRecipe):
@@ -73,7 +73,7 @@ class WanPolicyRecipe(WanWindowRecipe, PolicyRecipe):
                 for true, video in zip(map(self.data.held_out, numbers), videos, strict=True)
             ]
 
-        return spread(len(shown), lambda place: self._held_out_inputs(shown[place]), plans)
+        return spread(len(shown), lambda index: self._held_out_inputs(shown[index]), plans)
 
     def export(
         self,
@@ -110,7 +110,7 @@ class WanPolicyRecipe(WanWindowRecipe, PolicyRecipe):
         return to_device(draw_noise(shape, generators), self.device), to_device(actions, self.device)
 
     def _inputs(self, batch: Batch, encoded: dict[str, Tensor], like: Tensor) -> dict[str, Tensor]:
-        inputs = model_inputs(self.spec, encoded, like)
+        inputs = image_conditions(self.spec, encoded, like)
         if "side" in inputs:
             inputs["side"] = inputs["side"][:, :, : like.shape[2]]
         return inputs | {"state": batch["state"][:, -1], "embodiment": batch["embodiment"]}

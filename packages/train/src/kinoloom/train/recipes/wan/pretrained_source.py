@@ -1,4 +1,4 @@
-"""The pretrained model that a config names, and digests that know its files again wherever they lie."""
+"""The pretrained model that a config names, and digests that identify its files wherever they lie."""
 
 import hashlib
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ class PretrainedSource:
         return TransformerWeights(settings.transformer, preset and WanConfig.preset(preset).num_heads)
 
     def require_found(self) -> None:
-        """So that a wrong name shows before the data has been gone through."""
+        """Open the model now, so that a wrong name shows before the data has been gone through."""
         if self._settings.has_encoders:
             with as_usage_errors():
                 _ = self.model
@@ -80,12 +80,9 @@ class PretrainedSource:
             )
 
     def _digest(self, file: Path) -> str:
-        """A file is read once, by one rank, until it changes."""
-        note = (
-            self._config.cache.dir
-            / "digests"
-            / hashlib.sha256(file_fingerprint(file).encode(errors="replace")).hexdigest()
-        )
+        """The SHA-256 of a file, which is read once, by one rank, until it changes."""
+        name = hashlib.sha256(file_fingerprint(file).encode(errors="replace")).hexdigest()
+        note = self._config.cache.dir / "digests" / name
         with locked(note.with_suffix(".lock")):
             with suppress(FileNotFoundError):
                 if len(known := note.read_text(errors="replace")) == 64:

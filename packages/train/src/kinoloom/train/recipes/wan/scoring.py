@@ -33,7 +33,6 @@ _SSIM_SIGMA, _SSIM_REACH = 1.5, 5
 _BAND = 64
 """SSIM's window is applied to this many rows at a time, as one matrix product."""
 _SSIM_PIXELS = 1 << 17
-_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def psnr(frames: Frames, true: Frames) -> float:
     return 10 * math.log10(255**2 / max(float(error), _LEAST_ERROR))
 
 
-def ssim(frames: Frames, true: Frames, device: torch.device = _CPU) -> float:
+def ssim(frames: Frames, true: Frames, device: torch.device | str = "cpu") -> float:
     """SSIM with the Gaussian window of Wang et al. (2004), averaged over frames and colours."""
     reach = min(_SSIM_REACH, (min(true.shape[-3:-1]) - 1) // 2)
     offsets = torch.arange(_BAND + 2 * reach) - torch.arange(_BAND)[:, None] - reach
@@ -86,21 +85,21 @@ def score(
     fps: float,
     key: str | None,
     device: torch.device,
-    goal: bool = False,
+    goal: bool,
 ) -> Scored:
     """Compare a sampled clip, and the true one through the codec, with the truth. A `key` shows it."""
     made = slice(given, max(len(true) - goal, given + 1))
-    videos = {"": sampled[made], "_codec": coded[made]} | (
-        {"_repeat_first": true[given - 1]} if given else {}
-    )
+    videos = {"": sampled[made], "_codec": coded[made]}
+    if given:
+        videos["_repeat_first"] = true[given - 1]
     figures = {f"psnr{suffix}": psnr(video, true[made]) for suffix, video in videos.items()}
     figures |= {f"ssim{suffix}": ssim(video, true[made], device) for suffix, video in videos.items()}
     note = f"{figures['psnr']:.1f} dB"
     return Scored(figures, Comparison(task, note, sampled, true, fps, key=key) if key else None)
 
 
-def judged(scored: Scored, judge: Judge, task: str, sampled: Frames, shuffled: Frames) -> Scored:
-    """Add whether it follows its instruction. `shuffled` was sampled with another scene's."""
+def judged(judge: Judge, scored: Scored, task: str, sampled: Frames, shuffled: Frames) -> Scored:
+    """Add whether `sampled` follows its instruction, and `shuffled`, which was given another scene's."""
     if (named := judge.named(task)) is None:
         return scored
     reached, shown = judge.reached(sampled), scored.comparison

@@ -23,11 +23,11 @@ class PretrainedSettings(Section):
     hub: str | None = None
     """A Wan model on the Hugging Face Hub, in the official or the diffusers layout, to start from."""
     revision: str | None = None
-    """Its branch, tag or commit."""
+    """The branch, tag or commit of `pretrained.hub`."""
     path: Path | None = None
-    """A folder that holds such a model. It is used in place of `pretrained.hub`."""
+    """A folder that holds a Wan model, in either layout. It is used in place of `pretrained.hub`."""
     transformer: Path | None = None
-    """A folder or file of other weights for that model's transformer, such as a fine-tune."""
+    """A folder or file of other weights for the pretrained transformer, such as a fine-tune."""
     expert: Literal["high", "low"] | None = None
     """Which of Wan 2.2 A14B's two transformers to train: that for "high" noise levels or for "low"."""
     encoders_only: bool = False
@@ -50,22 +50,22 @@ class TransformerSettings(Section):
     dim: PositiveInt = 128
     """The width of a transformer that has neither a preset nor pretrained weights."""
     ffn_dim: PositiveInt = 256
-    """The width inside its feed-forward layers."""
+    """The width inside the transformer's feed-forward layers."""
     num_heads: PositiveInt = 4
-    """Attention heads."""
+    """The number of attention heads."""
     num_layers: PositiveInt = 4
-    """Blocks."""
+    """The number of transformer blocks."""
     clip: bool = False
-    """Whether it attends to features of the first frame too."""
+    """Whether the transformer attends to features of the first frame too."""
     first_frame: FirstFrame | None = None
     """Given frames "replace" their noisy latents, or come in side channels ("concat"), or replace them
     beside side channels of zeros ("replace_padded"). By default as the weights were trained, or "replace"."""
     prediction: Literal["velocity", "clean"] = "velocity"
     """What a new transformer's head gives. "clean" latents let a narrow one take many codec channels."""
     position_embedding: bool = False
-    """Whether a new transformer learns an embedding of each token's place in the picture."""
+    """Whether a new transformer learns an embedding of each token's position in the picture."""
     first_frame_skip: bool = False
-    """Whether it adds each token of the first frame to those at the same place in the later frames."""
+    """Whether each token of the first frame is added to those at its position in the later frames."""
 
 
 class LoraSettings(Section):
@@ -91,14 +91,14 @@ class Augment(Section):
     shift: float = Field(default=0.0, ge=0, le=0.5)
     """Move each training clip at random, by up to this share of its sides. Its edges are repeated."""
     below_episodes: PositiveInt | None = None
-    """Do so only in a run with fewer training episodes than this, which would learn them by heart."""
+    """Shift clips only in a run with fewer training episodes than this, which would learn them by heart."""
 
 
 class Text(Section):
     width: PositiveInt = 64
     """The size of a word's embedding, where there is no pretrained umT5."""
     length: PositiveInt = 16
-    """Tokens for an instruction there: its words and one to end it. Further words are cut off."""
+    """Tokens for an instruction, without umT5: its words and one to end it. Further words are cut off."""
     dropout: float = Field(default=0.0, ge=0, le=1)
     """The share of samples trained without their instruction, which text guidance needs."""
 
@@ -138,11 +138,11 @@ class Sampling(Section):
     schedule: Literal["official", "diffusers"] = "official"
     """The noise levels of Wan's "official" code, or those of the same solver in "diffusers"."""
     text_guidance: NonNegativeFloat = 0.0
-    """The usual guidance scale, minus 1."""
+    """The classifier-free guidance scale of the instruction, minus 1."""
     negative_text: str | None = None
-    """What it steers away from; by default, the empty instruction."""
+    """The text that guidance steers away from; by default, the empty instruction."""
     history_guidance: NonNegativeFloat = 0.0
-    """The same for the given frames."""
+    """The guidance scale of the given frames, minus 1."""
     overlap: PositiveInt | None = None
     """How many frames of a long video's window are given to the next; by default, as many as in training."""
     clips: NonNegativeInt | None = None
@@ -154,4 +154,4 @@ class LatentCache(Cache):
     """Encode clips and instructions once, before the first step. By default, where the encoders are
     pretrained and no clip is cut, cropped or shifted at random."""
     latents_dir: Path | None = None
-    """Where, on a disk that all machines share; by default `latents` in `cache.dir`."""
+    """The folder of latents, on a disk that all machines share; by default `latents` in `cache.dir`."""

@@ -23,11 +23,11 @@ class ModelSpec:
     first_frame: str | None
     """How frames are given; None for text to video."""
     noise_range: tuple[float, float] = (0.0, 1.0)
-    """The levels that the pretrained transformer is for."""
+    """The noise levels that the pretrained transformer is for."""
     digests: dict[str, str] = field(default_factory=dict)
-    """Of the pretrained parts that checkpoints do not hold."""
+    """The digests of the pretrained parts that checkpoints do not hold."""
     shift: float = 3.0
-    """That of the pretrained transformer, for a config that names none."""
+    """The shift of the pretrained transformer's noise levels, for a config that names none."""
 
     @property
     def replaces(self) -> bool:
@@ -52,7 +52,7 @@ def stored_spec(config: WanI2VConfig, assets: Assets) -> ModelSpec:
 
 
 def planned_spec(config: WanI2VConfig) -> ModelSpec:
-    """It fetches nothing, and reads only the headers of a pretrained model that has no preset."""
+    """The spec without any download. It reads the headers of a pretrained model that has no preset."""
     if not config.pretrained.has_encoders:
         sizes = replace(_own_sizes(config), out_channels=config.codec.channels, text_dim=config.text.width)
         return _fresh(config, sizes, config.codec.stride, config.text.length)
@@ -68,12 +68,11 @@ def new_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     if not config.pretrained.has_encoders:
         return planned_spec(config)
     spec = _pretrained_spec(config, source)
-    parts = [
-        "vae",
-        "text",
-        *["image"] * bool(spec.transformer.image_dim),
-        *["transformer"] * bool(config.lora.rank),
-    ]
+    parts = ["vae", "text"]
+    if spec.transformer.image_dim:
+        parts.append("image")
+    if config.lora.rank:
+        parts.append("transformer")
     return replace(spec, digests={part: source.digest(part) for part in parts})
 
 
@@ -82,17 +81,16 @@ def _pretrained_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpe
     sizes = source.weights.config if settings.has_weights else _own_sizes(config)
     model, fields = source.model, {"vae": "out_channels", "text": "text_dim"}
     fields |= {"image": "image_dim"} if sizes.image_dim else {}
-    if settings.has_weights:
-        spec = _fine_tuned(config, source)
-        for encoder, name in fields.items():
-            if model.width(encoder) != getattr(sizes, name):
-                raise UsageError(
-                    f"{source.weights.path} has {name} = {getattr(sizes, name)}, but the encoder in "
-                    f"{model.folder} gives {model.width(encoder)}; name the model that it came from"
-                )
-    else:
+    if not settings.has_weights:
         widths = {name: model.width(encoder) for encoder, name in fields.items()}
-        spec = _fresh(config, WanConfig(**asdict(sizes) | widths), model.stride(), _UMT5_TOKENS)
+        return _fresh(config, WanConfig(**asdict(sizes) | widths), model.stride(), _UMT5_TOKENS)
+    spec = _fine_tuned(config, source)
+    for encoder, name in fields.items():
+        if model.width(encoder) != getattr(sizes, name):
+            raise UsageError(
+                f"{source.weights.path} has {name} = {getattr(sizes, name)}, but the encoder in "
+                f"{model.folder} gives {model.width(encoder)}; name the model that it came from"
+            )
     return spec
 
 
@@ -147,7 +145,9 @@ def _fine_tuned(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
             f"{weights.path} does not say how it is given its first frame; set model.first_frame to "
             '"concat" for Wan\'s own weights, or "replace_padded" for the Large Video Planner\'s'
         )
-    elif (way := way or ("concat" if side else "replace")) and (way == "replace") == bool(side):
+    elif not way:
+        way = "concat" if side else "replace"
+    elif (way == "replace") == bool(side):
         fits = '"concat" or "replace_padded"' if side else '"replace"'
         raise UsageError(
             f"{weights.path} takes {sizes.in_channels} channels; set model.first_frame to {fits}"
@@ -160,7 +160,7 @@ def _fine_tuned(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
 
 
 def _shift(config: WanI2VConfig, source: PretrainedSource) -> float:
-    """That of the published model of these sizes, or else that of the folder's own scheduler."""
+    """The shift of the published model of these sizes, or else that of the folder's own scheduler."""
     sizes, has_experts = source.weights.config, source.model.has_experts
     alike = (name for name, each in PRESETS.items() if each == sizes and name.endswith("a14b") == has_experts)
     if preset := next(alike, None):

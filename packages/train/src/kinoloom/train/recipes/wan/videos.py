@@ -23,7 +23,7 @@ def sampler_for(config: WanI2VConfig, spec: ModelSpec) -> Sampler:
     return Sampler(**{"shift": spec.shift} | settings)
 
 
-def model_inputs(spec: ModelSpec, encoded: Encoded, like: Tensor) -> dict[str, Tensor]:
+def image_conditions(spec: ModelSpec, encoded: Encoded, like: Tensor) -> dict[str, Tensor]:
     """The `side` and `image` arguments of the loss and the sampler, for latents shaped `like` these."""
     inputs: dict[str, Tensor] = {name: encoded[name] for name in ("side", "image") if name in encoded}
     if spec.first_frame == "replace_padded":
@@ -65,6 +65,8 @@ def prompt_samples(config: WanI2VConfig) -> list[Batch]:
 
 
 class Videos:
+    """Samples videos from a model, with the run's sampler and encoders."""
+
     def __init__(self, config: WanI2VConfig, spec: ModelSpec, encoders: Encoders) -> None:
         self._config, self._spec, self._encoders = config, spec, encoders
         self._sampler, self._goal = sampler_for(config, spec), spec.replaces and config.flow.goal
@@ -80,11 +82,11 @@ class Videos:
         self, model: Denoiser, given: Encoded, text: Tensor, negative: Tensor, noise: Tensor
     ) -> NDArray[np.uint8]:
         """Where frames replace latents, `given["latents"]` holds the first ones and then any goal."""
-        noise, known, places = noise.to(text.device), given.get("latents"), None
+        noise, known, indices = noise.to(text.device), given.get("latents"), None
         if known is not None and self._goal:
-            places = [*range(known.shape[2] - 1), -1]
-        inputs = model_inputs(self._spec, given, noise)
-        return self.decode(self._sampler.sample(model, noise, known, text, negative, given=places, **inputs))
+            indices = [*range(known.shape[2] - 1), -1]
+        inputs = image_conditions(self._spec, given, noise)
+        return self.decode(self._sampler.sample(model, noise, known, text, negative, given=indices, **inputs))
 
     def windows(self, model: Denoiser, prompt: Prompt) -> NDArray[np.uint8]:
         """Each window after the first starts from the last frames so far, encoded anew, and adds the rest."""

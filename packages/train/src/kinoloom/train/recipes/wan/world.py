@@ -3,7 +3,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kinoloom.data_io.sampling import evenly
@@ -13,8 +12,8 @@ from kinoloom.runtime.errors import UsageError
 from ...assets import Assets
 from ..base import Batch, Comparison, Evaluation, Figure, Prompt, Spread
 from .backbone import WanWindowRecipe
-from .scoring import Scored, psnr, score, summarize
-from .videos import model_inputs
+from .scoring import Frames, Scored, psnr, summarize
+from .videos import image_conditions
 
 
 class WanWorldRecipe(WanWindowRecipe):
@@ -29,9 +28,8 @@ class WanWorldRecipe(WanWindowRecipe):
         tasks, sigmas = self.noise_levels(batch, generators)
         encoded = self.encoders.clips(batch["frames"][:, 0])
         latents, text = encoded["latents"], self.encoders.embed(tasks)
-        inputs = model_inputs(self.spec, encoded, latents) | {
-            key: batch[key] for key in ("actions", "embodiment")
-        }
+        inputs = image_conditions(self.spec, encoded, latents)
+        inputs |= {"actions": batch["actions"], "embodiment": batch["embodiment"]}
         noise = draw_noise(latents.shape[1:], generators)
         return flow_loss(
             model, latents, text, sigmas, noise, mask=self.latent_mask(batch), error=self.error, **inputs
@@ -44,7 +42,7 @@ class WanWorldRecipe(WanWindowRecipe):
         return self._evaluation(model, spread, only_shown=False)
 
     def _evaluation(self, model: nn.Module, spread: Spread, *, only_shown: bool) -> Evaluation:
-        config = self.wan_config
+        config = self.config
         windows = self.data.held_out_without_frames()
         whole = [
             n
@@ -58,38 +56,25 @@ class WanWorldRecipe(WanWindowRecipe):
             return Evaluation()
         keys = {n: self.data.key_of(windows[n], windows[n].step) for n in shown}
 
-        def load(place: int) -> Batch:
-            number = chosen[place]
+        def load(index: int) -> Batch:
+            number = chosen[index]
             alike = [n for n in whole if windows[n].source == windows[number].source]
             others = [n for n in alike if windows[n].episode != windows[number].episode] or alike
             other = others[(alike.index(number) + len(others) // 2) % len(others)]
             return self._held_out_sample(number) | {"other_actions": self._held_out_sample(other)["actions"]}
 
         def scores(batch: Batch) -> list[tuple[Scored, float]]:
-            numbers, given = batch["number"].tolist(), self.encoders.clips(batch["frames"][:, 0])
-            latents = given.pop("latents")
-            given |= {"latents": latents[:, :, :1]} if self.spec.replaces else {}
-            texts = [batch["task"], [config.sampling.negative_text or ""] * len(numbers)]
-            text, negative = map(self.encoders.embed, texts)
-            sampled, with_other_actions = (
-                self.videos.clips(
-                    partial(model, actions=actions, embodiment=batch["embodiment"]),
-                    given,
-                    text,
-                    negative,
-                    self.videos.noise(numbers),
-                )
-                for actions in (batch["actions"], batch["other_actions"])
-            )
-            true, coded = batch["frames"][:, 0].cpu().numpy(), self.videos.decode(latents)
-            scored = partial(score, given=1, fps=self.fps, device=self.device)
-            return [
-                (
-                    scored(batch["task"][i], true[i], sampled[i], coded[i], key=keys.get(number)),
-                    psnr(with_other_actions[i, 1:], true[i, 1:]),
-                )
-                for i, number in enumerate(numbers)
-            ]
+            frames, tasks = batch["frames"][:, 0], batch["task"]
+            encoded, true = self.encoders.clips(frames), frames.cpu().numpy()
+
+            def sampled_with(actions: Tensor) -> Frames:
+                denoiser = partial(model, actions=actions, embodiment=batch["embodiment"])
+                return self._sample_clips(denoiser, batch, encoded, tasks)
+
+            sampled, others = sampled_with(batch["actions"]), sampled_with(batch["other_actions"])
+            shown_as = [keys.get(number) for number in batch["number"].tolist()]
+            scored = self._score_clips(tasks, true, sampled, encoded["latents"], shown_as)
+            return [(each, psnr(others[i, 1:], true[i, 1:])) for i, each in enumerate(scored)]
 
         clips, with_other_actions = zip(*spread(len(chosen), load, scores), strict=True)
         evaluation = summarize(list(clips))
@@ -99,7 +84,7 @@ class WanWorldRecipe(WanWindowRecipe):
         )
         return evaluation
 
-    def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
+    def sample(self, model: nn.Module, prompt: Prompt) -> tuple[Frames, float]:
         normalizer = self.embodiments.acting(prompt.robot, "--robot")
         shape = (self.embodiments.steps, self.embodiments.action_size)
         wanted = (shape[0], normalizer.action_size)
@@ -107,10 +92,7 @@ class WanWorldRecipe(WanWindowRecipe):
             raise UsageError(
                 f"this run makes one clip; give one --instruction, and --actions of shape {wanted}"
             )
-        actions = torch.from_numpy(normalizer.normalize_actions(prompt.actions, None, shape))[None].to(
-            self.device
-        )
-        with_actions = partial(
-            model, actions=actions, embodiment=torch.tensor([normalizer.number], device=self.device)
-        )
+        actions = torch.from_numpy(normalizer.normalize_actions(prompt.actions, None, shape))
+        embodiment = torch.tensor([normalizer.number], device=self.device)
+        with_actions = partial(model, actions=actions[None].to(self.device), embodiment=embodiment)
         return self.videos.windows(with_actions, prompt), self.fps
