@@ -10,7 +10,7 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::Result;
 
-/// They sleep between calls: a new thread can wait longer for a core than a whole call takes.
+/// Threads that sleep between calls: a new thread can wait longer for a core than a whole call takes.
 struct Helpers {
     process: u32,
     pool: Option<ThreadPool>,
@@ -111,6 +111,6 @@ mod tests {
             ..40 => Ok(n),
             _ => Err(Error::Decode(n.to_string())),
         });
-        assert_eq!(failed.unwrap_err().to_string(), "40");
+        assert!(matches!(failed, Err(Error::Decode(message)) if message == "40"));
     }
 }

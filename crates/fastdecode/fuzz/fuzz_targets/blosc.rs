@@ -4,12 +4,12 @@
 
 use std::num::NonZeroU8;
 
-use fastdecode::blosc::{Codec, Frame, Settings, Shuffle, compress};
+use fastdecode::blosc::{BlockTable, Codec, Settings, Shuffle, compress};
 
 fn decompress(frame: &[u8], filler: u8) -> Option<Vec<u8>> {
-    let frame = Frame::open(frame).ok().filter(|frame| frame.data_bytes() < 1 << 20)?;
-    let mut data = vec![filler; frame.data_bytes()];
-    frame.decompress(&mut data, None).ok().map(|()| data)
+    let table = BlockTable::of_frame(frame).ok().filter(|table| table.data_bytes() < 1 << 20)?;
+    let mut data = vec![filler; table.data_bytes()];
+    table.decompress(frame, 0, 0, &mut data, None).ok().map(|()| data)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -21,14 +21,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         length.copy_from_slice(&(input.len() as u32).to_le_bytes());
     }
     assert!(decompress(&frame, 0) == decompress(&frame, 0xAA), "some bytes were left unwritten");
-    if let (Ok(opened), Some(data)) = (Frame::open(&frame), decompress(&frame, 0)) {
-        let (blocks, stored) = opened.table.locate(data.len() / 3..data.len() / 2);
+    if let (Ok(table), Some(data)) = (BlockTable::of_frame(&frame), decompress(&frame, 0)) {
+        let (blocks, stored) = table.locate(data.len() / 3..data.len() / 2);
         let mut part = vec![0; blocks.len()];
-        if opened
-            .table
-            .decompress(&frame[stored.clone()], stored.start, blocks.start, &mut part, None)
-            .is_ok()
-        {
+        if table.decompress(&frame[stored.clone()], stored.start, blocks.start, &mut part, None).is_ok() {
             assert!(part == data[blocks], "a part differs from the whole");
         }
     }
@@ -39,6 +35,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         level: level % 10,
         shuffle: [Shuffle::None, Shuffle::Byte, Shuffle::Bit][usize::from(choice % 3)],
     };
-    let frame = compress(input, settings, None).unwrap().pieces().collect::<Vec<_>>().concat();
+    let frame = compress(input, settings, None).unwrap().concat();
     assert!(decompress(&frame, 0).as_deref() == Some(input));
 });

@@ -24,24 +24,11 @@ pub struct Settings {
 }
 
 #[derive(Default)]
-struct Worker {
+struct BlockEncoder {
     compressor: Compressor,
     filtered: Vec<u8>,
     scratch: Vec<u8>,
     streams: Vec<u8>,
-}
-
-/// A frame in pieces, so that it is copied only once, to where it will stay.
-pub struct Compressed<'a> {
-    /// The header and the offsets of the blocks.
-    head: Vec<u8>,
-    body: Vec<Cow<'a, [u8]>>,
-}
-
-impl Compressed<'_> {
-    pub fn pieces(&self) -> impl Iterator<Item = &[u8]> {
-        iter::once(&*self.head).chain(self.body.iter().map(AsRef::as_ref))
-    }
 }
 
 /// Writes a frame a piece at a time, for data that is too large to copy whole.
@@ -49,15 +36,28 @@ pub struct FrameWriter {
     header: Header,
     level: u8,
     table: Vec<u8>,
-    worker: Worker,
+    encoder: BlockEncoder,
 }
 
 impl FrameWriter {
     pub fn new(data_bytes: usize, settings: Settings) -> Result<Self> {
-        let mut header = header_for(data_bytes, settings)?;
-        header.stored = settings.level == 0 || data_bytes == 0;
+        require_fit(data_bytes)?;
+        let Settings { codec, shuffle, level, .. } = settings;
+        let typesize = usize::from(settings.typesize.get());
+        // The bit shuffle skips a block unless its items come in eights.
+        let whole_groups = data_bytes.min(BLOCK_BYTES) / (8 * typesize) * (8 * typesize);
+        let mut header = Header {
+            codec,
+            shuffle,
+            stored: level == 0 || data_bytes == 0,
+            split: codec != Codec::Zstd && shuffle != Shuffle::None,
+            typesize,
+            data_bytes,
+            block_bytes: if whole_groups > 0 { whole_groups } else { data_bytes.max(1) },
+            frame_bytes: 0,
+        };
         header.frame_bytes = header.head_bytes();
-        Ok(Self { header, level: settings.level, table: Vec::new(), worker: Worker::default() })
+        Ok(Self { header, level, table: Vec::new(), encoder: BlockEncoder::default() })
     }
 
     /// The room to leave for `finish`'s result, before the first piece.
@@ -73,14 +73,21 @@ impl FrameWriter {
     /// Appends the blocks of the next piece of the data to `out`.
     pub fn compress(&mut self, piece: &[u8], out: &mut Vec<u8>) {
         for block in piece.chunks(self.header.block_bytes) {
-            let mut bytes = block;
-            if !self.header.stored {
-                self.table.extend_from_slice(&(self.header.frame_bytes as u32).to_le_bytes());
-                bytes = compress_block(&self.header, self.level, block, &mut self.worker);
+            let start = out.len();
+            if self.header.stored {
+                out.extend_from_slice(block);
+            } else {
+                out.extend_from_slice(compress_block(&self.header, self.level, block, &mut self.encoder));
             }
-            self.header.frame_bytes += bytes.len();
-            out.extend_from_slice(bytes);
+            self.count_block(out.len() - start);
         }
+    }
+
+    fn count_block(&mut self, length: usize) {
+        if !self.header.stored {
+            self.table.extend_from_slice(&(self.header.frame_bytes as u32).to_le_bytes());
+        }
+        self.header.frame_bytes += length;
     }
 
     /// The header and the table of blocks.
@@ -90,21 +97,27 @@ impl FrameWriter {
     }
 }
 
-/// The frame is the same for any number of threads, and at most 16 bytes longer than `data`.
-pub fn compress(data: &[u8], settings: Settings, threads: Option<NonZeroUsize>) -> Result<Compressed<'_>> {
-    let (mut header, level) = (header_for(data.len(), settings)?, settings.level);
-    if level > 0 {
-        let jobs = data.chunks(header.block_bytes).collect();
-        let blocks = parallel::try_map_with(jobs, threads_for(data.len(), threads), |worker, block| {
-            Ok(compress_block(&header, level, block, worker).to_vec())
+/// A frame in pieces, so that it is copied only once, to where it will stay. It is the same for any number of
+/// threads, and at most 16 bytes longer than `data`.
+pub fn compress(
+    data: &[u8],
+    settings: Settings,
+    threads: Option<NonZeroUsize>,
+) -> Result<Vec<Cow<'_, [u8]>>> {
+    let mut writer = FrameWriter::new(data.len(), settings)?;
+    let stored_bytes = HEADER_BYTES + data.len();
+    if !writer.header.stored {
+        let jobs = data.chunks(writer.block_bytes()).collect();
+        let blocks = parallel::try_map_with(jobs, threads_for(data.len(), threads), |encoder, block| {
+            Ok(compress_block(&writer.header, writer.level, block, encoder).to_vec())
         })?;
-        header.frame_bytes = HEADER_BYTES + blocks.iter().map(|block| 4 + block.len()).sum::<usize>();
-        if header.frame_bytes < HEADER_BYTES + data.len() {
-            return Ok(assemble(&header, blocks));
+        blocks.iter().for_each(|block| writer.count_block(block.len()));
+        if writer.header.frame_bytes < stored_bytes {
+            return Ok(iter::once(writer.finish()?).chain(blocks).map(Cow::Owned).collect());
         }
     }
-    (header.stored, header.frame_bytes) = (true, HEADER_BYTES + data.len());
-    Ok(Compressed { head: header.to_bytes().into(), body: vec![data.into()] })
+    let header = Header { stored: true, frame_bytes: stored_bytes, ..writer.header };
+    Ok(vec![header.to_bytes().to_vec().into(), data.into()])
 }
 
 fn require_fit(bytes: usize) -> Result<()> {
@@ -116,51 +129,23 @@ fn require_fit(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-fn header_for(data_bytes: usize, settings: Settings) -> Result<Header> {
-    require_fit(data_bytes)?;
-    let Settings { codec, shuffle, .. } = settings;
-    let typesize = usize::from(settings.typesize.get());
-    // The bit shuffle skips a block unless its items come in eights.
-    let whole_groups = data_bytes.min(BLOCK_BYTES) / (8 * typesize) * (8 * typesize);
-    Ok(Header {
-        codec,
-        shuffle,
-        stored: false,
-        split: codec != Codec::Zstd && shuffle != Shuffle::None,
-        typesize,
-        data_bytes,
-        block_bytes: if whole_groups > 0 { whole_groups } else { data_bytes.max(1) },
-        frame_bytes: 0,
-    })
-}
-
-fn compress_block<'w>(header: &Header, level: u8, block: &[u8], worker: &'w mut Worker) -> &'w [u8] {
+fn compress_block<'w>(header: &Header, level: u8, block: &[u8], encoder: &'w mut BlockEncoder) -> &'w [u8] {
     let filtered = match header.shuffle.for_block(block.len(), header.typesize) {
         Shuffle::None => block,
         shuffle => {
-            worker.filtered.resize(block.len(), 0);
-            shuffle::apply(shuffle, header.typesize, block, &mut worker.filtered, &mut worker.scratch);
-            &worker.filtered
+            encoder.filtered.resize(block.len(), 0);
+            shuffle::apply(shuffle, header.typesize, block, &mut encoder.filtered, &mut encoder.scratch);
+            &encoder.filtered
         }
     };
-    let out = &mut worker.streams;
+    let out = &mut encoder.streams;
     out.clear();
     for part in filtered.chunks(block.len() / header.streams_in_block(block.len())) {
         let start = out.len();
         out.extend_from_slice(&[0; 4]);
-        worker.compressor.compress(header.codec, level, part, out);
+        encoder.compressor.compress(header.codec, level, part, out);
         let length = (out.len() - start - 4) as u32;
         out[start..][..4].copy_from_slice(&length.to_le_bytes());
     }
     out
-}
-
-fn assemble(header: &Header, blocks: Vec<Vec<u8>>) -> Compressed<'static> {
-    let mut head = header.to_bytes().to_vec();
-    let mut offset = HEADER_BYTES + 4 * blocks.len();
-    for block in &blocks {
-        head.extend_from_slice(&(offset as u32).to_le_bytes());
-        offset += block.len();
-    }
-    Compressed { head, body: blocks.into_iter().map(Cow::Owned).collect() }
 }

@@ -8,8 +8,8 @@ use std::sync::{Mutex, PoisonError};
 use super::codec::Decompressor;
 use super::header::{HEADER_BYTES, Header};
 use super::shuffle::{self, Shuffle};
-use super::{Fault, threads_for};
-use crate::error::Result;
+use super::{damaged, threads_for};
+use crate::error::{Error, Result};
 use crate::parallel;
 
 /// The header of a frame, and where each of its blocks starts.
@@ -18,14 +18,8 @@ pub struct BlockTable {
     offsets: Vec<usize>,
 }
 
-/// A whole frame in memory, whose header is sound.
-pub struct Frame<'a> {
-    bytes: &'a [u8],
-    pub table: BlockTable,
-}
-
 #[derive(Default)]
-struct Worker {
+struct BlockDecoder {
     decompressor: Decompressor,
     filtered: Vec<u8>,
     scratch: Vec<u8>,
@@ -33,33 +27,30 @@ struct Worker {
 
 thread_local! {
     /// New buffers and codec state can cost a third of a call, so the calling thread keeps those of all its
-    /// workers. Unlike a global pool, this has no lock that a fork could leave held.
-    static SPARE_WORKERS: Cell<Vec<Worker>> = const { Cell::new(Vec::new()) };
+    /// decoders. Unlike a global pool, this has no lock that a fork could leave held.
+    static SPARE_DECODERS: Cell<Vec<BlockDecoder>> = const { Cell::new(Vec::new()) };
 }
-const MAX_SPARE_WORKERS: usize = 8;
+const MAX_SPARE_DECODERS: usize = 8;
 /// The longest block that the C library chooses by itself.
 const MAX_SPARE_BYTES: usize = 1 << 20;
 
-impl<'a> Frame<'a> {
-    pub fn open(bytes: &'a [u8]) -> Result<Self> {
-        let stated = Header::parse(bytes, bytes.len())?.frame_bytes;
-        if stated != bytes.len() {
-            return Err(Fault::Length { stated, found: bytes.len() }.into());
-        }
-        Ok(Self { bytes, table: BlockTable::parse(bytes, stated)? })
-    }
-
-    pub fn data_bytes(&self) -> usize {
-        self.table.data_bytes()
-    }
-
-    /// `out` holds `data_bytes()`.
-    pub fn decompress(&self, out: &mut [u8], threads: Option<NonZeroUsize>) -> Result<()> {
-        self.table.decompress(self.bytes, 0, 0, out, threads)
-    }
+fn bad_table() -> Error {
+    damaged("corrupt: its blocks do not match its size")
 }
 
 impl BlockTable {
+    /// The table of a buffer that holds one whole frame and nothing else.
+    pub fn of_frame(frame: &[u8]) -> Result<Self> {
+        let found = frame.len();
+        let stated = Header::parse(frame, found)?.frame_bytes;
+        if stated < found {
+            return Err(Error::Decode(format!(
+                "the blosc frame ends after {stated} of the buffer's {found} bytes. Pass one frame and nothing else"
+            )));
+        }
+        Self::parse(frame, found)
+    }
+
     /// How many bytes `parse` needs, judged by the first 16 of the `found` that there are.
     pub fn head_bytes(start: &[u8], found: usize) -> Result<usize> {
         let header = Header::parse(start, found)?;
@@ -68,11 +59,11 @@ impl BlockTable {
             Header { data_bytes: 1.., block_bytes: 0, .. } => false,
             _ => header.head_bytes() <= header.frame_bytes,
         };
-        Ok(is_sound.then(|| header.head_bytes()).ok_or(Fault::BlockTable)?)
+        is_sound.then(|| header.head_bytes()).ok_or_else(bad_table)
     }
 
     pub fn parse(head: &[u8], found: usize) -> Result<Self> {
-        let table = head.get(HEADER_BYTES..Self::head_bytes(head, found)?).ok_or(Fault::BlockTable)?;
+        let table = head.get(HEADER_BYTES..Self::head_bytes(head, found)?).ok_or_else(bad_table)?;
         let offsets = table.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes) as usize).collect();
         Ok(Self { header: Header::parse(head, found)?, offsets })
     }
@@ -113,31 +104,31 @@ impl BlockTable {
         }
         if self.offsets.is_empty() {
             let stored = from(HEADER_BYTES + data_start).and_then(|rest| rest.get(..out.len()));
-            out.copy_from_slice(stored.ok_or(Fault::BlockTable)?);
+            out.copy_from_slice(stored.ok_or_else(bad_table)?);
             return Ok(());
         }
         let (threads, block_bytes) = (threads_for(out.len(), threads), self.header.block_bytes);
         let jobs = (data_start / block_bytes..).zip(out.chunks_mut(block_bytes)).collect();
-        let workers = Mutex::new(SPARE_WORKERS.take());
-        let idle = || workers.lock().unwrap_or_else(PoisonError::into_inner);
+        let decoders = Mutex::new(SPARE_DECODERS.take());
+        let idle = || decoders.lock().unwrap_or_else(PoisonError::into_inner);
         parallel::try_map(jobs, threads, |(index, out): (usize, &mut [u8])| {
-            let mut worker = idle().pop().unwrap_or_default();
+            let mut decoder = idle().pop().unwrap_or_default();
             let offset = self.offsets[index];
             let block = from(offset).filter(|_| offset >= self.header.head_bytes());
             block
-                .and_then(|block| self.decompress_block(block, out, &mut worker))
-                .ok_or(Fault::Block(index))?;
-            idle().push(worker);
+                .and_then(|block| self.decompress_block(block, out, &mut decoder))
+                .ok_or_else(|| damaged(format!("corrupt in block {index}")))?;
+            idle().push(decoder);
             Ok(())
         })?;
         let mut spare = std::mem::take(&mut *idle());
-        spare.retain(|worker| worker.filtered.len() <= MAX_SPARE_BYTES);
-        spare.truncate(MAX_SPARE_WORKERS);
-        SPARE_WORKERS.set(spare);
+        spare.retain(|decoder| decoder.filtered.len() <= MAX_SPARE_BYTES);
+        spare.truncate(MAX_SPARE_DECODERS);
+        SPARE_DECODERS.set(spare);
         Ok(())
     }
 
-    fn decompress_block(&self, block: &[u8], out: &mut [u8], worker: &mut Worker) -> Option<()> {
+    fn decompress_block(&self, block: &[u8], out: &mut [u8], decoder: &mut BlockDecoder) -> Option<()> {
         let Header { codec, typesize, .. } = self.header;
         let streams = self.streams(block, out.len())?;
         let share = out.len() / streams.len();
@@ -148,7 +139,7 @@ impl BlockTable {
                 if stream.len() == share {
                     part.copy_from_slice(stream);
                 } else {
-                    worker.decompressor.decompress(codec, stream, part)?;
+                    decoder.decompressor.decompress(codec, stream, part)?;
                 }
             }
             return Some(());
@@ -156,12 +147,12 @@ impl BlockTable {
 
         // Streams that were kept as they are, such as the noisy low bytes of floats, are read in place.
         let mut parts = streams;
-        if worker.filtered.len() < out.len() {
-            worker.filtered = vec![0; out.len()];
+        if decoder.filtered.len() < out.len() {
+            decoder.filtered = vec![0; out.len()];
         }
-        for (part, room) in parts.iter_mut().zip(worker.filtered.chunks_exact_mut(share)) {
+        for (part, room) in parts.iter_mut().zip(decoder.filtered.chunks_exact_mut(share)) {
             if part.len() != share {
-                worker.decompressor.decompress(codec, part, room)?;
+                decoder.decompressor.decompress(codec, part, room)?;
                 *part = room;
             }
         }
@@ -171,7 +162,7 @@ impl BlockTable {
             tail.copy_from_slice(&whole[out.len()..]);
             parts = whole[..out.len()].chunks_exact(items).collect();
         }
-        shuffle::undo(shuffle, &parts, out, &mut worker.scratch);
+        shuffle::undo(shuffle, &parts, out, &mut decoder.scratch);
         Some(())
     }
 

@@ -2,7 +2,8 @@
 
 use super::codec::Codec;
 use super::shuffle::Shuffle;
-use super::{Fault, MAX_BYTES};
+use super::{MAX_BYTES, damaged, unsupported};
+use crate::error::Result;
 
 pub const HEADER_BYTES: usize = 16;
 
@@ -32,18 +33,26 @@ pub(super) struct Header {
 
 impl Header {
     /// Reads the first of the `found` bytes, of which the frame may take fewer than all.
-    pub fn parse(start: &[u8], found: usize) -> Result<Self, Fault> {
-        let bytes = start.first_chunk::<HEADER_BYTES>().ok_or(Fault::NoHeader { found })?;
+    pub fn parse(start: &[u8], found: usize) -> Result<Self> {
+        let Some(bytes) = start.first_chunk::<HEADER_BYTES>() else {
+            return Err(damaged(format!("cut off: its {found} bytes are less than a header")));
+        };
         let [version, codec_version, flags, typesize, ..] = *bytes;
         let size = |field: usize| u32::from_le_bytes(bytes.as_chunks().0[field]) as usize;
         if version != FORMAT_VERSION || flags & RESERVED != 0 || typesize == 0 {
-            return Err(Fault::NotVersionOne { start: bytes.as_chunks().0[0] });
+            return Err(unsupported(format!(
+                "the buffer starts with \"{}\", so it is not a Blosc 1 frame: it may be Blosc 2, or not compressed",
+                bytes[..4].escape_ascii()
+            )));
         }
         let stored = flags & STORED != 0;
         let codec = match Codec::ALL.into_iter().find(|codec| codec.format() == flags >> 5) {
             _ if stored => Codec::BloscLz,
             Some(codec) if codec_version == CODEC_VERSION => codec,
-            _ => return Err(Fault::Codec(if flags >> 5 == SNAPPY { "snappy" } else { "an unknown codec" })),
+            _ => {
+                let name = if flags >> 5 == SNAPPY { "snappy" } else { "an unknown codec" };
+                return Err(unsupported(format!("the blosc frame uses {name}, which is not supported")));
+            }
         };
         let shuffle = match flags {
             _ if flags & BYTE_SHUFFLE != 0 && typesize > 1 => Shuffle::Byte,
@@ -52,22 +61,14 @@ impl Header {
         };
         let (data_bytes, block_bytes, frame_bytes) = (size(1), size(2), size(3));
         if frame_bytes > found {
-            return Err(Fault::Length { stated: frame_bytes, found });
+            return Err(damaged(format!("cut off: it has {found} of its {frame_bytes} bytes")));
         }
         if data_bytes > MAX_BYTES.min(frame_bytes.saturating_mul(codec.max_ratio())) {
-            return Err(Fault::Absurd { claimed: data_bytes, found: frame_bytes });
+            let how = format!("corrupt: its {frame_bytes} bytes cannot hold the {data_bytes} that it claims");
+            return Err(damaged(how));
         }
-        let split = flags & UNSPLIT == 0;
-        Ok(Self {
-            codec,
-            shuffle,
-            stored,
-            split,
-            typesize: typesize.into(),
-            data_bytes,
-            block_bytes,
-            frame_bytes,
-        })
+        let (split, typesize) = (flags & UNSPLIT == 0, usize::from(typesize));
+        Ok(Self { codec, shuffle, stored, split, typesize, data_bytes, block_bytes, frame_bytes })
     }
 
     pub fn to_bytes(&self) -> [u8; HEADER_BYTES] {

@@ -11,11 +11,12 @@ mod header;
 mod shuffle;
 mod transpose;
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
 
 pub use codec::Codec;
-pub use compress::{Compressed, FrameWriter, Settings, compress};
-pub use decompress::{BlockTable, Frame};
+pub use compress::{FrameWriter, Settings, compress};
+pub use decompress::BlockTable;
 pub use header::HEADER_BYTES;
 pub use shuffle::Shuffle;
 
@@ -29,49 +30,10 @@ fn threads_for(data_bytes: usize, threads: Option<NonZeroUsize>) -> Option<NonZe
     if data_bytes < 1 << 20 { Some(NonZeroUsize::MIN) } else { threads }
 }
 
-/// Why a frame cannot be read.
-enum Fault {
-    NoHeader { found: usize },
-    NotVersionOne { start: [u8; 4] },
-    Codec(&'static str),
-    Length { stated: usize, found: usize },
-    Absurd { claimed: usize, found: usize },
-    BlockTable,
-    Block(usize),
+fn damaged(how: impl Display) -> Error {
+    Error::Decode(format!("the blosc frame is {how}. Copy or download it again"))
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        const COPY_AGAIN: &str = "Copy or download it again";
-        const WRITE_AGAIN: &str = "Write it with Blosc 1 and blosclz, lz4, lz4hc, zlib or zstd";
-        Self::Decode(match fault {
-            Fault::NoHeader { found } => {
-                format!("the blosc frame is cut off: its {found} bytes are less than a header. {COPY_AGAIN}")
-            }
-            Fault::NotVersionOne { start } => format!(
-                "the buffer starts with \"{}\", so it is not a Blosc 1 frame: it may be Blosc 2, or not compressed. {WRITE_AGAIN}",
-                start.escape_ascii()
-            ),
-            Fault::Codec(name) => {
-                format!("the blosc frame uses {name}, which is not supported. {WRITE_AGAIN}")
-            }
-            Fault::Length { stated, found } if found < stated => {
-                format!("the blosc frame is cut off: it has {found} of its {stated} bytes. {COPY_AGAIN}")
-            }
-            Fault::Length { stated, found } => {
-                format!(
-                    "the blosc frame ends after {stated} of the buffer's {found} bytes. Pass one frame and nothing else"
-                )
-            }
-            Fault::Absurd { claimed, found } => {
-                format!(
-                    "the blosc frame is corrupt: its {found} bytes cannot hold the {claimed} that it claims. {COPY_AGAIN}"
-                )
-            }
-            Fault::BlockTable => {
-                format!("the blosc frame is corrupt: its blocks do not match its size. {COPY_AGAIN}")
-            }
-            Fault::Block(index) => format!("the blosc frame is corrupt in block {index}. {COPY_AGAIN}"),
-        })
-    }
+fn unsupported(cause: impl Display) -> Error {
+    Error::Decode(format!("{cause}. Write it with Blosc 1 and blosclz, lz4, lz4hc, zlib or zstd"))
 }

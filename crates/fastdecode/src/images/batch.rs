@@ -1,9 +1,11 @@
-//! Many images into one array.
+//! Many images into one array, each decoded, cropped, resized and converted.
 
 use std::num::NonZeroUsize;
 
-use super::fit::{Fit, Fitter, room};
-use super::{Fault, Layout, MAX_PIXELS, MAX_SIDE, jpeg, png, within_limits};
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::resize::Resizer;
+use super::{ImageError, Layout, MAX_PIXELS, MAX_SIDE, jpeg, png, within_limits};
 use crate::error::{Error, Result};
 use crate::geometry::Rect;
 use crate::parallel;
@@ -11,21 +13,53 @@ use crate::parallel;
 /// Fewer pixels than this take less time to decode than a thread takes to start.
 const PIXELS_WORTH_THREADS: usize = 1 << 16;
 
+/// What is done to each picture, in this order.
+#[derive(Clone, Copy, Default)]
+pub struct Fit {
+    pub crop: Option<Rect>,
+    /// Height and width.
+    pub size: Option<(i64, i64)>,
+    pub rgb: bool,
+}
+
+impl Fit {
+    /// The layout of the result for a picture that holds the crop.
+    fn layout_for(self, picture: Layout) -> Result<Layout> {
+        let (height, width) = match (self.size, self.crop) {
+            (Some(size), _) => checked_size(size)?,
+            (None, Some(crop)) => (crop.height, crop.width),
+            (None, None) => (picture.height, picture.width),
+        };
+        let (channels, sample_bytes) =
+            if self.rgb { (3, 1) } else { (picture.channels, picture.sample_bytes) };
+        Ok(Layout { height, width, channels, sample_bytes })
+    }
+}
+
+fn checked_size(size: (i64, i64)) -> Result<(usize, usize)> {
+    match (usize::try_from(size.0), usize::try_from(size.1)) {
+        (Ok(height), Ok(width)) if within_limits(height, width) => Ok((height, width)),
+        _ => Err(Error::Argument(format!(
+            "size {size:?} must be 1 to {MAX_SIDE} a side, and at most {MAX_PIXELS} pixels"
+        ))),
+    }
+}
+
 /// Images whose headers are sound and agree.
 pub struct Batch<'a> {
-    /// Each with the part of it that is wanted.
+    /// Each image, and the part of it that is wanted.
     images: Vec<(Image<'a>, Rect)>,
-    /// Of each image in the result.
+    /// The layout of each image in the result.
     pub layout: Layout,
 }
 
 struct Image<'a> {
     file: &'a [u8],
-    format: Format,
+    encoding: Encoding,
     layout: Layout,
 }
 
-enum Format {
+enum Encoding {
     Jpeg,
     Png,
     /// The samples themselves.
@@ -35,20 +69,20 @@ enum Format {
 impl<'a> Image<'a> {
     fn open(file: &'a [u8]) -> super::Result<Self> {
         let starts_like = |signature: &[u8]| file.iter().zip(signature).all(|(a, b)| a == b);
-        let (format, layout) = match file {
-            [] => return Err(Fault::Empty),
-            _ if starts_like(jpeg::SIGNATURE) => (Format::Jpeg, jpeg::layout(file)?),
-            _ if starts_like(png::SIGNATURE) => (Format::Png, png::layout(file)?),
-            _ => return Err(Fault::NotAnImage(file.iter().take(12).copied().collect())),
+        let (encoding, layout) = match file {
+            [] => return Err(ImageError::Empty),
+            _ if starts_like(jpeg::SIGNATURE) => (Encoding::Jpeg, jpeg::layout(file)?),
+            _ if starts_like(png::SIGNATURE) => (Encoding::Png, png::layout(file)?),
+            _ => return Err(ImageError::NotAnImage { start: file[..file.len().min(12)].into() }),
         };
-        Ok(Self { file, format, layout })
+        Ok(Self { file, encoding, layout })
     }
 }
 
 impl<'a> Batch<'a> {
     /// With a crop or a size the images may differ in size; with `rgb`, in channels and depth.
     pub fn open(files: &[&'a [u8]], fit: Fit) -> Result<Self> {
-        let open = |(index, &file)| Image::open(file).map_err(|fault| fault.in_image(index));
+        let open = |(index, &file)| Image::open(file).map_err(|error| error.in_image(index));
         let images = files.iter().enumerate().map(open).collect::<Result<Vec<_>>>()?;
         let nothing = Layout { height: 0, width: 0, channels: 3, sample_bytes: 1 };
         let first = images.first().map_or(nothing, |image| image.layout);
@@ -64,16 +98,16 @@ impl<'a> Batch<'a> {
                  {MAX_PIXELS} pixels"
             )));
         }
-        let image = |file| Image { file, format: Format::Raw, layout };
+        let image = |file| Image { file, encoding: Encoding::Raw, layout };
         Self::new(samples.chunks_exact(layout.bytes().max(1)).map(image).collect(), layout, fit)
     }
 
     fn new(images: Vec<Image<'a>>, first: Layout, fit: Fit) -> Result<Self> {
-        let layout = fit.result(first)?;
+        let layout = fit.layout_for(first)?;
         let check = |(index, image): (usize, Image<'a>)| {
             let crop = Rect::within(image.layout.height, image.layout.width, fit.crop)
                 .map_err(|error| error.at(format_args!("image {index}")))?;
-            match fit.result(image.layout)? {
+            match fit.layout_for(image.layout)? {
                 other if other != layout => Err(mismatch(index, other, layout)),
                 _ => Ok((image, crop)),
             }
@@ -90,8 +124,8 @@ impl<'a> Batch<'a> {
         parallel::try_map_with(
             jobs.collect(),
             threads,
-            |worker: &mut Worker, (index, ((image, crop), out))| {
-                worker.decode(image, *crop, self.layout, out).map_err(|fault| fault.in_image(index))
+            |decoder: &mut ImageDecoder, (index, ((image, crop), out))| {
+                decoder.decode(image, *crop, self.layout, out).map_err(|error| error.in_image(index))
             },
         )?;
         Ok(())
@@ -116,30 +150,59 @@ fn mismatch(index: usize, other: Layout, first: Layout) -> Error {
 
 /// What one thread keeps from image to image.
 #[derive(Default)]
-struct Worker {
+struct ImageDecoder {
     jpeg: jpeg::Decoder,
     decoded: Vec<u16>,
-    fitter: Fitter,
+    resizer: Resizer,
+    scaled: Vec<u16>,
 }
 
-impl Worker {
+impl ImageDecoder {
     fn decode(&mut self, image: &Image, crop: Rect, target: Layout, out: &mut [u8]) -> super::Result<()> {
         let Image { file, layout, .. } = *image;
-        let is_as_wanted = layout == target && (crop.height, crop.width) == (layout.height, layout.width);
-        let pixels = match image.format {
-            Format::Jpeg if is_as_wanted => return self.jpeg.decode(file, out),
-            Format::Png if is_as_wanted => return png::decode(file, out),
-            Format::Jpeg => {
+        let is_whole = (crop.height, crop.width) == (layout.height, layout.width);
+        let is_as_wanted = is_whole && layout == target;
+        let mut pixels = match image.encoding {
+            Encoding::Jpeg if is_as_wanted => return self.jpeg.decode(file, out),
+            Encoding::Png if is_as_wanted => return png::decode(file, out),
+            Encoding::Jpeg => {
                 let pixels = room(&mut self.decoded, layout);
                 self.jpeg.decode(file, pixels).map(|()| &*pixels)?
             }
-            Format::Png => {
+            Encoding::Png => {
                 let pixels = room(&mut self.decoded, layout);
                 png::decode(file, pixels).map(|()| &*pixels)?
             }
-            Format::Raw => file,
+            Encoding::Raw => file,
         };
-        self.fitter.fit(pixels, layout, crop, out, target);
+        let scaled = Layout { height: target.height, width: target.width, ..layout };
+        if scaled == target {
+            self.resizer.resize(pixels, layout, crop, out, target);
+            return Ok(());
+        }
+        if scaled != layout || !is_whole {
+            let room = room(&mut self.scaled, scaled);
+            self.resizer.resize(pixels, layout, crop, room, scaled);
+            pixels = room;
+        }
+        match scaled.sample_bytes {
+            1 => to_rgb(pixels, scaled.channels, out, |sample| sample),
+            _ => to_rgb(cast_slice(pixels), scaled.channels, out, |sample: u16| (sample >> 8) as u8),
+        }
         Ok(())
+    }
+}
+
+/// The bytes for one picture, in a buffer that is of `u16` so that they are aligned for 16-bit samples.
+fn room(buffer: &mut Vec<u16>, layout: Layout) -> &mut [u8] {
+    buffer.resize(layout.bytes().div_ceil(2), 0);
+    &mut cast_slice_mut(buffer)[..layout.bytes()]
+}
+
+/// Repeats grey and drops alpha.
+fn to_rgb<T: Copy>(samples: &[T], channels: usize, out: &mut [u8], narrow: impl Fn(T) -> u8) {
+    let picks = if channels < 3 { [0, 0, 0] } else { [0, 1, 2] };
+    for (rgb, pixel) in out.as_chunks_mut().0.iter_mut().zip(samples.chunks_exact(channels)) {
+        *rgb = picks.map(|channel| narrow(pixel[channel]));
     }
 }

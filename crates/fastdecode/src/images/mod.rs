@@ -1,16 +1,14 @@
 //! JPEG, PNG and raw pictures to arrays.
 //!
 //! `batch` reads all headers and settles the shape of the result; then, for each image, `jpeg` or `png`
-//! decodes and `fit` crops, resizes and converts.
+//! decodes and `resize` crops and scales.
 
 mod batch;
-mod fit;
 mod jpeg;
 mod png;
 mod resize;
 
-pub use batch::Batch;
-pub use fit::Fit;
+pub use batch::{Batch, Fit};
 
 use crate::error::Error;
 
@@ -35,11 +33,11 @@ impl Layout {
     fn check(self, least_bytes: usize, file_bytes: usize) -> Result<()> {
         let Self { height, width, .. } = self;
         if !within_limits(height, width) {
-            return Err(Fault::OverLimit { height, width });
+            return Err(ImageError::OverLimit { height, width });
         }
         if file_bytes < least_bytes {
             let cause = format!("{file_bytes} bytes cannot hold a picture {height} high and {width} wide");
-            return Err(Fault::Corrupt(cause));
+            return Err(ImageError::Corrupt(cause));
         }
         Ok(())
     }
@@ -49,23 +47,19 @@ fn within_limits(height: usize, width: usize) -> bool {
     [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)) && height * width <= MAX_PIXELS
 }
 
-type Result<T> = std::result::Result<T, Fault>;
+type Result<T> = std::result::Result<T, ImageError>;
 
 /// Why one image cannot be decoded.
-enum Fault {
+enum ImageError {
     Empty,
-    /// With the first bytes.
-    NotAnImage(Vec<u8>),
+    NotAnImage { start: Vec<u8> },
     CutOff,
     Corrupt(String),
     Unsupported(&'static str),
-    OverLimit {
-        height: usize,
-        width: usize,
-    },
+    OverLimit { height: usize, width: usize },
 }
 
-impl Fault {
+impl ImageError {
     fn corrupt(cause: &str) -> Self {
         Self::Corrupt(cause.to_owned())
     }
@@ -74,7 +68,7 @@ impl Fault {
         const COPY_AGAIN: &str = "Copy or download it again, or leave it out";
         let message = match self {
             Self::Empty => format!("is empty. {COPY_AGAIN}"),
-            Self::NotAnImage(start) => format!(
+            Self::NotAnImage { start } => format!(
                 "is neither JPEG nor PNG: it starts with \"{}\". Pass the bytes of a file in one of these formats",
                 start.escape_ascii()
             ),

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use png::{DecodeOptions, DecodingError, Reader, Transformations};
 
-use super::{Fault, Layout, Result};
+use super::{ImageError, Layout, Result};
 
 pub const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 
@@ -48,13 +48,13 @@ fn open(file: &[u8]) -> Result<(Reader<Cursor<&[u8]>>, Layout)> {
     let reader = decoder.read_info()?;
     // An animation may start with a frame that covers only part of the canvas.
     if reader.info().frame_control.is_some_and(|first| (first.width, first.height) != reader.info().size()) {
-        return Err(Fault::corrupt("its first frame does not fill the picture"));
+        return Err(ImageError::corrupt("its first frame does not fill the picture"));
     }
     layout.channels = reader.output_color_type().0.samples();
     Ok((reader, layout))
 }
 
-impl From<DecodingError> for Fault {
+impl From<DecodingError> for ImageError {
     fn from(error: DecodingError) -> Self {
         match error {
             DecodingError::IoError(_) => Self::CutOff,

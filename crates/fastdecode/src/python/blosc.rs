@@ -12,33 +12,26 @@ use pyo3::types::{PyBytes, PyMemoryView, PySlice};
 
 use super::buffers::{extract_bytes, extract_threads, filled_array};
 use super::detached;
-use crate::blosc::{self, BlockTable, Codec, Frame, FrameWriter, HEADER_BYTES, Settings, Shuffle};
+use crate::blosc::{self, BlockTable, Codec, FrameWriter, HEADER_BYTES, Settings, Shuffle};
 use crate::error::Result;
 
 const CACHE_LINE: usize = 64;
 /// `blosc_write` takes the GIL back once for this many blocks.
 const BLOCKS_PER_PIECE: usize = 16;
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<BloscReader>()?;
-    module.add_function(wrap_pyfunction!(blosc_decompress, module)?)?;
-    module.add_function(wrap_pyfunction!(blosc_write, module)?)?;
-    module.add_function(wrap_pyfunction!(blosc_compress, module)?)
-}
-
 /// The data in one Blosc 1 frame, as a writable `memoryview` of bytes.
 ///
 /// A frame of 1 MiB or more is decompressed on `threads` threads (default: one per core).
 #[pyfunction]
 #[pyo3(signature = (buffer, *, threads=None))]
-fn blosc_decompress<'py>(
+pub fn blosc_decompress<'py>(
     buffer: &Bound<'py, PyAny>,
     threads: Option<i64>,
 ) -> PyResult<Bound<'py, PyMemoryView>> {
     let (bytes, threads) = (extract_bytes(buffer, "buffer")?, extract_threads(threads)?);
-    let frame = Frame::open(&bytes)?;
-    let length = frame.data_bytes();
-    filled_view(buffer.py(), length, 0..length, |out| frame.decompress(out, threads))
+    let table = BlockTable::of_frame(&bytes)?;
+    let length = table.data_bytes();
+    filled_view(buffer.py(), length, 0..length, |out| table.decompress(&bytes, 0, 0, out, threads))
 }
 
 /// A view of the `shown` part of `length` bytes that `fill` writes.
@@ -63,12 +56,12 @@ fn filled_view<'py>(
 /// `source` is the frame as a buffer, or a function `read(start, count)` that gives the bytes of a file which
 /// starts with the frame and is `file_bytes` long.
 #[pyclass(frozen, module = "fastdecode")]
-struct BloscReader {
-    origin: Origin,
+pub struct BloscReader {
+    source: FrameSource,
     table: BlockTable,
 }
 
-enum Origin {
+enum FrameSource {
     Memory(PyBackedBytes),
     Function(Py<PyAny>),
 }
@@ -80,12 +73,12 @@ impl BloscReader {
     fn new(source: &Bound<'_, PyAny>, file_bytes: Option<usize>) -> PyResult<Self> {
         let Some(found) = file_bytes else {
             let bytes = extract_bytes(source, "source")?;
-            let table = Frame::open(&bytes)?.table;
-            return Ok(Self { origin: Origin::Memory(bytes), table });
+            let table = BlockTable::of_frame(&bytes)?;
+            return Ok(Self { source: FrameSource::Memory(bytes), table });
         };
         let head_bytes = BlockTable::head_bytes(&fetch(source, 0..found.min(HEADER_BYTES))?, found)?;
         let table = BlockTable::parse(&fetch(source, 0..head_bytes)?, found)?;
-        Ok(Self { origin: Origin::Function(source.clone().unbind()), table })
+        Ok(Self { source: FrameSource::Function(source.clone().unbind()), table })
     }
 
     /// The length of the data, in bytes.
@@ -102,9 +95,9 @@ impl BloscReader {
         }
         let (blocks, stored) = self.table.locate(start..stop);
         let fetched;
-        let (bytes, bytes_start): (&[u8], _) = match &self.origin {
-            Origin::Memory(bytes) => (&**bytes, 0),
-            Origin::Function(read) => {
+        let (bytes, bytes_start): (&[u8], _) = match &self.source {
+            FrameSource::Memory(bytes) => (&**bytes, 0),
+            FrameSource::Function(read) => {
                 fetched = fetch(read.bind(py), stored.clone())?;
                 (&*fetched, stored.start)
             }
@@ -125,7 +118,7 @@ fn fetch(read: &Bound<'_, PyAny>, range: Range<usize>) -> PyResult<PyBackedBytes
 /// is "byte", "bit" or "none". The defaults are python-blosc's.
 #[pyfunction]
 #[pyo3(signature = (buffer, typesize=8, *, codec="blosclz", level=9, shuffle="byte", threads=None))]
-fn blosc_compress<'py>(
+pub fn blosc_compress<'py>(
     buffer: &Bound<'py, PyAny>,
     typesize: i64,
     codec: &str,
@@ -135,9 +128,9 @@ fn blosc_compress<'py>(
 ) -> PyResult<Bound<'py, PyBytes>> {
     let settings = extract_settings(typesize, codec, level, shuffle)?;
     let (data, threads) = (extract_bytes(buffer, "buffer")?, extract_threads(threads)?);
-    let frame = detached(buffer.py(), || blosc::compress(&data, settings, threads))?;
-    PyBytes::new_with(buffer.py(), frame.pieces().map(<[u8]>::len).sum(), |mut room| {
-        Ok(frame.pieces().try_for_each(|piece| room.write_all(piece))?)
+    let pieces = detached(buffer.py(), || blosc::compress(&data, settings, threads))?;
+    PyBytes::new_with(buffer.py(), pieces.iter().map(|piece| piece.len()).sum(), |mut room| {
+        Ok(pieces.iter().try_for_each(|piece| room.write_all(piece))?)
     })
 }
 
@@ -147,7 +140,7 @@ fn blosc_compress<'py>(
 /// arguments are those of `blosc_compress`.
 #[pyfunction]
 #[pyo3(signature = (file, parts, typesize=8, *, codec="blosclz", level=9, shuffle="byte"))]
-fn blosc_write(
+pub fn blosc_write(
     file: &Bound<'_, PyAny>,
     parts: Vec<Bound<'_, PyAny>>,
     typesize: i64,

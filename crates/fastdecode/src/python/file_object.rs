@@ -23,7 +23,7 @@ impl FileObject {
             Some(name) => name,
             None => file.repr()?.to_string(),
         };
-        let _turn = Turn::take(file)?;
+        let _lock = FileLock::take(file)?;
         file.call_method1("seek", (0, 2))?;
         let size = file.call_method0("tell")?.extract()?;
         read(file, 0)?; // A file in text mode is refused before it tries to decode anything.
@@ -32,7 +32,7 @@ impl FileObject {
 
     fn fill(&self, py: Python<'_>, offset: u64, buffer: &mut [u8]) -> PyResult<usize> {
         let (file, mut done) = (self.file.bind(py), 0);
-        let _turn = Turn::take(file)?;
+        let _lock = FileLock::take(file)?;
         file.call_method1("seek", (offset,))?;
         while done < buffer.len() {
             let bytes = read(file, buffer.len() - done)?;
@@ -75,12 +75,12 @@ fn read(file: &Bound<'_, PyAny>, count: usize) -> PyResult<PyBackedBytes> {
 }
 
 /// The sole use of a file object, whose position all of its readers share.
-struct Turn((u32, usize));
+struct FileLock((u32, usize));
 
 /// Process and address of each object in use. It is locked only under the GIL, so never during a fork.
 static IN_USE: Mutex<Vec<(u32, usize)>> = Mutex::new(Vec::new());
 
-impl Turn {
+impl FileLock {
     fn take(file: &Bound<'_, PyAny>) -> PyResult<Self> {
         let key = (process::id(), file.as_ptr() as usize);
         loop {
@@ -96,7 +96,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for FileLock {
     fn drop(&mut self) {
         IN_USE.lock().unwrap_or_else(PoisonError::into_inner).retain(|key| *key != self.0);
     }

@@ -12,11 +12,6 @@ use super::buffers::{extract_bytes, extract_crop, extract_threads, filled_array}
 use super::detached;
 use crate::images::{Batch, Fit, Layout};
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(decode_images, module)?)?;
-    module.add_function(wrap_pyfunction!(resize_images, module)?)
-}
-
 /// Decodes the bytes of JPEG and PNG files into one (N, H, W, C) array, on `threads` threads
 /// (default: one per core).
 ///
@@ -26,7 +21,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// RGB. The images must agree in whatever these three leave as it is.
 #[pyfunction]
 #[pyo3(signature = (buffers, size=None, *, crop=None, rgb=false, threads=None))]
-fn decode_images<'py>(
+pub fn decode_images<'py>(
     buffers: &Bound<'py, PyAny>,
     size: Option<[i64; 2]>,
     crop: Option<[i64; 4]>,
@@ -58,7 +53,7 @@ fn decode_images<'py>(
 /// The arguments and the pixels are those of `decode_images`.
 #[pyfunction]
 #[pyo3(signature = (images, size=None, *, crop=None, threads=None))]
-fn resize_images<'py>(
+pub fn resize_images<'py>(
     images: &Bound<'py, PyAny>,
     size: Option<[i64; 2]>,
     crop: Option<[i64; 4]>,

@@ -57,10 +57,12 @@ fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) ->
 }
 
 #[pymodule]
-fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("DecodeError", module.py().get_type::<DecodeError>())?;
-    video::register(module)?;
-    images::register(module)?;
-    blosc::register(module)?;
-    Ok(())
+mod _native {
+    #[pymodule_export]
+    use super::{
+        DecodeError,
+        blosc::{BloscReader, blosc_compress, blosc_decompress, blosc_write},
+        images::{decode_images, resize_images},
+        video::{VideoReader, decode_clips},
+    };
 }

@@ -21,24 +21,19 @@ use crate::video::{Clip, Origin, Video};
 
 type Frames<'py> = Bound<'py, PyArray4<u8>>;
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<VideoReader>()?;
-    module.add_function(wrap_pyfunction!(decode_clips, module)?)
-}
-
 /// Frame-exact random access to a video, given as a path, as bytes or as a seekable binary file object.
 ///
 /// Indexes and decoders are cached by the process, so a reader is cheap to make again. It holds no
 /// open file, may be shared by threads, pickles, and survives a fork. Of a file object only the index
 /// and the wanted frames are read, and the reader pickles and forks only as well as the object does.
 #[pyclass(frozen, module = "fastdecode")]
-struct VideoReader(Video);
+pub struct VideoReader(Video);
 
 #[pymethods]
 impl VideoReader {
     #[new]
     fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let input = Input::new(source)?;
+        let input = VideoSource::new(source)?;
         detached(source.py(), || input.open()).map(Self)
     }
 
@@ -87,7 +82,7 @@ impl VideoReader {
         decode_one(indices.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?, out)
     }
 
-    /// The frames on display at the times `seconds`; otherwise like `frames`.
+    /// The frames on display at the times `seconds`. The other arguments and the result are those of `frames`.
     #[pyo3(signature = (seconds, size=None, *, crop=None, out=None))]
     fn frames_at<'py>(
         &self,
@@ -110,7 +105,7 @@ impl VideoReader {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
-        let source = match self.0.origin() {
+        let source = match &self.0.origin {
             Origin::File(path, _) => path.as_os_str().into_pyobject(py)?.into_any(),
             Origin::Memory(bytes) => PyBytes::new(py, (**bytes).as_ref()).into_any(),
             Origin::Stream(stream) => match (&**stream as &dyn Any).downcast_ref::<FileObject>() {
@@ -137,7 +132,7 @@ impl VideoReader {
 /// `VideoReader.frames`.
 #[pyfunction]
 #[pyo3(signature = (sources, indices, size=None, *, crops=None, threads=None))]
-fn decode_clips<'py>(
+pub fn decode_clips<'py>(
     py: Python<'py>,
     sources: Vec<Bound<'py, PyAny>>,
     indices: Vec<Bound<'py, PyAny>>,
@@ -156,11 +151,11 @@ fn decode_clips<'py>(
     let (threads, size) = (extract_threads(threads)?, extract_size(size)?);
     let requests = (sources.iter().zip(&indices).zip(crops))
         .map(|((source, indices), crop)| {
-            Ok((Input::new(source)?, extract_indices(indices)?, extract_crop(crop)?))
+            Ok((VideoSource::new(source)?, extract_indices(indices)?, extract_crop(crop)?))
         })
         .collect::<PyResult<_>>()?;
     let clips = detached(py, || {
-        parallel::try_map(requests, threads, |(input, indices, crop): (Input, Vec<i64>, _)| {
+        parallel::try_map(requests, threads, |(input, indices, crop): (VideoSource, Vec<i64>, _)| {
             let video = input.open()?;
             video.clip(video.frames(&indices)?, size, crop)
         })
@@ -201,14 +196,14 @@ fn decode(py: Python<'_>, clips: &[Clip], arrays: &[Frames], threads: Option<Non
 }
 
 /// A source that no longer needs the GIL.
-enum Input {
+enum VideoSource {
     Path(PathBuf),
     Bytes(PyBackedBytes),
     File(Arc<FileObject>),
     Open(Video),
 }
 
-impl Input {
+impl VideoSource {
     fn new(source: &Bound<'_, PyAny>) -> PyResult<Self> {
         load_ffmpeg(source.py())?;
         if let Ok(reader) = source.cast::<VideoReader>() {

@@ -19,7 +19,7 @@ const MAX_IDLE_DECODERS: usize = 8;
 const MAX_IDLE_PIXELS: usize = 4 * 1920 * 1080;
 
 /// All that one call needs to turn samples into RGB.
-pub struct Worker {
+pub struct ClipDecoder {
     pub cursor: Cursor,
     pub renderer: Renderer,
 }
@@ -29,7 +29,7 @@ pub struct Worker {
 struct Cache {
     indexes: LinkedHashMap<PathBuf, (Fingerprint, Arc<Index>)>,
     index_bytes: usize,
-    idle: Vec<Worker>,
+    idle: Vec<ClipDecoder>,
 }
 
 /// A fork may copy a lock that is held by a thread which the child does not have. So each process
@@ -72,11 +72,11 @@ pub fn keep_index(path: &Path, fingerprint: Fingerprint, index: Arc<Index>) {
     }
 }
 
-/// The idle worker that is closest before `sample`; else, once the cache is full, the oldest that
+/// The idle decoder that is closest before `sample`; else, once the cache is full, the oldest that
 /// suits the video, whose buffers are already mapped; else a new one.
-pub fn take_worker(index: &Index, sample: usize) -> Result<Worker> {
+pub fn take_decoder(index: &Index, sample: usize) -> Result<ClipDecoder> {
     let mut cache = cache();
-    let cursors = || cache.idle.iter().map(|worker| &worker.cursor);
+    let cursors = || cache.idle.iter().map(|decoder| &decoder.cursor);
     let closest =
         cursors().zip(0..).filter_map(|(cursor, place)| Some((cursor.distance(index, sample)?, place))).min();
     let coding = &index.track.coding;
@@ -86,21 +86,21 @@ pub fn take_worker(index: &Index, sample: usize) -> Result<Worker> {
         return Ok(cache.idle.remove(place));
     }
     drop(cache);
-    Ok(Worker { cursor: Cursor::new(index)?, renderer: Renderer::default() })
+    Ok(ClipDecoder { cursor: Cursor::new(index)?, renderer: Renderer::default() })
 }
 
-pub fn keep_worker(worker: Worker) {
+pub fn keep_decoder(decoder: ClipDecoder) {
     let mut evicted = Vec::new();
     let mut cache = cache();
-    while !cache.idle.is_empty() && !cache.has_room(worker.cursor.pixels()) {
+    while !cache.idle.is_empty() && !cache.has_room(decoder.cursor.pixels()) {
         evicted.push(cache.idle.remove(0));
     }
-    cache.idle.push(worker);
+    cache.idle.push(decoder);
 }
 
 impl Cache {
     fn has_room(&self, pixels: usize) -> bool {
-        let held: usize = self.idle.iter().map(|worker| worker.cursor.pixels()).sum();
+        let held: usize = self.idle.iter().map(|decoder| decoder.cursor.pixels()).sum();
         self.idle.len() < MAX_IDLE_DECODERS && held + pixels <= MAX_IDLE_PIXELS
     }
 }

@@ -26,6 +26,7 @@ fn no_picture() -> Error {
 }
 
 /// An unbroken stretch of decoding from one keyframe.
+#[derive(Default)]
 struct Run {
     video: u64,
     start: usize,
@@ -114,26 +115,29 @@ impl Cursor {
     /// After an error the cursor must not be used again.
     pub fn decode(&mut self, index: &Index, source: &Source, wanted: &[usize]) -> Result<Picture<'_>> {
         let mut outcome = Err(Rejected.into());
-        if self.distance(index, wanted[0]).is_some() {
-            outcome = self.advance(index, source, wanted);
+        let can_continue = self.distance(index, wanted[0]).is_some();
+        let mut run = self.run.take().unwrap_or_default();
+        if can_continue {
+            outcome = self.advance(&mut run, index, source, wanted);
         }
         // A container may call a sample a keyframe from which decoding cannot start, or only
         // recovers gradually. So while a start yields nothing up to the target, look further back.
         let (mut start, mut step) = (index.entry(wanted[0]), 1);
         while let Err(Error::Decode(_)) = outcome {
-            self.seek(index, start);
-            outcome = self.advance(index, source, wanted);
-            let first_out = self.run.as_ref().and_then(|run| run.first_out);
+            self.flush();
+            run = Run { video: index.id, start, next: start, ..Run::default() };
+            outcome = self.advance(&mut run, index, source, wanted);
             let target = index.display_key(wanted[0]);
-            if start == 0 || first_out.is_some_and(|first| index.display_key(first) <= target) {
+            if start == 0 || run.first_out.is_some_and(|first| index.display_key(first) <= target) {
                 break;
             }
             (start, step) = (index.entry(start.saturating_sub(step)), 2 * step);
         }
+        self.run = Some(run);
         outcome.map(|()| self.decoder.picture())
     }
 
-    fn seek(&mut self, index: &Index, start: usize) {
+    fn flush(&mut self) {
         self.decoder.flush();
         // The HEVC decoder keeps pictures that were ready for output through a flush.
         for _ in 0..2 * MAX_REORDER {
@@ -141,27 +145,10 @@ impl Cursor {
                 break;
             }
         }
-        self.run = Some(Run {
-            video: index.id,
-            start,
-            starts_open: false,
-            next: start,
-            pending: Vec::new(),
-            current: None,
-            first_out: None,
-            ended: false,
-            counting: false,
-        });
     }
 
-    fn advance(&mut self, index: &Index, source: &Source, wanted: &[usize]) -> Result<()> {
-        let mut run = self.run.take().expect("a seek comes first");
-        let outcome = self.advance_run(&mut run, index, source, wanted);
-        self.run = Some(run);
-        outcome
-    }
-
-    fn advance_run(&mut self, run: &mut Run, index: &Index, source: &Source, wanted: &[usize]) -> Result<()> {
+    /// Decodes until the decoder holds the picture of `wanted[0]`.
+    fn advance(&mut self, run: &mut Run, index: &Index, source: &Source, wanted: &[usize]) -> Result<()> {
         let target = wanted[0];
         while run.current != Some(target) {
             run.current = None;

@@ -15,7 +15,6 @@ use crate::error::Result;
 pub const MAX_REORDER: usize = 16;
 
 /// Consecutive ranks that are consecutive frames.
-#[derive(PartialEq)]
 struct Span {
     first_frame: usize,
     ranks: Range<usize>,

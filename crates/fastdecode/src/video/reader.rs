@@ -25,7 +25,8 @@ pub enum Origin {
 /// Holds no file descriptor and no decoder, so it is cheap to keep, to clone and to fork.
 #[derive(Clone)]
 pub struct Video {
-    origin: Origin,
+    /// What the video was made from. A file's path is absolute.
+    pub origin: Origin,
     pub index: Arc<Index>,
 }
 
@@ -76,11 +77,6 @@ impl Video {
     pub fn from_stream(stream: Arc<dyn Stream>) -> Result<Self> {
         let index = Index::read(&Source::Stream(&*stream)).map_err(|error| error.at(stream.name()))?;
         Ok(Self { origin: Origin::Stream(stream), index: Arc::new(index) })
-    }
-
-    /// What the video was made from. A file's path is absolute.
-    pub fn origin(&self) -> &Origin {
-        &self.origin
     }
 
     /// Height and width as displayed.
@@ -188,20 +184,25 @@ impl Clip {
         };
 
         let source = video.source()?;
-        let mut worker = cache::take_worker(index, first).map_err(|error| error.at(video))?;
+        let mut decoder = cache::take_decoder(index, first).map_err(|error| error.at(video))?;
         for (done, group) in groups().enumerate() {
             let slot = group[0].1;
             let start = slot * frame_bytes;
-            (worker.cursor.decode(index, &source, &wanted[done..]))
+            (decoder.cursor.decode(index, &source, &wanted[done..]))
                 .and_then(|picture| {
-                    worker.renderer.render(picture, &index.track, self.view, &mut rgb[start..][..frame_bytes])
+                    decoder.renderer.render(
+                        picture,
+                        &index.track,
+                        self.view,
+                        &mut rgb[start..][..frame_bytes],
+                    )
                 })
                 .map_err(|error| error.at(format_args!("{video}, frame {}", self.frames[slot])))?;
             for &(_, repeat) in &group[1..] {
                 rgb.copy_within(start..start + frame_bytes, repeat * frame_bytes);
             }
         }
-        cache::keep_worker(worker);
+        cache::keep_decoder(decoder);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Reads the entropy-coded data of one restart interval, most significant bit first.
 
-use crate::images::{Fault, Result};
+use crate::images::{ImageError, Result};
 
 const PADDING: usize = size_of::<u64>();
 
@@ -69,9 +69,9 @@ impl<'a> Bits<'a> {
         let data = &self.padded[..self.padded.len() - PADDING];
         let used = self.position - (self.available / 8) as usize;
         match data.get(used..) {
-            None => Err(Fault::corrupt("a scan ends before its last block")),
+            None => Err(ImageError::corrupt("a scan ends before its last block")),
             Some(unused) if unused.iter().all(|byte| matches!(byte, 0 | 0xFF)) => Ok(()),
-            Some(_) => Err(Fault::corrupt("a scan goes on after its last block")),
+            Some(_) => Err(ImageError::corrupt("a scan goes on after its last block")),
         }
     }
 }

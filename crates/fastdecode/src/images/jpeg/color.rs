@@ -63,16 +63,7 @@ mod avx2 {
     use pulp::x86::V3;
 
     use super::{BLUE_CB, GREEN_CB, GREEN_CR, HALF, RED_CR};
-
-    /// For each 16 bytes of 16 pixels and each channel, the pixel that a byte comes from, or none (0x80).
-    const PICKS: [[[u8; 16]; 3]; 3] = {
-        let (mut picks, mut byte) = ([[[0x80; 16]; 3]; 3], 0);
-        while byte < 48 {
-            picks[byte / 16][byte % 3][byte % 16] = (byte / 3) as u8;
-            byte += 1;
-        }
-        picks
-    };
+    use crate::cpu::RGB_SHUFFLES;
 
     /// Takes 32 pixels or more; the last step overlaps the one before.
     #[inline(always)]
@@ -97,7 +88,7 @@ mod avx2 {
             let mut parts = [zero; 3];
             for channel in 0..3 {
                 let bytes = v._mm256_packus_epi16(low[channel], high[channel]);
-                for (part, picks) in parts.iter_mut().zip(&PICKS) {
+                for (part, picks) in parts.iter_mut().zip(&RGB_SHUFFLES) {
                     *part = v._mm256_or_si256(*part, v._mm256_shuffle_epi8(bytes, cast([picks[channel]; 2])));
                 }
             }

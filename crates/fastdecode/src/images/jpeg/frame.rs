@@ -1,7 +1,7 @@
 //! The frame header: the picture's size, its components and what their values mean.
 
 use super::markers::{self, Input};
-use crate::images::{Fault, Layout, Result};
+use crate::images::{ImageError, Layout, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ColorSpace {
@@ -44,7 +44,7 @@ impl Frame {
         loop {
             match input.segment()? {
                 (markers::SOF_BASELINE..=markers::SOF_PROGRESSIVE, _) if header.is_some() => {
-                    return Err(Fault::corrupt("it has two frame headers"));
+                    return Err(ImageError::corrupt("it has two frame headers"));
                 }
                 segment @ (markers::SOF_BASELINE..=markers::SOF_PROGRESSIVE, _) => header = Some(segment),
                 (markers::APP_JFIF, content) => jfif |= content.starts_with(b"JFIF\0"),
@@ -55,7 +55,7 @@ impl Frame {
                 _ => {}
             }
         }
-        let (marker, content) = header.ok_or_else(|| Fault::corrupt("it has no frame header"))?;
+        let (marker, content) = header.ok_or_else(|| ImageError::corrupt("it has no frame header"))?;
         let frame = Self::parse(content, marker == markers::SOF_PROGRESSIVE, jfif, adobe_transform)?;
         // Every block takes one bit at the least.
         let blocks: usize = frame.components.iter().map(|c| c.width.div_ceil(8) * c.height.div_ceil(8)).sum();
@@ -64,13 +64,13 @@ impl Frame {
     }
 
     fn parse(content: &[u8], progressive: bool, jfif: bool, adobe_transform: Option<u8>) -> Result<Self> {
-        let malformed = || Fault::corrupt("its frame header is malformed");
+        let malformed = || ImageError::corrupt("its frame header is malformed");
         let (&[precision, h1, h0, w1, w0, count], rest) =
             content.split_first_chunk().ok_or_else(malformed)?;
         let height = usize::from(u16::from_be_bytes([h1, h0]));
         let width = usize::from(u16::from_be_bytes([w1, w0]));
         if precision != 8 {
-            return Err(Fault::Unsupported("JPEG with other than 8 bits per sample"));
+            return Err(ImageError::Unsupported("JPEG with other than 8 bits per sample"));
         }
         if rest.len() != 3 * usize::from(count) {
             return Err(malformed());
@@ -83,7 +83,7 @@ impl Frame {
             ([_, _, _], _) => ColorSpace::YCbCr,
             ([_, _, _, _], None | Some(0)) => ColorSpace::Cmyk,
             ([_, _, _, _], _) => ColorSpace::Ycck,
-            _ => return Err(Fault::Unsupported("JPEG with other than 1, 3 or 4 components")),
+            _ => return Err(ImageError::Unsupported("JPEG with other than 1, 3 or 4 components")),
         };
 
         let mut sampling = Vec::with_capacity(specs.len());

@@ -2,7 +2,7 @@
 
 use super::bits::{Bits, extend};
 use super::standard_tables;
-use crate::images::{Fault, Result};
+use crate::images::{ImageError, Result};
 
 pub const LOOKUP_BITS: u32 = 11;
 const SYMBOL_BITS: u32 = 9;
@@ -53,7 +53,7 @@ impl Table {
             for _ in 0..definition[length as usize - 1] {
                 let symbol = definition[index as usize];
                 if code >> length != 0 || (class == Class::Dc && symbol > 15) {
-                    return Err(Fault::corrupt("a Huffman table is impossible"));
+                    return Err(ImageError::corrupt("a Huffman table is impossible"));
                 }
                 table.insert(code, length, symbol, class);
                 code += 1;
@@ -144,7 +144,7 @@ impl Tables {
 
     /// Reads a DHT segment.
     pub fn read(&mut self, mut content: &[u8]) -> Result<()> {
-        let malformed = || Fault::corrupt("a Huffman table is malformed");
+        let malformed = || ImageError::corrupt("a Huffman table is malformed");
         while let Some((&id, rest)) = content.split_first() {
             let class = match id {
                 0x00..=0x03 => Class::Dc,
@@ -181,6 +181,6 @@ impl Tables {
     pub fn get(&self, class: Class, slot: usize) -> Result<&Table> {
         let defined = self.defined[class as usize].get(slot) == Some(&true);
         let table = if defined { self.built[class as usize][slot].as_deref() } else { None };
-        table.ok_or_else(|| Fault::corrupt("a scan uses a Huffman table that is not defined"))
+        table.ok_or_else(|| ImageError::corrupt("a scan uses a Huffman table that is not defined"))
     }
 }

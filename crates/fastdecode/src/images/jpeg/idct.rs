@@ -83,7 +83,7 @@ mod avx2 {
             for i in 0..8 {
                 rows[i] = v._mm256_mullo_epi16(rows[i], quantizer[i]);
             }
-            let columns = transpose(cpu, pass::<COLUMN_SHIFT>(cpu, rows, COLUMN_BIAS));
+            let columns = crate::cpu::transpose_8x8(cpu, pass::<COLUMN_SHIFT>(cpu, rows, COLUMN_BIAS));
             let row_pairs = transpose_to_bytes(cpu, pass::<ROW_SHIFT>(cpu, columns, ROW_BIAS));
             for (i, row_pair) in row_pairs.into_iter().enumerate() {
                 let [upper, lower]: [[u8; 16]; 2] =
@@ -144,19 +144,6 @@ mod avx2 {
     #[inline(always)]
     fn weigh(cpu: V3, pairs: __m256i, first: i16, second: i16) -> __m256i {
         cpu.avx2._mm256_madd_epi16(pairs, cast([[first, second]; 8]))
-    }
-
-    /// Three perfect shuffles of 64 values swap their row and column.
-    #[inline(always)]
-    fn transpose(cpu: V3, mut rows: [__m256i; 8]) -> [__m256i; 8] {
-        for _ in 0..3 {
-            let before = rows;
-            for i in 0..4 {
-                rows[2 * i] = cpu.avx2._mm256_unpacklo_epi16(before[i], before[i + 4]);
-                rows[2 * i + 1] = cpu.avx2._mm256_unpackhi_epi16(before[i], before[i + 4]);
-            }
-        }
-        rows
     }
 
     #[inline(always)]

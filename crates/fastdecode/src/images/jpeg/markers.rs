@@ -1,6 +1,6 @@
 //! The outer layer of a JPEG file: marker segments (ITU-T T.81, annex B).
 
-use crate::images::{Fault, Result};
+use crate::images::{ImageError, Result};
 
 pub const SOF_BASELINE: u8 = 0xC0;
 pub const SOF_PROGRESSIVE: u8 = 0xC2;
@@ -28,7 +28,7 @@ impl<'a> Input<'a> {
     /// The next marker. Stray bytes before it hold no pixels, and cameras do write them.
     pub fn marker(&mut self) -> Result<u8> {
         let at = self.rest.windows(2).position(|pair| pair[0] == 0xFF && !matches!(pair[1], 0 | 0xFF));
-        let at = at.ok_or(Fault::CutOff)?;
+        let at = at.ok_or(ImageError::CutOff)?;
         let marker = self.rest[at + 1];
         self.rest = &self.rest[at + 2..];
         Ok(marker)
@@ -39,16 +39,16 @@ impl<'a> Input<'a> {
         let marker = self.marker()?;
         match marker {
             EOI | RST0..=RST7 => return Ok((marker, &[])),
-            0xC3 | 0xF7 => return Err(Fault::Unsupported("lossless JPEG")),
-            0xC5..=0xC7 | 0xDE => return Err(Fault::Unsupported("hierarchical JPEG")),
-            0xC9..=0xCF => return Err(Fault::Unsupported("arithmetic-coded JPEG")),
-            SOI | ..SOF_BASELINE => return Err(Fault::corrupt("a marker is out of place")),
+            0xC3 | 0xF7 => return Err(ImageError::Unsupported("lossless JPEG")),
+            0xC5..=0xC7 | 0xDE => return Err(ImageError::Unsupported("hierarchical JPEG")),
+            0xC9..=0xCF => return Err(ImageError::Unsupported("arithmetic-coded JPEG")),
+            SOI | ..SOF_BASELINE => return Err(ImageError::corrupt("a marker is out of place")),
             _ => {}
         }
-        let length = usize::from(u16::from_be_bytes(*self.rest.first_chunk().ok_or(Fault::CutOff)?));
-        let (segment, rest) = self.rest.split_at_checked(length).ok_or(Fault::CutOff)?;
+        let length = usize::from(u16::from_be_bytes(*self.rest.first_chunk().ok_or(ImageError::CutOff)?));
+        let (segment, rest) = self.rest.split_at_checked(length).ok_or(ImageError::CutOff)?;
         self.rest = rest;
-        let content = segment.get(2..).ok_or_else(|| Fault::corrupt("a segment has no length"))?;
+        let content = segment.get(2..).ok_or_else(|| ImageError::corrupt("a segment has no length"))?;
         Ok((marker, content))
     }
 
@@ -56,8 +56,8 @@ impl<'a> Input<'a> {
     pub fn unstuff(&mut self, out: &mut Vec<u8>) -> Result<()> {
         out.clear();
         loop {
-            let at = memchr::memchr(0xFF, self.rest).ok_or(Fault::CutOff)?;
-            let fill = self.rest[at..].iter().position(|&byte| byte != 0xFF).ok_or(Fault::CutOff)?;
+            let at = memchr::memchr(0xFF, self.rest).ok_or(ImageError::CutOff)?;
+            let fill = self.rest[at..].iter().position(|&byte| byte != 0xFF).ok_or(ImageError::CutOff)?;
             if self.rest[at + fill] != 0 {
                 out.extend_from_slice(&self.rest[..at]);
                 self.rest = &self.rest[at..];

@@ -23,7 +23,7 @@ use self::markers::Input;
 use self::plane::{Plane, ZIGZAG};
 use self::scan::Scan;
 use self::upsample::Upsampler;
-use super::{Fault, Layout, Result};
+use super::{ImageError, Layout, Result};
 use crate::cpu::vectorized;
 
 pub const SIGNATURE: &[u8] = &[0xFF, markers::SOI];
@@ -52,7 +52,7 @@ impl Decoder {
         self.decode_scans(file, &frame)?;
         for (plane, component) in self.planes.iter_mut().zip(&frame.components) {
             if !plane.is_complete() {
-                return Err(Fault::corrupt("it ends before its last scan"));
+                return Err(ImageError::corrupt("it ends before its last scan"));
             }
             if frame.progressive {
                 plane.transform(0, component.blocks_down);
@@ -105,7 +105,7 @@ impl Decoder {
 }
 
 fn read_quantizers(mut content: &[u8], quantizers: &mut [Option<Block>; 4]) -> Result<()> {
-    let malformed = || Fault::corrupt("a quantization table is malformed");
+    let malformed = || ImageError::corrupt("a quantization table is malformed");
     while let Some((&id, rest)) = content.split_first() {
         let entry_bytes = match id {
             0x00..=0x03 => 1,

@@ -3,27 +3,16 @@
 use super::frame::Component;
 use super::idct::{self, Block};
 use super::scan::Scan;
-use crate::images::{Fault, Result};
+use crate::images::{ImageError, Result};
 
-/// Where in a block, row by row, each coefficient of the file's zigzag order belongs.
-pub const ZIGZAG: [u8; 64] = {
-    let (mut order, mut next, mut diagonal) = ([0; 64], 0, 0);
-    while diagonal < 15 {
-        let mut step = 0;
-        while step <= diagonal {
-            let row = if diagonal % 2 == 1 { step } else { diagonal - step };
-            if row < 8 && diagonal - row < 8 {
-                order[next] = 8 * row + diagonal - row;
-                next += 1;
-            }
-            step += 1;
-        }
-        diagonal += 1;
-    }
-    order
-};
+/// Where in a block, row by row, each coefficient of the file's zigzag order belongs (T.81, annex A).
+pub const ZIGZAG: [u8; 64] = [
+    0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5, 12, 19, 26, 33, 40, 48, 41, 34, 27, 20, 13, 6, 7,
+    14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39,
+    46, 53, 60, 61, 54, 47, 55, 62, 63,
+];
 
-/// Its buffers are reused from picture to picture.
+/// The coefficients and samples of one component, in buffers that are reused from picture to picture.
 #[derive(Default)]
 pub struct Plane {
     pub blocks_across: usize,
@@ -55,12 +44,12 @@ impl Plane {
     pub fn start_scan(&mut self, scan: &Scan, quantizer: Option<&Block>) -> Result<()> {
         self.quantizer = self.quantizer.or(quantizer.copied());
         if self.quantizer.is_none() {
-            return Err(Fault::corrupt("a quantization table is missing"));
+            return Err(ImageError::corrupt("a quantization table is missing"));
         }
         let expected = (scan.previous_bit != 0).then_some(scan.previous_bit);
         let band = &mut self.known_to_bit[scan.band.clone()];
         if band.iter().any(|&bit| bit != expected) {
-            return Err(Fault::corrupt("a scan is missing or repeated"));
+            return Err(ImageError::corrupt("a scan is missing or repeated"));
         }
         band.fill(Some(scan.bit));
         Ok(())

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::bits::Bits;
 use super::frame::Frame;
 use super::markers::{self, Input};
-use crate::images::{Fault, Result};
+use crate::images::{ImageError, Result};
 
 /// One component's share in a scan.
 pub struct Member {
@@ -33,7 +33,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn parse(content: &[u8], frame: &Frame, restart_interval: usize) -> Result<Self> {
-        let malformed = || Fault::corrupt("a scan header is malformed");
+        let malformed = || ImageError::corrupt("a scan header is malformed");
         let &[count @ 1..=4, ref specs @ .., first, last, bits] = content else { return Err(malformed()) };
         if specs.len() != 2 * usize::from(count) {
             return Err(malformed());
@@ -86,7 +86,7 @@ impl Scan {
     ) -> Result<()> {
         for (number, start) in (0..self.units).step_by(self.restart_interval).enumerate() {
             if number > 0 && input.marker()? != markers::RST0 + ((number - 1) % 8) as u8 {
-                return Err(Fault::corrupt("a restart marker is missing"));
+                return Err(ImageError::corrupt("a restart marker is missing"));
             }
             input.unstuff(buffer)?;
             let units = Units {
@@ -96,7 +96,7 @@ impl Scan {
                 left: self.restart_interval.min(self.units - start),
             };
             let bits = decode(Bits::new(buffer), units);
-            bits.ok_or_else(|| Fault::corrupt("a scan holds an impossible code"))?.finish()?;
+            bits.ok_or_else(|| ImageError::corrupt("a scan holds an impossible code"))?.finish()?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 pub const MAX_SIDE: u64 = 16_384;
 pub const MAX_PIXELS: u64 = 1 << 26;
 pub const MAX_FRAMES: u64 = 1 << 24;
-/// For one sample, and for one piece of a header that is read whole.
+/// The limit for one sample, and for one piece of a header that is read whole.
 const MAX_BYTES: u64 = 1 << 28;
 /// Times are kept within this many ticks of zero, so that sums of a few cannot overflow.
 const MAX_TICKS: i64 = 1 << 60;
@@ -44,14 +44,8 @@ impl Coding {
         }
         over_limit("pixels on a side", width.max(height), MAX_SIDE)?;
         over_limit("pixels in a frame", width * height, MAX_PIXELS)?;
-        Ok(Self {
-            codec,
-            extradata: Vec::new(),
-            width: width as usize,
-            height: height as usize,
-            matrix: None,
-            full_range: None,
-        })
+        let (width, height) = (width as usize, height as usize);
+        Ok(Self { codec, extradata: Vec::new(), width, height, matrix: None, full_range: None })
     }
 }
 

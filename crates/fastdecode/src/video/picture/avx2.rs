@@ -6,17 +6,7 @@ use bytemuck::{Zeroable, cast};
 use pulp::x86::V3;
 
 use super::lanes::{Instructions, LANES, Lanes, Matrix, Tile, Weight};
-
-/// For each third of 16 interleaved pixels and each channel: which pixel goes to which byte.
-const INTERLEAVE: [[[i8; 16]; 3]; 3] = {
-    let mut shuffles = [[[-1; 16]; 3]; 3];
-    let mut byte = 0;
-    while byte < 48 {
-        shuffles[byte / 16][byte % 3][byte % 16] = (byte / 3) as i8;
-        byte += 1;
-    }
-    shuffles
-};
+use crate::cpu::{RGB_SHUFFLES, transpose_8x8};
 
 impl Instructions for V3 {
     #[inline(always)]
@@ -40,7 +30,7 @@ impl Instructions for V3 {
         cast(self.avx2._mm256_subs_epu16(cast(a), self.avx2._mm256_srli_epi16::<8>(cast(b))))
     }
 
-    /// Each half of a register transposes its own 8x8 block, in three rounds of interleaving.
+    /// Each half of a register transposes its own 8x8 block.
     #[inline(always)]
     fn transpose(self, tile: &Tile, mut put: impl FnMut(usize, Lanes)) {
         for half in 0..2 {
@@ -49,14 +39,7 @@ impl Instructions for V3 {
                 let (upper, lower) = (tile[y].as_chunks::<8>().0, tile[y + 8].as_chunks::<8>().0);
                 *row = self.avx._mm256_set_m128i(cast(lower[half]), cast(upper[half]));
             }
-            for _ in 0..3 {
-                let before = rows;
-                for y in 0..4 {
-                    rows[2 * y] = self.avx2._mm256_unpacklo_epi16(before[y], before[y + 4]);
-                    rows[2 * y + 1] = self.avx2._mm256_unpackhi_epi16(before[y], before[y + 4]);
-                }
-            }
-            for (x, column) in rows.into_iter().enumerate() {
+            for (x, column) in transpose_8x8(self, rows).into_iter().enumerate() {
                 put(8 * half + x, cast(column));
             }
         }
@@ -75,7 +58,7 @@ impl Instructions for V3 {
             }
             let [left, right] = cast(avx2._mm256_srai_epi16::<4>(sum));
             let bytes = sse2._mm_packus_epi16(left, right);
-            for (third, shuffles) in rgb.iter_mut().zip(&INTERLEAVE) {
+            for (third, shuffles) in rgb.iter_mut().zip(&RGB_SHUFFLES) {
                 *third = sse2._mm_or_si128(*third, ssse3._mm_shuffle_epi8(bytes, cast(shuffles[channel])));
             }
         }

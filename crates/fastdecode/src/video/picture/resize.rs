@@ -20,17 +20,17 @@ use super::view::View;
 pub struct Task {
     pub view: View,
     pub colour: Colour,
-    /// Of the second and third plane, across and down, as powers of two.
+    /// The subsampling of the second and third plane, across and down, as powers of two.
     pub subsampling: (u32, u32),
 }
 
 pub struct Resizer {
     pub task: Task,
-    /// Across and down; for the first plane, and for the other two.
+    /// The filters across and down: one pair for the first plane, and one for the other two.
     filters: [(Filter, Filter); 2],
     /// A band after the vertical filter: the even and the odd columns of each step.
     steps: Vec<[Tile; 2]>,
-    /// The same, transposed: one entry per input column.
+    /// The band of `steps`, transposed: one entry per input column.
     columns: Vec<Lanes>,
     /// Each plane's band after both filters, in tiles from left to right.
     bands: [Vec<Tile>; 3],

@@ -19,18 +19,18 @@ const MAX_EDITS: u64 = 1 << 16;
 
 /// Where the boxes that describe samples lie.
 #[derive(Default)]
-struct Layout {
+struct TopLevelBoxes {
     movie: Option<Range<u64>>,
     /// The start of each `moof` box, and its body.
     fragments: Vec<(u64, Range<u64>)>,
     /// Whether the file goes on after its last whole box.
-    ragged: bool,
+    has_partial_box: bool,
 }
 
 pub fn read_track(source: &Source) -> Result<Track> {
-    let layout = scan(source)?;
+    let top = scan(source)?;
     let read = |body: &Range<u64>| read_header(source, body.start, body.end - body.start);
-    let movie = layout.movie.ok_or_else(|| {
+    let movie = top.movie.ok_or_else(|| {
         cut_off("its index (the 'moov' box) is missing, as when a recording or a copy is interrupted")
     })?;
     let movie = read(&movie)?;
@@ -45,15 +45,15 @@ pub fn read_track(source: &Source) -> Result<Track> {
     let mut edits = Vec::new();
     if let Some(extends) = movie.find(b"mvex") {
         let fragments = Fragments::new(extends, id)?;
-        for (start, body) in &layout.fragments {
+        for (start, body) in &top.fragments {
             fragments.read(Bytes(&read(body)?), *start, source, &mut timeline)?;
         }
-        if layout.ragged {
+        if top.has_partial_box {
             return Err(cut_off("it ends in the middle of a fragment"));
         }
     }
     // As in FFmpeg, an edit list hides nothing of a fragmented file: it was written before them.
-    if layout.fragments.is_empty()
+    if top.fragments.is_empty()
         && let Some(list) = Children::of(trak.find(b"edts").unwrap_or_default())?.find(b"elst")
     {
         edits = read_edits(list, timescale, read_timescale(movie.get(b"mvhd")?)?)?;
@@ -68,8 +68,8 @@ pub fn read_track(source: &Source) -> Result<Track> {
     })
 }
 
-fn scan(source: &Source) -> Result<Layout> {
-    let (mut layout, mut start, mut buffer) = (Layout::default(), 0, Vec::new());
+fn scan(source: &Source) -> Result<TopLevelBoxes> {
+    let (mut top, mut start, mut buffer) = (TopLevelBoxes::default(), 0, Vec::new());
     while start < source.size() {
         let available = source.size() - start;
         source.read(start, available.min(16) as usize, &mut buffer)?;
@@ -80,18 +80,18 @@ fn scan(source: &Source) -> Result<Layout> {
         let body = start + (buffer.len() - rest.0.len()) as u64;
         let body = body..body.saturating_add(size);
         match &kind {
-            b"moov" if layout.movie.is_none() => layout.movie = Some(body.clone()),
-            b"moof" => layout.fragments.push((start, body.clone())),
+            b"moov" if top.movie.is_none() => top.movie = Some(body.clone()),
+            b"moof" => top.fragments.push((start, body.clone())),
             // Zeros, where a download had reserved the space.
             [0, 0, 0, 0] => break,
             // The seek table at the very end of a fragmented file is not needed.
-            b"mfra" => return Ok(layout),
+            b"mfra" => return Ok(top),
             _ => {}
         }
         start = body.end;
     }
-    layout.ragged = start != source.size();
-    Ok(layout)
+    top.has_partial_box = start != source.size();
+    Ok(top)
 }
 
 /// The `trak` and `mdia` boxes of the first video track.

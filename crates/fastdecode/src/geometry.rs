@@ -1,4 +1,31 @@
-//! The weights of an antialiased bilinear resize along one axis.
+//! Cropping and resizing, as far as video and images share them.
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rect {
+    pub top: usize,
+    pub left: usize,
+    pub height: usize,
+    pub width: usize,
+}
+
+impl Rect {
+    /// `crop`, which must lie in a picture of this size, or else the whole picture.
+    pub fn within(picture_height: usize, picture_width: usize, crop: Option<Self>) -> Result<Self> {
+        let Some(crop @ Self { top, left, height, width }) = crop else {
+            return Ok(Self { top: 0, left: 0, height: picture_height, width: picture_width });
+        };
+        let fits = |start: usize, length: usize, whole| length > 0 && start.saturating_add(length) <= whole;
+        if !fits(top, height, picture_height) || !fits(left, width, picture_width) {
+            return Err(Error::Argument(format!(
+                "crop ({top}, {left}, {height}, {width}) must be (top, left, height, width) of a \
+                 rectangle inside the frame, which is {picture_height} high and {picture_width} wide"
+            )));
+        }
+        Ok(crop)
+    }
+}
 
 /// The number type of a resize's arithmetic.
 pub trait Weight: Copy + Default {
@@ -27,7 +54,7 @@ impl Weight for [u16; 2] {
     }
 }
 
-/// For each output pixel, a run of input samples and their weights.
+/// The weights of an antialiased bilinear resize along one axis: a run of input samples for each output pixel.
 #[derive(Default)]
 pub struct Filter<W> {
     /// The first input sample that is used, and how many are.
