@@ -203,7 +203,7 @@ def test_a_missing_login_is_found_before_any_work(toys, forker, tmp_path):
 
 
 def test_sound_data_is_not_read_twice_for_the_sake_of_skipping(project, monkeypatch):
-    tried = count_calls(monkeypatch, statistics, "_sound")
+    tried = count_calls(monkeypatch, statistics, "_readable")
     assert main(project.words("data.skip_bad=0.5", "train.steps=1")) == 0 and not tried
 
 
