@@ -14,7 +14,7 @@ from PIL import Image
 import fastdecode
 from kinoloom.data_io import open_dataset, tabletop
 from kinoloom.train.cli import main
-from kinoloom.train.report import videos
+from kinoloom.train.report import charts, videos
 
 MARKUP = "<img src=x onerror=alert(1)> & go"
 
@@ -200,3 +200,11 @@ def test_compare_replaces_only_its_own_page(finished, tmp_path, refused):
     assert main([*words, "--overwrite"]) == 0
     assert "given twice" in refused([*words[:2], *words[1:]])
     assert "is not a run folder" in refused(["compare", tmp_path])
+
+
+@pytest.mark.parametrize("values", [[-3.0, -1.0], [-3.0, 2.0], [-3.0, 0.0], [0.0, 0.0], [1.0, 2.0]])
+def test_a_measure_of_any_sign_is_drawn_inside_its_chart(values):
+    rows = [{"step": step, "reward": value} for step, value in enumerate(values, 1)]
+    ((_, points),) = charts.chart("Reward", {"": (rows, "reward")}).lines
+    assert len(points) == 2
+    assert all(charts.TOP <= y <= charts.BOTTOM for _, y in points)

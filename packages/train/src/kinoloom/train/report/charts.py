@@ -56,7 +56,12 @@ def chart(title: str, lines: dict[str, tuple[Rows, str]], *, log: bool = False) 
     if not series:
         return None
     values = np.concatenate([points[:, 1] for points in series.values()])
-    low, high = (values.min() / 1.1, values.max() * 1.1) if log else (0.0, values.max() * 1.05 or 1.0)
+    if log:
+        low, high = values.min() / 1.1, values.max() * 1.1
+    elif values.any():
+        low, high = min(0.0, values.min() * 1.05), max(0.0, values.max() * 1.05)
+    else:
+        low, high = 0.0, 1.0
     last = max(row["step"] for rows, _ in lines.values() for row in rows)
     x, y = _scale(0, last, LEFT, RIGHT, float), _scale(low, high, BOTTOM, TOP, math.log if log else float)
     y_ticks = _log_ticks(low, high) if log and high > 5 * low else _even_ticks(low, high)
@@ -69,11 +74,11 @@ def chart(title: str, lines: dict[str, tuple[Rows, str]], *, log: bool = False) 
 
 
 def _scale(
-    low: float, high: float, start: int, end: int, bend: Callable[[float], float]
+    low: float, high: float, start: int, end: int, transform: Callable[[float], float]
 ) -> Callable[[float], float]:
-    return lambda value: round(
-        start + (end - start) * (bend(value) - bend(low)) / (bend(high) - bend(low)), 1
-    )
+    """A map from the values between `low` and `high` to the coordinates between `start` and `end`."""
+    span = transform(high) - transform(low)
+    return lambda value: round(start + (end - start) * (transform(value) - transform(low)) / span, 1)
 
 
 def _even_ticks(low: float, high: float) -> list[float]:
