@@ -13,7 +13,7 @@ def digests_of(assets: Assets) -> dict[str, str]:
 
 
 def read_assets(folder: Path, digests: Mapping[str, str]) -> Assets:
-    """Those that `digests` names. One that is missing or changed raises `ValueError`."""
+    """The assets that `digests` names. One that is missing or changed raises `ValueError`."""
     assets = {path.name: path.read_bytes() for path in folder.glob("assets/*") if path.name in digests}
     if faulty := digests.items() - digests_of(assets).items():
         raise ValueError(f"assets/{min(faulty)[0]} is missing or changed")

@@ -1,6 +1,7 @@
 """What each command does inside a rank."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import torch
@@ -12,14 +13,13 @@ from kinoloom.runtime.terminal import say, show
 from .assets import Assets
 from .checkpoint.metadata import CheckpointMetadata
 from .checkpoint.run_folder import RunFolder
-from .checkpoint.tensors import read_weights
 from .config import Config
 from .distributed.consistency import require_one_config, require_one_folder
 from .distributed.parallel import evaluating
 from .distributed.precision import compute_dtype, require_fp8
 from .distributed.stopping import StopRequest
 from .distributed.world import World, join_world, local_device, require_usable_gpu
-from .loop.torch_errors import explaining_pytorch
+from .errors import TrainError
 from .loop.trackers import require_trackers
 from .loop.trainer import Trainer, set_up_model
 from .recipes.base import Prompt, Recipe
@@ -27,7 +27,30 @@ from .recipes.base import Prompt, Recipe
 _UNTRAINED = "{} holds no checkpoint, so these are the pretrained weights, without any training"
 
 
-@explaining_pytorch()
+@contextmanager
+def _explaining_pytorch() -> Iterator[None]:
+    """Turn those of PyTorch's failures that a setting can mend into messages."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        cause = ". ".join(str(error).split(". ")[:3]).rstrip(".")
+        raise TrainError(
+            f"{cause}; see that nothing else uses the GPU, and ask `train plan` which settings fit"
+        ) from None
+    except RuntimeError as error:
+        # A kill while compiling can leave a cut file in PyTorch's cache, on which every resume would fail.
+        from torch._dynamo.exc import ShortenTraceback
+        from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+        if not isinstance(error, ShortenTraceback):
+            raise
+        cause = str(error).strip().partition("\n\n")[0].replace("\n", " ")
+        raise TrainError(
+            f"torch.compile failed ({cause}); delete its cache, {cache_dir()}, or set train.compile = false"
+        ) from None
+
+
+@_explaining_pytorch()
 def train(config: Config) -> None:
     """Train, or resume the run in `run.dir`, and then evaluate it."""
     folder, stop = RunFolder(config.run.dir), StopRequest(config.train.max_minutes)
@@ -36,24 +59,19 @@ def train(config: Config) -> None:
         def claim() -> CheckpointMetadata | None:
             require_trackers(config)
             stack.enter_context(folder.claimed())
-            if (checkpoint := folder.latest()) is not None:
-                checkpoint.require_same(config, resuming=True)
-            return checkpoint
+            return folder.resumable(config)
 
-        require_one_config(config, world)
-        checkpoint = world.on_main(claim)
-        require_one_folder(config.run.dir, "run.dir", world)
-        trainer = _trainer(config, world, checkpoint, resuming=True)
-        world.on_main(lambda: _announce(trainer, checkpoint))
+        trainer = _trainer(config, world, claim, training=True)
+        world.on_main(lambda: _announce(trainer))
         if not (reason := trainer.fit(stop)):
             _report(trainer)
         elif world.is_main:
             say(f"stopped by {reason} and saved step {trainer.step}; run the command again to resume")
 
 
-@explaining_pytorch()
+@_explaining_pytorch()
 def evaluate(config: Config) -> None:
-    """Before a fine-tune has a checkpoint, this evaluates the pretrained weights."""
+    """Evaluate the newest checkpoint, or the pretrained weights of a fine-tune that has none."""
     folder = RunFolder(config.run.dir)
     with join_world(config.parallel) as world, ExitStack() as stack:
 
@@ -64,35 +82,20 @@ def evaluate(config: Config) -> None:
                 say(_UNTRAINED.format(config.run.dir))
             return checkpoint
 
-        require_one_config(config, world)
-        checkpoint = world.on_main(newest)
-        require_one_folder(config.run.dir, "run.dir", world)
-        _report(_trainer(config, world, checkpoint, resuming=False))
+        _report(_trainer(config, world, newest, training=False))
 
 
 def cache(config: Config) -> None:
-    """A run that has begun keeps its encoders, so the cache is made with those of its checkpoint."""
-
-    def begun() -> CheckpointMetadata | None:
-        if (checkpoint := RunFolder(config.run.dir).latest()) is not None:
-            checkpoint.require_same(config, resuming=True)
-        return checkpoint
-
+    """Fill the cache. A run that has begun keeps its encoders, so those of its checkpoint are used."""
     with join_world(config.parallel.model_copy(update={"context": 1})) as world:
         require_one_config(config, world)
-        _recipe(config, world, world.on_main(begun), resuming=True, caching=True)
+        checkpoint = world.on_main(lambda: RunFolder(config.run.dir).resumable(config))
+        _recipe(config, world, checkpoint, training=True, caching=True)
         if world.is_main:
             say("the cache is complete")
 
 
-def export(config: Config, out: Path, layout: str | None, dtype: str) -> None:
-    checkpoint = RunFolder(config.run.dir).trained(config)
-    weights = read_weights(checkpoint, ema=config.ema.decay > 0)
-    config.build().export(checkpoint.assets(), weights, out, layout, getattr(torch, dtype))
-    say(f"wrote step {checkpoint.step} to {out}")
-
-
-@explaining_pytorch()
+@_explaining_pytorch()
 def sample(config: Config, prompt: Prompt, out: Path) -> None:
     checkpoint, world = RunFolder(config.run.dir).newest_or_first(config), World(local_device())
     require_usable_gpu()
@@ -110,10 +113,14 @@ def sample(config: Config, prompt: Prompt, out: Path) -> None:
 
 
 def _trainer(
-    config: Config, world: World, checkpoint: CheckpointMetadata | None, *, resuming: bool
+    config: Config, world: World, find: Callable[[], CheckpointMetadata | None], *, training: bool
 ) -> Trainer:
-    recipe, assets = _recipe(config, world, checkpoint, resuming=resuming)
-    return Trainer(config, recipe, assets, world, checkpoint, training=resuming)
+    """A trainer at the checkpoint that `find` gives on rank 0, once the ranks are known to agree."""
+    require_one_config(config, world)
+    checkpoint = world.on_main(find)
+    require_one_folder(config.run.dir, "run.dir", world)
+    recipe, assets = _recipe(config, world, checkpoint, training=training)
+    return Trainer(config, recipe, assets, world, checkpoint, training=training)
 
 
 def _recipe(
@@ -121,10 +128,10 @@ def _recipe(
     world: World,
     checkpoint: CheckpointMetadata | None,
     *,
-    resuming: bool,
+    training: bool,
     caching: bool = False,
 ) -> tuple[Recipe, Assets]:
-    """With its data open and checked, and its cache filled."""
+    """The recipe, with its data open and checked and its cache filled, and its assets."""
     part = slice(world.rank, None, world.size)
     if world.is_main:
         say(f"{_layout(config, world)}, in {str(compute_dtype(config, world.device)).removeprefix('torch.')}")
@@ -138,20 +145,20 @@ def _recipe(
             )
         recipe.open_data(part)
         if assets is not None:
-            recipe.check_data(assets, resuming=resuming)
+            recipe.check_data(assets, resuming=training)
     if (shared := recipe.cache_folder(asked=caching)) is not None:
         require_one_folder(shared, "cache.latents_dir", world)
     if assets is None:
         assets = world.on_main(recipe.prepare)
     step, start = (checkpoint.step, checkpoint.position) if checkpoint else (0, 0)
-    left = (config.train.steps - step) * config.train.batch_size if resuming else 0
+    left = (config.train.steps - step) * config.train.batch_size if training else 0
     with world.synchronized_errors():
         recipe.fill_cache(assets, world.device, part, range(start, start + left), asked=caching)
     return recipe, assets
 
 
-def _announce(trainer: Trainer, checkpoint: CheckpointMetadata | None) -> None:
-    config = trainer.config
+def _announce(trainer: Trainer) -> None:
+    config, checkpoint = trainer.config, trainer.checkpoint
     if checkpoint and checkpoint.step >= config.train.steps:
         say(
             f"{config.run.dir} has finished, at step {checkpoint.step}; "

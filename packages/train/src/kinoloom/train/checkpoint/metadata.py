@@ -17,12 +17,12 @@ CHECKPOINT_VERSION = 2
 
 _STREAM_KEYS = ("run.seed", "data", "optim.kind")
 _FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|workers|statistics)")
-"""The recipe checks a dataset by its contents, so it may move."""
+"""The keys of `data` that a resumed run may change. A dataset is known by its contents, so it may move."""
 
 
 @dataclass(frozen=True)
 class CheckpointMetadata:
-    """A complete checkpoint."""
+    """Where a checkpoint is, and what its `checkpoint.json` says."""
 
     path: Path
     step: int

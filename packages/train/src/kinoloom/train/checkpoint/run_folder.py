@@ -63,6 +63,12 @@ class RunFolder:
     def latest(self) -> CheckpointMetadata | None:
         return CheckpointMetadata.read(found[-1]) if (found := self.checkpoint_folders()) else None
 
+    def resumable(self, config: Config) -> CheckpointMetadata | None:
+        """The checkpoint that training would go on from, if there is one. Its settings must fit `config`."""
+        if (latest := self.latest()) is not None:
+            latest.require_same(config, resuming=True)
+        return latest
+
     def trained(self, config: Config) -> CheckpointMetadata:
         """The newest checkpoint, for commands that need one."""
         if (latest := self.latest()) is None:
@@ -75,8 +81,8 @@ class RunFolder:
         return None if config.is_pretrained and not self.checkpoint_folders() else self.trained(config)
 
     def keep_newest(self, count: int) -> None:
-        """Each is renamed first, so that a kill leaves no half of one under its name."""
-        for path in self.checkpoint_folders()[:-count] if count else ():
+        """Delete the older checkpoints, each after a rename, so that a kill leaves no half of one."""
+        for path in self.checkpoint_folders()[:-count]:  # With a count of 0, all are kept.
             remove(path.rename(path.with_name(f".{path.name}.old")))
 
     def start(self, config: Config, step: int) -> None:
@@ -98,10 +104,10 @@ class RunFolder:
             raise
 
     def metrics(self) -> list[dict[str, Any]]:
+        if not self._metrics.exists():
+            return []
         rows = []
-        for line in self._metrics.read_bytes().splitlines() if self._metrics.exists() else ():
-            try:
+        for line in self._metrics.read_bytes().splitlines():
+            with suppress(ValueError):  # A kill can cut the last line short.
                 rows.append(json.loads(line))
-            except ValueError:
-                continue  # A kill can cut the last line short.
         return [row for row in rows if isinstance(row, dict) and "step" in row]

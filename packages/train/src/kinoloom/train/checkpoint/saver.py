@@ -55,7 +55,7 @@ class _PiecewiseWriter(FileSystemWriter):
 
 
 class Saver:
-    """At most one checkpoint is under way. Leaving the `with` block waits for it."""
+    """Writes a run's checkpoints, one at a time. Leaving the `with` block waits for the last."""
 
     def __init__(self, config: Config, assets: Assets, world: World) -> None:
         self._config, self._assets, self._digests = config, assets, digests_of(assets)
@@ -74,7 +74,7 @@ class Saver:
 
     @property
     def failed(self) -> bool:
-        """Once it is true on any rank, `wait` raises on all."""
+        """Whether a write in the background has failed. Once it has on any rank, `wait` raises on all."""
         return self._pending is not None and self._pending.done() and self._pending.exception() is not None
 
     def wait(self) -> None:
@@ -85,7 +85,7 @@ class Saver:
     def save(
         self, tensors: dict[str, Tensor], step: int, position: int, skipped: dict[str, int], *, last: bool
     ) -> None:
-        """`tensors` may change once this returns."""
+        """Write a checkpoint, or begin to. `tensors` may change once this returns."""
         self.wait()
         checkpoint = CheckpointMetadata(
             self._folder.checkpoints / f".step-{step:08d}.partial", step, position, self._digests, skipped

@@ -20,7 +20,7 @@ from .weights import checkpointed, renamed
 
 
 def load_weights(checkpoint: CheckpointMetadata, model: nn.Module, world: World, *, ema: bool) -> None:
-    """With `ema`, take the moving average where the checkpoint has one."""
+    """Fill the model from a checkpoint: with `ema`, from its moving average where it has one."""
     with world.synchronized_errors():
         reader = TensorReader(checkpoint)
     reader.load({reader.key(name, ema=ema): each for name, each in checkpointed(model).items()}, world)
@@ -45,7 +45,7 @@ def allow_one_process() -> None:
 
 
 def first_cause(error: CheckpointException) -> str:
-    """Of the failures on all ranks."""
+    """The cause of the first of the ranks' failures, in one line."""
     first = next(iter(error.failures.values()))[0]
     if isinstance(first.__context__, OSError):  # PyTorch follows a failed write with an assertion.
         return cause_of(first.__context__)
@@ -56,7 +56,7 @@ class TensorReader(FileSystemReader):
     """PyTorch unpickles a checkpoint's index, and any entry that is no tensor. This reader runs no code."""
 
     def __init__(self, checkpoint: CheckpointMetadata) -> None:
-        self.checkpoint = checkpoint.path
+        self._checkpoint_path = checkpoint.path
         super().__init__(checkpoint.path / "tensors")
         try:
             with (checkpoint.path / "tensors" / ".metadata").open("rb") as file:
@@ -79,7 +79,7 @@ class TensorReader(FileSystemReader):
                 targets, storage_reader=self, process_group=world.control, no_dist=world.size == 1
             )
         except CheckpointException as error:
-            raise damaged(self.checkpoint, first_cause(error)) from None
+            raise damaged(self._checkpoint_path, first_cause(error)) from None
 
     def _rename(self, parts: Mapping[str, str]) -> None:
         def new(key: str) -> str:
@@ -101,26 +101,19 @@ class TensorReader(FileSystemReader):
 
 
 class _IndexUnpickler(pickle.Unpickler):
-    _ALLOWED = frozenset(
-        [
-            *(
-                f"torch.distributed.checkpoint.metadata.{name}"
-                for name in (
-                    "ChunkStorageMetadata",
-                    "Metadata",
-                    "MetadataIndex",
-                    "StorageMeta",
-                    "TensorProperties",
-                    "TensorStorageMetadata",
-                    "_MEM_FORMAT_ENCODING",
-                )
-            ),
-            "torch.distributed.checkpoint.filesystem._StorageInfo",
-            "torch.serialization._get_layout",
-            "torch.Size",
-            "pathlib.PosixPath",
-            "pathlib._local.PosixPath",
-        ]
+    _ALLOWED = (
+        "torch.distributed.checkpoint.metadata.ChunkStorageMetadata",
+        "torch.distributed.checkpoint.metadata.Metadata",
+        "torch.distributed.checkpoint.metadata.MetadataIndex",
+        "torch.distributed.checkpoint.metadata.StorageMeta",
+        "torch.distributed.checkpoint.metadata.TensorProperties",
+        "torch.distributed.checkpoint.metadata.TensorStorageMetadata",
+        "torch.distributed.checkpoint.metadata._MEM_FORMAT_ENCODING",
+        "torch.distributed.checkpoint.filesystem._StorageInfo",
+        "torch.serialization._get_layout",
+        "torch.Size",
+        "pathlib.PosixPath",
+        "pathlib._local.PosixPath",
     )
 
     def find_class(self, module: str, name: str) -> Any:

@@ -13,7 +13,7 @@ from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 
-FirstWeights = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
+InitialWeights = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
 
 
 def trained(model: nn.Module) -> dict[str, Tensor]:
@@ -35,7 +35,7 @@ def renamed(name: str, parts: Mapping[str, str]) -> str:
 def materialize(
     model: nn.Module,
     device: torch.device,
-    source: FirstWeights,
+    source: InitialWeights,
     *,
     restoring: bool,
 ) -> None:
@@ -62,7 +62,7 @@ def materialize(
 
 
 class FrozenDigest:
-    """Knows the frozen weights again, which checkpoints leave out, by a sample of each tensor's values."""
+    """A fingerprint of the frozen weights, which checkpoints leave out, from a sample of each tensor."""
 
     _ASSET = "frozen.json"
     _SAMPLES = 4096
@@ -72,7 +72,7 @@ class FrozenDigest:
         self._awaited = {name for name, each in frozen.items() if each.is_meta}
         self._digests = {name: self._digest(each) for name, each in frozen.items() if not each.is_meta}
 
-    def watch(self, source: FirstWeights) -> FirstWeights:
+    def watch(self, source: InitialWeights) -> InitialWeights:
         def watched(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
             for name, whole in source(model):
                 if name in self._awaited:

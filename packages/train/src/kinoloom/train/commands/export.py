@@ -3,6 +3,7 @@ import argparse
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import is_vacant, require_writable
+from kinoloom.runtime.terminal import say
 
 from ..checkpoint.run_folder import RunFolder
 from .settings import add_run, config_of
@@ -36,8 +37,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--out {out}: this export {remedy} .safetensors")
     if out.exists() if one_file else not is_vacant(out):
         raise UsageError(f"--out {out} exists; remove it, or choose another name")
-    RunFolder(config.run.dir).trained(config)
+    checkpoint = RunFolder(config.run.dir).trained(config)
     require_writable(out)
-    from .. import jobs
+    import torch
 
-    jobs.export(config, out, arguments.to, arguments.dtype)
+    from ..checkpoint.tensors import read_weights
+
+    weights = read_weights(checkpoint, ema=config.ema.decay > 0)
+    config.build().export(checkpoint.assets(), weights, out, arguments.to, getattr(torch, arguments.dtype))
+    say(f"wrote step {checkpoint.step} to {out}")

@@ -34,21 +34,22 @@ class DatasetSettings(Section):
     name: str | None = None
     """An entry of the catalogue, which gives the rate, cameras, columns and defaults for the rules below."""
     camera: str | tuple[str, ...] | None = None
-    """By default, the first. Those of a list are tiled into one picture."""
+    """The camera to use; by default the first. The cameras of a list are tiled into one picture."""
     long: Literal["every_start", "random_cut", "speedup"] | None = None
-    """A longer episode gives a clip for "every_start" (the default), one "random_cut", or all of itself by
-    "speedup"."""
+    """An episode longer than a clip gives one for "every_start" (the default), one "random_cut", or all of
+    itself by "speedup"."""
     start_every: PositiveInt | None = None
     """With "every_start", the steps between the starts of clips; by default 1. A pretrained VAE is slow to
     encode so many near copies, so with one it is a sixth of `data.frames`."""
     short: Literal["slowdown", "pad_last", "discard"] | None = None
-    """A shorter one fills a clip by "slowdown" (the default) or "pad_last", or meets "discard"."""
+    """An episode shorter than a clip fills it by "slowdown" (the default) or "pad_last"; "discard" leaves
+    it out."""
     min_frames: NonNegativeInt | None = None
-    """Shorter episodes are left out."""
+    """Episodes with fewer frames than this are left out."""
     max_frames: PositiveInt | None = None
-    """So are longer ones."""
+    """Episodes with more frames than this are left out."""
     source_fps: PositiveFloat | None = None
-    """Replaces the dataset's own rate. A higher one plays a slow robot faster."""
+    """A frame rate in place of the dataset's own. A higher one plays a slow robot faster."""
     crop: Literal["centre", "random"] | None = None
     """Where training clips are cropped: by default about their "centre", or at "random"."""
 
@@ -69,16 +70,16 @@ class DatasetSettings(Section):
 
 class Member(DatasetSettings):
     weight: NonNegativeFloat = 1.0
-    """Its part of the training samples; 0 leaves it out."""
+    """The member's share of the training samples; 0 leaves it out."""
     held_out_weight: NonNegativeFloat | None = None
-    """Its part of the held-out clips; by default `weight`."""
+    """The member's share of the held-out clips; by default `weight`."""
 
 
 class Tabletop(Section):
     task: Literal["reach", "place", "play"] = "reach"
     """Reach the named block, put it in the named tray, or move and grasp aimlessly."""
     episodes: PositiveInt = 1200
-    """How many to generate."""
+    """How many episodes to generate."""
     size: int = Field(default=64, ge=16, le=1024)
     """The side of the pictures."""
     seed: NonNegativeInt = 0
@@ -91,7 +92,7 @@ class Data(DatasetSettings):
     crop_scale: tuple[_Share, _Share] = (0.8, 1.0)
     """The range of a random crop's area, as a share of the picture's."""
     crop_ratio: tuple[PositiveFloat, PositiveFloat] = (0.98, 1.02)
-    """The range of its aspect, as a multiple of that of `size`."""
+    """The range of a random crop's aspect, as a multiple of that of `size`."""
     frames: PositiveInt = 9
     """Frames in a clip."""
     fps: PositiveFloat | None = None
@@ -138,7 +139,7 @@ class Data(DatasetSettings):
         return self
 
     def members(self) -> dict[str, Member]:
-        """Those with a weight, with this section's settings filled in. A lone dataset is named ""."""
+        """The members with a weight, with this section's settings filled in. A lone dataset is named ""."""
         shared = self.model_dump(include=set(DatasetSettings.model_fields), exclude_none=True)
         return {
             key: Member(**shared | member.model_dump(exclude_none=True))

@@ -77,10 +77,10 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
 
 
 def _version(settings: dict[str, _Setting]) -> int:
-    """The one that the config states, or else that of the run that it would resume, or else today's."""
-    stated, folder = settings.get("version"), settings["run.dir"]
+    """The version that the config states, or else that of the run that it would resume, or else today's."""
+    stated = settings.get("version")
     if stated is None or stated.value is None:
-        stated = _version_of_run(folder)
+        stated = _version_of_run(settings["run.dir"])
         if stated is None:
             return CONFIG_VERSION
     if not str(stated.value).isdecimal() or not int(stated.value):
@@ -92,7 +92,7 @@ def _version(settings: dict[str, _Setting]) -> int:
 
 
 def _version_of_run(folder: _Setting) -> _Setting | None:
-    """That of its newest checkpoint, if it has one."""
+    """The version of a run's newest checkpoint, if it has one."""
     with suppress(OSError, ValueError, UsageError):  # Whoever goes on to use the folder says what is amiss.
         run = folder.base / os.path.expanduser(str(folder.value))  # noqa: PTH111
         return _read(max(run.glob("checkpoints/step-*/config.toml")), ()).get("version")
@@ -176,12 +176,8 @@ def _unknown(key: str, setting: _Setting, known: list[str]) -> str:
 def _invalid(error: Any, settings: dict[str, _Setting], path: Path) -> str:
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
     key = next((each for each in settings if key.startswith(f"{each}.")), key)  # Less a union's member.
-    reason = (
-        error["msg"]
-        .removeprefix("Value error, ")
-        .replace("Input should be a valid tuple", "should be a list")
-    )
-    reason = reason.removeprefix("Input ")
+    reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    reason = reason.replace("should be a valid tuple", "should be a list")
     if key in settings:
         return f"{settings[key].origin}: {key} = {settings[key].value!r}: {reason}"
     return f"{path}: {key}: {reason}" if key else f"{path}: {reason}"

@@ -37,17 +37,17 @@ class Train(Section):
     batch_size: PositiveInt = 32
     """Samples in a step, over all ranks."""
     accumulation: PositiveInt = 1
-    """Each rank splits its part of a batch into this many passes, to save memory."""
+    """Each rank splits its part of a batch into this many micro-batches, to save memory."""
     precision: Literal["auto", "native", "float32", "bfloat16"] = "auto"
-    """Of matrix products. "auto" is bfloat16 on a GPU, and "native" also on a CPU that has instructions for
-    it. Weights and gradients stay float32."""
+    """The precision of matrix products. "auto" is bfloat16 on a GPU, and "native" also on a CPU that has
+    instructions for it. Weights and gradients stay float32."""
     fp8: bool = False
     """Train the blocks' linear layers with float8 products, through torchao. It needs bfloat16 around them,
     and a GPU of compute capability 8.9 or more. The CPU emulates it."""
     activation_checkpointing: float = Field(default=0.0, ge=0, le=1)
     """The share of blocks whose activations are computed again in the backward pass, to save memory."""
     keep_attention: bool = False
-    """Those blocks keep the output of their self-attention, which is small and slow to compute again."""
+    """Recomputed blocks keep the output of their self-attention, which is small and slow to compute again."""
     compile: bool = False
     """Run each block through `torch.compile`, and on a GPU the VAE's encoder too."""
     max_minutes: PositiveFloat | None = None
@@ -68,19 +68,19 @@ class Optim(Section):
     betas: tuple[float, float] = (0.9, 0.95)
     """The decay of Adam's two moments."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    """That of SGD."""
+    """The momentum of SGD."""
     weight_decay: NonNegativeFloat = 0.0
-    """Applied to every parameter."""
+    """The weight decay of every parameter."""
     warmup_steps: NonNegativeInt = 0
     """The rate rises linearly over these first steps."""
     warmup_epochs: NonNegativeInt = 0
-    """Or over these first passes over the data."""
+    """The rate rises linearly over these first epochs, in place of `warmup_steps`."""
     warmup_lr: PositiveFloat | None = None
     """A constant rate for the warm-up, in place of the rise."""
     decay_epochs: NonNegativeInt = 0
-    """After the warm-up, the rate is cut each time that this many passes end; 0 for never."""
+    """After the warm-up, the rate is cut each time that this many epochs end; 0 for never."""
     decay_factor: float = Field(default=0.1, gt=0, le=1)
-    """What each cut multiplies it by."""
+    """What each cut of `decay_epochs` multiplies the rate by."""
     cooldown: float = Field(default=0.0, ge=0, le=1)
     """The rate falls linearly towards 0 over this last share of the steps."""
     clip_norm: NonNegativeFloat = 1.0
@@ -102,14 +102,14 @@ class Optim(Section):
 
 class EmaSettings(Section):
     decay: float = Field(default=0.0, ge=0, lt=1)
-    """Of a moving average of the weights, which evaluation, sampling and export then use; 0 for none."""
+    """The decay of the weights' moving average, which evaluation, sampling and export use; 0 for none."""
 
 
 class Checkpoint(Section):
     every: NonNegativeInt = 500
     """Steps between checkpoints; 0 for only the one after the last step."""
     keep: NonNegativeInt = 0
-    """How many of the newest to keep; 0 for all."""
+    """How many of the newest checkpoints to keep; 0 for all."""
     asynchronous: bool = True
     """Train on while a checkpoint is written, from a copy in the machine's memory."""
 
@@ -118,7 +118,7 @@ class Parallel(Section):
     strategy: Literal["fsdp", "ddp"] = "fsdp"
     """With several ranks, "fsdp" shards the weights and optimizer among them and "ddp" copies them."""
     replicate: PositiveInt | None = None
-    """Under FSDP, the number of whole copies, each sharded over its part of the ranks. By default, one for
+    """Under FSDP, the number of replicas, each sharded over its part of the ranks. By default, one for
     each machine."""
     context: PositiveInt = 1
     """How many ranks share the tokens of each sample."""
@@ -135,7 +135,7 @@ class Log(Section):
     tensorboard: bool = False
     """Write the metrics to `tensorboard/` in the run folder too."""
     wandb: str | None = None
-    """Send them to this Weights & Biases project too."""
+    """Send the metrics to this Weights & Biases project too."""
     profile_step: PositiveInt | None = None
     """Profile this step on rank 0, and write `profile.txt` and `profile.json.gz` to the run folder."""
 
@@ -144,9 +144,9 @@ class PromptSettings(Section):
     instruction: str
     """What should happen in the video."""
     image: Path | None = None
-    """Its first frame, for a recipe that takes one."""
+    """The video's first frame, for a recipe that takes one."""
     goal: Path | None = None
-    """Its last frame, for a run with `flow.goal`."""
+    """The video's last frame, for a run with `flow.goal`."""
 
 
 class Eval(Section):
@@ -155,7 +155,7 @@ class Eval(Section):
     clips: PositiveInt = 120
     """The most held-out clips to use."""
     videos: NonNegativeInt = 8
-    """How many of them to save and show."""
+    """How many held-out clips to save and show."""
     videos_every: NonNegativeInt | None = None
     """Steps between videos of those clips and of `eval.prompts`, which are also made before the first step
     and after the last. By default a quarter of the run; 0 for none."""
@@ -182,7 +182,7 @@ class Config(Section):
     """For checkpoints and exports of format version 1: the present name of each part that had another."""
 
     version: int = CONFIG_VERSION
-    """Whose defaults fill the keys that are unset. A run keeps the version that it began with."""
+    """The version whose defaults fill the keys that are unset. A run keeps the one that it began with."""
     recipe: str
     run: Run
     data: Data = Data()
@@ -206,7 +206,7 @@ class Config(Section):
         return recipe
 
     def to_toml(self, *, without: str = "") -> str:
-        """`without` is a section to leave out."""
+        """The config as TOML, less the section `without`."""
         return tomli_w.dumps(self.model_dump(mode="json", exclude={without}, exclude_none=True))
 
     def flat(self) -> dict[str, Any]:

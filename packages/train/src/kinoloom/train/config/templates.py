@@ -11,6 +11,7 @@ import tomli_w
 import tomlkit
 
 from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import printable
 
 _SHIPPED = Path(__file__).with_name("shipped")
 """Links to `wan_i2v.toml` and to each file of `configs/`, which a build replaces by copies."""
@@ -93,5 +94,5 @@ def _as_toml(value: object) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Names from a dataset's files must not end a comment."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Spell out line breaks too, since a name from a dataset's files must not end a comment."""
+    return printable(text).replace("\n", "\\n")

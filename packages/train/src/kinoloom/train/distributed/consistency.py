@@ -12,7 +12,7 @@ _PER_MACHINE = ("cache.", "log.", "data.workers", "train.max_minutes")
 
 
 def require_one_config(config: Config, world: World) -> None:
-    """Paths may differ."""
+    """Refuse ranks whose settings differ, other than in paths and in what is up to each machine."""
     mine = {
         key: value
         for key, value in config.flat().items()

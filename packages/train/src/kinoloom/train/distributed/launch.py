@@ -16,11 +16,11 @@ from kinoloom.runtime.machine import cores
 
 from ..errors import LostRankError, TrainError
 from .launcher_link import LAUNCHER, POLL_S
-from .nodes import ONE_NODE, Nodes
+from .nodes import Nodes
 from .stopping import SIGNALS, catching
 
 
-def launch(argv: Sequence[str], ranks: int, nodes: Nodes = ONE_NODE) -> None:
+def launch(argv: Sequence[str], ranks: int, nodes: Nodes) -> None:
     """Run this same command in `ranks` ranks on this machine, and pass on requests to stop."""
     from torch.distributed import DistError
     from torch.distributed import run as torchrun
@@ -43,8 +43,10 @@ def launch(argv: Sequence[str], ranks: int, nodes: Nodes = ONE_NODE) -> None:
 
 
 def _supervise(torchrun: Callable[[], object], folder: Path, nodes: Nodes) -> None:
-    """torchrun gets a thread of its own. In the main one it would take over our signals, give the ranks 30
-    seconds to save, and be deaf while it waits for other machines.
+    """Run torchrun in a thread of its own, and pass signals on to the ranks.
+
+    In the main thread it would take over our signals, give the ranks 30 seconds to save, and be deaf while
+    it waits for other machines.
     """
     outcome: Future[object] = Future()
     received: list[signal.Signals] = []

@@ -1,6 +1,7 @@
 """How the launchers of several machines find each other."""
 
 import argparse
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
@@ -38,12 +39,10 @@ class Nodes:
             return cls()
         if rank is None or master is None:
             raise UsageError(f"--nodes {count} needs --node-rank, and --master with the address of node 0")
-        try:
+        with suppress(ValueError):
             address = urlsplit(f"//{master.strip()}")
             if address.hostname and address.port != 0 and not address.path:
                 return cls(count, rank, address.hostname, address.port or _PORT)
-        except ValueError:
-            pass
         raise UsageError(f"--master {master}: write it as HOST or HOST:PORT, with a port from 1 to 65535")
 
     @property
@@ -62,11 +61,7 @@ class Nodes:
         ]
 
     def failure(self, error: Exception) -> TrainError:
-        cause = cause_of(error)
         return TrainError(
-            f"the nodes could not meet at {self.host}:{self.port} ({cause}); check that the port is free "
-            f"and open on node 0, and that all start within {_JOIN_S // 60} minutes"
+            f"the nodes could not meet at {self.host}:{self.port} ({cause_of(error)}); check that the port "
+            f"is free and open on node 0, and that all start within {_JOIN_S // 60} minutes"
         )
-
-
-ONE_NODE = Nodes()

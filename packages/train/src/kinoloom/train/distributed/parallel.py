@@ -6,14 +6,14 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.distributed_c10d import _set_pg_timeout
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
@@ -41,7 +41,8 @@ def recomputed(blocks: int, config: Config) -> list[bool]:
 
 def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -> None:
     """Change the model in place, so that its parameters keep their names."""
-    if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler := _compiler()):
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if config.train.compile and world.device.type == "cpu" and not shutil.which(compiler):
         raise UsageError(f"train.compile on the CPU needs a C++ compiler; install {compiler}, or set CXX")
     if world.context > 1:
         with world.synchronized_errors():
@@ -63,7 +64,9 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     shape = (
         {"replicate": replicas, "shard": world.size // replicas} if replicas > 1 else {"shard": world.size}
     )
-    mesh = _mesh(config, world, **shape)
+    mesh = init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
+    for group in mesh.get_all_groups():  # They would otherwise have PyTorch's own timeout.
+        _set_pg_timeout(timedelta(minutes=config.parallel.timeout_minutes), group)
     halved = compute_dtype(config, world.device) == torch.bfloat16
     for module in (*blocks, model):
         # Inputs are left alone, as bfloat16 would turn timestep 999 into 1000, and so are the few weights
@@ -73,15 +76,8 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
         fully_shard(module, mesh=mesh, mp_policy=policy)
 
 
-def for_training(model: nn.Module, config: Config, world: World) -> nn.Module:
-    """What the loss is computed with, once the model has its weights."""
-    if world.control is not None and config.parallel.strategy == "ddp":
-        return DistributedDataParallel(model, gradient_as_bucket_view=True)
-    return model
-
-
 def _keep_self_attention(context: Any, operation: Any, *args: Any, **_: Any) -> CheckpointPolicy:
-    """Whichever fused kernel computes it. Self-attention is known by having as many keys as queries."""
+    """Keep the output of any fused attention kernel that has as many keys as queries."""
     name = operation.__name__
     kept = name.startswith("_scaled_dot_product_") and "math" not in name and args[0].shape == args[1].shape
     return CheckpointPolicy.MUST_SAVE if kept else CheckpointPolicy.PREFER_RECOMPUTE
@@ -95,31 +91,14 @@ def _give_back_freed_tensors() -> None:
         mallopt(mmap_threshold, 1 << 20)
 
 
-def _compiler() -> str:
-    return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+def accumulating(model: nn.Module, *, last: bool) -> AbstractContextManager[None]:
+    """The context of a micro-batch. Replicas exchange gradients only in a step's `last` one.
 
-
-def _mesh(config: Config, world: World, **shape: int) -> DeviceMesh:
-    """Its groups would otherwise have PyTorch's own timeout."""
-    mesh = init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
-    for group in mesh.get_all_groups():
-        _set_pg_timeout(timedelta(minutes=config.parallel.timeout_minutes), group)
-    return mesh
-
-
-@contextmanager
-def accumulating(model: nn.Module, *, last: bool) -> Iterator[None]:
-    """Whole copies of the model exchange gradients only in a step's last pass.
-
-    The shards of one copy do in every pass, since holding gradients back would keep them unsharded.
+    The shards of one replica do in each, since holding gradients back would keep them unsharded.
     """
     if isinstance(model, FSDPModule):
         model.set_requires_all_reduce(last)
-    if isinstance(model, DistributedDataParallel) and not last:
-        with model.no_sync():
-            yield
-    else:
-        yield
+    return model.no_sync() if isinstance(model, DistributedDataParallel) and not last else nullcontext()
 
 
 @contextmanager

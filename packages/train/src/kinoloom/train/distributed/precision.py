@@ -41,7 +41,7 @@ def cast_for_inference(recipe: Recipe, model: nn.Module, config: Config, device:
 
 
 def require_fp8(config: Config, device: torch.device) -> None:
-    """So that a run that cannot have it is refused before it fills a cache."""
+    """Refuse `train.fp8` where it cannot work, before the run fills a cache."""
     if not config.train.fp8:
         return
     if importlib.util.find_spec("torchao") is None:

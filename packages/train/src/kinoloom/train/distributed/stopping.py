@@ -11,7 +11,7 @@ SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 @contextmanager
 def catching(handle: Callable[[signal.Signals], object]) -> Iterator[None]:
-    """Only the main thread can catch signals; in another this does nothing."""
+    """Send `SIGNALS` to `handle` inside the block. Outside the main thread this does nothing."""
     caught = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {each: signal.signal(each, lambda number, _: handle(signal.Signals(number))) for each in caught}
     try:
@@ -22,7 +22,7 @@ def catching(handle: Callable[[signal.Signals], object]) -> Iterator[None]:
 
 
 class StopRequest:
-    """This rank's view. The loop asks all ranks after each step, so that they stop after the same one."""
+    """Whether this rank was asked to stop. The loop asks all after each step, so that they stop together."""
 
     def __init__(self, max_minutes: float | None) -> None:
         self._max_minutes, self._began = max_minutes, time.monotonic()

@@ -80,7 +80,7 @@ class World:
         return replace(self, control=_control_group()) if self.size > 1 else self
 
     def take_device(self) -> None:
-        """A new thread would otherwise work on the first GPU."""
+        """Give the calling thread this rank's GPU. A new thread would otherwise work on the first."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
@@ -122,10 +122,9 @@ def local_device() -> torch.device:
 
 
 def require_usable_gpu() -> None:
-    """PyTorch passes over a GPU that it cannot use, and a run would then take months on the CPU."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (
-        torch.cuda.is_available() or _has_nvidia_gpu()
-    ):
+    """Refuse a GPU that PyTorch cannot use. It would pass over it, and take months on the CPU."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or not (torch.cuda.is_available() or _has_nvidia_gpu()):
         return
     try:
         torch.ones(1, device=torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))).item()
@@ -138,7 +137,7 @@ def require_usable_gpu() -> None:
 
 
 def _has_nvidia_gpu() -> bool:
-    """One that this process may open: a scheduler keeps other jobs' GPUs from it."""
+    """Whether there is a GPU that this process may open. A scheduler keeps other jobs' GPUs from it."""
     for path in _DEVICES.glob("nvidia[0-9]*"):
         with suppress(OSError), path.open("rb"):
             return True

@@ -4,14 +4,16 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, default_collate
 
 from ..config import Config
+from ..config.schema import Train
 from ..distributed.parallel import gathered, unsplit
 from ..distributed.spool import Spool
 from ..distributed.stopping import SIGNALS
@@ -30,30 +32,20 @@ def share(positions: range, part: int, parts: int) -> range:
     return positions[len(positions) * part // parts : len(positions) * (part + 1) // parts]
 
 
-class _MicroBatches(Dataset[tuple[list[int], Batch] | TrainError]):
-    """This rank's batches, one for each pass of each step."""
-
-    def __init__(
-        self, samples: SampleStream, config: Config, world: World, position: int, steps: int
-    ) -> None:
-        self._samples, self._train = samples, config.train
-        self._dp_rank, self._dp_size = world.dp_rank, world.dp_size
-        self._position, self._steps = position, steps
-
-    def __len__(self) -> int:
-        return self._steps * self._train.accumulation
-
-    def __getitem__(self, index: int) -> tuple[list[int], Batch] | TrainError:
-        step, number = divmod(index, self._train.accumulation)
-        start = self._position + step * self._train.batch_size
-        mine = share(range(start, start + self._train.batch_size), self._dp_rank, self._dp_size)
-        positions = list(share(mine, number, self._train.accumulation))
-        try:
-            if at_once := getattr(self._samples, "__getitems__", None):
-                return positions, default_collate(at_once(positions))
-            return positions, default_collate([self._samples[position] for position in positions])
-        except EXPECTED as error:
-            return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
+def _micro_batch(
+    samples: SampleStream, train: Train, dp_rank: int, dp_size: int, position: int, index: int
+) -> tuple[list[int], Batch] | TrainError:
+    """The stream positions and the samples of a rank's `index`th micro-batch after `position`."""
+    step, number = divmod(index, train.accumulation)
+    start = position + step * train.batch_size
+    mine = share(range(start, start + train.batch_size), dp_rank, dp_size)
+    positions = list(share(mine, number, train.accumulation))
+    try:
+        if at_once := getattr(samples, "__getitems__", None):
+            return positions, default_collate(at_once(positions))
+        return positions, default_collate([samples[each] for each in positions])
+    except EXPECTED as error:
+        return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
 
 
 class TrainingBatches:
@@ -65,10 +57,11 @@ class TrainingBatches:
     def __init__(
         self, samples: SampleStream, config: Config, world: World, position: int, steps: int
     ) -> None:
-        loader: DataLoader[Any] = DataLoader(
-            _MicroBatches(samples, config, world, position, steps),
+        indices: Any = range(steps * config.train.accumulation)
+        loader = DataLoader(
+            indices,
             batch_size=None,
-            collate_fn=_unchanged,
+            collate_fn=partial(_micro_batch, samples, config.train, world.dp_rank, world.dp_size, position),
             num_workers=config.data.workers,
             pin_memory=world.device.type == "cuda",
             worker_init_fn=_leave_signals_to_the_rank,
@@ -90,7 +83,7 @@ class TrainingBatches:
         return time.perf_counter() - began
 
     def __iter__(self) -> Iterator[tuple[list[int], Batch]]:
-        """The stream positions and the batch of each pass of the next step, on the device."""
+        """The stream positions and the samples of each micro-batch of the next step, on the device."""
         return ((positions, _to_device(batch, self._world)) for positions, batch in self._next)
 
     def close(self) -> None:
@@ -98,7 +91,7 @@ class TrainingBatches:
 
 
 class RankSpread:
-    """The `Spread` that recipes evaluate with. Its batches are as large as those of a training pass."""
+    """The `Spread` that recipes evaluate with. Its batches are as large as training's micro-batches."""
 
     def __init__(self, config: Config, world: World, recipe: Recipe, model: nn.Module) -> None:
         self._recipe = recipe
@@ -117,11 +110,8 @@ class RankSpread:
                 # A rank with nothing left still runs the model, since the others need its shards.
                 batch = default_collate([load(item) for item in items or [0]])
             results += compute(_to_device(batch, world))[: len(items)]
-        return [
-            result
-            for part in self.spool.gather(results if world.is_context_leader else [])
-            for result in part
-        ]
+        parts = self.spool.gather(results if world.is_context_leader else [])
+        return [result for part in parts for result in part]
 
     def apart(self, items: Sequence[Item], compute: Callable[[Sequence[Item]], Sequence[T]]) -> list[T]:
         world = self._world
@@ -136,10 +126,6 @@ def _to_device(batch: Batch, world: World) -> Batch:
         return batch
     moved: Batch = tree_map_only(Tensor, lambda each: each.to(world.device, non_blocking=True), batch)
     return moved
-
-
-def _unchanged(item: T) -> T:
-    return item
 
 
 def _leave_signals_to_the_rank(worker: int) -> None:

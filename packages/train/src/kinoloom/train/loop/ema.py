@@ -17,7 +17,7 @@ class Ema:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """The decay starts low, so that a short run's average is not mostly its first weights."""
+        """Add a step. The decay starts low, so that a short run's average is not mostly its first weights."""
         decay = min(self._decay, (1 + step) / (10 + step))
         averages = [local(each) for each in self.weights.values()]
         torch._foreach_lerp_(averages, [local(each) for each in self._parameters.values()], 1 - decay)

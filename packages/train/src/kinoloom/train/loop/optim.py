@@ -1,4 +1,4 @@
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 from typing import Any
 
 import torch
@@ -14,9 +14,10 @@ from .muon import Muon
 
 
 class Optimizers:
-    """One for each group of parameters. Build them after sharding, which replaces the parameters."""
+    """An optimizer for each group of parameters. Build them after sharding, which replaces those."""
 
     def __init__(self, config: Config, recipe: Recipe, model: nn.Module, device: torch.device) -> None:
+        self._clip_norm = config.optim.clip_norm or float("inf")
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         groups = list(recipe.parameter_groups(model))
         if config.optim.kind == "muon":
@@ -40,6 +41,11 @@ class Optimizers:
     def state_of(self, parameter: Tensor) -> dict[str, Any]:
         state: dict[str, Any] = self._of[parameter].state[parameter]
         return state
+
+    def clip_gradients(self) -> Tensor:
+        """Return the norm before clipping, on the device."""
+        norm = nn.utils.clip_grad_norm_(self.parameters, self._clip_norm, foreach=True)
+        return norm.full_tensor() if isinstance(norm, DTensor) else norm
 
     def step(self, lr: float) -> None:
         for optimizer, scale in self._scaled:
@@ -72,8 +78,8 @@ def epoch_samples(config: Config, recipe: Recipe) -> int:
     return len(samples)
 
 
-def learning_rate(config: Config, step: int, epoch_samples: int = 1) -> float:
-    """For steps counted from 1. It keeps no state, so a resumed run needs none."""
+def learning_rate(config: Config, step: int, epoch_samples: int) -> float:
+    """The rate of a step, counted from 1. It keeps no state, so a resumed run needs none."""
     optim, steps = config.optim, config.train.steps
     epoch = (step - 1) * config.train.batch_size // epoch_samples
     warmup = optim.warmup_steps or -(-optim.warmup_epochs * epoch_samples // config.train.batch_size)
@@ -82,9 +88,3 @@ def learning_rate(config: Config, step: int, epoch_samples: int = 1) -> float:
     cuts = (epoch - optim.warmup_epochs) // optim.decay_epochs if optim.decay_epochs else 0
     falling = min(optim.cooldown * steps, steps - warmup)
     return optim.lr * optim.decay_factor**cuts * min(1.0, (steps - step + 1) / (falling + 1))
-
-
-def clip_gradients(parameters: Sequence[Tensor], config: Config) -> Tensor:
-    """Return the norm before clipping, on the device."""
-    norm = nn.utils.clip_grad_norm_(parameters, config.optim.clip_norm or float("inf"), foreach=True)
-    return norm.full_tensor() if isinstance(norm, DTensor) else norm

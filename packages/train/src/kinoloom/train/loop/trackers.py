@@ -28,7 +28,7 @@ def require_trackers(config: Config) -> None:
 
 @contextmanager
 def tracking(config: Config, done: int) -> Iterator[Track]:
-    """For a run that goes on after step `done`. A tracker that fails later is dropped, and the run is not."""
+    """Start the trackers of a run that goes on after step `done`. One that fails later is dropped."""
     trackers: dict[str, Track] = {}
 
     def track(row: Row) -> None:

@@ -12,16 +12,20 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from ..checkpoint.metadata import CheckpointMetadata
+from ..checkpoint.tensors import TensorReader
+from ..checkpoint.weights import checkpointed, trained
 from ..config import Config
-from ..distributed.parallel import accumulating, for_training
+from ..distributed.parallel import accumulating
 from ..distributed.precision import autocast
 from ..distributed.world import World
 from ..errors import TrainError
 from ..recipes.base import Recipe, Work, generators_for
 from .batches import TrainingBatches
 from .ema import Ema
-from .optim import Optimizers, clip_gradients, epoch_samples, learning_rate
+from .optim import Optimizers, epoch_samples, learning_rate
 
 
 class TrainStep:
@@ -34,9 +38,13 @@ class TrainStep:
         skipped: Counter[str],
         world: World,
     ) -> None:
-        """It adds to `skipped` the bad episodes that its batches name."""
+        """`skipped` counts the bad episodes of the run, and each step adds those that its batches name."""
         self._config, self._recipe, self._world = config, recipe, world
-        self._model, self._ema, self._skipped = for_training(model, config, world), ema, skipped
+        self._unwrapped, self._ema, self._skipped = model, ema, skipped
+        self._model = model
+        """What the loss is computed with. DDP's wrapper changes the parameters' names, so it is not saved."""
+        if world.control is not None and config.parallel.strategy == "ddp":
+            self._model = DistributedDataParallel(model, gradient_as_bucket_view=True)
         self.optimizers = Optimizers(config, recipe, model, world.device)
         self._dropped_in_a_row = 0
         self._epoch_samples = epoch_samples(config, recipe)
@@ -62,16 +70,17 @@ class TrainStep:
             if world.is_context_leader:
                 works += filter(None, [self._recipe.work(batch)])
                 causes += filter(None, batch.get("skipped", ()))
-        on_device = torch.stack([clip_gradients(self.optimizers.parameters, config).float(), *sums.values()])
+        on_device = torch.stack([self.optimizers.clip_gradients().float(), *sums.values()])
         waited = batches.load_next()
 
         norm, *totals = on_device.tolist()
         counts = sum(work.tokens for work in works), sum(work.flops for work in works), len(causes)
         peaks, waits, *rest = world.exchange(peak_bytes(world.device), waited, *counts, *totals, *flags())
-        tokens, flops, skipped, *rest_sums = map(sum, rest)
+        tokens, flops, skipped, *summed = map(sum, rest)
+        totals, raised = summed[: len(sums)], summed[len(sums) :]
         means = {
             name: total / world.context / config.train.batch_size
-            for name, total in zip(sums, rest_sums, strict=False)
+            for name, total in zip(sums, totals, strict=True)
         }
         loss, rate = means.pop("loss"), learning_rate(config, step, self._epoch_samples)
         applied = self._update(step, rate, loss, norm)
@@ -93,7 +102,32 @@ class TrainStep:
             self._skipped.update(cause for some in world.gather(causes) for cause in some)
             with world.synchronized_errors():
                 self._recipe.check_skipped(dict(self._skipped))
-        return row, [bool(count) for count in rest_sums[len(sums) :]]
+        return row, [bool(count) for count in raised]
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint stores: the weights, the optimizers' moments and the moving average."""
+        tensors = {f"model.{name}": each for name, each in checkpointed(self._unwrapped).items()}
+        for name, parameter in trained(self._unwrapped).items():
+            moments = self.optimizers.state_of(parameter)
+            tensors |= {f"optimizer.{name}.{moment}": each for moment, each in moments.items()}
+        if self._ema:
+            tensors |= {f"ema.{name}": each for name, each in self._ema.weights.items()}
+        return tensors
+
+    def load_state(self, checkpoint: CheckpointMetadata) -> None:
+        """Load all but the weights. An average that the checkpoint lacks starts from its weights."""
+        world, ema = self._world, self._ema
+        with world.synchronized_errors():
+            reader = TensorReader(checkpoint)
+        targets = {reader.key(name, ema=True): each for name, each in ema.weights.items()} if ema else {}
+        parameters = {f"optimizer.{name}": each for name, each in trained(self._unwrapped).items()}
+        for key, stored in reader.tensors.items():
+            owner, _, moment = key.rpartition(".")
+            if (parameter := parameters.get(owner)) is not None:  # One that never had a gradient has none.
+                scalar = torch.zeros((), dtype=stored.properties.dtype, device=world.device)
+                targets[key] = torch.zeros_like(parameter) if stored.size else scalar
+                self.optimizers.state_of(parameter)[moment] = targets[key]
+        reader.load(targets, world)
 
     def _update(self, step: int, rate: float, loss: float, norm: float) -> bool:
         config, finite = self._config, math.isfinite(loss) and math.isfinite(norm)

@@ -1,12 +1,14 @@
-"""The training loop. It knows no recipe, and a recipe knows nothing of what happens here."""
+"""Sets up a model, and takes its steps, with the logs, evaluations and checkpoints between them."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 from torch import nn
 
+from kinoloom.runtime.files import atomic_write, write_text
 from kinoloom.runtime.terminal import progress, say
 
 from ..assets import Assets
@@ -22,11 +24,9 @@ from ..distributed.stopping import StopRequest, catching
 from ..distributed.world import World
 from ..errors import EXPECTED
 from ..recipes.base import Evaluation, Figure, Recipe
-from ..report import Report
+from ..report.run import Report
 from .batches import RankSpread, TrainingBatches
 from .ema import Ema
-from .profiling import profiled
-from .state import load_training_state, training_state
 from .trackers import tracking
 from .train_step import TrainStep
 
@@ -86,16 +86,16 @@ class Trainer:
         self.skipped = Counter(checkpoint.skipped if checkpoint else {})
         self.step = checkpoint.step if checkpoint else 0
         self.report = Report(config, self.parameters, self.skipped)
-        self._checkpoint = checkpoint
+        self.checkpoint = checkpoint
         self._ema = Ema(self.model, config.ema.decay) if training and config.ema.decay else None
 
     def fit(self, stop: StopRequest) -> str:
         """Take the steps that remain. If any rank is asked to stop, save first, and return the reason."""
         config, world, folder = self.config, self.world, RunFolder(self.config.run.dir)
         train_step = TrainStep(config, self.recipe, self.model, self._ema, self.skipped, world)
-        if self._checkpoint is not None:
-            load_training_state(self._checkpoint, self.model, train_step.optimizers, self._ema, world)
-        position, last = self._checkpoint.position if self._checkpoint else 0, config.train.steps
+        if self.checkpoint is not None:
+            train_step.load_state(self.checkpoint)
+        position, last = self.checkpoint.position if self.checkpoint else 0, config.train.steps
         if self.step >= last:
             return ""
 
@@ -138,7 +138,7 @@ class Trainer:
                 self.step += 1
                 position += config.train.batch_size
                 profiling = world.is_main and self.step == config.log.profile_step
-                with profiled(folder.path, world.device) if profiling else nullcontext():
+                with _profiled(folder.path, world.device) if profiling else nullcontext():
                     row, (stopping, failed) = train_step(self.step, batches, flags)
                 if (self.step == 1 or due(config.eval.every)) and (loss := self._held_out_loss()) is not None:
                     row["held_out_loss"] = loss
@@ -155,8 +155,8 @@ class Trainer:
                 if saving or failed:
                     raise_any_failure(log_failure)
                 if saving:
-                    tensors = training_state(self.model, train_step.optimizers, self._ema)
-                    saver.save(tensors, self.step, position, dict(self.skipped), last=stopping or due(0))
+                    ending = stopping or self.step == last
+                    saver.save(train_step.state(), self.step, position, dict(self.skipped), last=ending)
                 if failed:
                     saver.wait()
                     raise_any_failure(None if stopping else batches.failure)
@@ -190,6 +190,21 @@ class Trainer:
         averaged = self._ema.applied() if self._ema else nullcontext()
         with averaged, evaluating(self.model, self.config, self.world.device):
             yield
+
+
+@contextmanager
+def _profiled(folder: Path, device: torch.device) -> Iterator[None]:
+    """Profile the block, and write a table of the slowest operations and a trace that Perfetto opens."""
+    with torch.profiler.profile() as profile:
+        yield
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    order = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
+    write_text(
+        folder / "profile.txt", profile.key_averages().table(order, row_limit=40, max_name_column_width=80)
+    )
+    with atomic_write(folder / "profile.json.gz") as partial:
+        profile.export_chrome_trace(str(partial))
 
 
 def _note(row: dict[str, float]) -> str:

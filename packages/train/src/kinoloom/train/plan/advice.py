@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from kinoloom.runtime.errors import UsageError
 
@@ -18,15 +17,17 @@ _ADVISED_SHARE = 0.9
 
 
 def remedies(plan: Plan, planner: Planner) -> Iterator[tuple[list[str], Plan]]:
-    """Settings and the plan with them: for the same training here, or else on more machines or changed."""
+    """Settings that make the run fit, with their plans: harmless ones, or a compromise and more nodes."""
     if same := _fitted(plan.cluster, planner, compromise=False):
         yield same
         return
-    doubled = takewhile(lambda nodes: nodes <= _MOST_NODES, (plan.cluster.nodes << n for n in range(1, 9)))
-    larger = (_fitted(replace(plan.cluster, nodes=nodes), planner, compromise=False) for nodes in doubled)
-    yield from filter(
-        None, (_fitted(plan.cluster, planner, compromise=True), next(filter(None, larger), None))
-    )
+    if changed := _fitted(plan.cluster, planner, compromise=True):
+        yield changed
+    nodes = plan.cluster.nodes
+    while (nodes := 2 * nodes) <= _MOST_NODES:
+        if larger := _fitted(replace(plan.cluster, nodes=nodes), planner, compromise=False):
+            yield larger
+            return
 
 
 def speed_up(plan: Plan, planner: Planner) -> tuple[list[str], Plan] | None:
@@ -79,7 +80,7 @@ def _fitted(cluster: Cluster, planner: Planner, *, compromise: bool) -> tuple[li
 
 
 def _changes(plan: Plan, *, compromise: bool) -> Iterator[dict[str, str]]:
-    """The least harmful first. A later value of a key replaces an earlier one."""
+    """Changes that save memory, the least harmful first. A later value of a key replaces an earlier one."""
     config, cluster, footprint = plan.config, plan.cluster, plan.footprint
     train, parallel = config.train, config.parallel
 
@@ -91,9 +92,9 @@ def _changes(plan: Plan, *, compromise: bool) -> Iterator[dict[str, str]]:
         yield {"train.precision": "bfloat16"} if cluster.gpus else {}
         yield from map(_setting, footprint.compromises)
     yield {"checkpoint.asynchronous": "false"} if not cluster.gpus else {}
-    for passes in _divisors(one_at_a_time(parallel.context)):
-        if passes > train.accumulation:
-            yield {"train.accumulation": str(passes)}
+    for micro_batches in _divisors(one_at_a_time(parallel.context)):
+        if micro_batches > train.accumulation:
+            yield {"train.accumulation": str(micro_batches)}
     yield {"parallel.strategy": "fsdp"}
     for share in _SHARES:
         if share > train.activation_checkpointing:

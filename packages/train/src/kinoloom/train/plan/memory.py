@@ -29,21 +29,20 @@ _GPU_SLACK = 0.05
 
 @cache
 def _idle_process() -> float:
-    """It differs by hundreds of megabytes between builds of PyTorch."""
+    """The memory of an idle rank. It is measured, as builds of PyTorch differ by hundreds of megabytes."""
     return peak_bytes(torch.device("cpu")) + _CPU_RUNTIME
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The config names its precision, since the GPUs that would choose it may be elsewhere."""
+    """A run on a cluster. The config must name its precision, since the GPUs may be elsewhere."""
 
     config: Config
     cluster: Cluster
     footprint: Footprint
 
     @property
-    def samples(self) -> int:
-        """In one pass of one rank."""
+    def micro_batch_size(self) -> int:
         train, dp_size = self.config.train, max(self.cluster.ranks // self.config.parallel.context, 1)
         return math.ceil(train.batch_size / dp_size / train.accumulation)
 
@@ -66,7 +65,7 @@ class Plan:
 
     def peak(self) -> tuple[str, Memory]:
         """When the rank holds the most, and what."""
-        when, held = max(self._moments(), key=lambda moment: sum(moment[1].values()))
+        when, held = max(self._phases(), key=lambda phase: sum(phase[1].values()))
         fixed, slack = (_GPU_RUNTIME, _GPU_SLACK) if self.cluster.gpus else (_idle_process(), _CPU_SLACK)
         runtime = fixed + slack * sum(held.values())
         return when, {name: size for name, size in held.items() if size} | {"runtime": runtime}
@@ -79,7 +78,7 @@ class Plan:
     def fits(self) -> bool:
         return self.total <= self.cluster.memory
 
-    def _moments(self) -> Iterator[tuple[str, Memory]]:
+    def _phases(self) -> Iterator[tuple[str, Memory]]:
         config, footprint = self.config, self.footprint
         trained = 4 * sum(part.trained for part in self.parts) / self.shards
         model = {
@@ -89,9 +88,8 @@ class Plan:
         }
         moments: float = 2 if config.optim.kind != "sgd" else 1 if config.optim.momentum else 0
         if config.optim.kind == "muon":  # It keeps one, for nearly all that the blocks hold.
-            moments -= sum(block.trained for block in footprint.blocks) / sum(
-                part.trained for part in self.parts
-            )
+            in_blocks = sum(block.trained for block in footprint.blocks)
+            moments -= in_blocks / sum(part.trained for part in self.parts)
         training = model | {"optimizer": moments * trained}
         if buckets := self.cluster.ranks > 1 and not self.sharded:
             training["gradient buckets"] = trained  # DDP moves each gradient there, but not between passes.
@@ -101,11 +99,11 @@ class Plan:
             and 0 < config.checkpoint.every < config.train.steps
         ):
             training["checkpoint"] = (1 + moments) * trained + model["average"]
-        # From a step's second pass on, all gradients are there throughout.
+        # From a step's second micro-batch on, all gradients are there throughout.
         earlier = trained * (config.train.accumulation > 1)
         yield "filling the cache", {"encoders": footprint.caching}
         yield "encoding", training | {"gradients": earlier, "activations": footprint.encoding}
-        for when, gradients, activations, copies in self._pass():
+        for when, gradients, activations, copies in self._micro_batch():
             held = {
                 "gradients": earlier if buckets else max(earlier, gradients),
                 "activations": activations,
@@ -114,14 +112,14 @@ class Plan:
             yield when, training | held
         last = {
             "encoders": footprint.encoders + footprint.decoder,
-            "activations": self.samples * footprint.evaluating,
+            "activations": self.micro_batch_size * footprint.evaluating,
         }
         yield "sampling videos", (model if config.eval.videos_every == 0 else training) | last
 
-    def _pass(self) -> Iterator[tuple[str, float, float, float]]:
+    def _micro_batch(self) -> Iterator[tuple[str, float, float, float]]:
         """The bytes of gradients, activations and copied weights, at each block that could be the peak."""
         rest, blocks = self.footprint.rest, self.footprint.blocks
-        again = recomputed(len(blocks), self.config)
+        samples, again = self.micro_batch_size, recomputed(len(blocks), self.config)
         kept = [
             block.kept_if_recomputed + block.attention * self.config.train.keep_attention
             if redo
@@ -133,7 +131,7 @@ class Plan:
         cast = 2 * (self.dtype == torch.bfloat16 and not self.sharded)
         whole = 4 * rest.trained + rest.frozen_bytes if self.sharded else 0
         copies: float = whole + cast * sum(block.trained for block in blocks)
-        yield "the forward pass", 0, self.samples * (rest.kept + sum(kept)), copies
+        yield "the forward pass", 0, samples * (rest.kept + sum(kept)), copies
         gradients = 0.0
         for number, block in reversed(list(enumerate(blocks))):
             activations = rest.kept + sum(kept[:number]) + block.kept + block.working
@@ -141,11 +139,11 @@ class Plan:
                 each.trained for each, redo in zip(blocks[:number], again, strict=False) if not redo
             )
             copies = whole + cast * (waiting + block.trained) + self._gathered(block)
-            yield "the backward pass", gradients, self.samples * activations, copies
+            yield "the backward pass", gradients, samples * activations, copies
             gradients += 4 * block.trained / self.shards
-            yield "the backward pass", gradients, self.samples * (activations - block.kept), copies
+            yield "the backward pass", gradients, samples * (activations - block.kept), copies
         ends = whole + 2 * 4 * rest.trained * self.sharded
-        yield "the backward pass", gradients + 4 * rest.trained / self.shards, self.samples * rest.kept, ends
+        yield "the backward pass", gradients + 4 * rest.trained / self.shards, samples * rest.kept, ends
 
     def _gathered(self, block: Part) -> float:
         """FSDP holds a block, the next one on its way, and whole gradients until they are reduced."""

@@ -12,7 +12,7 @@ from .memory import Plan
 
 
 def show_plan(configure: Callable[[Sequence[str]], Config], cluster: Cluster, *, as_json: bool) -> None:
-    """`configure` gives the config with further settings."""
+    """Print the plan and its advice. `configure` gives the config with further `--set` settings."""
 
     def planner(cluster: Cluster, settings: Sequence[str]) -> Plan:
         config = configure(settings)
@@ -43,7 +43,7 @@ def _facts(plan: Plan) -> dict[str, Any]:
         "flops_per_step": round(batch * plan.footprint.flops),
         "ranks": plan.cluster.ranks,
         "shards": plan.shards,
-        "samples_per_pass": plan.samples,
+        "samples_per_pass": plan.micro_batch_size,
         "memory_gb": round(plan.total / 1e9, 3),
         "memory_parts_gb": {name: round(size / 1e9, 3) for name, size in memory.items()},
         "peak_during": when,
@@ -56,14 +56,14 @@ def _lines(plan: Plan, facts: dict[str, Any]) -> list[str]:
     config, cluster = plan.config, plan.cluster
     unit = "GPU" if cluster.gpus else "CPU rank"
     layout = f"{cluster.ranks // plan.shards} x {plan.shards} (copies x shards)"
-    precision = str(plan.dtype).removeprefix("torch.")
+    precision, batch = str(plan.dtype).removeprefix("torch."), plan.micro_batch_size
     rows = {
         "parameters": f"{facts['parameters']:,}, of which {facts['trained_parameters']:,} are trained",
         "tokens": f"{facts['tokens_per_sample']:,} a sample, {facts['tokens_per_step']:,} a step",
         "FLOPs": f"{facts['flops_per_step']:.3g} a step, without recomputation",
         "ranks": f"{cluster.nodes} x {cluster.per_node} (machines x {unit}s), as {layout}",
         "context": f"{config.parallel.context} of them for each sample",
-        "passes": f"{config.train.accumulation} a step, each with a batch of {plan.samples}, in {precision}",
+        "passes": f"{config.train.accumulation} a step, each with a batch of {batch}, in {precision}",
         "memory": f"{plan.total / 1e9:.1f} GB for each {unit}, during {facts['peak_during']}",
     }
     lines = [f"{name:12}{text}" for name, text in rows.items()]

@@ -1,5 +1,1 @@
 """What a run has to show: `eval.json`, `samples/`, and pages that need no other file. It imports no torch."""
-
-from .run import Report
-
-__all__ = ["Report"]

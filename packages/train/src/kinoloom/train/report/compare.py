@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +80,7 @@ def _read(folder: Path) -> _Run:
     by_step = [(step, step_folder(folder, step)) for step in steps_with_videos(folder)[-1:]]
     by_step += [(figures["step"], folder / "samples")] if "step" in figures else []
     videos = {
-        video.key: Video(
-            video.path, video.key, video.title, ", ".join(filter(None, [f"step {step:,}", video.note]))
-        )
+        video.key: replace(video, note=", ".join(filter(None, [f"step {step:,}", video.note])))
         for step, place in sorted(by_step, key=lambda each: each[0])
         for video in read_videos(place)
     }

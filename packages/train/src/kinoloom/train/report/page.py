@@ -6,5 +6,5 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: object) -> str:
-    """Text from a dataset may hold half of a surrogate pair, which UTF-8 cannot."""
+    """Fill a template. Half of a surrogate pair, which a dataset may hold and UTF-8 cannot, becomes "?"."""
     return _TEMPLATES.get_template(template).render(**values).encode(errors="replace").decode()

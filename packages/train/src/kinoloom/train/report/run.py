@@ -43,7 +43,7 @@ _REFRESH_S, _REFRESH_SHARE = 15.0, 0.01
 
 
 class Report:
-    """Only one rank may write it."""
+    """The page, the videos and `eval.json` of a run. Only one rank may write them."""
 
     def __init__(self, config: Config, parameters: int, skipped: Counter[str]) -> None:
         self._config, self._parameters, self._skipped = config, parameters, skipped
@@ -51,7 +51,7 @@ class Report:
 
     @contextmanager
     def live(self, step: int) -> Iterator[None]:
-        """Around the steps after `step`. Meanwhile the page reloads itself."""
+        """The context of the steps after `step`, during which the page reloads itself."""
         for later in steps_with_videos(self._folder):
             if later > step:
                 remove(step_folder(self._folder, later))
@@ -64,7 +64,7 @@ class Report:
                     self._write("stopped")
 
     def refresh(self, step: int) -> None:
-        """It is cheap to call after every step. A page that cannot be written does not stop the run."""
+        """Write the page if it is due. One that cannot be written does not stop the run."""
         self._step = step
         if (began := time.monotonic()) >= self._due:
             with suppress(OSError):

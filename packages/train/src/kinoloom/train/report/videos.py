@@ -44,7 +44,7 @@ def data_url(kind: str, content: bytes) -> str:
 
 
 def write_videos(folder: Path, comparisons: Sequence[Comparison]) -> list[Video]:
-    """Each has the sample on the left and any truth on the right, so the two cannot drift apart."""
+    """Write a video for each comparison, with the sample left of any truth, so the two stay in step."""
     videos = []
     for number, each in enumerate(comparisons):
         name = each.name or f"held-out-{number:02d}"
@@ -63,7 +63,7 @@ def write_videos(folder: Path, comparisons: Sequence[Comparison]) -> list[Video]
 
 
 def read_videos(folder: Path) -> list[Video]:
-    """Where no index says which clips they are, each is taken to be a clip of its own."""
+    """A folder's videos. Where no index says which clips they are, each is a clip of its own."""
     files = {path.name: path for path in sorted(folder.glob("*.mp4")) if not path.name.startswith(".")}
     with suppress(OSError, ValueError, KeyError, TypeError):
         listed = json.loads((folder / _INDEX).read_bytes())["videos"]
