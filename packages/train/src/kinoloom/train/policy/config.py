@@ -1,29 +1,13 @@
 """The settings of any recipe that trains on windows of frames and actions, and of any policy."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from ..config import Config, Section
+from .actions import ActionChunks, Actions
 
 _CLIP_RULES = ("long", "short", "min_frames", "max_frames", "source_fps")
-
-
-class Actions(Section):
-    normalize: Literal["quantile", "mean_std", "min_max"] = "quantile"
-    """How the state and actions are scaled, by the statistics of the training episodes."""
-
-
-class RelativeActions(Section):
-    relative: tuple[NonNegativeInt, ...] = ()
-    """The dimensions of the actions that are learned as differences from the same ones of the state."""
-
-
-class ActionChunks(RelativeActions, Actions):
-    chunk: PositiveInt = 16
-    """Actions in a chunk, at the dataset's own rate."""
-    mix: dict[str, RelativeActions] = Field(default_factory=dict)
-    """For a member of `data.mix`, its own `relative`."""
 
 
 class Inputs(Section):

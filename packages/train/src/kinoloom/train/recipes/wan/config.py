@@ -3,7 +3,8 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, NonNegativeFloat, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from ...config import Config
-from ...policy.config import ActionChunks, PolicyConfig, WindowConfig
+from ...policy.actions import ActionChunks
+from ...policy.config import PolicyConfig, WindowConfig
 from .sections import (
     Augment,
     Codec,
