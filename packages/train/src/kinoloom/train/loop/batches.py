@@ -32,6 +32,18 @@ def share(positions: range, part: int, parts: int) -> range:
     return positions[len(positions) * part // parts : len(positions) * (part + 1) // parts]
 
 
+def collated(samples: SampleStream, positions: list[int]) -> Batch:
+    """The batch of the samples at `positions`, by the fastest way that the stream offers."""
+    batch: Batch
+    if whole := getattr(samples, "batch", None):
+        batch = whole(positions)
+    elif at_once := getattr(samples, "__getitems__", None):
+        batch = default_collate(at_once(positions))
+    else:
+        batch = default_collate([samples[each] for each in positions])
+    return batch
+
+
 def _micro_batch(
     samples: SampleStream, train: Train, dp_rank: int, dp_size: int, position: int, index: int
 ) -> tuple[list[int], Batch] | TrainError:
@@ -41,9 +53,7 @@ def _micro_batch(
     mine = share(range(start, start + train.batch_size), dp_rank, dp_size)
     positions = list(share(mine, number, train.accumulation))
     try:
-        if at_once := getattr(samples, "__getitems__", None):
-            return positions, default_collate(at_once(positions))
-        return positions, default_collate([samples[each] for each in positions])
+        return positions, collated(samples, positions)
     except EXPECTED as error:
         return as_train_error(error)  # Raised in a worker, it would arrive wrapped in a traceback.
 

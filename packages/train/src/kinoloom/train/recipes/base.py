@@ -39,7 +39,10 @@ Item = TypeVar("Item")
 
 
 class SampleStream(Protocol):
-    """The training samples by their position, as in a PyTorch `Dataset`. It may have `__getitems__` too."""
+    """The training samples by their position, as in a PyTorch `Dataset`. It may have `__getitems__` too.
+
+    If it has `batch(positions)`, that gives each batch whole, as `default_collate` would make it.
+    """
 
     def __getitem__(self, position: int, /) -> Batch: ...
 
