@@ -96,6 +96,8 @@ class Evaluation:
     figures: dict[str, Figure] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
     caption: str = "Each video shows the sample on the left and the true held-out clip on the right."
+    tables: dict[str, list[dict[str, str | float | bool | None]]] = field(default_factory=dict)
+    """Rows of results by the table's name, such as each task's."""
 
 
 @dataclass(frozen=True)
