@@ -10,6 +10,8 @@ CONFIG_VERSION = 2
 
 _EARLIER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
+        "actions.architecture": "shared",
+        "actions.relative": [],
         "data.start_every": 1,
         "data.tabletop.quality": "compact",
         "eval.videos_every": 0,
