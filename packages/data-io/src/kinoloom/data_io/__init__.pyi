@@ -3,6 +3,7 @@
 from . import catalogue
 from .checking.whole import check_dataset
 from .converting.job import convert_to_lerobot
+from .editing.view import EditedDataset
 from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError, StorageError
 from .keyframes import episode_keyframes, find_keyframes
@@ -24,6 +25,7 @@ __all__ = [
     "Crop",
     "Dataset",
     "DatasetError",
+    "EditedDataset",
     "Episode",
     "FrameCache",
     "LeRobotWriter",

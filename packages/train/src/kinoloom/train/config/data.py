@@ -30,11 +30,17 @@ class DatasetSettings(Section):
     _URL_KEYS = ("path", "root")
 
     path: Path | None = None
-    """The dataset's path or URL. Without one, tabletop episodes are generated into `cache.dir`, once."""
+    """The dataset's path or URL. Without one, tabletop episodes or `data.demonstrations` are made in
+    `cache.dir`, once."""
     name: str | None = None
     """An entry of the catalogue, which gives the rate, cameras, columns and defaults for the rules below."""
     camera: str | tuple[str, ...] | None = None
-    """The camera to use; by default the first. The cameras of a list are tiled into one picture."""
+    """The camera to use; by default the first. The Wan recipes tile those of a list into one picture."""
+    state: tuple[str, ...] | None = None
+    """The columns that make the state, each with an optional slice: ["state[0:2]"]. By default those that
+    the dataset names; [] gives no state."""
+    action: tuple[str, ...] | None = None
+    """The columns that make the actions, written as in `state`."""
     long: Literal["every_start", "random_cut", "speedup"] | None = None
     """An episode longer than a clip gives one for "every_start" (the default), one "random_cut", or all of
     itself by "speedup"."""
@@ -62,6 +68,11 @@ class DatasetSettings(Section):
     def _url_as_text(self, value: Any, as_local: Callable[[Any], Any]) -> Any:
         return str(value) if is_remote(value) else as_local(value)
 
+    @field_validator("state", "action", mode="before")
+    @classmethod
+    def _one_or_a_list(cls, columns: Any) -> Any:
+        return [columns] if isinstance(columns, str) else columns
+
     @field_validator("crop", mode="before")
     @classmethod
     def _either_spelling(cls, crop: Any) -> Any:
@@ -86,6 +97,24 @@ class Tabletop(Section):
     """Chooses the scenes."""
     quality: Literal["lossless", "auto", "compact"] = "lossless"
     """How the pictures are stored, as in `LeRobotWriter`."""
+
+
+class Demonstrations(Section):
+    benchmark: str | None = None
+    """Without a `data.path`, record the scripted expert of this benchmark, such as "metaworld-mt10"."""
+    episodes: PositiveInt = 50
+    """How many episodes to record of each task."""
+    size: int = Field(default=96, ge=16, le=1024)
+    """The side of the pictures."""
+    seed: NonNegativeInt = 0
+    """Chooses the scenes."""
+
+    @field_validator("benchmark")
+    @classmethod
+    def _names_a_folder(cls, benchmark: str | None) -> str | None:
+        if benchmark is not None and not re.fullmatch(r"\w[\w.-]{0,99}", benchmark):
+            raise ValueError('is no name of a benchmark; use one such as "metaworld-mt10"')
+        return benchmark
 
 
 class Data(DatasetSettings):
@@ -118,6 +147,7 @@ class Data(DatasetSettings):
     statistics: bool = True
     """Store the statistics of the state and actions with each checkpoint."""
     tabletop: Tabletop = Tabletop()
+    demonstrations: Demonstrations = Demonstrations()
 
     @field_validator("crop_scale", "crop_ratio")
     @classmethod
@@ -131,6 +161,8 @@ class Data(DatasetSettings):
         for key in ("path", "name", "camera") if self.mix else ():
             if getattr(self, key) is not None:
                 raise ValueError(f"data.{key} does not go with data.mix; set data.mix.NAME.{key} instead")
+        if self.mix and self.demonstrations.benchmark:
+            raise ValueError("data.demonstrations.benchmark does not go with data.mix; remove one of them")
         for name in self.mix:
             if not re.fullmatch(r"[\w-]+", name):
                 raise ValueError(f"{name!r} cannot name a member of data.mix; use letters, digits, - and _")

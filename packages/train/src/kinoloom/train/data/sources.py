@@ -8,18 +8,17 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from kinoloom.data_io import Dataset, DatasetError, catalogue, open_dataset, split_dataset, tabletop
+from kinoloom.data_io import DatasetError, EditedDataset, catalogue, open_dataset, split_dataset
 from kinoloom.data_io.storage import is_remote
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.files import locked, remove, require_writable
 
 from ..assets import Assets
 from ..config import Config
 from ..config.data import Member
 from ..errors import TrainError, require_version
+from .generated import generated_dataset
 from .statistics import statistics_file
 
 _ASSET, _VERSION = "data.json", 2
@@ -30,7 +29,7 @@ _LAYOUT = ("cameras", "state_columns", "action_columns")
 
 @dataclass(frozen=True)
 class SplitDataset:
-    dataset: Dataset
+    dataset: EditedDataset
     settings: Member
     training: list[int]
     held_out: list[int]
@@ -61,15 +60,20 @@ class SplitDataset:
 
     def as_decided(self, decisions: Mapping[str, Any]) -> "SplitDataset":
         """A copy that follows those `decisions`, or this one if they cannot be about its dataset."""
-        dataset = copy(self.dataset)
-        columns = {*decisions["state_columns"], *decisions["action_columns"]}
-        if len(dataset) != decisions["episodes"] or not columns <= set(dataset.columns):
+        source, cameras = copy(self.dataset.source), self.dataset.cameras
+        if len(source) != decisions["episodes"]:
             return self
-        dataset.state_columns, dataset.action_columns = (tuple(decisions[name]) for name in _LAYOUT[1:])
-        known = [camera for camera in decisions["cameras"] if camera in dataset.cameras]
-        dataset.cameras = tuple(dict.fromkeys([*known, *dataset.cameras]))
-        if dataset.entry is not None and dataset.fps == dataset.entry.fps:
-            dataset.fps = decisions["fps"]
+        if source.entry is not None and source.fps == source.entry.fps:
+            source.fps = decisions["fps"]
+        try:
+            dataset = EditedDataset(
+                source,
+                state=decisions["state_columns"],
+                action=decisions["action_columns"],
+                cameras=[*(camera for camera in decisions["cameras"] if camera in cameras), *cameras],
+            )
+        except DatasetError:
+            return self
         training = sorted(set(range(len(dataset))).difference(decisions["held_out"], decisions["unused"]))
         return SplitDataset(dataset, self.settings, training, decisions["held_out"], decisions["rules"])
 
@@ -91,7 +95,7 @@ class Sources:
             raise DatasetError("\n".join(faults))
         self._split(datasets, by_files=config.data.split == "files")
 
-    def _split(self, datasets: dict[str, Dataset], *, by_files: bool) -> None:
+    def _split(self, datasets: dict[str, EditedDataset], *, by_files: bool) -> None:
         data = self._config.data
         for key, member in data.members().items():
             sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
@@ -128,6 +132,14 @@ class Sources:
                 )
             self.named = derived
             return False
+        for key, each in self.named.items():
+            for role in ("state", "action"):
+                asked, trained = (getattr(one.dataset, f"{role}_columns") for one in (derived[key], each))
+                if getattr(each.settings, role) is not None and asked != trained:
+                    raise UsageError(
+                        f"the run in {self._config.run.dir} was trained with another {role}; set "
+                        f"data.{f'mix.{key}.' if key else ''}{role} = {json.dumps(trained)}"
+                    )
         if data.held_out > then["held_out"]:
             raise UsageError(
                 f"data.held_out = {data.held_out} would evaluate on episodes that the run was trained on; "
@@ -185,11 +197,11 @@ def statistics_asset(key: str) -> str:
     return f"norm_stats.{key}.json" if key else "norm_stats.json"
 
 
-def _open(key: str, member: Member, config: Config) -> Dataset:
+def _open(key: str, member: Member, config: Config) -> EditedDataset:
     data, path = config.data, member.path
     generated = catalogue.lookup(member.name).source == "generated" if member.name else not key
-    if path is None and generated:
-        path = _generated(config)
+    if path is None and (generated or data.demonstrations.benchmark):
+        path = generated_dataset(config)
     elif path is None:
         path = data.root / key if key and data.root else None
         if path is None or not (is_remote(path) or path.exists()):  # Opening a URL tells what is amiss.
@@ -197,26 +209,5 @@ def _open(key: str, member: Member, config: Config) -> Dataset:
             fetch = f"; `episodes download {member.name}` gets it" if member.name else ""
             fault = f"{path} does not exist" if path else "the dataset has no path"
             raise DatasetError(f"{fault}; set {setting}{fetch}")
-    return open_dataset(path, name=member.name, allow_outside=data.allow_outside)
-
-
-def _generated(config: Config) -> Path:
-    settings = config.data.tabletop
-    kind = "tabletop" if settings.task == "reach" else f"tabletop-{settings.task}"
-    name = (
-        f"{kind}-v{tabletop.VERSION}-{settings.episodes}x{settings.size}-{settings.seed}-{settings.quality}"
-    )
-    path = config.cache.dir / name
-    if not path.exists():
-        try:
-            require_writable(path)
-        except OSError as error:
-            raise UsageError(
-                f"{config.cache.dir} cannot keep the episodes ({error.strerror}); set another cache.dir"
-            ) from None
-        with locked(path.with_name(f".{path.name}.lock")):
-            if not path.exists():
-                for leftover in path.parent.glob(f".{path.name}.partial-*"):
-                    remove(leftover)
-                tabletop.generate(path, **settings.model_dump(), show_progress=True)
-    return path
+    dataset = open_dataset(path, name=member.name, allow_outside=data.allow_outside)
+    return EditedDataset(dataset, state=member.state, action=member.action, cameras=member.camera or None)
