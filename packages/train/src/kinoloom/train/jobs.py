@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,6 +14,8 @@ from kinoloom.runtime.terminal import say, show
 from .assets import Assets
 from .checkpoint.metadata import CheckpointMetadata
 from .checkpoint.run_folder import RunFolder
+from .checkpoint.stored import StoredModel, first_model
+from .checkpoint.weights import trained
 from .config import Config
 from .distributed.consistency import require_one_config, require_one_folder
 from .distributed.parallel import evaluating
@@ -119,8 +122,8 @@ def _trainer(
     require_one_config(config, world)
     checkpoint = world.on_main(find)
     require_one_folder(config.run.dir, "run.dir", world)
-    recipe, assets = _recipe(config, world, checkpoint, training=training)
-    return Trainer(config, recipe, assets, world, checkpoint, training=training)
+    recipe, assets, first = _recipe(config, world, checkpoint, training=training)
+    return Trainer(config, recipe, assets, world, checkpoint, training=training, first=first)
 
 
 def _recipe(
@@ -130,12 +133,14 @@ def _recipe(
     *,
     training: bool,
     caching: bool = False,
-) -> tuple[Recipe, Assets]:
-    """The recipe, with its data open and checked and its cache filled, and its assets."""
+) -> tuple[Recipe, Assets, StoredModel | None]:
+    """The recipe with its data checked and its cache filled, its assets, and a new run's `train.from`."""
     part = slice(world.rank, None, world.size)
     if world.is_main:
         say(f"{_layout(config, world)}, in {str(compute_dtype(config, world.device)).removeprefix('torch.')}")
-    assets = world.on_main(checkpoint.assets) if checkpoint else None
+    first = None if checkpoint else world.on_main(lambda: first_model(config))
+    origin = checkpoint or first
+    stored = world.on_main(origin.assets) if origin else {}
     with world.synchronized_errors():
         require_fp8(config, world.device)
         recipe = config.build()
@@ -144,17 +149,17 @@ def _recipe(
                 f"the recipe {config.recipe} makes no video from a prompt alone; remove eval.prompts"
             )
         recipe.open_data(part)
-        if assets is not None:
-            recipe.check_data(assets, resuming=training)
+        if origin:
+            recipe.check_data(stored, resuming=training and not first)
     if (shared := recipe.cache_folder(asked=caching)) is not None:
         require_one_folder(shared, "cache.latents_dir", world)
-    if assets is None:
-        assets = world.on_main(recipe.prepare)
+    prepare = partial(recipe.prepare_from, stored) if first else recipe.prepare
+    assets = stored if checkpoint else world.on_main(prepare)
     step, start = (checkpoint.step, checkpoint.position) if checkpoint else (0, 0)
     left = (config.train.steps - step) * config.train.batch_size if training else 0
     with world.synchronized_errors():
         recipe.fill_cache(assets, world.device, part, range(start, start + left), asked=caching)
-    return recipe, assets
+    return recipe, assets, first
 
 
 def _announce(trainer: Trainer) -> None:
@@ -166,7 +171,10 @@ def _announce(trainer: Trainer) -> None:
         )
         return
     start = f", resuming after step {checkpoint.step}" if checkpoint else ""
-    say(f"{config.recipe}: {trainer.parameters:,} parameters{start}")
+    start += f", starting from {trainer.first.path}" if trainer.first else ""
+    training = sum(each.numel() for each in trained(trainer.model).values())
+    share = f" ({training:,} of them train)" if config.train.freeze else ""
+    say(f"{config.recipe}: {trainer.parameters:,} parameters{share}{start}")
     say(f"watch it in {config.run.dir / 'report.html'}")
     for change in checkpoint.changes(config).values() if checkpoint else ():
         say(f"  {change}")

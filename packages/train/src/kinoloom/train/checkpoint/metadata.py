@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,22 +80,16 @@ class CheckpointMetadata:
 
     def changes(self, config: Config) -> dict[str, str]:
         """A description of each setting that differs from the checkpoint's."""
-        then, now = self.config().flat(), config.flat()
-        return {
-            key: f"{key} was {_show(then.get(key))} and is now {_show(now.get(key))}"
-            for key in now | then
-            if then.get(key) != now.get(key)
-        }
+        return changed_settings(self.config(), config)
 
     def require_same(self, config: Config, *, resuming: bool) -> None:
         """Refuse settings that the weights, or for resuming the stream of samples, do not fit."""
-        fixed = (*config.model_keys, *(_STREAM_KEYS if resuming else ()))
-        changes = [
-            change
-            for key, change in self.changes(config).items()
-            if not _FREE_KEYS.fullmatch(key)
-            and any(key == each or key.startswith(f"{each}.") for each in fixed)
-        ]
+        then, fixed = self.config(), [*config.model_keys, *(_STREAM_KEYS if resuming else ())]
+        began_from = then.train.source
+        if resuming and config.train.source and (began_from is None or began_from.exists()):  # It may move.
+            fixed.append("train.from")
+        changed = changed_settings(then, config, fixed)
+        changes = [change for key, change in changed.items() if not _FREE_KEYS.fullmatch(key)]
         if changes:
             remedy = f"use --config {self.path.parents[1] / 'config.toml'}"
             remedy += ", or choose another run.dir for a new run" if resuming else ""
@@ -102,6 +97,21 @@ class CheckpointMetadata:
                 f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
                 f"restore them, or {remedy}"
             )
+
+
+def changed_settings(before: Config, after: Config, among: Sequence[str] | None = None) -> dict[str, str]:
+    """A description of each setting that differs, by key. `among` names the keys and sections to look at."""
+    then, now = before.flat(), after.flat()
+    return {
+        key: f"{key} was {_show(then.get(key))} and is now {_show(now.get(key))}"
+        for key in now | then
+        if then.get(key) != now.get(key) and (among is None or is_within(key, among))
+    }
+
+
+def is_within(name: str, parts: Sequence[str]) -> bool:
+    """Whether a dotted name is one of `parts`, or lies within one."""
+    return any(f"{name}.".startswith(f"{part}.") for part in parts)
 
 
 def damaged(path: Path, cause: str) -> UsageError:

@@ -65,6 +65,13 @@ class RunFolder:
 
     def resumable(self, config: Config) -> CheckpointMetadata | None:
         """The checkpoint that training would go on from, if there is one. Its settings must fit `config`."""
+        if (source := config.train.source) and (
+            source == self.path or source.is_relative_to(self.checkpoints)
+        ):
+            raise UsageError(
+                f"train.from = {source} is this run itself; choose another run.dir for the new run, "
+                "or remove train.from to resume"
+            )
         if (latest := self.latest()) is not None:
             latest.require_same(config, resuming=True)
         return latest
@@ -78,7 +85,8 @@ class RunFolder:
 
     def newest_or_first(self, config: Config) -> CheckpointMetadata | None:
         """The newest checkpoint, or None for a pretrained model that has not been trained here yet."""
-        return None if config.is_pretrained and not self.checkpoint_folders() else self.trained(config)
+        untouched = config.is_pretrained and not config.train.source and not self.checkpoint_folders()
+        return None if untouched else self.trained(config)
 
     def keep_newest(self, count: int) -> None:
         """Delete the older checkpoints, each after a rename, so that a kill leaves no half of one."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
+from .metadata import is_within
 
 InitialWeights = Callable[[nn.Module], Iterable[tuple[str, Tensor]]]
 
@@ -24,6 +25,43 @@ def checkpointed(model: nn.Module) -> dict[str, Tensor]:
     """The state dict without the frozen parameters."""
     frozen = {name for name, each in model.named_parameters(remove_duplicate=False) if not each.requires_grad}
     return {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
+
+
+def freeze(model: nn.Module, parts: Sequence[str]) -> None:
+    """Stop training those parts. Their batch norms then use the stored statistics, and leave them alone."""
+    names, parts = model.state_dict().keys(), [part.removesuffix(".") for part in parts]
+    for part in parts:
+        if not any(is_within(name, [part]) for name in names):
+            known = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
+            raise UsageError(f"train.freeze names {part!r}, which the model lacks; its parts are: {known}")
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        if is_within(name, parts):
+            parameter.requires_grad_(False)
+    for name, _ in model.named_buffers():
+        if name in names and is_within(name, parts):
+            model.get_submodule(name.rpartition(".")[0]).training = False
+    if not trained(model):
+        raise UsageError("train.freeze leaves nothing to train; name fewer parts")
+
+
+def fill_checkpointed(model: nn.Module, weights: Iterable[tuple[str, Tensor]], origin: Path) -> None:
+    """Fill all that a checkpoint would hold of the model, or this rank's shards of it, from whole tensors."""
+
+    def misfit(cause: str) -> UsageError:
+        return UsageError(
+            f"the weights in {origin} do not fit its settings ({cause}); "
+            "restore those that it was trained with"
+        )
+
+    targets = checkpointed(model)
+    for name, whole in weights:
+        if (target := targets.pop(name, None)) is None:
+            raise misfit(f"the model has no {name}")
+        if whole.shape != target.shape:
+            raise misfit(f"{name} is {list(whole.shape)} there and {list(target.shape)} in the model")
+        _fill(name, target, whole)
+    if targets:
+        raise misfit(f"they lack {min(targets)}")
 
 
 def renamed(name: str, parts: Mapping[str, str]) -> str:

@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -31,7 +32,18 @@ class Run(Section):
     """Decides the first weights, the order of the data and all noise."""
 
 
-class Train(Section):
+_FROM = "A run, a checkpoint or a policy's export, whose weights and their assets a new run starts from."
+if TYPE_CHECKING:
+    _HasFrom = Section
+else:  # A class body cannot name a field `from`.
+    _HasFrom = create_model(
+        "_HasFrom", __base__=Section, **{"from": (Path | None, Field(default=None, description=_FROM))}
+    )
+
+
+class Train(_HasFrom):
+    freeze: tuple[str, ...] = ()
+    """Parts of the model that stay fixed, by their dotted names, such as ["encoder"]."""
     steps: PositiveInt = 1000
     """Optimizer steps in the whole run."""
     batch_size: PositiveInt = 32
@@ -56,11 +68,17 @@ class Train(Section):
     """How many steps in a row may be dropped for a loss or gradient that is not finite; one more stops the
     run."""
 
+    @property
+    def source(self) -> Path | None:
+        """The value of `train.from`."""
+        source: Path | None = getattr(self, "from")
+        return source
+
 
 class Optim(Section):
     kind: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     """With "adamw" the weights decay directly; "adam" and "sgd" add the decay to the gradient. "muon" is Muon
-    for the matrices of the blocks and AdamW for the rest."""
+    for the matrices and kernels of the blocks, and AdamW for the rest."""
     lr: PositiveFloat = 1e-4
     """The peak learning rate."""
     muon_lr: PositiveFloat = 1e-2

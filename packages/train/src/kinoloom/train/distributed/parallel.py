@@ -47,8 +47,8 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     if world.context > 1:
         with world.synchronized_errors():
             recipe.split_context(model, world.context_group)
-    if config.train.activation_checkpointing and world.device.type == "cpu":
-        _give_back_freed_tensors()
+    if world.device.type == "cpu":
+        _tune_malloc(recomputing=config.train.activation_checkpointing > 0)
     blocks = list(recipe.blocks(model))
     options: dict[str, Any] = {"use_reentrant": False}
     if config.train.keep_attention:
@@ -67,6 +67,8 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     mesh = init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
     for group in mesh.get_all_groups():  # They would otherwise have PyTorch's own timeout.
         _set_pg_timeout(timedelta(minutes=config.parallel.timeout_minutes), group)
+    for parameter in model.parameters():  # FSDP refuses other layouts, such as channels last.
+        parameter.data = parameter.data.contiguous()
     halved = compute_dtype(config, world.device) == torch.bfloat16
     for module in (*blocks, model):
         # Inputs are left alone, as bfloat16 would turn timestep 999 into 1000, and so are the few weights
@@ -83,12 +85,15 @@ def _keep_self_attention(context: Any, operation: Any, *args: Any, **_: Any) -> 
     return CheckpointPolicy.MUST_SAVE if kept else CheckpointPolicy.PREFER_RECOMPUTE
 
 
-def _give_back_freed_tensors() -> None:
-    """glibc's heap seldom reuses the holes that recomputed blocks leave, so large tensors must bypass it."""
+def _tune_malloc(*, recomputing: bool) -> None:
+    """Make glibc keep a step's activations for the next, which would otherwise fault in each page again.
+
+    But its heap seldom reuses the holes that recomputed blocks leave, so there large tensors must bypass it.
+    """
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
-        mallopt(trim_threshold, 64 << 20)
-        mallopt(mmap_threshold, 1 << 20)
+        mallopt(trim_threshold, 64 << 20 if recomputing else 1 << 30)
+        mallopt(mmap_threshold, 1 << 20 if recomputing else 32 << 20)  # The most that it allows.
 
 
 def accumulating(model: nn.Module, *, last: bool) -> AbstractContextManager[None]:
@@ -126,9 +131,11 @@ def unsplit(recipe: Recipe, model: nn.Module, world: World) -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: nn.Module, config: Config, device: torch.device) -> Iterator[None]:
+    modes = [(module, module.training) for module in model.modules()]  # Frozen parts keep their own.
     model.eval()
     with torch.no_grad(), autocast(config, device):
         yield
-    model.train()
+    for module, training in modes:
+        module.training = training
     if isinstance(model, FSDPModule):
         model.reshard()  # The root stays gathered after a forward pass that has no backward pass.

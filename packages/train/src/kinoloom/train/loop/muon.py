@@ -16,7 +16,8 @@ _STACKED_VALUES = 1 << 24
 class Muon(torch.optim.Optimizer):
     """The steps of `torch.optim.Muon`, for several matrices of one shape at once, with products in `dtype`.
 
-    Under FSDP every rank gathers the whole of each update, and keeps its own shard of the result.
+    A convolution's kernel counts as the matrix [outputs, the rest]. Under FSDP every rank gathers the whole
+    of each update, and keeps its own shard of the result.
     """
 
     def __init__(
@@ -45,14 +46,11 @@ class Muon(torch.optim.Optimizer):
         momenta = [self.state[matrix]["momentum_buffer"] for matrix in matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
         ahead = torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM)).to(self._dtype)  # Nesterov's.
+        whole = (ahead.full_tensor() if isinstance(ahead, DTensor) else ahead).flatten(2)
+        _, rows, columns = whole.shape
+        updates = _orthogonalized(whole).float().reshape(ahead.shape)
         if isinstance(ahead, DTensor):
-            whole = _orthogonalized(ahead.full_tensor()).float()
-            updates: Tensor = distribute_tensor(
-                whole, ahead.device_mesh, ahead.placements, src_data_rank=None
-            )
-        else:
-            updates = _orthogonalized(ahead).float()
-        rows, columns = matrices[0].shape
+            updates = distribute_tensor(updates, ahead.device_mesh, ahead.placements, src_data_rank=None)
         if weight_decay:
             torch._foreach_mul_(matrices, 1 - lr * weight_decay)
         torch._foreach_add_(matrices, updates.unbind(), alpha=-lr * max(rows / columns, 1) ** 0.5)

@@ -22,7 +22,10 @@ class Optimizers:
         groups = list(recipe.parameter_groups(model))
         if config.optim.kind == "muon":
             matrices = [
-                each for block in recipe.blocks(model) for each in block.parameters() if each.ndim == 2
+                each
+                for block in recipe.blocks(model)
+                for name, each in block.named_parameters()
+                if each.ndim == 2 or (each.ndim > 2 and name.endswith("weight"))  # Kernels, and no tables.
             ]
             if not any(each.requires_grad for each in matrices):
                 raise UsageError(
@@ -33,7 +36,8 @@ class Optimizers:
         self._scaled: list[tuple[torch.optim.Optimizer, float]] = []
         self._of: dict[Tensor, torch.optim.Optimizer] = {}
         for group in (*groups, ParameterGroup(self.parameters)):  # The first that names a parameter has it.
-            if own := [each for each in group.parameters if each.requires_grad and each not in self._of]:
+            suited = [each for each in group.parameters if group.kind != "muon" or each.ndim >= 2]
+            if own := [each for each in suited if each.requires_grad and each not in self._of]:
                 optimizer = _build(group.kind or usual, own, config, device)
                 self._scaled.append((optimizer, group.lr_scale))
                 self._of |= dict.fromkeys(own, optimizer)

@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint.metadata import CheckpointMetadata
 from ..checkpoint.tensors import TensorReader
-from ..checkpoint.weights import checkpointed, trained
+from ..checkpoint.weights import trained
 from ..config import Config
 from ..distributed.parallel import accumulating
 from ..distributed.precision import autocast
@@ -104,9 +104,10 @@ class TrainStep:
                 self._recipe.check_skipped(dict(self._skipped))
         return row, [bool(count) for count in raised]
 
-    def state(self) -> dict[str, Tensor]:
-        """What a checkpoint stores: the weights, the optimizers' moments and the moving average."""
-        tensors = {f"model.{name}": each for name, each in checkpointed(self._unwrapped).items()}
+    def state(self, names: Sequence[str]) -> dict[str, Tensor]:
+        """What a checkpoint stores: the weights of those names, the optimizers' moments and the average."""
+        weights = self._unwrapped.state_dict()
+        tensors = {f"model.{name}": weights[name] for name in names}
         for name, parameter in trained(self._unwrapped).items():
             moments = self.optimizers.state_of(parameter)
             tensors |= {f"optimizer.{name}.{moment}": each for moment, each in moments.items()}

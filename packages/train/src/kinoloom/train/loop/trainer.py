@@ -15,8 +15,9 @@ from ..assets import Assets
 from ..checkpoint.metadata import CheckpointMetadata
 from ..checkpoint.run_folder import RunFolder
 from ..checkpoint.saver import Saver
+from ..checkpoint.stored import StoredModel
 from ..checkpoint.tensors import load_weights
-from ..checkpoint.weights import FrozenDigest, materialize
+from ..checkpoint.weights import FrozenDigest, checkpointed, fill_checkpointed, freeze, materialize
 from ..config import Config
 from ..distributed.parallel import distribute, evaluating
 from ..distributed.precision import cast_for_inference, use_fp8
@@ -39,9 +40,10 @@ def set_up_model(
     checkpoint: CheckpointMetadata | None,
     *,
     ema: bool,
+    first: StoredModel | None = None,
     for_inference: bool = False,
 ) -> nn.Module:
-    """The recipe's model, spread over the ranks, with its first weights or those of `checkpoint`.
+    """The recipe's model, spread over the ranks, with the weights of `checkpoint`, of `first`, or its own.
 
     For a new run it adds a digest of the frozen weights to `assets`; later they must match it.
     """
@@ -55,14 +57,15 @@ def set_up_model(
     elif config.train.fp8:
         use_fp8(list(recipe.blocks(model)), world.device)
     distribute(recipe, model, config, world)
+    origin = checkpoint or first
     with world.synchronized_errors():
-        materialize(
-            model, world.device, frozen.watch(recipe.initial_weights), restoring=checkpoint is not None
-        )
-        if checkpoint is None:
+        materialize(model, world.device, frozen.watch(recipe.initial_weights), restoring=origin is not None)
+        if origin is None:
             assets.update(frozen.assets())
         else:
-            frozen.require_same(assets, checkpoint.path)
+            frozen.require_same(assets, origin.path)
+        if first is not None:
+            fill_checkpointed(model, first.weights(ema=True), first.path)
     if checkpoint is not None:
         load_weights(checkpoint, model, world, ema=ema and config.ema.decay > 0)
     return model
@@ -78,15 +81,22 @@ class Trainer:
         checkpoint: CheckpointMetadata | None,
         *,
         training: bool,
+        first: StoredModel | None = None,
     ) -> None:
+        """A new run, which has no `checkpoint`, may take its weights from a `first` model."""
         self.config, self.recipe, self.assets, self.world = config, recipe, assets, world
-        self.model = set_up_model(config, recipe, assets, world, checkpoint, ema=not training)
+        self.model = set_up_model(config, recipe, assets, world, checkpoint, ema=not training, first=first)
+        self._stored = list(
+            checkpointed(self.model)
+        )  # Unlike the recipe's frozen weights, these have no source.
+        if training and config.train.freeze:
+            freeze(self.model, config.train.freeze)
         self.parameters = sum(parameter.numel() for parameter in self.model.parameters())
         self.spread = RankSpread(config, world, recipe, self.model)
         self.skipped = Counter(checkpoint.skipped if checkpoint else {})
         self.step = checkpoint.step if checkpoint else 0
         self.report = Report(config, self.parameters, self.skipped)
-        self.checkpoint = checkpoint
+        self.checkpoint, self.first = checkpoint, first
         self._ema = Ema(self.model, config.ema.decay) if training and config.ema.decay else None
 
     def fit(self, stop: StopRequest) -> str:
@@ -156,7 +166,9 @@ class Trainer:
                     raise_any_failure(log_failure)
                 if saving:
                     ending = stopping or self.step == last
-                    saver.save(train_step.state(), self.step, position, dict(self.skipped), last=ending)
+                    saver.save(
+                        train_step.state(self._stored), self.step, position, dict(self.skipped), last=ending
+                    )
                 if failed:
                     saver.wait()
                     raise_any_failure(None if stopping else batches.failure)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from kinoloom.runtime.errors import UsageError
 
-from ..checkpoint.metadata import CheckpointMetadata
 from ..checkpoint.run_folder import RunFolder
 from ..config import load_config
 from .config import PolicyConfig
@@ -35,19 +34,15 @@ def load_policy(
 
     import torch
 
-    from ..checkpoint.tensors import read_weights
-    from ..checkpoint.weights import FrozenDigest, checkpointed, materialize
+    from ..checkpoint.stored import StoredModel
+    from ..checkpoint.weights import FrozenDigest, fill_checkpointed, materialize
     from ..distributed.precision import cast_for_inference
     from ..distributed.world import local_device
-    from .export import read_policy
     from .recipe import PolicyRecipe
 
     is_run = (folder / "checkpoints").is_dir()
-    if is_run or (folder / "checkpoint.json").exists():
-        checkpoint = RunFolder(folder).trained(config) if is_run else CheckpointMetadata.read(folder)
-        assets, weights = checkpoint.assets(), dict(read_weights(checkpoint, ema=config.ema.decay > 0))
-    else:
-        assets, weights = read_policy(folder, config)
+    stored = StoredModel.at(RunFolder(folder).trained(config).path if is_run else folder)
+    assets = stored.assets()
     recipe, target = config.build(), torch.device(device) if device else local_device()
     assert isinstance(recipe, PolicyRecipe)
     recipe.load_assets(assets, target)
@@ -57,10 +52,6 @@ def load_policy(
     cast_for_inference(recipe, model, config, target)
     materialize(model, target, frozen.watch(recipe.initial_weights), restoring=True)
     frozen.require_same(assets, folder)
-    if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in checkpointed(model).items()}:
-        raise UsageError(
-            f"the weights in {folder} do not fit its settings; restore those that it was trained with"
-        )
-    model.load_state_dict(weights, strict=False)
+    fill_checkpointed(model, stored.weights(ema=config.ema.decay > 0), folder)
     recipe.load_encoders()
     return recipe.policy(model.eval(), config.inputs.robot)

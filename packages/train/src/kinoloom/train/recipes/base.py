@@ -115,7 +115,7 @@ class ParameterGroup:
 
     parameters: Sequence[Tensor]
     kind: Literal["adamw", "adam", "sgd", "muon"] | None = None
-    """The group's optimizer; by default that of the other parameters."""
+    """The group's optimizer; by default that of the other parameters. Muon leaves vectors to that one."""
     lr_scale: float = 1.0
     """The group's learning rate, as a multiple of the schedule's."""
 
@@ -155,6 +155,13 @@ class Recipe(ABC):
     def prepare(self) -> Assets:
         """Fit what must be fitted before training. Called once for a new run, on one rank."""
         return {}
+
+    def prepare_from(self, earlier: Assets) -> Assets:
+        """In place of `prepare`, for a run with `train.from`, after `check_data` with that model's assets.
+
+        Keep those that the weights depend on, and make anew those that describe the data.
+        """
+        return earlier
 
     def untrained_assets(self) -> Assets:
         """What `build_model` needs for `train sample` before any training, with no data open."""
