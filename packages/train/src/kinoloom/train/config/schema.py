@@ -196,6 +196,9 @@ class Config(Section):
     """The keys and sections that a checkpoint's weights depend on."""
     recipe_class: ClassVar[str]
     """Where `build` finds the recipe, as "module:Class". It is called with this config."""
+    fill_function: ClassVar[str | None] = None
+    """Where `train init` finds the function that fits a template to a dataset, as "module:function". It is
+    called with a `data.filling.Filling` and this config."""
     parameters_of_version_1: ClassVar[dict[str, str]] = {}
     """For checkpoints and exports of format version 1: the present name of each part that had another."""
 
