@@ -108,6 +108,7 @@ class Trainer:
         position, last = self.checkpoint.position if self.checkpoint else 0, config.train.steps
         if self.step >= last:
             return ""
+        world.on_main(self.recipe.check_evaluation)
 
         def due(every: int) -> bool:
             return self.step == last or (every > 0 and self.step % every == 0)

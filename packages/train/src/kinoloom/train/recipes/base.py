@@ -216,6 +216,9 @@ class Recipe(ABC):
         """The parameters that are not to be optimized as `[optim]` says. `model` is sharded by then."""
         return ()
 
+    def check_evaluation(self) -> None:  # noqa: B027 - optional
+        """Refuse now what would fail only in `evaluate`. Called on one rank, before a run's first step."""
+
     def load_encoders(self) -> None:  # noqa: B027 - optional
         """Load now what the first step, or a robot's first request, would otherwise wait for."""
 
