@@ -10,6 +10,7 @@ except ModuleNotFoundError as error:
         "kinoloom.models.pretrained needs safetensors; install kinoloom-models with its `pretrained` extra"
     ) from error
 
+from .backbone import Backbone
 from .errors import WeightsError
 from .files import TensorFiles, write_tensors
 from .folders import write_official, write_pipeline
@@ -17,6 +18,7 @@ from .source import Pretrained
 from .transformer import TransformerWeights, write_lora, write_transformer
 
 __all__ = [
+    "Backbone",
     "Pretrained",
     "TensorFiles",
     "TransformerWeights",

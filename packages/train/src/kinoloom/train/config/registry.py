@@ -12,7 +12,8 @@ RECIPES = {
     "wan_t2v": "kinoloom.train.recipes.wan.config:WanT2VConfig",
     "wan_toy": "kinoloom.train.recipes.wan.config:WanToyConfig",
     "wan_world": "kinoloom.train.recipes.wan.config:WanWorldConfig",
-    "wan_policy": "kinoloom.train.recipes.wan.config:WanPolicyConfig",
+    "wan_policy": "kinoloom.train.recipes.wan.policy_config:WanPolicyConfig",
+    "visuomotor": "kinoloom.train.recipes.visuomotor.config:VisuomotorConfig",
     "pc_bfs": "kinoloom.train.recipes.maze.config:ProcedureCloningConfig",
 }
 

@@ -1,0 +1,1 @@
+"""The compact policy that needs no pretrained weights."""

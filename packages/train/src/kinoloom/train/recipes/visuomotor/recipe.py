@@ -1,0 +1,99 @@
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from kinoloom.models import HashedTextEncoder, draw_noise, random_shift, to_device
+from kinoloom.models.pretrained import Backbone
+from kinoloom.models.visuomotor import ConvEncoder, Visuomotor, best_chunk, winner_takes_all
+
+from ...assets import Assets
+from ...errors import require_version
+from ...policy.recipe import PolicyRecipe, WindowLayout
+from ..base import Batch, ParameterGroup
+from .config import VisuomotorConfig
+
+_ASSET, _VERSION = "encoder.json", 1
+_TEXT = HashedTextEncoder(width=64, length=256)
+_JITTER = 0.3
+"""Each row of the state has this share of `augment.state_noise` of its own, which blurs its movement."""
+
+
+class VisuomotorRecipe(PolicyRecipe):
+    """Keypoints from each camera, and an MLP that proposes several chunks of actions."""
+
+    config: VisuomotorConfig
+
+    def __init__(self, config: VisuomotorConfig) -> None:
+        super().__init__(config)
+        self.layout = WindowLayout(frames=config.history.frames, state=config.history.state)
+
+    def prepare(self) -> Assets:
+        """A pretrained encoder's settings are stored, so that the policy loads without its source."""
+        name = self.config.encoder.pretrained
+        own = {_ASSET: json.dumps({"version": _VERSION} | Backbone.describe(name)).encode()} if name else {}
+        return super().prepare() | own
+
+    def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
+        sizes, config = self.embodiments, self.config
+        model = Visuomotor(
+            [self._encoder(assets) for _ in range(sizes.cameras if config.encoder.keypoints else 0)],
+            frames=len(config.history.frames),
+            keypoints=config.encoder.keypoints,
+            state=(len(config.history.state), sizes.state_size),
+            chunk=(sizes.steps, sizes.action_size),
+            text_width=_TEXT.width,
+            embodiments=len(sizes.named),
+            **config.head.model_dump(),
+        )
+        self._coordinates = model.coordinates
+        return model
+
+    def blocks(self, model: nn.Module) -> Iterable[nn.Module]:
+        assert isinstance(model, Visuomotor)
+        small = [each for each in model.encoder if isinstance(each, ConvEncoder)]
+        return [*(block for each in small for block in each.blocks), *model.head]
+
+    def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
+        for prefix, each in model.named_modules():
+            if isinstance(each, Backbone) and (name := self.config.encoder.pretrained):
+                yield from ((f"{prefix}.{key}", whole) for key, whole in each.published_weights(name).items())
+
+    def parameter_groups(self, model: nn.Module) -> Iterable[ParameterGroup]:
+        scale = self.config.fine_tuning.encoder_lr / self.config.optim.lr
+        pretrained = (each for each in model.modules() if isinstance(each, Backbone))
+        return [ParameterGroup(list(each.parameters()), lr_scale=scale) for each in pretrained]
+
+    def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+        augment, frames, (rows, size) = self.config.augment, batch["frames"], batch["state"].shape[1:]
+        if augment.shift and self._coordinates:
+            frames = random_shift(frames.flatten(1, 2), augment.shift, generators).view_as(frames)
+        counts = [self._coordinates, size, rows * size]
+        noise = to_device(draw_noise((augment.draws, sum(counts)), generators), self.device)
+        of_keypoints, offset, jitter = noise.split(counts, 2)
+        of_state = offset[:, :, None] + _JITTER * jitter.unflatten(2, (rows, size))
+        state, actions = self.with_state_noise(batch, augment.state_noise * of_state)
+        proposals, scores = model(
+            frames, state, self._text(batch), batch["embodiment"], augment.keypoint_noise * of_keypoints
+        )
+        return winner_takes_all(proposals, scores, actions, batch["action_mask"])
+
+    def predict(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+        state = batch["state"][:, None]
+        proposals, scores = model(batch["frames"], state, self._text(batch), batch["embodiment"])
+        return best_chunk(proposals[:, 0], scores[:, 0])
+
+    def _encoder(self, assets: Assets) -> nn.Module:
+        if not self.config.encoder.pretrained:
+            return ConvEncoder(self.config.encoder.width, self.config.encoder.dilations)
+        settings = json.loads(assets[_ASSET])
+        require_version(_ASSET, settings["version"], _VERSION)
+        return Backbone(settings)
+
+    def _text(self, batch: Batch) -> Tensor:
+        """The words of each instruction, with no more padding than the longest needs."""
+        numbers = {task: number for number, task in enumerate(dict.fromkeys(batch["task"]))}
+        words = _TEXT.encode(list(numbers))
+        words = words[:, : int(words[:, :, 0].count_nonzero(1).max())]
+        return to_device(words[[numbers[task] for task in batch["task"]]], self.device)
