@@ -15,7 +15,7 @@ from kinoloom.data_io import (
     split_episodes,
 )
 from kinoloom.data_io.pytorch import ClipStream
-from kinoloom.data_io.sampling.samples import permute
+from kinoloom.data_io.sampling import permute
 
 
 def test_clips_are_resampled_and_stay_inside_their_episode(v3, numbered):

@@ -59,8 +59,6 @@ class Normalizer:
         clip: bool | float = False,
         preset: str | None = None,
     ) -> None:
-        if mode not in _MODES:
-            raise ValueError(f"unknown mode {mode!r}; use one of {', '.join(_MODES)}")
         if preset is not None and preset not in _PRESETS:
             raise ValueError(f"unknown preset {preset!r}; use one of {', '.join(_PRESETS)}")
         if not clip >= 0:
@@ -68,7 +66,7 @@ class Normalizer:
         self.stats = stats
         self.mode = mode
         self._clips = bool(clip)
-        origin, scale, shift = _affine_map(stats, mode, _PRESETS[preset] if preset else _Preset())
+        origin, scale, shift, _ = affine_map(stats, mode, preset)
         limit = np.full_like(origin, float(clip))
         self._constants = np.stack([origin, scale, shift, limit])
         chosen = stats.mask if mask is None else as_dimension_mask(mask, stats.mean.shape)
@@ -104,9 +102,11 @@ class Normalizer:
         return values, constants
 
 
-def _affine_map(stats: NormStats, mode: str, preset: _Preset) -> tuple[Array, Array, Array]:
-    """Origin, scale and shift, such that y = (x - origin) / scale - shift."""
-    arrays = stats.arrays()
+def affine_map(stats: NormStats, mode: str, tool: str | None = None) -> tuple[Array, Array, Array, Any]:
+    """Origin, scale and shift, such that y = (x - origin) / scale - shift, and where there is no spread."""
+    if mode not in _MODES:
+        raise ValueError(f"unknown mode {mode!r}; use one of {', '.join(_MODES)}")
+    arrays, preset = stats.arrays(), _PRESETS[tool] if tool else _Preset()
     for name in _MODES[mode]:
         if name not in arrays:
             raise ValueError(
@@ -127,7 +127,7 @@ def _affine_map(stats: NormStats, mode: str, preset: _Preset) -> tuple[Array, Ar
         origin = np.where(flat, 0.0, origin)
     if mode != "mean_std" and preset.centres_constants and stats.min is not None:
         flat |= stats.min == stats.max
-    return origin, np.where(flat, 1.0, scale), np.where(flat, 0.0, shift)
+    return origin, np.where(flat, 1.0, scale), np.where(flat, 0.0, shift), flat
 
 
 def _is_tensor(x: object) -> bool:

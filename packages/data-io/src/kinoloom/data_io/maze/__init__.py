@@ -6,7 +6,7 @@ import numpy as np
 
 from kinoloom.envs.maze import MOVES, NO_ACTION, Maze
 
-from ..sampling.samples import permute
+from ..sampling.shuffling import permute
 
 __all__ = ["MOVES", "NO_ACTION", "Maze", "Traces", "trace_sample"]
 

@@ -1,22 +1,21 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Generic
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from ..sampling.clips import Clip
 from ..sampling.rows import Rows
 from ..sampling.samples import S, Samples
-from ..sampling.windows import Window
+from ..sampling.windows import Window, WindowBatch, Windows
 
 
 class _Stream(Dataset[dict[str, Any]], Generic[S]):
-    def __init__(self, samples: Samples[S], seed: int, threads: int = 1) -> None:
-        self._samples, self._seed, self._threads = samples, seed, threads
-
-    @abstractmethod
-    def _fields(self, sample: S, position: int) -> dict[str, Any]: ...
+    def __init__(self, samples: Samples[S], seed: int) -> None:
+        self._samples, self._seed = samples, seed
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -27,12 +26,8 @@ class _Stream(Dataset[dict[str, Any]], Generic[S]):
     def __getitem__(self, position: int) -> dict[str, Any]:
         return self.__getitems__([position])[0]
 
-    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
-        samples = self._samples.batch(positions, self._seed, threads=self._threads)
-        return [
-            self._fields(sample, position) | {"source": sample.source, "skipped": sample.skipped}
-            for sample, position in zip(samples, positions, strict=True)
-        ]
+    @abstractmethod
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]: ...
 
 
 class ClipStream(_Stream[Clip]):
@@ -46,8 +41,16 @@ class ClipStream(_Stream[Clip]):
     def __init__(
         self, clips: Samples[Clip], seed: int = 0, *, numbers: bool = False, threads: int = 1
     ) -> None:
-        super().__init__(clips, seed, threads)
+        super().__init__(clips, seed)
+        self._threads = threads
         self._numbers: dict[str, Rows] | None = {} if numbers else None
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        samples = self._samples.batch(positions, self._seed, threads=self._threads)
+        return [
+            self._fields(sample, position) | {"source": sample.source, "skipped": sample.skipped}
+            for sample, position in zip(samples, positions, strict=True)
+        ]
 
     def _fields(self, sample: Clip, position: int) -> dict[str, Any]:
         fields = {"frames": torch.from_numpy(sample.frames), "task": sample.task, "episode": sample.episode}
@@ -64,8 +67,8 @@ class WindowStream(_Stream[Window]):
     """Shuffled `Windows`, or a `Mixture` of them, for a `DataLoader`, indexed by position in the stream.
 
     A sample has `frames` (by camera), `state` and `actions` where there are any, `padded` (by those three
-    names), `task`, `episode`, `step`, `source` and `skipped`. With a `transform`, it has what that makes of
-    the window, with `source` and `skipped`.
+    names), `task`, `episode`, `step`, `source` and `skipped`. A `transform` takes the windows of one dataset
+    together, and gives other fields in place of all but the last two: arrays or lists, with a row for each.
     """
 
     def __init__(
@@ -73,19 +76,56 @@ class WindowStream(_Stream[Window]):
         windows: Samples[Window],
         seed: int = 0,
         *,
-        transform: Callable[[Window], dict[str, Any]] | None = None,
+        transform: Callable[[WindowBatch], dict[str, Any]] | None = None,
     ) -> None:
         super().__init__(windows, seed)
-        self._transform = transform
+        self._transform = transform or _plain
 
-    def _fields(self, sample: Window, position: int) -> dict[str, Any]:
-        if self._transform is not None:
-            return self._transform(sample)
-        rows = {"state": sample.state, "actions": sample.actions}
-        return {
-            "frames": {camera: torch.from_numpy(each) for camera, each in sample.frames.items()},
-            "padded": {name: torch.from_numpy(each) for name, each in sample.padded.items()},
-            "task": sample.task,
-            "episode": sample.episode,
-            "step": sample.step,
-        } | {name: torch.from_numpy(each) for name, each in rows.items() if each is not None}
+    def batch(self, positions: Sequence[int]) -> dict[str, Any]:
+        """The samples at one or more positions as a `DataLoader` would collate them, but made whole."""
+        rows, fields = zip(*self._parts(positions), strict=True)
+        whole: dict[str, Any] = _joined(fields, rows)
+        return whole
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        parts = self._parts(positions)
+        by_row = {row: _one(fields, number) for rows, fields in parts for number, row in enumerate(rows)}
+        return [by_row[row] for row in range(len(positions))]
+
+    def _parts(self, positions: Sequence[int]) -> Iterator[tuple[Sequence[int], dict[str, Any]]]:
+        for part in self._samples.parts(positions, self._seed):
+            assert isinstance(part.samples, Windows)
+            windows = replace(part.samples.arrays(part.positions, part.seed), source=part.source)
+            origin = {"source": [part.source] * len(windows), "skipped": windows.skipped}
+            yield part.rows, self._transform(windows) | origin
+
+
+def _plain(windows: WindowBatch) -> dict[str, Any]:
+    names = ("frames", "padded", "task", "episode", "step", "state", "actions")
+    return {name: each for name in names if (each := getattr(windows, name)) is not None}
+
+
+def _one(field: Any, row: int) -> Any:
+    if isinstance(field, dict):
+        return {name: _one(each, row) for name, each in field.items()}
+    if isinstance(field, np.ndarray):
+        return torch.from_numpy(field[row]) if field.ndim > 1 else field[row].item()
+    return field[row]
+
+
+def _joined(fields: Sequence[Any], rows: Sequence[Sequence[int]]) -> Any:
+    """A field of each part as one of the whole batch."""
+    first, count = fields[0], sum(map(len, rows))
+    if isinstance(first, dict):
+        if any(each.keys() != first.keys() for each in fields):
+            raise ValueError("the members of the mixture differ in their fields; give a transform")
+        return {name: _joined([each[name] for each in fields], rows) for name in first}
+    is_array = isinstance(first, np.ndarray)
+    if len(fields) == 1:
+        return torch.from_numpy(first) if is_array else first
+    if is_array and any(each.shape[1:] != first.shape[1:] for each in fields):
+        raise ValueError("the members of the mixture differ in their shapes; give a transform")
+    whole = np.empty((count, *first.shape[1:]), first.dtype) if is_array else np.empty(count, object)
+    for places, each in zip(rows, fields, strict=True):
+        whole[places] = each
+    return torch.from_numpy(whole) if is_array else whole.tolist()

@@ -4,13 +4,16 @@ from .cameras import tiled
 from .clips import NoClips
 from .frame_cache import MIN_BYTES
 from .rows import Rows
-from .samples import EpisodeSamples, blame, evenly, permute, unmeasured, unopenable
+from .samples import EpisodeSamples, blame, evenly, unmeasured, unopenable
+from .shuffling import permute
+from .windows import WindowBatch
 
 __all__ = [
     "MIN_BYTES",
     "EpisodeSamples",
     "NoClips",
     "Rows",
+    "WindowBatch",
     "blame",
     "evenly",
     "permute",

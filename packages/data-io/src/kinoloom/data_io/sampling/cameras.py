@@ -52,6 +52,19 @@ class RandomCrop:
                 return top, int(rng.random() * (source[1] - width + 1)), height, width
         return centre_crop(source, shape)
 
+    def whole_size(self, size: Size) -> Size:
+        """The size at which to keep a picture, so that its smallest crop still has the pixels of `size`."""
+        height, width = (math.ceil(side / math.sqrt(self.scale[0])) for side in size)
+        return height, width
+
+    def cut(self, frames: NDArray[np.uint8], size: Size, rng: Random | None) -> NDArray[np.uint8]:
+        """One crop of [N, H, W, 3] frames, at `size`. Without `rng`, it is centred and has the mean area."""
+        source = frames.shape[1], frames.shape[2]
+        if rng is not None:
+            return fit_frames(frames, size, self.draw(source, size, rng))
+        height, width = (max(round(side * math.sqrt(sum(self.scale) / 2)), 1) for side in source)
+        return fit_frames(frames, size, ((source[0] - height) // 2, (source[1] - width) // 2, height, width))
+
 
 def tiles(count: int, size: Size) -> list[Crop]:
     """Where each of `count` cameras goes, row by row, in the grid that gives the largest 4:3 pictures."""
@@ -66,12 +79,23 @@ def tiles(count: int, size: Size) -> list[Crop]:
     return [(tops[r], lefts[c], tops[r + 1] - tops[r], lefts[c + 1] - lefts[c]) for r, c in cells]
 
 
-def tiled(pictures: Sequence[NDArray[np.uint8]], size: Size) -> NDArray[np.uint8]:
-    """[H, W, 3] pictures of any sizes as the one picture that a `View` of their cameras gives."""
+def tiled(
+    pictures: Sequence[NDArray[np.uint8]], size: Size, crop: RandomCrop | None = None
+) -> NDArray[np.uint8]:
+    """[H, W, 3] pictures of any sizes as the one picture that a fixed window of their cameras has."""
+
+    def fitted(picture: NDArray[np.uint8], size: Size) -> NDArray[np.uint8]:
+        source, kept = picture.shape[:2], crop.whole_size(size) if crop else size
+        frames = (
+            picture[None] if source == kept else fit_frames(picture[None], kept, centre_crop(source, kept))
+        )
+        return np.asarray((crop.cut(frames, size, None) if crop else frames)[0])
+
+    if len(pictures) == 1:
+        return fitted(pictures[0], size)
     whole = np.zeros((*size, 3), np.uint8)
     for picture, (top, left, height, width) in zip(pictures, tiles(len(pictures), size), strict=True):
-        crop = centre_crop((picture.shape[0], picture.shape[1]), (height, width))
-        whole[top : top + height, left : left + width] = fit_frames(picture[None], (height, width), crop)[0]
+        whole[top : top + height, left : left + width] = fitted(picture, (height, width))
     return whole
 
 

@@ -16,7 +16,8 @@ import struct
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from xxhash import xxh3_64_digest, xxh3_128_intdigest
 from fastdecode import _native
 
 from ..episode import Size
+from ..errors import DatasetError
 from ..storage import local_path
 
 FORMAT_VERSION = 1
@@ -37,6 +39,8 @@ _BUCKET = struct.Struct("<32Q")
 _ENTRY = struct.Struct("<QQ")
 _HEAD_BYTES = 4096
 _RING_BYTES_PER_BUCKET = 32 << 10
+_RUN_FRAMES, _RUN_BYTES = 128, 32 << 20
+"""The most that is decoded around a missing frame."""
 
 
 class FrameCache:
@@ -65,8 +69,10 @@ class FrameCache:
         weakref.finalize(self, os.close, self._file)
         self._locks: dict[int, threading.Lock] = {}
         self._writable = True
+        self._run_bytes_left = self._ring_bytes
+        """Frames that are overwritten before their use are wasted, so runs fill the ring once at most."""
         # Another build of the decoder may round colours differently.
-        self._decoder = xxh3_128_intdigest(Path(_native.__file__).read_bytes())
+        self._decoder = str(xxh3_128_intdigest(Path(_native.__file__).read_bytes()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameCache, (self._folder, self._max_bytes)
@@ -77,30 +83,81 @@ class FrameCache:
         steps: NDArray[np.int64],
         size: Size,
         decode: Callable[[NDArray[np.int64]], NDArray[np.uint8]],
+        length: int | None = None,
     ) -> NDArray[np.uint8]:
         """[N, H, W, 3] frames of `source`. `decode` gives those that are not stored yet.
 
-        `source` must change whenever `decode` would give other pixels for the same step and size.
+        `source` must change whenever `decode` would give other pixels for the same step and size. Given its
+        `length`, the run of frames around a missing one is stored too, as in a video or a chunk a run costs
+        little more than one frame.
         """
-        prefix = f"{self._decoder}:{size[0]}x{size[1]}:{source}:".encode(errors="surrogateescape")
-        keys = [xxh3_128_intdigest(b"%b%d" % (prefix, step)) for step in steps.tolist()]
+        keys = self._keys(source, steps.tolist(), size)
         frames = np.empty((len(keys), *size, 3), np.uint8)
         missing = [i for i, key in enumerate(keys) if not self._read(key, frames[i].data)]
+        if missing and length is not None and self._writable and self._run_bytes_left > 0:
+            with suppress(DatasetError):  # The damage may lie in other frames than the wanted ones.
+                frames[missing] = self._fill_runs(source, steps[missing], size, decode, length)
+                return frames
         if missing:
             frames[missing] = decode(steps[missing])
             self._store({keys[i]: frames[i].data for i in missing})
         return frames
 
-    def _bucket(self, key: int) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    def stored(
+        self, sources: Sequence[str | None], steps: NDArray[np.int64], size: Size
+    ) -> tuple[NDArray[np.uint8], list[int]]:
+        """[B, N, H, W, 3] frames at the [B, N] `steps` of B sources, and the rows that are not whole."""
+        frames, missing = np.empty((*steps.shape, *size, 3), np.uint8), []
+        pixels, length = frames.reshape(-1).data, 3 * size[0] * size[1]
+        for row, (source, wanted) in enumerate(zip(sources, steps.tolist(), strict=True)):
+            if source is None:
+                missing.append(row)
+                continue
+            start = row * len(wanted) * length
+            for key in self._keys(source, wanted, size):
+                if not self._read(key, pixels[start : start + length]):
+                    missing.append(row)
+                    break
+                start += length
+        return frames, missing
+
+    def holds(self, count: int, size: Size) -> bool:
+        """Whether there is room for that many frames."""
+        return count * (_WORD.size + 3 * size[0] * size[1]) <= self._ring_bytes
+
+    def _keys(self, source: str, steps: list[int], size: Size) -> list[int]:
+        prefix = f"{self._decoder}:{size[0]}x{size[1]}:{source}:".encode(errors="surrogateescape")
+        return [xxh3_128_intdigest(b"%b%d" % (prefix, step)) for step in steps]
+
+    def _fill_runs(
+        self,
+        source: str,
+        steps: NDArray[np.int64],
+        size: Size,
+        decode: Callable[[NDArray[np.int64]], NDArray[np.uint8]],
+        length: int,
+    ) -> NDArray[np.uint8]:
+        run = min(_RUN_FRAMES, max(_RUN_BYTES // (3 * size[0] * size[1]), 1))
+        frames = np.empty((len(steps), *size, 3), np.uint8)
+        for number in np.unique(steps // run).tolist():
+            whole = np.arange(number * run, min((number + 1) * run, length))
+            self._run_bytes_left -= len(whole) * frames[0].nbytes
+            decoded, within = np.ascontiguousarray(decode(whole)), steps // run == number
+            keys = self._keys(source, whole.tolist(), size)
+            self._store({key: frame.data for key, frame in zip(keys, decoded, strict=True)})
+            frames[within] = decoded[steps[within] % run]
+        return frames
+
+    def _bucket(self, key: int) -> tuple[int, bytes]:
         offset = _HEAD_BYTES + (key >> 64) % self._buckets * _BUCKET.size
-        words = _BUCKET.unpack(os.pread(self._file, _BUCKET.size, offset).ljust(_BUCKET.size, b"\0"))
-        return offset, words[0::2], words[1::2]
+        return offset, os.pread(self._file, _BUCKET.size, offset).ljust(_BUCKET.size, b"\0")
 
     def _read(self, key: int, pixels: memoryview) -> bool:
-        _, tags, positions = self._bucket(key)
-        if _tag(key) not in tags:
+        _, bucket = self._bucket(key)
+        entry = bucket.find(_WORD.pack(_tag(key)))
+        if entry % _ENTRY.size:  # Also where it is not found.
             return False
-        offset = self._ring_start + positions[tags.index(_tag(key))] % self._ring_bytes
+        offset = self._ring_start + _ENTRY.unpack_from(bucket, entry)[1] % self._ring_bytes
         checksum = bytearray(_WORD.size)
         os.preadv(self._file, [checksum, pixels], offset)
         return checksum == _checksum(key, pixels)
@@ -136,7 +193,9 @@ class FrameCache:
         os.pwritev(
             self._file, [_checksum(key, pixels), pixels], self._ring_start + position % self._ring_bytes
         )
-        offset, tags, positions = self._bucket(key)
+        offset, bucket = self._bucket(key)
+        words = _BUCKET.unpack(bucket)
+        tags, positions = words[0::2], words[1::2]
         if _tag(key) in tags:
             slot = tags.index(_tag(key))
         else:

@@ -7,8 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
+from typing import TypeVar
 
-from .samples import EpisodeSamples, S, Samples
+import numpy as np
+from numpy.typing import NDArray
+
+from .samples import EpisodeSamples, Part, S, Samples
+
+_Count = TypeVar("_Count", int, NDArray[np.int64])
 
 
 class Mixture(Samples[S]):
@@ -37,8 +43,9 @@ class Mixture(Samples[S]):
             Fraction(str(weights[name])) * (len(member) if relative else 1)
             for name, member in self.members.items()
         ]
-        self.shares = {name: float(m / sum(masses)) for name, m in zip(self.members, masses, strict=True)}
-        self._turns = [(mass / sum(masses[k:])).as_integer_ratio() for k, mass in enumerate(masses)]
+        left = list(accumulate(reversed(masses)))[::-1]
+        self.shares = {name: float(m / left[0]) for name, m in zip(self.members, masses, strict=True)}
+        self._turns = [(mass / rest).as_integer_ratio() for mass, rest in zip(masses, left, strict=True)]
         self._names = list(self.members)
         self._starts = [0, *accumulate(map(len, self.members.values()))]
 
@@ -54,13 +61,27 @@ class Mixture(Samples[S]):
         name = self._names[number]
         return replace(self.members[name].at(position, seed + number), source=name)
 
+    def parts(self, positions: Sequence[int], seed: int = 0) -> list[Part[S]]:
+        rows, left, parts = np.arange(len(positions)), np.array(positions, np.int64), []
+        for number, ((name, member), ratio) in enumerate(zip(self.members.items(), self._turns, strict=True)):
+            if not len(rows):
+                break
+            if 2 * (int(abs(left).max()) + 2) * ratio[1] >= 2**63:
+                left = left.astype(object)  # Python's integers do not overflow.
+            taken = _taken(left, ratio)
+            if (own := _taken(left + 1, ratio) > taken).any():
+                parts.append(Part(name, member, rows[own].tolist(), taken[own].tolist(), seed + number))
+            rows, left = rows[~own], (left - taken)[~own]
+        return parts
+
     def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[S]:
-        turns = [self._turn(position) for position in positions]
-        loaded = []
-        for number, member in enumerate(self.members.values()):
-            own_positions = [position for whose, position in turns if whose == number]
-            loaded.append(iter(member.batch(own_positions, seed + number, threads=threads)))
-        return [replace(next(loaded[number]), source=self._names[number]) for number, _ in turns]
+        by_row = {}
+        for part in self.parts(positions, seed):
+            samples = part.samples.batch(part.positions, part.seed, threads=threads)
+            by_row |= {
+                row: replace(each, source=part.source) for row, each in zip(part.rows, samples, strict=True)
+            }
+        return [by_row[row] for row in range(len(positions))]
 
     def index_at(self, position: int, seed: int = 0) -> int:
         number, position = self._turn(position)
@@ -94,7 +115,7 @@ class Mixture(Samples[S]):
         raise AssertionError("the last member takes all that is left")
 
 
-def _taken(count: int, ratio: tuple[int, int]) -> int:
+def _taken(count: _Count, ratio: tuple[int, int]) -> _Count:
     """That fraction of `count`, rounded to the nearest."""
     numerator, denominator = ratio
     return (2 * count * numerator + denominator) // (2 * denominator)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
+from .shuffling import Order, permute
 
 _REPLACEMENTS = 200
 """How many other samples are tried for a sample that cannot be read."""
@@ -30,6 +29,17 @@ class Sample:
 
 S = TypeVar("S", bound=Sample)
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Part(Generic[S]):
+    """What one dataset gives to a batch: the `positions` of its own stream, for those `rows` of the batch."""
+
+    source: str
+    samples: EpisodeSamples[S]
+    rows: Sequence[int]
+    positions: Sequence[int]
+    seed: int
 
 
 class Samples(ABC, Generic[S]):
@@ -56,6 +66,10 @@ class Samples(ABC, Generic[S]):
     def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
         """The samples of one dataset that hold this one, and its index among them."""
 
+    @abstractmethod
+    def parts(self, positions: Sequence[int], seed: int = 0) -> list[Part[S]]:
+        """Which datasets the samples at these positions come from."""
+
     def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[S]:
         """What `at` gives for each position, decoded together on `threads` where the files allow it."""
         return [self.at(position, seed) for position in positions]
@@ -78,6 +92,7 @@ class EpisodeSamples(Samples[S]):
         self._count = int(self._starts[-1])
         if not self._count:
             raise DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
+        self._order = Order(self._count)
 
     @abstractmethod
     def _read(self, episode: Episode, number: int, rng_key: str | None) -> S:
@@ -93,8 +108,10 @@ class EpisodeSamples(Samples[S]):
         return self._readable(self.index_at(position, seed), f"{seed}:{position}")
 
     def index_at(self, position: int, seed: int = 0) -> int:
-        epoch, offset = divmod(position, self._count)
-        return permute(offset, self._count, f"{seed}:{epoch}")
+        return self._order.at(position, seed)
+
+    def parts(self, positions: Sequence[int], seed: int = 0) -> list[Part[S]]:
+        return [Part("", self, range(len(positions)), positions, seed)] if len(positions) else []
 
     def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
         return self, range(self._count)[index]
@@ -124,6 +141,16 @@ class EpisodeSamples(Samples[S]):
 def evenly(items: Sequence[T], most: int) -> list[T]:
     """At most `most` of the items, evenly spaced from the first to the last."""
     return [items[int(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items))).round()]
+
+
+def stacked(arrays: Sequence[NDArray[Any]], what: str) -> NDArray[Any]:
+    """The arrays of several samples as one."""
+    if len(shapes := sorted({each.shape for each in arrays})) > 1:
+        raise DatasetError(
+            f"the {what} of one batch have the shapes {shapes[0]} and {shapes[1]}; "
+            "`episodes check` finds the episodes that differ"
+        )
+    return np.stack(arrays)
 
 
 def blame(episode: Episode, error: DatasetError) -> str:
@@ -163,24 +190,3 @@ def strides(dataset: Dataset, fps: float | None, source_fps: float | None = None
     if fps is None or source_fps is not None:
         return np.broadcast_to((source_fps or 1.0) / fps if fps else 1.0, len(dataset))
     return np.nan_to_num(dataset.rates() / fps, nan=1.0)
-
-
-@lru_cache(maxsize=64)
-def _round_keys(key: str) -> list[int]:
-    digest = hashlib.blake2b(key.encode(), digest_size=48).digest()
-    return [int.from_bytes(digest[i : i + 8], "little") for i in range(0, 48, 8)]
-
-
-def permute(index: int, count: int, key: str) -> int:
-    """A keyed shuffle of range(count) that needs no table: a Feistel network, repeated until in range."""
-    half = max((count - 1).bit_length() + 1, 4) // 2
-    mask = (1 << half) - 1
-    while True:
-        left, right = index >> half, index & mask
-        for round_key in _round_keys(key):
-            mixed = (right ^ round_key) * 0xBF58476D1CE4E5B9 % 2**64
-            mixed = (mixed ^ mixed >> 31) * 0x94D049BB133111EB % 2**64
-            left, right = right, left ^ mixed >> (64 - half)
-        index = left << half | right
-        if index < count:
-            return index

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode, Size
-from .cameras import RandomCrop, View
+from ..errors import DatasetError
+from .batch_view import BatchView
+from .cameras import RandomCrop
 from .frame_cache import FrameCache
 from .rows import Rows
-from .samples import EpisodeSamples, Sample, chosen_episodes, strides
+from .samples import EpisodeSamples, Sample, chosen_episodes, stacked, strides
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,57 @@ class Window(Sample):
     step: int
 
 
+@dataclass(frozen=True)
+class WindowBatch:
+    """Windows of one dataset as arrays: each field of `Window`, with a first axis for the windows."""
+
+    frames: dict[str, NDArray[np.uint8]]
+    state: NDArray[np.float32] | None
+    actions: NDArray[np.float32] | None
+    padded: dict[str, NDArray[np.bool_]]
+    task: list[str]
+    episode: NDArray[np.int64]
+    step: NDArray[np.int64]
+    skipped: list[str]
+    source: str = ""
+
+    @classmethod
+    def of(cls, windows: Sequence[Window]) -> WindowBatch:
+        """One or more windows of the same source, together."""
+        first = windows[0]
+        state, actions = (
+            None if getattr(first, name) is None else stacked([getattr(it, name) for it in windows], name)
+            for name in ("state", "actions")
+        )
+        return cls(
+            {name: stacked([each.frames[name] for each in windows], "pictures") for name in first.frames},
+            state,
+            actions,
+            {name: np.stack([each.padded[name] for each in windows]) for name in first.padded},
+            [each.task for each in windows],
+            np.array([each.episode for each in windows]),
+            np.array([each.step for each in windows]),
+            [each.skipped for each in windows],
+            first.source,
+        )
+
+    def __len__(self) -> int:
+        return len(self.task)
+
+    def __getitem__(self, row: int) -> Window:
+        return Window(
+            {name: each[row] for name, each in self.frames.items()},
+            None if self.state is None else self.state[row],
+            None if self.actions is None else self.actions[row],
+            {name: each[row] for name, each in self.padded.items()},
+            self.task[row],
+            int(self.episode[row]),
+            int(self.step[row]),
+            source=self.source,
+            skipped=self.skipped[row],
+        )
+
+
 class Windows(EpisodeSamples[Window]):
     """A window about every step of the chosen episodes.
 
@@ -39,6 +94,9 @@ class Windows(EpisodeSamples[Window]):
     They count steps, or with `fps`, intervals of `1 / fps` seconds. Rows outside the episode repeat its first
     or last step, and `Window.padded` marks them. `cameras` is by default all of them, and `tiled` makes
     them one picture of that name. The other options are those of `Clips`.
+
+    A random `crop` is cut from the centred picture, which the cache keeps, and `windows[index]` shows the
+    centre at the crops' mean area. With `crop_source`, crops are cut as for `Clips`.
     """
 
     def __init__(
@@ -55,6 +113,7 @@ class Windows(EpisodeSamples[Window]):
         episodes: Sequence[int] | None = None,
         cache: FrameCache | None = None,
         crop: RandomCrop | None = None,
+        crop_source: bool = False,
         skip_bad: bool = False,
     ) -> None:
         if fps is not None and not fps > 0:
@@ -64,20 +123,55 @@ class Windows(EpisodeSamples[Window]):
         names = [cameras] if isinstance(cameras, str) else cameras
         self.cameras = tuple(names) if len(frames) else ()
         shown = {"tiled": self.cameras} if tiled and len(frames) else {name: (name,) for name in self.cameras}
-        self._views = {name: View(dataset, each, size, cache, crop) for name, each in shown.items()}
+        self._views = {
+            name: BatchView(dataset, each, size, cache, crop, crop_source) for name, each in shown.items()
+        }
         offsets = {"frames": frames, "state": state, "actions": actions}
         self._offsets = {name: np.asarray(each, np.float64) for name, each in offsets.items()}
         self._strides, self._rows = strides(dataset, fps), Rows(dataset, finite=True)
+        self._tasks: dict[int, tuple[tuple[int, ...], tuple[str, ...]]] = {}
         chosen = chosen_episodes(dataset, episodes)
         super().__init__(dataset, chosen, dataset.lengths[chosen], skip_bad)
 
+    def arrays(self, positions: Sequence[int], seed: int = 0) -> WindowBatch:
+        """What `at` gives for each of one or more positions, made as whole arrays."""
+        with suppress(DatasetError):  # Read one by one, the culprit is named or skipped.
+            return self._at_once(positions, seed)
+        return WindowBatch.of(super().batch(positions, seed))
+
+    def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[Window]:
+        if len(positions) > 1:
+            with suppress(DatasetError):
+                windows = self._at_once(positions, seed)
+                return [windows[row] for row in range(len(windows))]
+        return super().batch(positions, seed)
+
     def _read(self, episode: Episode, number: int, rng_key: str | None) -> Window:
-        steps, padded = {}, {}
+        return self._gather(np.array([episode.index]), np.array([number]), [rng_key])[0]
+
+    def _at_once(self, positions: Sequence[int], seed: int) -> WindowBatch:
+        indices = self._order.at_each(np.asarray(positions, np.int64), seed)
+        slots = self._starts.searchsorted(indices, "right") - 1
+        rng_keys = [f"{seed}:{position}" for position in positions]
+        return self._gather(self.episodes[slots], indices - self._starts[slots], rng_keys)
+
+    def _gather(
+        self, episodes: NDArray[np.int64], numbers: NDArray[np.int64], rng_keys: Sequence[str | None]
+    ) -> WindowBatch:
+        steps, padded, indices = {}, {}, episodes.tolist()
+        stride, last = self._strides[episodes, None], self.dataset.lengths[episodes, None] - 1
         for name, offsets in self._offsets.items():
-            wanted = number + np.rint(offsets * self._strides[episode.index]).astype(np.int64)
-            steps[name] = wanted.clip(0, len(episode) - 1)
+            wanted = numbers[:, None] + np.rint(offsets * stride).astype(np.int64)
+            steps[name] = np.minimum(np.maximum(wanted, 0), last)
             padded[name] = steps[name] != wanted
-        rows = {name: values[steps[name]] for name, values in self._rows.of(episode.index).items()}
-        frames = {name: view.frames(episode, steps["frames"], rng_key) for name, view in self._views.items()}
-        task = episode.task_at(number)
-        return Window(frames, rows.get("state"), rows.get("actions"), padded, task, episode.index, number)
+        rows = self._rows.take(episodes, steps)
+        frames = {name: view.batch(indices, steps["frames"], rng_keys) for name, view in self._views.items()}
+        tasks = list(map(self._task_at, indices, numbers.tolist()))
+        state, actions = rows.get("state"), rows.get("actions")
+        return WindowBatch(frames, state, actions, padded, tasks, episodes, numbers, [""] * len(tasks))
+
+    def _task_at(self, index: int, step: int) -> str:
+        if (known := self._tasks.get(index)) is None:
+            starts, tasks = zip(*self.dataset[index].tasks_by_step(), strict=True)
+            known = self._tasks[index] = starts, tasks
+        return known[1][bisect_right(known[0], step) - 1]

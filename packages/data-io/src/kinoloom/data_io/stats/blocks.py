@@ -35,24 +35,62 @@ def read_blocks(
             name: _join(dataset, spec, name, group, [each[name] for each in read]) for name in spec.shapes
         }
         del read
+        plain = blocks
+        if spec.layout and spec.layout.state_rotations:
+            state = spec.layout.continuous_state(_side_by_side(blocks, dataset.state_columns).T).T
+            plain = blocks | _by_column(spec, state, dataset.state_columns)
         for name in spec.columns:
-            finite = _finite_frames(dataset, spec, name, group, blocks[name])
-            if spec.chunks is None or name not in spec.chunked:
+            if name not in spec.chunked:
+                finite = _finite_frames(dataset, spec, name, group, blocks[name])
                 skipped[name] += _count_skipped(finite)
-                yield (name, None), blocks[name] if finite is None else blocks[name].compress(finite, axis=1)
-                continue
-            origins, usable = _origins(dataset, spec, spec.chunks, name, group, blocks)
-            skipped[name] += _count_skipped(_both(finite, usable))
-            for step, (starts, ends) in enumerate(_steps(spec.chunks, dataset.lengths[group])):
-                keep = _both(
-                    None if finite is None else finite[ends], None if usable is None else usable[starts]
-                )
-                if keep is not None:
-                    starts, ends = starts[keep], ends[keep]
-                block = blocks[name].take(ends, axis=1)
-                if origins is not None:
-                    block = np.subtract(block, origins.take(starts, axis=1), dtype=np.float64)
-                yield (name, step if spec.chunks.per_step else None), block
+                yield (name, None), plain[name] if finite is None else plain[name].compress(finite, axis=1)
+        if spec.chunks:
+            yield from _chunks(dataset, spec, spec.chunks, group, blocks, skipped)
+
+
+def _chunks(
+    dataset: Dataset,
+    spec: RowSpec,
+    chunks: ActionChunks,
+    group: list[int],
+    blocks: dict[str, ValueBlock],
+    skipped: Counter[str],
+) -> Iterator[tuple[Lane, ValueBlock]]:
+    """The actions at each step of the chunks from every frame."""
+    layout, masks = spec.layout, {}
+    for name in spec.chunked:
+        finite = _finite_frames(dataset, spec, name, group, blocks[name])
+        masks[name] = finite, _finite_origins(dataset, spec, name, group, blocks)
+        skipped[name] += _count_skipped(_both(*masks[name]))
+    columns = dataset.action_columns if layout else spec.chunked
+    actions = _side_by_side(blocks, columns)
+    origins = np.zeros((len(actions), 1))
+    if layout and layout.relative:
+        origins = layout.origin(_side_by_side(blocks, dataset.state_columns).T).T.astype(np.float64, "C")
+    for step, (starts, ends) in enumerate(_steps(chunks, dataset.lengths[group])):
+        block = actions.take(ends, axis=1)
+        if layout:
+            with np.errstate(invalid="ignore"):  # Such frames are left out below.
+                block = layout.targets(block.T, origins.take(starts, axis=1, mode="clip").T).T
+        parts = _by_column(spec, block, columns)
+        for name, (finite, usable) in masks.items():
+            keep = _both(None if finite is None else finite[ends], None if usable is None else usable[starts])
+            part = parts[name] if keep is None else parts[name].compress(keep, axis=1)
+            yield (name, step if chunks.per_step else None), part
+
+
+def _side_by_side(blocks: dict[str, ValueBlock], names: Sequence[str]) -> ValueBlock:
+    return blocks[names[0]] if len(names) == 1 else np.concatenate([blocks[name] for name in names])
+
+
+def _by_column(spec: RowSpec, block: ValueBlock, names: Sequence[str]) -> dict[str, ValueBlock]:
+    return dict(
+        zip(
+            names,
+            np.split(block, np.cumsum([spec.width(name) for name in names[:-1]], dtype=int)),
+            strict=True,
+        )
+    )
 
 
 def _both(first: FrameMask, second: FrameMask) -> FrameMask:
@@ -100,28 +138,21 @@ def _finite_frames(
     )
 
 
-def _origins(
-    dataset: Dataset,
-    spec: RowSpec,
-    chunks: ActionChunks,
-    name: str,
-    group: list[int],
-    blocks: dict[str, ValueBlock],
-) -> tuple[ValueBlock | None, FrameMask]:
-    """What to subtract from a column of actions in the chunk from each frame, and where that is finite."""
-    earlier = dataset.action_columns[: dataset.action_columns.index(name)]
-    offset = sum(map(spec.width, earlier)) if chunks.relative else 0
-    relative = [index for index in chunks.relative if 0 <= index - offset < spec.width(name)]
-    if not relative:
-        return None, None
-    states, usable, first = [], None, 0
-    for column in dataset.state_columns:
-        used = np.isin(first + np.arange(spec.width(column)), relative)
-        states.append(np.where(used[:, None], blocks[column], 0))
-        usable = _both(usable, _finite_frames(dataset, spec, column, group, states[-1]))
+def _finite_origins(
+    dataset: Dataset, spec: RowSpec, name: str, group: list[int], blocks: dict[str, ValueBlock]
+) -> FrameMask:
+    """The frames whose state is finite wherever a column of actions counts from it."""
+    if spec.layout is None:
+        return None
+    offset = sum(map(spec.width, dataset.action_columns[: dataset.action_columns.index(name)]))
+    own = [each for each in spec.layout.relative if 0 <= each - offset < spec.width(name)]
+    partners, usable, first = np.array([spec.layout.partners[each] for each in own]), None, 0
+    for column in dataset.state_columns if own else ():
+        used = np.isin(first + np.arange(spec.width(column)), partners)
+        state = np.where(used[:, None], blocks[column], 0)
+        usable = _both(usable, _finite_frames(dataset, spec, column, group, state))
         first += len(used)
-    state = np.concatenate(states)[offset : offset + spec.width(name)]
-    return np.pad(state, [(0, spec.width(name) - len(state)), (0, 0)]), usable
+    return usable
 
 
 def _steps(

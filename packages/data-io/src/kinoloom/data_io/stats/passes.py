@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats import Moments, NormStats
+from kinoloom.norm_stats import ActionLayout, Moments, NormStats
 
 from ..episode import Dataset
 from ..errors import DatasetError
@@ -98,6 +98,7 @@ def compute_statistics(
     quantiles: Sequence[float] = (0.01, 0.99),
     chunk_steps: int | None = None,
     relative: Iterable[int] = (),
+    layout: ActionLayout | None = None,
     per_step: bool = False,
     episode_end: Literal["cut", "pad", "drop"] = "cut",
     skip_nonfinite: bool = False,
@@ -115,9 +116,11 @@ def compute_statistics(
         episodes: Positions in the dataset, each counted once; by default all.
         quantiles: The levels to find.
         chunk_steps: Count the actions as a policy sees them, in chunks of this many steps from every frame.
-            50 if one of the next three arguments is given.
-        relative: The dimensions of `Episode.actions` from which the same dimension of `Episode.state`, at
-            the chunk's first step, is subtracted.
+            50 if `relative`, `per_step` or `episode_end` is given.
+        relative: The dimensions of `Episode.actions` that count from their partners in `Episode.state`, at
+            the chunk's first step. `action_layout` finds the partners, and which of them are rotations.
+        layout: In place of `relative`: count the state, and chunks of actions, as this layout gives them to
+            a network.
         per_step: Give the actions (H, D) statistics instead of pooling the steps.
         episode_end: What becomes of a chunk that passes the end of its episode: "cut" counts its real steps,
             "pad" repeats the last action, and "drop" counts none of it.
@@ -131,7 +134,7 @@ def compute_statistics(
         DatasetError: A value is NaN or infinite, a file is damaged, or the arguments do not fit the dataset.
     """
     chunks = ActionChunks.from_options(chunk_steps, relative, per_step, episode_end)
-    plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite)
+    plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite, layout)
     with Runner(dataset, workers, executor, show_progress, resume=resume) as runner:
         measured = measure(plan, quantiles, runner)
     return {name: column.stats for name, column in measured.items()}

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kinoloom.norm_stats import ActionLayout
+
 from ..episode import Dataset
 from ..errors import DatasetError
+from .layouts import action_layout
 
 DEFAULT_CHUNK_STEPS = 50
 EPISODE_ENDS = ("cut", "pad", "drop")
@@ -59,6 +62,7 @@ class RowSpec:
     chunks: ActionChunks | None
     chunked: tuple[str, ...]
     skip_nonfinite: bool
+    layout: ActionLayout | None = None
 
     def width(self, name: str) -> int:
         return math.prod(self.shapes[name])
@@ -78,21 +82,27 @@ def make_plan(
     episodes: Iterable[int] | None,
     chunks: ActionChunks | None,
     skip_nonfinite: bool,
+    layout: ActionLayout | None = None,
 ) -> StatsPlan:
     names = _choose_columns(dataset, columns)
     if not names:
         return StatsPlan(RowSpec((), {}, None, (), skip_nonfinite), np.empty(0, np.int64), {})
     chosen = choose_episodes(dataset, episodes)
-    helpers = (*dataset.action_columns, *dataset.state_columns) if chunks and chunks.relative else ()
+    if chunks and chunks.relative and layout:
+        raise DatasetError("a layout says which dimensions are relative; leave out `relative`")
+    transformed = layout or (chunks and chunks.relative)
+    helpers = (*dataset.action_columns, *dataset.state_columns) if transformed else ()
     [(_, first)] = dataset.read_columns([int(chosen[0])], list(dict.fromkeys((*names, *helpers))))
     shapes = {name: values.shape[1:] or (1,) for name, values in first.items()}
     names = tuple(name for name in names if 0 not in shapes[name])
     chunked = tuple(name for name in names if chunks and name in dataset.action_columns)
-    spec = RowSpec(names, shapes, chunks, chunked, skip_nonfinite)
+    spec = RowSpec(names, shapes, chunks, chunked, skip_nonfinite, layout)
 
     lengths = dataset.lengths[chosen]
     if chunks:
         _check_chunks(dataset, spec, chunks, int(lengths.max()))
+        if chunks.relative:
+            spec = replace(spec, layout=_only_relative(dataset, chosen, chunks.relative))
     lanes: dict[Lane, int] = {}
     for name in names:
         if chunks and name in chunked:
@@ -145,13 +155,10 @@ def _check_chunks(dataset: Dataset, spec: RowSpec, chunks: ActionChunks, longest
             f"{dataset.path}: no episode is as long as a chunk of {chunks.steps} steps; "
             f"use chunks of at most {longest}, or pad them"
         )
-    if chunks.relative:
-        action, state = (
-            sum(map(spec.width, part)) for part in (dataset.action_columns, dataset.state_columns)
-        )
-        for dimension in chunks.relative:
-            if not 0 <= dimension < min(action, state):
-                raise DatasetError(
-                    f"{dataset.path}: dimension {dimension} cannot be relative, since the actions have "
-                    f"{action} dimensions and the state has {state}; choose dimensions that both have"
-                )
+
+
+def _only_relative(dataset: Dataset, episodes: NDArray[np.int64], relative: Sequence[int]) -> ActionLayout:
+    """A layout that leaves the state and all other dimensions as they are, as other tools' loaders do."""
+    layout = action_layout(dataset, episodes, relative=relative)
+    rotations = tuple(each for each in layout.rotations if each.dimensions[0] in relative)
+    return replace(layout, rotations=rotations, state_rotations=())

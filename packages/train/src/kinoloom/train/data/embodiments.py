@@ -1,23 +1,27 @@
 """The robots that a model knows, one for each dataset, and the way between their units and the model's."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats import Normalizer, NormStats, loads
+from kinoloom.data_io import RandomCrop
+from kinoloom.norm_stats import ActionLayout, ActionTransform, loads
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from ..errors import require_version
 from .sources import statistics_asset
+from .statistics import side_by_side
 
 Float32 = NDArray[np.float32]
 
-_ASSET, _VERSION = "robots.json", 1
+_ASSET, _VERSION = "robots.json", 2
+"""Version 2 has each robot's `transform` and `crop`. Version 1 has `relative`, and leaves the rest to the
+statistics."""
 
 
 @dataclass(frozen=True)
@@ -28,54 +32,54 @@ class Embodiment:
     cameras: Sequence[str]
     state_columns: Sequence[str]
     action_columns: Sequence[str]
-    relative: Sequence[int]
     fps: float | None
+    crop: Sequence[float] | None = None
+    """The range of the area of its random crops. It acts on the centre of a picture, at their mean area."""
+
+    @property
+    def random_crop(self) -> RandomCrop | None:
+        return RandomCrop((self.crop[0], self.crop[1])) if self.crop else None
 
 
 def embodiments_asset(
-    embodiments: Sequence[Embodiment], steps: int, instructions: Mapping[str, Sequence[str]]
+    robots: Iterable[tuple[Embodiment, ActionTransform]],
+    steps: int,
+    instructions: Mapping[str, Sequence[str]],
 ) -> Assets:
-    record = {"version": _VERSION, "steps": steps, "robots": [asdict(each) for each in embodiments]}
-    return {_ASSET: json.dumps(record | {"instructions": instructions}, indent=1).encode()}
+    described = [asdict(each) | {"transform": transform.to_dict()} for each, transform in robots]
+    record = {"version": _VERSION, "steps": steps, "instructions": instructions, "robots": described}
+    return {_ASSET: json.dumps(record).encode()}
 
 
 class EmbodimentNormalizer:
-    """Takes one robot's state and actions to and from the model's units, which are padded with zeros."""
+    """Takes one robot's state and actions to and from the model's units, which are padded with zeros.
 
-    def __init__(self, embodiment: Embodiment, number: int, assets: Assets, mode: Any) -> None:
-        self.embodiment, self.number = embodiment, number
-        stored = assets.get(statistics_asset(embodiment.name))
-        stats = {} if stored is None else loads(stored.decode())
-        self._state = _joined([stats[name] for name in embodiment.state_columns], mode)
-        self._actions = _joined([stats[name] for name in embodiment.action_columns], mode)
-        self.state_size = len(self._state.stats.mean) if self._state else 0
-        self.action_size = len(self._actions.stats.mean) if self._actions else 0
+    Arrays may have leading axes. A state is [..., S, state size], and actions count from its last row.
+    """
 
-    def normalize_state(self, state: Float32 | None, shape: tuple[int, int]) -> Float32:
+    def __init__(self, embodiment: Embodiment, number: int, transform: ActionTransform) -> None:
+        self.embodiment, self.number, self.transform = embodiment, number, transform
+        self.layout = transform.layout
+        self.state_size, self.action_size = len(transform.state_scale), len(self.layout.partners)
+
+    def normalize_state(self, state: Float32 | None, shape: tuple[int, ...]) -> Float32:
         padded = np.zeros(shape, np.float32)
-        if self._state is not None:
-            padded[:, : self.state_size] = self._state.normalize(state)
+        if self.state_size and state is not None:
+            padded[..., : self.state_size] = self.transform.normalize_state(state)
         return padded
 
     def normalize_actions(
-        self, actions: Float32 | None, state: Float32 | None, shape: tuple[int, int]
+        self, actions: Float32 | None, state: Float32 | None, shape: tuple[int, ...]
     ) -> Float32:
-        """Relative dimensions count from the last row of `state`. Fewer actions fill the first rows."""
+        """Fewer actions than the `shape` has fill its first rows."""
         padded = np.zeros(shape, np.float32)
-        if self._actions is not None and actions is not None:
-            relative = actions - self._origin(state)
-            padded[: len(actions), : self.action_size] = self._actions.normalize(relative)
+        if self.action_size and actions is not None:
+            normalized = self.transform.normalize(actions, _newest(state))
+            padded[..., : actions.shape[-2], : self.action_size] = normalized
         return padded
 
     def unnormalize_actions(self, actions: Float32, state: Float32 | None) -> Float32:
-        assert self._actions is not None
-        return self._actions.unnormalize(actions[:, : self.action_size]) + self._origin(state)
-
-    def _origin(self, state: Float32 | None) -> Float32:
-        origin, relative = np.zeros(self.action_size, np.float32), list(self.embodiment.relative)
-        if state is not None:
-            origin[relative] = state[-1, relative]
-        return origin
+        return self.transform.unnormalize(actions[..., : self.action_size], _newest(state))
 
 
 class Embodiments:
@@ -88,10 +92,13 @@ class Embodiments:
         """The number of actions in a sample."""
         self.instructions: dict[str, list[str]] = record.get("instructions", {})
         """For each robot, the one instruction that it was trained with, or two of several."""
-        self.named = {
-            each["name"]: EmbodimentNormalizer(Embodiment(**each), number, assets, mode)
-            for number, each in enumerate(record["robots"])
-        }
+        self.named: dict[str, EmbodimentNormalizer] = {}
+        for number, robot in enumerate(record["robots"]):
+            if record["version"] == 1:
+                transform = _transform_of_version_1(robot, robot.pop("relative"), assets, mode)
+            else:
+                transform = ActionTransform.from_dict(robot.pop("transform"))
+            self.named[robot["name"]] = EmbodimentNormalizer(Embodiment(**robot), number, transform)
         self.cameras = max(len(each.embodiment.cameras) for each in self.named.values())
         self.state_size = max(each.state_size for each in self.named.values())
         self.action_size = max(each.action_size for each in self.named.values())
@@ -107,12 +114,26 @@ class Embodiments:
             raise UsageError(f"say which robot acts; set {setting} to one of: {', '.join(able)}")
         return able[name]
 
+    def state_slopes(self) -> tuple[Float32, Float32]:
+        """`ActionTransform.state_slopes` of each robot, padded with zeros to the model's sizes."""
+        free = np.zeros((len(self.named), self.state_size), np.float32)
+        slopes = np.zeros((*free.shape, self.steps, self.action_size), np.float32)
+        for each in self.named.values():
+            own = each.number, slice(each.state_size)
+            free[own], slopes[*own, :, : each.action_size] = each.transform.state_slopes(self.steps)
+        return free, slopes
 
-def _joined(columns: list[NormStats], mode: Any) -> Normalizer | None:
-    if not columns:
-        return None
-    names = ("mean", "std", "min", "max", "q01", "q99")
-    joined: dict[str, Any] = {
-        name: np.concatenate([getattr(each, name).ravel() for each in columns]) for name in names
-    }
-    return Normalizer(NormStats(**joined), mode)
+
+def _newest(state: Float32 | None) -> Float32 | None:
+    return None if state is None else state[..., -1, :]
+
+
+def _transform_of_version_1(
+    robot: Mapping[str, Any], relative: Sequence[int], assets: Assets, mode: Any
+) -> ActionTransform:
+    stored = assets.get(statistics_asset(robot["name"]))
+    stats = {} if stored is None else loads(stored.decode())
+    state, actions = (side_by_side(stats, robot[name]) for name in ("state_columns", "action_columns"))
+    state_size, action_size = (0 if each is None else len(each.mean) for each in (state, actions))
+    partners = tuple(number if number < state_size else None for number in range(action_size))
+    return ActionTransform.fit(ActionLayout(partners, tuple(relative)), state, actions, mode, bound=None)

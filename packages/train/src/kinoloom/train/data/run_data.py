@@ -70,6 +70,10 @@ class RunData(ABC, Generic[S]):
     def assets(self) -> Assets:
         return self.sources.assets()
 
+    def assets_after(self, earlier: Assets) -> Assets:
+        """The assets of a run that starts from the weights of one with the `earlier` assets."""
+        return earlier | self.assets()
+
     @property
     def fps(self) -> float:
         rates = (source.dataset.fps for source in self.sources.named.values())
@@ -151,6 +155,9 @@ class DatasetRecipe(Recipe):
 
     def check_data(self, assets: Assets, *, resuming: bool) -> None:
         self.data.check_against(assets, resuming=resuming)
+
+    def prepare_from(self, earlier: Assets) -> Assets:
+        return self.data.assets_after(earlier)
 
     def check_skipped(self, causes: Mapping[str, int]) -> None:
         self.data.check_skipped(causes)

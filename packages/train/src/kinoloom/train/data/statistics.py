@@ -1,11 +1,13 @@
 """The statistics of a dataset's state and actions, computed once and shared by all runs on it."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
@@ -27,7 +29,7 @@ def statistics_file(
     dataset: Dataset, cache_dir: Path, options: Mapping[str, Any], *, skip_bad: bool = False
 ) -> bytes:
     """The content of a file that `norm_stats.load` reads. `skip_bad` leaves out episodes with bad numbers."""
-    choices = [] if dataset.entry is None else [*dataset.state_columns, *dataset.action_columns]
+    choices = [repr((dataset.state_columns, dataset.action_columns))]
     choices += ["skip_bad"] if skip_bad else []
     choices += map(repr, options.items())
     path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir, choices)}.json"
@@ -48,6 +50,20 @@ def statistics_file(
     except OSError as error:
         say(f"warning: {cache_dir} cannot keep the statistics ({cause_of(error)}); set another cache.dir")
     return text.encode()
+
+
+def side_by_side(
+    stats: Mapping[str, norm_stats.NormStats], columns: Sequence[str], *, per_step: bool = False
+) -> norm_stats.NormStats | None:
+    """The statistics of the columns as those of one, or None if there are none."""
+    if not columns:
+        return None
+    leading = stats[columns[0]].mean.shape[:1] if per_step else ()
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(stats[each], name).reshape(*leading, -1) for each in columns], -1)
+        for name in ("mean", "std", "min", "max", "q01", "q99")
+    }
+    return norm_stats.NormStats(**joined)
 
 
 def _computed(

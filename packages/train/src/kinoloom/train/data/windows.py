@@ -1,21 +1,26 @@
 """Windows of frames, state and actions, from datasets that may differ in all three."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from kinoloom.data_io import DatasetError, Window, Windows
-from kinoloom.data_io.sampling import evenly
+from kinoloom.data_io.sampling import WindowBatch, evenly
+from kinoloom.data_io.stats import action_layout, survey
+from kinoloom.norm_stats import ActionLayout, ActionTransform, Dimensions, loads
+from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from ..config import Config
 from ..recipes.base import Batch
 from .embodiments import Embodiment, Embodiments, embodiments_asset
 from .run_data import RunData
-from .sources import SplitDataset
+from .sources import SplitDataset, statistics_asset
+from .statistics import side_by_side, statistics_file
 
 _PROBED_EPISODES = 200
 
@@ -48,33 +53,62 @@ class ChunkLayout:
     """The actions that a policy learns: `steps` of them, at the dataset's own rate."""
 
     steps: int
-    relative: Mapping[str, Sequence[int]]
-    """For each member of the mixture, the dimensions that are differences from the state."""
+    options: Mapping[str, Mapping[str, Dimensions]]
+    """For each member of the mixture, the options of `action_layout`."""
 
 
 class WindowData(RunData[Window]):
     """A run's windows. Without a `chunk`, a window has the actions that lie between its frames."""
 
-    def __init__(self, config: Config, part: slice, layout: WindowLayout, chunk: ChunkLayout | None) -> None:
-        self._layout, self._chunk = layout, chunk
+    def __init__(
+        self, config: Config, part: slice, layout: WindowLayout, chunk: ChunkLayout | None, mode: str
+    ) -> None:
+        self._layout, self._chunk, self._mode = layout, chunk, mode
+        self._crops_source = config.version == 1
+        """Such a run cuts its random crops from the source, and acts on whole pictures."""
         super().__init__(config, part)
         if not any(source.dataset.action_columns for source in self.sources.named.values()):
             paths = ", ".join(str(source.dataset.path) for source in self.sources.named.values())
             raise DatasetError(f"{paths} has no actions; use a dataset that has, or a recipe for video")
 
     def assets(self) -> Assets:
-        embodiments, options = [], dict[str, dict[str, Any]]()
-        for key, source in self.sources.named.items():
-            dataset = source.dataset
-            relative = list(self._chunk.relative[key]) if self._chunk and dataset.action_columns else []
-            options[key] = {"episodes": source.training}
-            if self._chunk and relative:
-                options[key] |= {"relative": relative, "chunk_steps": self._chunk.steps}
-            columns = dataset.state_columns, dataset.action_columns
-            embodiments.append(Embodiment(key, _cameras(source), *columns, relative, dataset.fps))
-        steps = len(self._action_offsets(next(iter(self.sources.named.values()))))
-        instructions = {key: _instructions(source) for key, source in self.sources.named.items()}
-        return self.sources.assets(options) | embodiments_asset(embodiments, steps, instructions)
+        named = self.sources.named
+        layouts = {key: self._action_layout(key) for key in named}
+        options: dict[str, dict[str, Any]] = {key: {"episodes": each.training} for key, each in named.items()}
+        for key, layout in layouts.items():
+            options[key] |= {"layout": layout} if layout.state_rotations else {}
+        assets = self.sources.assets(options)
+        robots = [(self._embodiment(key), self._transform(key, layouts[key], assets)) for key in named]
+        instructions = {key: _instructions(source) for key, source in named.items()}
+        return assets | embodiments_asset(robots, self._steps, instructions)
+
+    def assets_after(self, earlier: Assets) -> Assets:
+        """The robots keep their numbers and transforms, which the weights depend on, and take new names."""
+        known, named = Embodiments(earlier, self._mode), self.sources.named
+        robots = {key: (each.embodiment, each.transform) for key, each in known.named.items()}
+        instructions = dict(known.instructions)
+        for key, source in named.items():
+            member = f"data.mix.{key}" if key else "the dataset"
+            if key not in robots:
+                had = ", ".join(f"data.mix.{each}" if each else "data.path" for each in robots)
+                raise UsageError(f"train.from was not trained on {member}; give the data as: {had}")
+            then, now = robots[key], self._embodiment(key)
+            sizes = _sizes(source)
+            wanted = len(then[0].cameras), known.named[key].state_size, known.named[key].action_size
+            if (len(now.cameras), *sizes) != wanted:
+                raise UsageError(
+                    f"train.from takes {wanted} cameras, numbers of state and numbers of an action, but "
+                    f"{member} has {(len(now.cameras), *sizes)}; choose others with data.camera, data.state "
+                    "and data.action"
+                )
+            robots[key] = now, then[1]
+            instructions[key] = list(dict.fromkeys([*instructions.get(key, []), *_instructions(source)]))[:2]
+        assets = self.sources.assets({key: {"episodes": each.training} for key, each in named.items()})
+        return earlier | assets | embodiments_asset(robots.values(), self._steps, instructions)
+
+    @property
+    def _steps(self) -> int:
+        return len(self._action_offsets(next(iter(self.sources.named.values()))))
 
     def held_out_without_frames(self) -> list[Window]:
         """The held-out windows without their pictures, which together can be large."""
@@ -94,8 +128,41 @@ class WindowData(RunData[Window]):
             episodes=episodes,
             cache=self._cache,
             crop=self._crop(source.settings.crop),
+            crop_source=self._crops_source,
             skip_bad=data.skip_bad > 0,
         )
+
+    def _embodiment(self, key: str) -> Embodiment:
+        source = self.sources.named[key]
+        dataset, crop = source.dataset, self._crop(source.settings.crop)
+        columns = dataset.state_columns, dataset.action_columns
+        scale = crop.scale if crop and not self._crops_source else None
+        return Embodiment(key, _cameras(source), *columns, dataset.fps, scale)
+
+    def _action_layout(self, key: str) -> ActionLayout:
+        source = self.sources.named[key]
+        if not source.dataset.action_columns and not source.dataset.state_columns:
+            return ActionLayout(())
+        is_asked = self._chunk and source.dataset.action_columns
+        options = self._chunk.options[key] if self._chunk and is_asked else {"relative": ()}
+        return action_layout(source.dataset, source.training, **options)
+
+    def _transform(self, key: str, layout: ActionLayout, assets: Assets) -> ActionTransform:
+        """The state's statistics are among the `assets`. Those of the actions are for each step."""
+        source, mode = self.sources.named[key], cast(Any, self._mode)
+        dataset, state, targets = source.dataset, None, None
+        if dataset.state_columns:
+            state = side_by_side(loads(assets[statistics_asset(key)].decode()), dataset.state_columns)
+        if dataset.action_columns:
+            # The last rows of the statistics would otherwise rest on a few steps of the longest episode.
+            usual = int(np.median(dataset.lengths[source.training]))
+            steps = max(min(self._chunk.steps, usual - 1), 1) if self._chunk and layout.relative else 1
+            options = {"columns": dataset.action_columns, "episodes": source.training, "layout": layout}
+            options |= {"chunk_steps": steps, "per_step": True}
+            config = self._config
+            stored = statistics_file(dataset, config.cache.dir, options, skip_bad=config.data.skip_bad > 0)
+            targets = side_by_side(loads(stored.decode()), dataset.action_columns, per_step=True)
+        return ActionTransform.fit(layout, state, targets, mode)
 
     def _action_offsets(self, source: SplitDataset) -> list[float]:
         """The offsets of a window's actions, in intervals between frames."""
@@ -111,36 +178,47 @@ def steps_per_frame(dataset_fps: float | None, fps: float | None) -> float:
     return dataset_fps / fps if dataset_fps and fps else 1.0
 
 
-def model_inputs_of(window: Window, layout: WindowLayout, embodiments: Embodiments) -> Batch:
-    """What a model may see of a window, in training and when it acts: nothing that lies in the future."""
-    normalizer, past = embodiments.named[window.source], len(layout.past_frames)
-    return {
-        "frames": _stacked(window, layout, embodiments)[:, :past],
-        "frame_mask": ~window.padded["frames"][:past],
-        "state": normalizer.normalize_state(window.state, (len(layout.state), embodiments.state_size)),
-        "task": window.task,
-        "embodiment": normalizer.number,
-        "action_dims": np.arange(embodiments.action_size) < normalizer.action_size,
-    }
+def model_inputs_of(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments) -> Batch:
+    """What a model may see of windows, in training and when it acts: nothing that lies in the future."""
+    return _inputs(windows, layout, embodiments, len(layout.past_frames))
 
 
-def training_sample_of(window: Window, layout: WindowLayout, embodiments: Embodiments) -> Batch:
-    """A window's inputs, and its targets: the actions, and any frames that follow."""
-    inputs, shape = model_inputs_of(window, layout, embodiments), (embodiments.steps, embodiments.action_size)
+def training_batch_of(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments) -> Batch:
+    """The windows' inputs, and their targets: the actions, and any frames that follow."""
+    inputs = _inputs(windows, layout, embodiments, len(layout.frames))
+    shape = len(windows), embodiments.steps, embodiments.action_size
     return inputs | {
-        "frames": _stacked(window, layout, embodiments),
-        "frame_mask": ~window.padded["frames"],
-        "actions": embodiments.named[window.source].normalize_actions(window.actions, window.state, shape),
-        "action_mask": ~window.padded["actions"][:, None] & inputs["action_dims"],
+        "actions": embodiments.named[windows.source].normalize_actions(windows.actions, windows.state, shape),
+        "action_mask": ~windows.padded["actions"][..., None] & inputs["action_dims"][:, None],
     }
 
 
-def _stacked(window: Window, layout: WindowLayout, embodiments: Embodiments) -> Any:
-    """[cameras, N, H, W, 3]. A robot with fewer cameras than another has black pictures for the rest."""
-    videos = list(window.frames.values())
-    if layout.tiled or embodiments.cameras == 1:
-        return videos[0][None]
-    return np.stack(videos + [np.zeros_like(videos[0])] * (embodiments.cameras - len(videos)))
+def _inputs(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments, frames: int) -> Batch:
+    """A robot with fewer cameras than another has black pictures for the rest."""
+    normalizer, count = embodiments.named[windows.source], len(windows)
+    videos = [each[:, :frames] for each in windows.frames.values()]
+    videos += [
+        np.zeros_like(videos[0]) for _ in range(0 if layout.tiled else embodiments.cameras - len(videos))
+    ]
+    dimensions = np.zeros((count, embodiments.action_size), bool)
+    dimensions[:, : normalizer.action_size] = True
+    return {
+        "frames": videos[0][:, None] if len(videos) == 1 else np.stack(videos, 1),
+        "frame_mask": ~windows.padded["frames"][:, :frames],
+        "state": normalizer.normalize_state(
+            windows.state, (count, len(layout.state), embodiments.state_size)
+        ),
+        "task": windows.task,
+        "embodiment": np.full(count, normalizer.number),
+        "action_dims": dimensions,
+    }
+
+
+def _sizes(source: SplitDataset) -> list[int]:
+    """How many numbers the state and an action have."""
+    dataset, kinds = source.dataset, survey(source.dataset).kinds
+    parts = dataset.state_columns, dataset.action_columns
+    return [sum(math.prod(kinds[name][1]) for name in columns if name in kinds) for columns in parts]
 
 
 def _cameras(source: SplitDataset) -> tuple[str, ...]:

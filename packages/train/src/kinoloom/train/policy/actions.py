@@ -1,8 +1,10 @@
 """The settings of a policy's actions."""
 
-from typing import Literal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from ..config import Section
 
@@ -12,13 +14,29 @@ class Actions(Section):
     """How the state and actions are scaled, by the statistics of the training episodes."""
 
 
+_Dimensions = tuple[NonNegativeInt | str, ...] | Literal["auto"]
+
+
 class RelativeActions(Section):
-    relative: tuple[NonNegativeInt, ...] = ()
-    """The dimensions of the actions that are learned as differences from the same ones of the state."""
+    relative: _Dimensions = "auto"
+    """The dimensions of the actions, by number or name, that are learned as differences from the state.
+    "auto" takes those that say where a dimension of the state is to go."""
+    angles: _Dimensions = "auto"
+    """The dimensions that are angles, by number or name. "auto" takes those that are seen to wrap."""
+    quaternions: _Dimensions = "auto"
+    """The first dimension of each quaternion. "auto" takes any four in a row that turn with length 1."""
+
+    @field_validator("relative", "angles", "quaternions", mode="wrap")
+    @classmethod
+    def _one_message(cls, value: Any, check: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            if not (isinstance(value, list | tuple) and any(isinstance(each, bool) for each in value)):
+                return check(value)
+        raise ValueError('must be "auto", or a list of numbers from 0 and names')
 
 
 class ActionChunks(RelativeActions, Actions):
     chunk: PositiveInt = 16
     """Actions in a chunk, at the dataset's own rate."""
     mix: dict[str, RelativeActions] = Field(default_factory=dict)
-    """For a member of `data.mix`, its own `relative`."""
+    """For a member of `data.mix`, its own `relative`, `angles` and `quaternions`."""

@@ -10,10 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
-from torch.utils.data import default_collate
 
-from kinoloom.data_io import Window
-from kinoloom.data_io.sampling import tiled
+from kinoloom.data_io.sampling import WindowBatch, tiled
 from kinoloom.runtime.terminal import say
 
 from ..data.embodiments import Embodiments, Float32
@@ -24,12 +22,14 @@ from .config import PolicyConfig
 from .observations import Observation
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Step:
-    """What is kept of an observation: its pictures at the model's size, and its state."""
+    """What is kept of an observation: its state, and its pictures if it had any."""
 
-    pictures: list[NDArray[np.uint8]]
     state: Float32 | None
+    pictures: list[NDArray[np.uint8]]
+    is_fitted: bool = False
+    """Whether the pictures are at the model's size yet."""
 
 
 @dataclass
@@ -51,9 +51,12 @@ def action_generators(keys: Iterable[object]) -> list[torch.Generator]:
     return [generators_for("act", key, positions=[0])[0] for key in keys]
 
 
-def no_previous_actions(embodiments: Embodiments) -> Batch:
-    actions = np.zeros((embodiments.steps, embodiments.action_size), np.float32)
-    return {"previous_actions": actions, "previous_mask": np.zeros(embodiments.steps, bool), "delay": 0}
+def no_previous_actions(embodiments: Embodiments, count: int) -> Batch:
+    return {
+        "previous_actions": np.zeros((count, embodiments.steps, embodiments.action_size), np.float32),
+        "previous_mask": np.zeros((count, embodiments.steps), bool),
+        "delay": np.zeros(count, np.int64),
+    }
 
 
 class Policy:
@@ -77,6 +80,8 @@ class Policy:
         )
         self.history_steps = int(-min(self._frame_steps[0], self._state_steps[0]))
         """How many steps before the present the policy looks back."""
+        self.picture_lags = frozenset(-int(step) for step in self._frame_steps)
+        """How many steps before it acts the policy needs pictures. At other steps the state will do."""
         self.reset()
 
     @property
@@ -98,7 +103,10 @@ class Policy:
         self._episode = self.new_episode(seed)
 
     def observe(self, observation: Any) -> None:
-        """Add a step at which the policy is not asked to act. One with `history_steps` needs every step."""
+        """Add a step at which the policy is not asked to act.
+
+        One with `history_steps` needs every step, but pictures only at its `picture_lags`.
+        """
         self.remember(self._episode, Observation(observation, self._config.inputs))
 
     def act(
@@ -125,7 +133,7 @@ class Policy:
                 f"previous_actions must be [N, {size}], with delay <= N <= {self._embodiments.steps}, "
                 f"not {list(previous.shape)} with a delay of {delay}"
             )
-        self.remember(episode, Observation(observation, self._config.inputs))
+        self.remember(episode, Observation(observation, self._config.inputs), needs_pictures=True)
         episode.previous_actions, episode.delay = previous, delay
         (actions,) = self.act_in([episode], [(episode.seed, episode.calls)])
         episode.calls += 1
@@ -134,21 +142,25 @@ class Policy:
     def new_episode(self, seed: int = 0) -> EpisodeState:
         return EpisodeState(seed, deque(maxlen=self.history_steps + 1))
 
-    def remember(self, episode: EpisodeState, observation: Observation) -> None:
-        """Add the observation of an episode's next step."""
-        pictures, size = observation.pictures(self._normalizer.embodiment.cameras), self._config.data.size
-        groups = [pictures] if self._layout.tiled else [[picture] for picture in pictures]
-        step = _Step([tiled(group, size) for group in groups], observation.state(self._normalizer))
+    def remember(
+        self, episode: EpisodeState, observation: Observation, *, needs_pictures: bool = False
+    ) -> None:
+        """Add the observation of an episode's next step, which may be the state alone."""
+        pictures = []
+        if needs_pictures or observation.has_picture():
+            # The caller may use its arrays again before they are fitted.
+            pictures = [each.copy() for each in observation.pictures(self._normalizer.embodiment.cameras)]
+        step = _Step(observation.state(self._normalizer), pictures)
         episode.instruction = observation.instruction()
         episode.history.append(step)
         episode.steps += 1
 
     def act_in(self, episodes: Sequence[EpisodeState], noise_keys: Sequence[object]) -> list[Float32]:
         """A chunk for each episode, from its newest step on, in one batch."""
-        windows = [self._window(episode) for episode in episodes]
-        batch = default_collate([self._inputs(*pair) for pair in zip(episodes, windows, strict=True)])
+        windows = self._windows(episodes)
         batch = {
-            key: each.to(self._device) if isinstance(each, Tensor) else each for key, each in batch.items()
+            key: torch.from_numpy(each).to(self._device) if isinstance(each, np.ndarray) else each
+            for key, each in self._inputs(episodes, windows).items()
         }
         with torch.no_grad(), autocast(self._config, self._device):
             chunks = self._predict(batch, action_generators(noise_keys)).float().cpu().numpy()
@@ -156,39 +168,56 @@ class Policy:
             raise ValueError(
                 "the policy gave NaN or infinity; check that the state is in the dataset's units"
             )
-        pairs = zip(chunks, windows, strict=True)
-        return [self._normalizer.unnormalize_actions(chunk, window.state) for chunk, window in pairs]
+        return list(self._normalizer.unnormalize_actions(chunks, windows.state))
 
-    def _window(self, episode: EpisodeState) -> Window:
-        """The episode's past as a dataset would give it. Steps before the first repeat that one."""
-        newest = len(episode.history) - 1
-        of_frames, of_state = (
-            [episode.history[max(newest + step, 0)] for step in steps]
-            for steps in (self._frame_steps, self._state_steps)
-        )
-        videos = zip(*(step.pictures for step in of_frames), strict=True)
-        states = [step.state for step in of_state if step.state is not None]
-        return Window(
-            frames={str(number): np.stack(video) for number, video in enumerate(videos)},
-            state=np.stack(states) if states else None,
+    def _windows(self, episodes: Sequence[EpisodeState]) -> WindowBatch:
+        """The episodes' pasts as a dataset would give them. Steps before the first repeat that one."""
+        newest = np.array([len(each.history) - 1 for each in episodes])[:, None]
+
+        def past(offsets: NDArray[np.int64]) -> list[list[_Step]]:
+            places = np.maximum(newest + offsets, 0).tolist()
+            return [[each.history[i] for i in own] for each, own in zip(episodes, places, strict=True)]
+
+        pictures = np.array([[self._fitted(step) for step in steps] for steps in past(self._frame_steps)])
+        states = [[step.state for step in steps] for steps in past(self._state_steps)]
+        return WindowBatch(
+            frames={str(camera): pictures[:, :, camera] for camera in range(pictures.shape[2])},
+            state=np.array(states) if self._normalizer.state_size else None,
             actions=None,
             padded={"frames": newest + self._frame_steps < 0},
-            task=self._default_instruction if episode.instruction is None else episode.instruction,
-            episode=0,
-            step=episode.steps - 1,
+            task=[self._default_instruction if it.instruction is None else it.instruction for it in episodes],
+            episode=np.arange(len(episodes)),
+            step=np.array([each.steps - 1 for each in episodes]),
+            skipped=[""] * len(episodes),
             source=self._normalizer.embodiment.name,
         )
 
-    def _inputs(self, episode: EpisodeState, window: Window) -> Batch:
-        inputs = model_inputs_of(window, self._layout, self._embodiments)
-        inputs |= no_previous_actions(self._embodiments)
-        if count := len(episode.previous_actions):
-            shape = inputs["previous_actions"].shape
-            inputs["previous_actions"] = self._normalizer.normalize_actions(
-                episode.previous_actions, window.state, shape
+    def _fitted(self, step: _Step) -> list[NDArray[np.uint8]]:
+        if not step.pictures:
+            raise ValueError(
+                "an observation had no picture, and the policy looks at it; give pictures at the first step, "
+                f"and these many steps before each action: {sorted(self.picture_lags)}"
             )
-            inputs["previous_mask"][:count] = True
-        return inputs | {"delay": episode.delay}
+        if not step.is_fitted:
+            groups = [step.pictures] if self._layout.tiled else [[picture] for picture in step.pictures]
+            size, crop = self._config.data.size, self._normalizer.embodiment.random_crop
+            step.pictures, step.is_fitted = [tiled(group, size, crop) for group in groups], True
+        return step.pictures
+
+    def _inputs(self, episodes: Sequence[EpisodeState], windows: WindowBatch) -> Batch:
+        inputs = model_inputs_of(windows, self._layout, self._embodiments)
+        inputs |= no_previous_actions(self._embodiments, len(episodes))
+        counts = np.array([len(each.previous_actions) for each in episodes])
+        if counts.any():
+            mask = inputs["previous_mask"] = np.arange(self._embodiments.steps) < counts[:, None]
+            previous = np.zeros((*mask.shape, self._normalizer.action_size), np.float32)
+            previous[mask] = np.concatenate(
+                [it.previous_actions for it in episodes if len(it.previous_actions)]
+            )
+            shape = inputs["previous_actions"].shape
+            inputs["previous_actions"] = self._normalizer.normalize_actions(previous, windows.state, shape)
+            inputs["previous_actions"][~mask] = 0
+        return inputs | {"delay": np.array([each.delay for each in episodes])}
 
     @cached_property
     def _default_instruction(self) -> str:

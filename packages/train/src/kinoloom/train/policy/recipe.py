@@ -2,24 +2,29 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from kinoloom.data_io.pytorch import WindowStream
+from kinoloom.data_io.sampling import WindowBatch
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from ..data.embodiments import Embodiments, Float32
 from ..data.run_data import DatasetRecipe
-from ..data.windows import ChunkLayout, WindowData, model_inputs_of, training_sample_of
+from ..data.windows import ChunkLayout, WindowData, model_inputs_of, training_batch_of
 from ..data.windows import WindowLayout as WindowLayout
 from ..recipes.base import Batch, Evaluation, Figure, SampleStream, Spread
+from .actions import RelativeActions
 from .config import PolicyConfig, WindowConfig
-from .evaluation import action_errors, choose_environment, closed_loop_evaluation
+from .environment import choose_environment
+from .evaluation import closed_loop_evaluation, try_out
 from .export import write_policy
+from .held_out import action_errors
 from .policy import Policy, action_generators, no_previous_actions
 
 
@@ -34,7 +39,8 @@ class WindowRecipe(DatasetRecipe):
     """The sizes of the model's inputs and outputs: `cameras`, `state_size`, `action_size` and `steps`."""
 
     def open_data(self, part: slice) -> None:
-        self.data = WindowData(self.config, part, self.layout, self._chunk_layout())
+        mode = self.config.actions.normalize
+        self.data = WindowData(self.config, part, self.layout, self._chunk_layout(), mode)
 
     def prepare(self) -> Assets:
         return self.data.assets()
@@ -43,12 +49,12 @@ class WindowRecipe(DatasetRecipe):
         self.embodiments, self.device = Embodiments(assets, self.config.actions.normalize), device
 
     def samples(self) -> SampleStream:
-        transform = partial(training_sample_of, layout=self.layout, embodiments=self.embodiments)
+        transform = partial(training_batch_of, layout=self.layout, embodiments=self.embodiments)
         return WindowStream(self.data.training, self.config.run.seed, transform=transform)
 
     def _held_out_sample(self, number: int) -> Batch:
-        sample = training_sample_of(self.data.held_out(number), self.layout, self.embodiments)
-        return sample | {"number": number}
+        windows = WindowBatch.of([self.data.held_out(number)])
+        return _only_sample(training_batch_of(windows, self.layout, self.embodiments), number)
 
     def _chunk_layout(self) -> ChunkLayout | None:
         return None
@@ -82,20 +88,42 @@ class PolicyRecipe(WindowRecipe):
         robots = {key: source.dataset.robot for key, source in self.data.sources.named.items()}
         self._environment = choose_environment(self.config, robots)
 
+    def with_state_noise(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The state with K draws of `noise` added, and for each the targets that mean the same actions.
+
+        `noise` and the state are [B, K, S, state_size], and the targets [B, K, steps, action_size], all in
+        the model's units. Padding gets no noise, nor does a quaternion that actions count from.
+        """
+        free, slopes = (each[batch["embodiment"]] for each in self._state_slopes)
+        noise = noise * free[:, None, None]
+        with torch.autocast(noise.device.type, enabled=False):
+            shift = (noise[:, :, -1] @ slopes.flatten(2)).unflatten(2, slopes.shape[2:])
+        return batch["state"][:, None] + noise, batch["actions"][:, None] + shift
+
     def policy(self, model: nn.Module, robot: str | None) -> Policy:
         """The trained `model`, acting as that member of the mixture."""
         return Policy(
             partial(self.predict, model), self.config, self.layout, self.embodiments, robot, self.device
         )
 
+    def check_evaluation(self) -> None:
+        if (environment := self._environment) is not None:
+            shape = (self.embodiments.steps, self.embodiments.action_size)
+
+            def untrained(batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
+                return torch.zeros(len(generators), *shape)
+
+            rest = (self.config, self.layout, self.embodiments, environment.robot, self.device)
+            try_out(Policy(untrained, *rest), environment)
+
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
         figures = self._held_out_errors(model, spread)
         if self._environment is None:
             caption = "Each video shows the plan that came with the actions, and on the right the true clip."
             return Evaluation(figures, self.progress_videos(model, spread), caption)
-        name, robot = self._environment
-        rolled = closed_loop_evaluation(self.policy(model, robot), name, self.config, spread)
-        return Evaluation(rolled.figures | figures, rolled.comparisons, rolled.caption)
+        policy = self.policy(model, self._environment.robot)
+        rolled = closed_loop_evaluation(policy, self._environment, spread)
+        return replace(rolled, figures=rolled.figures | figures)
 
     def export(
         self,
@@ -111,8 +139,12 @@ class PolicyRecipe(WindowRecipe):
         write_policy(out, self.config, assets, cast)
 
     def _held_out_inputs(self, number: int) -> Batch:
-        inputs = model_inputs_of(self.data.held_out(number), self.layout, self.embodiments)
-        return inputs | no_previous_actions(self.embodiments) | {"number": number}
+        inputs = model_inputs_of(WindowBatch.of([self.data.held_out(number)]), self.layout, self.embodiments)
+        return _only_sample(inputs | no_previous_actions(self.embodiments, 1), number)
+
+    @cached_property
+    def _state_slopes(self) -> list[Tensor]:
+        return [torch.from_numpy(each).to(self.device) for each in self.embodiments.state_slopes()]
 
     def _held_out_errors(self, model: nn.Module, spread: Spread) -> dict[str, Figure]:
         def chunks(batch: Batch) -> list[Float32]:
@@ -123,7 +155,12 @@ class PolicyRecipe(WindowRecipe):
         return action_errors(windows, spread(len(windows), self._held_out_inputs, chunks), self.embodiments)
 
     def _chunk_layout(self) -> ChunkLayout:
-        actions = self.config.actions
+        actions, names = self.config.actions, set(RelativeActions.model_fields)
+        members = {key: actions.mix.get(key, actions) for key in self.config.data.members()}
         return ChunkLayout(
-            actions.chunk, {key: actions.mix.get(key, actions).relative for key in self.config.data.members()}
+            actions.chunk, {key: each.model_dump(include=names) for key, each in members.items()}
         )
+
+
+def _only_sample(batch: Batch, number: int) -> Batch:
+    return {key: each[0] for key, each in batch.items()} | {"number": number}
