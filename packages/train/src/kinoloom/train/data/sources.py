@@ -156,7 +156,9 @@ class Sources:
         elif data.held_out < then["held_out"]:
             for key, each in self.named.items():
                 _, fewer = split_dataset(each.dataset, data.held_out, by_files=by_files)
-                self.named[key] = replace(each, held_out=sorted(set(fewer) & set(each.held_out)))
+                kept = set(fewer) & set(each.held_out)
+                training = sorted({*each.training, *each.held_out} - kept)
+                self.named[key] = replace(each, training=training, held_out=sorted(kept))
         return any(each.decisions() != derived[key].decisions() for key, each in self.named.items())
 
     def check_skipped(self, causes: Iterable[str]) -> None:
