@@ -111,7 +111,7 @@ def test_a_filled_config_trains_from_any_folder(template, tmp_path, monkeypatch)
     assert main(["init", name, "--from", template, "--out", "project/mine.toml"]) == 0
     text = Path("project/mine.toml").read_text(encoding="utf-8")
     assert text.startswith("# Filled in from 2 episodes in the format lerobot.\n#   actions: action [3]\n")
-    assert f"shipped {template}.toml:" in text
+    assert f"shipped {template}.toml." in text and "tabletop" not in text
     assert "Others: observation.images.wrist" in text
     monkeypatch.chdir(tmp_path / name)
     config = load_config(tmp_path / "project/mine.toml")

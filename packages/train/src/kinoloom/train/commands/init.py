@@ -1,10 +1,11 @@
 import argparse
 import os
+import pkgutil
 import re
 import shlex
 from pathlib import Path
 
-from kinoloom.data_io import open_dataset
+from kinoloom.data_io import DatasetError, EditedDataset, open_dataset
 from kinoloom.data_io.commands import add_dataset_options
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
@@ -12,8 +13,8 @@ from kinoloom.runtime.files import write_text
 from kinoloom.runtime.terminal import say, show
 
 from ..config import load_config, templates
-from ..recipes.wan.config import WanI2VConfig
-from ..recipes.wan.filling import fill
+from ..data.filling import Filling
+from ..policy.config import WindowConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,12 +60,16 @@ def _use_dataset(template: templates.Template, source: Path, arguments: argparse
         raise UsageError("PATH is empty; give a dataset, or leave it out")
     if given.removesuffix(".toml") in templates.shipped() and not Path(given).is_dir():
         raise UsageError(f"{given} is a shipped config, not a dataset; choose it with --from {given}")
-    if not isinstance(config := load_config(source), WanI2VConfig):
+    config = load_config(source)
+    if config.fill_function is None:
         raise UsageError(f"{source.stem} reads no dataset; leave out PATH, or choose another with --from")
     place = given if "://" in given else os.path.abspath(os.path.expanduser(given))  # noqa: PTH100, PTH111
     if re.search("[\ud800-\udfff]", place):
         raise UsageError(f"{place} is not UTF-8, as a config must be; rename it, or give a link to it")
     dataset = open_dataset(place, name=arguments.name, allow_outside=arguments.allow_outside)
+    dataset = EditedDataset(dataset, state=config.data.state, action=config.data.action)
+    if isinstance(config, WindowConfig) and not dataset.action_columns:
+        raise DatasetError(f"{dataset.path} has no actions; use a dataset that has, or --from wan_i2v")
 
     own, template.settings = template.settings, {}
     label = re.sub(r"[^\w.-]+", "_", place.partition("?")[0].rstrip("/").rpartition("/")[2])
@@ -75,7 +80,9 @@ def _use_dataset(template: templates.Template, source: Path, arguments: argparse
     if arguments.allow_outside:
         template.set("data.allow_outside", True)
     template.settings |= own
-    # The shipped heading speaks of other data, so it goes below what is said of this dataset.
-    shipped, template.heading = template.heading, []
-    fill(template, config, dataset, named=bool(arguments.name))
-    template.heading += ["", f"It started as the shipped {source.name}:", *(f"  {line}" for line in shipped)]
+    template.drop("data.tabletop", "data.demonstrations", "data.mix", "data.weighting")
+    # A fine-tune's heading names its weights and its hardware. Any other is about the shipped data.
+    shipped, template.heading = template.heading if config.is_pretrained else [], []
+    pkgutil.resolve_name(config.fill_function)(Filling(template, dataset), config)
+    template.heading += ["", f"It started as the shipped {source.name}{':' if shipped else '.'}"]
+    template.heading += [f"  {line}" for line in shipped]

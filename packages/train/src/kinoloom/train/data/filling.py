@@ -1,0 +1,56 @@
+"""What `train init` fits to a dataset for any recipe: the cameras, the shape of the pictures and the rate."""
+
+import math
+
+import numpy as np
+
+from kinoloom.data_io import Dataset, DatasetError, Size
+from kinoloom.data_io.stats import survey
+
+from ..config.templates import Template
+
+_ASPECT_WEIGHT = 3
+"""How much worse it is to crop a share of the picture than to give up that share of the pixels."""
+
+
+class Filling:
+    """A template that is being fitted to a dataset. A recipe's `Config.fill_function` completes it."""
+
+    def __init__(self, template: Template, dataset: Dataset) -> None:
+        self.template, self.dataset, self._usual = template, dataset, survey(dataset)
+        self.rate: float | None = self._usual.fps if np.isfinite(dataset.rates()).any() else None
+        """The steps in a second, where the dataset states them."""
+        self.cameras: list[str] = [camera for camera in dataset.cameras if camera in self._usual.sizes]
+        """Those that can be read; there is at least one."""
+        if not self.cameras:
+            failures = self._usual.failures
+            causes = [failures[name] for name in (*dataset.cameras, "") if name in failures]
+            fault = f"no camera that can be read ({causes[0]})" if causes else "no camera"
+            raise DatasetError(f"{dataset.path} has {fault}; training needs a dataset with video")
+        episodes = f"{len(dataset):,} episode{'s' * (len(dataset) != 1)}"
+        template.heading += [
+            f"Filled in from {episodes} in the format {dataset.format}.",
+            f"  actions: {self._listed(dataset.action_columns)}",
+            f"  state: {self._listed(dataset.state_columns)}",
+        ]
+
+    def width(self, column: str) -> int:
+        """How many numbers a row of the column has; 0 if it cannot be read."""
+        return math.prod(self._usual.kinds[column][1]) if column in self._usual.kinds else 0
+
+    def set_size(self, pixels: int, unit: Size) -> Size:
+        """Set `data.size`, in whole units and with at most `pixels`, near the first camera's aspect."""
+        source = self._usual.sizes[self.cameras[0]]
+
+        def loss(size: Size) -> float:
+            cropped = abs(math.log(size[0] * source[1] / (size[1] * source[0])))
+            return _ASPECT_WEIGHT * cropped + math.log(pixels / math.prod(size))
+
+        heights = range(unit[0], pixels // unit[1] + 1, unit[0])
+        size = min(((h, w) for h in heights for w in range(unit[1], pixels // h + 1, unit[1])), key=loss)
+        self.template.set("data.size", size, f"[height, width]; the camera's is {list(source)}.")
+        return size
+
+    def _listed(self, columns: tuple[str, ...]) -> str:
+        sized = (f"{name} [{self.width(name)}]" if self.width(name) else name for name in columns)
+        return " + ".join(sized) or "none"

@@ -1,0 +1,51 @@
+"""Fits the compact policy's config to a dataset: its cameras, its rate and its amount."""
+
+import math
+
+from ...data.filling import Filling
+from ...policy.filling import fill_policy
+from .config import VisuomotorConfig
+
+_SIZE_UNIT = (8, 8)
+_SHIPPED_RATE = 10
+"""The steps in a second for which the shipped chunk and history are written."""
+_CHUNK_S, _LONGEST_CHUNK = 1.0, 50
+"""A faster robot's chunk is lengthened until it lasts this long, or has this many actions."""
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 50, 1000, 100_000
+"""How often training sees each step of the data, within these bounds."""
+_CACHE_MARGIN, _MOST_CACHE_GB = 1.05, 32
+
+
+def fill(filling: Filling, config: VisuomotorConfig) -> None:
+    """`config` is what the shipped template loads as."""
+    template, frames = filling.template, int(filling.dataset.lengths.sum())
+    template.set("data.camera", filling.cameras, "Each has its own encoder, so fewer train faster.")
+    height, width = filling.set_size(math.prod(config.data.size), _SIZE_UNIT)
+    _fill_time(filling, config)
+    fill_policy(filling)
+
+    needed_gb = frames * len(filling.cameras) * height * width * 3 / 1e9
+    room_gb = min(max(math.ceil(needed_gb * _CACHE_MARGIN), config.cache.frames_gb), _MOST_CACHE_GB)
+    template.set(
+        "cache.frames_gb", room_gb, f"On disk. All frames take {needed_gb * 1000:,.0f} MB once decoded."
+    )
+
+    batch_size = config.train.batch_size
+    steps = min(max(round(_PASSES * frames // batch_size, -2), _FEWEST_STEPS), _MOST_STEPS)
+    passes = steps * batch_size / frames
+    template.set("train.steps", steps, f"{passes:,.1f} passes over the dataset's {frames:,} steps.")
+
+
+def _fill_time(filling: Filling, config: VisuomotorConfig) -> None:
+    """The chunk and the history count steps, so they follow the rate."""
+    template, rate, shipped = filling.template, filling.rate, config.actions.chunk
+    if rate is None:
+        template.set("actions.chunk", shipped, f"The dataset states no rate; this suits {_SHIPPED_RATE} Hz.")
+        return
+    steps = max(shipped * min(rate / _SHIPPED_RATE, 1), _CHUNK_S * rate)
+    chunk = min(max(round(steps), 1), _LONGEST_CHUNK)
+    template.set("actions.chunk", chunk, f"{chunk / rate:.2g} s at {rate:g} Hz.")
+    stride = max(round(rate / _SHIPPED_RATE), 1)
+    for name, offsets in config.history:
+        span = f"Back to {-offsets[0] * stride / rate:.2g} s ago, to show movement." if offsets[0] else ""
+        template.set(f"history.{name}", [offset * stride for offset in offsets], span)
