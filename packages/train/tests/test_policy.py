@@ -198,11 +198,11 @@ class Counting(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.odd = seed % 2
-        return np.zeros(3, np.float32), {}
+        return self.np_random.random(3, np.float32), {}
 
     def step(self, action):
         assert action in self.action_space
-        return np.zeros(3, np.float32), float(self.odd), True, False, {}
+        return np.zeros(3, np.float32), 0.0, True, False, {"success": self.odd}
 
     def render(self):
         return np.zeros((20, 30, 3), np.uint8)
@@ -213,7 +213,7 @@ def test_any_environment_serves(trained, tmp_path, refused, monkeypatch):
         gymnasium.registry, "Counting-v0", gymnasium.envs.registration.EnvSpec("Counting-v0", Counting)
     )
     run = shutil.copytree(trained.run, tmp_path / "run")
-    words = ["eval", "--run-dir", str(run), "--set", "rollout={env='Counting-v0', episodes=5}"]
+    words = ["eval", "--run-dir", str(run), "--set", "rollout={env='Counting-v0', episodes=5, clip=true}"]
     assert main(words) == 0
     assert json.loads((run / "eval.json").read_text())["success_rate"] == 0.4
     assert "takes actions of 2 numbers" in refused([*words, "--set", "rollout.options={size=2}"])

@@ -4,15 +4,22 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.envs import Rollout, make_vector, roll_out
+from kinoloom.envs import Rollout, demonstrate, make_vector, roll_out, scripted_benchmark
+from kinoloom.runtime.terminal import progress
 
 from .errors import DatasetError
 from .writers.lerobot.writer import LeRobotWriter
+
+DEMONSTRATIONS_VERSION = 1
+"""Rises when `record_demonstrations` would write other episodes for the same arguments."""
+
+_STATE, _ACTION, _IMAGE = "observation.state", "action", "observation.images.image"
 
 
 def record(
@@ -51,11 +58,35 @@ def record(
                 envs, lambda some: [act(some[0].observation)], [seed], max_steps=max_steps, watch=watch
             )
             # A step is an observation and the action that followed it, so the last observation is left out.
-            columns = {
-                "observation.state": np.stack(steps["state"][:-1]),
-                "action": np.stack(steps["action"][1:]),
-            }
-            writer.add_episode(
-                steps["instruction"][0], columns, {"observation.images.image": np.stack(steps["image"][:-1])}
-            )
+            columns = {_STATE: np.stack(steps["state"][:-1]), _ACTION: np.stack(steps["action"][1:])}
+            writer.add_episode(steps["instruction"][0], columns, {_IMAGE: np.stack(steps["image"][:-1])})
     return rollouts
+
+
+def record_demonstrations(
+    path: str | os.PathLike[str],
+    benchmark: str,
+    episodes: int,
+    size: int,
+    seed: int = 0,
+    *,
+    workers: int | None = None,
+    show_progress: bool = False,
+) -> None:
+    """Write `episodes` successes of each task's scripted expert as a LeRobot dataset, without loss.
+
+    Pictures are `size` by `size`. Whatever the `seed`, no scene is one that an evaluation has. `workers` is
+    the number of processes: by default one for each core, and 0 for none.
+    """
+    total = scripted_benchmark(benchmark).tasks * episodes
+    with (
+        closing(demonstrate(benchmark, episodes, size, seed, workers=workers)) as shown,
+        progress(f"recording {benchmark}", total, show=show_progress) as advance,
+    ):
+        first = next(shown)
+        names = {_STATE: first.state_names, _ACTION: first.action_names}
+        with LeRobotWriter(path, first.fps, robot=first.robot, names=names, quality="lossless") as writer:
+            for done, each in enumerate(chain([first], shown), 1):
+                columns = {_STATE: each.states, _ACTION: each.actions}
+                writer.add_episode(each.instruction, columns, {_IMAGE: each.images})
+                advance(done, each.instruction)

@@ -2,16 +2,28 @@
 
 import gymnasium
 
-from .closed_loop import Rollout, make_vector, roll_out, wilson_interval
+from .benchmarks import BENCHMARKS, Benchmark, BenchmarkEnv, Demonstration
+from .closed_loop import Rollout, roll_out
+from .demonstrations import demonstrate, scripted_benchmark
 from .robots import SIMULATED_ROBOTS, Judge, SimulatedRobot
+from .scoring import mean_interval, require_distinct_scenes, wilson_interval
+from .vector import make_vector
 
 __all__ = [
+    "BENCHMARKS",
     "SIMULATED_ROBOTS",
+    "Benchmark",
+    "BenchmarkEnv",
+    "Demonstration",
     "Judge",
     "Rollout",
     "SimulatedRobot",
+    "demonstrate",
     "make_vector",
+    "mean_interval",
+    "require_distinct_scenes",
     "roll_out",
+    "scripted_benchmark",
     "wilson_interval",
 ]
 

@@ -1,20 +1,23 @@
 """Runs any policy, given as a callable, in any gymnasium vector environment."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from gymnasium.vector import SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
-from kinoloom.runtime.errors import UsageError
+from .lockstep import Lockstep
+from .vector import Plan, Simulators, Step
 
-_Z_95 = 1.959964
+SuccessRule = Literal["any", "last"]
+
+_USUAL_RULES: dict[str, SuccessRule] = {"is_success": "last", "success": "any"}
+"""The flags of success, each with the rule of the environments that use it: Fetch, and Meta-World."""
 
 
 @dataclass(eq=False)
@@ -34,10 +37,14 @@ class Rollout:
     """[N, D]: the actions of the newest chunk that have not been carried out."""
     steps: int = 0
     total_reward: float = 0.0
-    success: bool = False
-    """Whether `info["is_success"]` or `info["success"]` was ever true; without those, whether it terminated
-    on a positive reward."""
+    success: bool | None = None
+    """What `info["is_success"]` or `info["success"]` says, or None while neither has been given."""
     over: bool = False
+    best_reward: float = -np.inf
+    looked: bool = True
+    """Whether pictures were asked for at the newest step. If not, the observation may lack them."""
+    scene: bytes = b""
+    """A digest of how the episode began: its observation and picture, and its info's texts and `scene`."""
 
 
 Actor = Callable[[Sequence[Rollout]], Sequence[NDArray[Any]]]
@@ -53,122 +60,90 @@ def roll_out(
     max_steps: int = 1000,
     watch: Callable[[Rollout], None] = lambda rollout: None,
     needs_picture: Callable[[Any], bool] = lambda observation: False,
+    picture_lags: Collection[int] | None = None,
+    success: SuccessRule | None = None,
 ) -> list[Rollout]:
     """Run an episode for each seed, as many at once as there are `envs`.
 
-    `act` is called again after `execute` actions, by default a whole chunk. `watch` is called with every
-    observation, from that of the reset on. One that `needs_picture` is rendered too.
+    `act` is called again after `execute` actions, by default a whole chunk. Actions are not clipped. `watch`
+    is called with every observation, from that of the reset on. An episode whose first observation
+    `needs_picture` is rendered too. With `picture_lags`, pictures are made only that many steps before each
+    call of `act`, and at an episode's first and last step. `success` counts the flag at "any" step or at the
+    "last"; by default `info["success"]` at any, and `info["is_success"]` at the last.
+
+    In the environments of `make_vector`, a new episode takes the place of one that ends. Others run in waves.
     """
     space = envs.single_action_space
     if not isinstance(space, Box):
         raise ValueError(f"it takes actions of {space}, and a policy needs one that takes a Box")
+    driver = envs if isinstance(envs, Simulators) else Lockstep(envs, space)
+    waiting, rollouts, running = deque(seeds), list[Rollout](), dict[int, Rollout]()
+    rendered: set[Rollout] = set()
 
-    def observe(rollouts: Sequence[Rollout], observations: Any) -> None:
-        pictures = None
-        for number, observation in enumerate(iterate(envs.observation_space, observations)):
-            if number < len(rollouts) and not (rollout := rollouts[number]).over:
-                rollout.observation = observation
-                if envs.render_mode == "rgb_array" and needs_picture(observation):
-                    pictures = pictures or envs.render()
-                    rollout.picture = np.asarray(pictures[number]) if pictures else None
-                watch(rollout)
-
-    finished = []
-    for start in range(0, len(seeds), envs.num_envs):
-        some = list(seeds[start : start + envs.num_envs])
-        padded: Any = some + some[:1] * (envs.num_envs - len(some))
-        observations, infos = envs.reset(seed=padded)
-        rollouts = [Rollout(seed, _info_of(infos, number)) for number, seed in enumerate(some)]
-        observe(rollouts, observations)
-        actions = np.zeros((envs.num_envs, *space.shape), space.dtype).clip(space.low, space.high)
-        while running := [each for each in rollouts if not each.over]:
-            for rollout, chunk in zip(running, act(running), strict=True):
-                if chunk[0].size != space.low.size:
-                    raise ValueError(
-                        f"it takes actions of {space.low.size} numbers, and the policy gives {chunk[0].size}"
-                    )
-                rollout.planned = chunk
-            for _ in range(min(len(each.planned[:execute]) for each in running)):
-                for number, rollout in enumerate(rollouts):
-                    if not rollout.over:
-                        actions[number] = rollout.planned[0].reshape(space.shape).clip(space.low, space.high)
-                        rollout.action, rollout.planned = actions[number].copy(), rollout.planned[1:]
-                observations, rewards, terminated, truncated, infos = envs.step(actions.copy())
-                live = [(number, each) for number, each in enumerate(rollouts) if not each.over]
-                for number, rollout in live:
-                    info, reward = _info_of(infos, number), float(rewards[number])
-                    rollout.steps += 1
-                    rollout.total_reward += reward
-                    rollout.success |= bool(
-                        info.get("is_success", info.get("success", terminated[number] and reward > 0))
-                    )
-                observe(rollouts, observations)
-                for number, rollout in live:
-                    rollout.over = bool(terminated[number] or truncated[number]) or rollout.steps >= max_steps
-                if all(each.over for each in rollouts):
-                    break
-        finished += rollouts
-    return finished
-
-
-def _info_of(infos: Mapping[str, Any], number: int) -> dict[str, Any]:
-    """One environment's part. A vector environment says under "_KEY" which of them gave KEY."""
-    return {
-        key: _info_of(values, number) if isinstance(values, Mapping) else values[number]
-        for key, values in infos.items()
-        if f"_{key}" in infos and infos[f"_{key}"][number]
-    }
-
-
-class _RestWhenOver(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """A vector environment would start another episode, which nobody looks at, while the others finish."""
-
-    _last: Any
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        self._resting = seed is None
-        if self._resting:
-            return self._last, {}
-        self._last, info = super().reset(seed=seed, options=options)
-        return self._last, info
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self._resting:
-            return self._last, 0.0, False, False, {}
-        result = super().step(action)
-        self._last = result[0]
-        return result
-
-
-def make_vector(name: str, count: int, options: Mapping[str, Any] | None = None) -> VectorEnv[Any, Any, Any]:
-    """`count` environments of a gymnasium id, or of "module:id", which render pictures if they can.
-
-    Reset them with seeds. Each rests at the end of its episode until then.
-    """
-
-    def make() -> gymnasium.Env[Any, Any]:
-        env = gymnasium.make(name, **options or {})
-        if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-            env.close()
-            env = gymnasium.make(name, **{**(options or {}), "render_mode": "rgb_array"})
-        if not isinstance(env.action_space, Box):
-            raise UsageError(
-                f"{name} takes actions of {env.action_space}; a policy needs one that takes a Box"
+    def start() -> None:
+        free = [number for number in range(envs.num_envs) if number not in running]
+        chosen = {number: waiting.popleft() for number in free[: len(waiting)]}
+        steps = driver.start(chosen)
+        blind = [n for n in chosen if envs.render_mode == "rgb_array" and needs_picture(steps[n].observation)]
+        pictures = driver.pictures(blind)
+        for number, step in steps.items():
+            rollout = running[number] = Rollout(
+                chosen[number], step.info, step.observation, pictures.get(number)
             )
-        return _RestWhenOver(env)
+            rollout.scene = _scene_of(rollout)
+            rollouts.append(rollout)
+            rendered.update([rollout] if number in pictures else [])
+            watch(rollout)
 
-    try:
-        return SyncVectorEnv([make] * count)
-    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-        raise UsageError(
-            f"the environment {name} cannot be made ({error}); check its id and options"
-        ) from None
+    def plan(rollout: Rollout, chunk: NDArray[Any]) -> Plan:
+        if not len(chunk) or chunk[0].size != space.low.size:
+            size = chunk[0].size if len(chunk) else "none"
+            raise ValueError(f"it takes actions of {space.low.size} numbers, and the policy gives {size}")
+        rollout.planned, period, left = chunk, len(chunk[:execute]), max_steps - rollout.steps
+        actions = [each.reshape(space.shape).astype(space.dtype) for each in chunk[: min(period, left)]]
+        looks = [
+            picture_lags is None or done == left or any((done + lag) % period == 0 for lag in picture_lags)
+            for done in range(1, len(actions) + 1)
+        ]
+        return Plan(actions, looks, rollout in rendered)
+
+    while waiting or running:
+        if waiting and len(running) < (envs.num_envs if driver is envs else 1):
+            start()
+        chunks = zip(running.items(), act(list(running.values())), strict=True)
+        plans = {number: plan(rollout, chunk) for (number, rollout), chunk in chunks}
+        for number, steps in driver.advance(plans).items():
+            rollout = running[number]
+            for action, step in zip(plans[number].actions, steps, strict=False):
+                _take(rollout, action, step, success)
+                rollout.over = bool(step.ends) or rollout.steps >= max_steps
+                watch(rollout)
+            if rollout.over:
+                del running[number]
+    return rollouts
 
 
-def wilson_interval(successes: int, count: int) -> tuple[float, float]:
-    """The 95% score interval of a success rate."""
-    spread = _Z_95 * math.sqrt(successes * (count - successes) / count + _Z_95**2 / 4)
-    low, high = ((successes + _Z_95**2 / 2 + sign * spread) / (count + _Z_95**2) for sign in (-1, 1))
-    return max(low, 0.0), min(high, 1.0)
+def _take(rollout: Rollout, action: NDArray[Any], step: Step, rule: SuccessRule | None) -> None:
+    rollout.observation, rollout.picture, rollout.looked = step.observation, step.picture, step.looked
+    rollout.action, rollout.planned = action, rollout.planned[1:]
+    rollout.steps += 1
+    rollout.total_reward += step.reward
+    rollout.best_reward = max(rollout.best_reward, step.reward)
+    if flag := next((key for key in _USUAL_RULES if key in step.info), None):
+        earlier = (rule or _USUAL_RULES[flag]) == "any" and rollout.success
+        rollout.success = bool(earlier or step.info[flag])
+
+
+def _scene_of(rollout: Rollout) -> bytes:
+    told = {key: each for key, each in rollout.first_info.items() if key == "scene" or isinstance(each, str)}
+    parts = _as_bytes((rollout.observation, rollout.picture, told))
+    return hashlib.blake2b(b"\0".join(parts), digest_size=16).digest()
+
+
+def _as_bytes(value: Any) -> Iterator[bytes]:
+    if isinstance(value, Mapping | tuple | list):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _as_bytes(each)
+    else:
+        array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
+        yield repr(value).encode() if array.dtype == object else array.tobytes()

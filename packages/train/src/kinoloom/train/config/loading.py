@@ -36,12 +36,23 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     """Read a config and apply `key=value` overrides. Every path in the result is absolute, or a URL."""
     path = Path(path)
     settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, ())
+    covered: list[tuple[str, str, _Setting]] = []
     for override in overrides:
-        settings |= _parse_override(override)
+        given = _parse_override(override)
+        covered += [
+            (name, key, setting)
+            for name in _tables_in(given)
+            for key, setting in settings.items()
+            if key.startswith(f"{name}.")
+        ]
+        settings |= {key: _Setting(value, "--set", Path.cwd()) for key, value in flatten(given).items()}
     version = _version(settings)
     recipe = settings.get("recipe", _Setting(None, str(path), path))
     schema = config_class(recipe.value, recipe.origin)
     kinds = dict(_leaves(schema, list(settings)))
+    for name, key, setting in covered:  # A table of free keys is one value, which `--set` replaces.
+        if kinds.get(f"{name}.NAME") is Any and settings.get(key) is setting:
+            del settings[key]
     for key, value in ({"version": version} | defaults_of(version)).items():
         if key in kinds and (key not in settings or settings[key].value is None):
             settings[key] = _Setting(value, str(path), path.parent)
@@ -126,7 +137,7 @@ def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
     return settings | {key: _Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
 
 
-def _parse_override(override: str) -> dict[str, _Setting]:
+def _parse_override(override: str) -> dict[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not key:
         raise UsageError(f"--set {override}: write it as key=value, such as train.steps=100")
@@ -139,7 +150,14 @@ def _parse_override(override: str) -> dict[str, _Setting]:
             raise UsageError(
                 f"--set {override}: the value is not valid TOML; write a list as [1, 2]"
             ) from None
-    return {name: _Setting(each, "--set", Path.cwd()) for name, each in flatten({key: value}).items()}
+    return {key: value}
+
+
+def _tables_in(tree: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield prefix + key
+            yield from _tables_in(value, f"{prefix}{key}.")
 
 
 def _leaves(schema: type[BaseModel], given: list[str], prefix: str = "") -> Iterator[tuple[str, Any]]:

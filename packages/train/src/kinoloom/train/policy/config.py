@@ -1,6 +1,6 @@
 """The settings of any recipe that trains on windows of frames and actions, and of any policy."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -23,19 +23,25 @@ class Inputs(Section):
 
 class RolloutSettings(Section):
     env: str | None = None
-    """A gymnasium id, or "module:id" to import it first. Tabletop episodes have their own by default."""
+    """A benchmark, a gymnasium id, or "module:id" to import it first. Tabletop episodes have their own."""
     options: dict[str, Any] = Field(default_factory=dict)
-    """Arguments of `gymnasium.make`."""
-    episodes: NonNegativeInt = 100
-    """How many closed-loop episodes to run."""
+    """Arguments of `gymnasium.make`, or a benchmark's `size`."""
+    episodes: NonNegativeInt | None = None
+    """How many closed-loop episodes to run, over all tasks; by default a benchmark's standard, or 100."""
     seed: NonNegativeInt = 1_000_000
     """The seed of the first episode; the others count on from it."""
     max_steps: PositiveInt = 1000
     """The most steps in an episode, for environments that never end one."""
     execute: PositiveInt | None = None
     """The actions of a chunk to carry out before looking again; by default, half."""
+    success: Literal["any", "last"] | None = None
+    """The step whose flag of success counts; by default any for `success`, and the last for `is_success`."""
+    clip: bool = False
+    """Clip actions to the environment's declared bounds, for one that refuses others."""
     together: PositiveInt = 25
     """Environments that each rank runs at once."""
+    workers: NonNegativeInt | None = None
+    """Each rank's simulator processes, or 0 for none; by default its cores, and none for a plain id."""
 
 
 class WindowConfig(Config):

@@ -1,199 +1,207 @@
-"""The figures of a policy: its errors on held-out actions, and its success in a closed loop."""
+"""Evaluates a policy in a closed loop."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.data_io import Window
-from kinoloom.envs import SIMULATED_ROBOTS, Rollout, make_vector, roll_out, wilson_interval
+from kinoloom.envs import Rollout, require_distinct_scenes, roll_out
 from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.terminal import Advance, progress, say
 
-from ..data.embodiments import Embodiments, Float32
+from ..data.embodiments import Float32
 from ..recipes.base import Comparison, Evaluation, Figure, Spread
-from .config import PolicyConfig
+from .config import Inputs
+from .environment import Environment
 from .observations import Observation
 from .policy import EpisodeState, Policy
+from .results import figures_of, outcome_of, tables_of, worth_showing
+
+_VIDEO_FPS = 20
+"""Videos of faster environments leave out steps."""
 
 
-def action_errors(
-    windows: Sequence[Window], chunks: Sequence[Float32], embodiments: Embodiments
-) -> dict[str, Figure]:
-    """For each robot, the errors of holding still and of `chunks`, which are in the model's units."""
-    figures = {}
-    for name, normalizer in embodiments.named.items():
-        errors = [
-            _errors(window, normalizer.unnormalize_actions(chunk, window.state))
-            for window, chunk in zip(windows, chunks, strict=True)
-            if window.source == name and normalizer.action_size
-        ]
-        if errors:
-            of_policy, of_state, of_zeros = np.concatenate(errors).mean(0)
-            suffix = f"_{name}" if name else ""
-            figures[f"action_error{suffix}"] = Figure(
-                float(of_policy.mean()), "The mean absolute error of held-out chunks, in the robot's units."
-            )
-            figures[f"action_error_hold_still{suffix}"] = Figure(
-                float(np.minimum(of_state, of_zeros).mean()),
-                "The error of holding still: each dimension at its state or at 0, whichever does better.",
-            )
-    return figures
-
-
-def _errors(window: Window, predicted: Float32) -> Float32:
-    """[steps within the episode, 3, D]: the errors of the policy, of repeating the state, and of zeros."""
-    assert window.actions is not None
-    guesses = np.zeros((len(predicted), 3, predicted.shape[1]), np.float32)
-    guesses[:, 0] = predicted
-    if window.state is not None:
-        state = window.state[-1, : guesses.shape[2]]
-        guesses[:, 1, : len(state)] = state
-    errors: Float32 = np.abs(guesses - window.actions[:, None])[~window.padded["actions"]]
-    return errors
-
-
-def choose_environment(
-    config: PolicyConfig, robots: Mapping[str, str | None]
-) -> tuple[str, str | None] | None:
-    """The environment's id and the member that acts in it, given each member's `Dataset.robot`.
-
-    The environment is made once, so that a mistake shows before the training.
-    """
-    name, member = config.rollout.env, config.inputs.robot
-    if name is None:
-        own = {
-            key: SIMULATED_ROBOTS[robot].environment
-            for key, robot in robots.items()
-            if robot in SIMULATED_ROBOTS
-        }
-        member = next(iter(own), None) if member is None else member
-        name = own.get(member or "")
-    if name is None or not config.rollout.episodes:
-        return None
-    make_vector(name, 1, config.rollout.options).close()
-    return name, member
-
-
-@dataclass
+@dataclass(frozen=True)
 class _Trial:
-    """One episode to run, and then its result."""
-
     number: int
     other_instruction: str | None = None
     """An instruction in place of the environment's own."""
-    instruction: str = ""
-    success: bool = False
-    total_reward: float = 0.0
-    steps: int = 0
-    fps: float = 10.0
-    video: NDArray[np.uint8] | None = None
 
 
 @dataclass
-class _Running:
-    trial: _Trial
-    state: EpisodeState
-    frames: list[NDArray[np.uint8]] = field(default_factory=list)
+class _Result:
+    rollout: Rollout
+    instruction: str = ""
+    actions: list[NDArray[Any]] = field(default_factory=list)
 
 
-def closed_loop_evaluation(policy: Policy, name: str, config: PolicyConfig, spread: Spread) -> Evaluation:
-    """The policy in the environment `name`, and again with the instructions shuffled where they differ."""
+def try_out(policy: Policy, environment: Environment) -> None:
+    """Take one step in two episodes, so that what does not fit shows before the training."""
+    trials = [_Trial(number) for number in range(min(2, environment.episodes))]
+    try:
+        _run(policy, environment, trials, max_steps=1)
+    except UsageError as error:
+        if "the state must be" not in str(error):
+            raise
+        raise UsageError(
+            f"{error}; train on the numbers that it shows, by naming them in data.state"
+        ) from None
 
-    def run(trials: Sequence[_Trial]) -> Sequence[_Trial]:
-        try:
-            _run(policy, name, config, trials)
-        except ValueError as error:
-            raise UsageError(f"the environment {name} does not fit the policy: {error}") from error
-        return trials
 
-    trials = spread.apart([_Trial(number) for number in range(config.rollout.episodes)], run)
-    successes, count = sum(each.success for each in trials), len(trials)
-    low, high = wilson_interval(successes, count)
-    figures = {
-        "success_rate": Figure(
-            successes / count, f"The share of {count} closed-loop episodes that succeeded."
-        ),
-        "success_rate_low": Figure(low, "The lower end of its 95% confidence interval (Wilson's)."),
-        "success_rate_high": Figure(high, "The upper end of that interval."),
-        "mean_return": Figure(
-            float(np.mean([each.total_reward for each in trials])), "The rewards of an episode."
-        ),
-    }
-    if len(set(instructions := [each.instruction for each in trials])) > 1:
+def closed_loop_evaluation(policy: Policy, environment: Environment, spread: Spread) -> Evaluation:
+    """The policy in its environment. Where instructions differ, except in a benchmark, also with others."""
+    config, benchmark = environment.config, environment.benchmark
+    if benchmark and config.rollout.max_steps < benchmark.max_steps:
+        say(f"warning: rollout.max_steps is below the limit of {benchmark.name}, {benchmark.max_steps}")
+
+    def run_all(label: str, trials: Sequence[_Trial]) -> list[_Result]:
+        def run(mine: Sequence[_Trial]) -> list[_Result]:
+            with progress(label, len(mine), show=mine[0] == trials[0]) as advance:
+                return _run(policy, environment, mine, config.rollout.max_steps, advance)
+
+        return spread.apart(trials, run)
+
+    results = run_all(environment.name, [_Trial(number) for number in range(environment.episodes)])
+    rollouts, instructions = [each.rollout for each in results], [each.instruction for each in results]
+    try:
+        require_distinct_scenes(rollouts)  # Each rank has seen only its own.
+    except ValueError as error:
+        raise UsageError(f"the environment {environment.name} cannot be scored: {error}") from None
+    scored = bool(benchmark and benchmark.scored)
+    figures = figures_of(rollouts, scored=scored)
+    tasks = [str(each.rollout.first_info.get("task_name", each.instruction)) for each in results]
+    if not benchmark and "success_rate" in figures and len(set(instructions)) > 1:
         Random(0).shuffle(instructions)
-        shuffled = spread.apart([_Trial(*pair) for pair in enumerate(instructions)], run)
+        shuffled = run_all("shuffled instructions", [_Trial(*pair) for pair in enumerate(instructions)])
         figures["shuffled_success_rate"] = Figure(
-            sum(each.success for each in shuffled) / count, "The success rate with the instructions shuffled."
+            sum(bool(each.rollout.success) for each in shuffled) / len(shuffled),
+            "The success rate with the instructions shuffled.",
         )
-    videos = [
-        Comparison(
-            each.instruction,
-            f"{'succeeded' if each.success else 'failed'} in {each.steps} steps",
-            each.video,
-            None,
-            each.fps,
-            ("rollout", ""),
-            key=f"{name}, seed {config.rollout.seed + each.number}",
-        )
-        for each in trials
-        if each.video is not None
-    ]
-    return Evaluation(figures, videos, "The first closed-loop episodes, as the policy saw them.")
+    shown = [results[number] for number in worth_showing(rollouts, config.eval.videos)]
+    videos = spread.apart(shown, partial(_replay, environment, policy.metadata["cameras"])) if shown else []
+    caption = "The first successes and the first failures, from the policy's first camera."
+    return Evaluation(figures, videos, caption, tables_of(rollouts, tasks, scored=scored))
 
 
-def _run(policy: Policy, name: str, config: PolicyConfig, trials: Sequence[_Trial]) -> None:
-    """Fill in the results of the `trials`."""
-    settings, inputs, cameras = config.rollout, config.inputs, policy.metadata["cameras"]
-    by_seed = {settings.seed + trial.number: _Running(trial, policy.new_episode()) for trial in trials}
-
-    def observation_of(rollout: Rollout) -> Observation:
-        observation: Any = rollout.observation
-        if rollout.picture is not None:
-            rest = observation if isinstance(observation, Mapping) else {"state": observation}
-            observation = {**rest, "image": rollout.picture}
-        return Observation(observation, inputs)
+def _run(
+    policy: Policy,
+    environment: Environment,
+    trials: Sequence[_Trial],
+    max_steps: int,
+    advance: Advance = lambda done, note: None,
+) -> list[_Result]:
+    config, benchmark = environment.config, environment.benchmark
+    settings, inputs = config.rollout, config.inputs
+    by_seed = {settings.seed + trial.number: trial for trial in trials}
+    states, results, finished = dict[int, EpisodeState](), dict[int, _Result](), list[Rollout]()
+    by_scene: dict[bytes, Rollout] = {}
 
     def watch(rollout: Rollout) -> None:
-        running = by_seed[rollout.seed]
-        if policy.history_steps:
-            policy.remember(running.state, observation_of(rollout))
-        if running.trial.number < config.eval.videos and running.trial.other_instruction is None:
-            running.frames.append(observation_of(rollout).pictures(cameras)[0].copy())
+        if rollout.action is None:
+            require_distinct_scenes([by_scene.setdefault(rollout.scene, rollout), rollout])
+            states[rollout.seed], results[rollout.seed] = policy.new_episode(), _Result(rollout)
+        else:
+            results[rollout.seed].actions.append(rollout.action)
+        if rollout.over:
+            del states[rollout.seed]
+            rollout.observation = rollout.picture = None
+            finished.append(rollout)
+            successes = sum(bool(each.success) for each in finished)
+            advance(len(finished), "" if rollout.success is None else f"{successes} succeeded")
+        elif policy.history_steps:
+            policy.remember(states[rollout.seed], _observation_of(rollout, inputs))
 
     def state_of(rollout: Rollout) -> EpisodeState:
-        trial, state = by_seed[rollout.seed].trial, by_seed[rollout.seed].state
+        trial, state = by_seed[rollout.seed], states[rollout.seed]
         if not policy.history_steps:  # It has no use for the steps in between.
-            policy.remember(state, observation_of(rollout))
+            policy.remember(state, _observation_of(rollout, inputs))
         if trial.other_instruction is not None:
             state.instruction = trial.other_instruction
         elif not state.instruction:
             state.instruction = Observation(rollout.first_info, inputs).instruction() or state.instruction
         if not rollout.steps:
-            trial.instruction = state.instruction or ""
+            results[rollout.seed].instruction = state.instruction or ""
         state.previous_actions = rollout.planned
         return state
 
     def act(rollouts: Sequence[Rollout]) -> list[Float32]:
-        keys = [(by_seed[each.seed].trial.number, each.steps) for each in rollouts]
-        return policy.act_in([state_of(each) for each in rollouts], keys)
+        keys = [(by_seed[each.seed].number, each.steps) for each in rollouts]
+        chunks = policy.act_in([state_of(each) for each in rollouts], keys)
+        space: Any = envs.single_action_space
+        if settings.clip and chunks[0].shape[1] == space.low.size:
+            return [each.clip(space.low.ravel(), space.high.ravel()) for each in chunks]
+        return chunks
 
-    with closing(make_vector(name, min(settings.together, len(trials)), settings.options)) as envs:
-        rollouts = roll_out(
+    # A task's episodes run side by side, so that its simulator is loaded once.
+    seeds = sorted(by_seed, key=lambda seed: by_seed[seed].number % (benchmark.tasks if benchmark else 1))
+    with environment.opened(len(trials)) as envs:
+        roll_out(
             envs,
             act,
-            list(by_seed),
+            seeds,
             execute=settings.execute or max(config.actions.chunk // 2, 1),
-            max_steps=settings.max_steps,
+            max_steps=max_steps,
             watch=watch,
-            needs_picture=lambda observation: not Observation(observation, inputs).has_picture(),
+            needs_picture=partial(_lacks_picture, inputs),
+            picture_lags=policy.picture_lags,
+            success=settings.success,
         )
-        for rollout in rollouts:
-            trial, frames = by_seed[rollout.seed].trial, by_seed[rollout.seed].frames
-            trial.success, trial.steps = rollout.success, rollout.steps
-            trial.total_reward = rollout.total_reward
-            trial.fps = envs.metadata.get("render_fps") or trial.fps
-            trial.video = np.stack(frames) if frames else None
+    return [results[seed] for seed in by_seed]
+
+
+def _replay(environment: Environment, cameras: Sequence[str], shown: Sequence[_Result]) -> list[Comparison]:
+    """Videos of some episodes, by carrying out their actions again. The notes say how the replays went."""
+    config, inputs = environment.config, environment.config.inputs
+    actions = {each.rollout.seed: np.stack(each.actions) for each in shown}
+    frames: dict[int, list[NDArray[np.uint8]]] = {seed: [] for seed in actions}
+
+    def watch(rollout: Rollout) -> None:
+        if rollout.looked and (observation := _observation_of(rollout, inputs)).has_picture():
+            frames[rollout.seed].append(observation.pictures(cameras or ["image"])[0])
+
+    def act(rollouts: Sequence[Rollout]) -> list[NDArray[Any]]:
+        # The last action is kept up where an environment does not end as it did before.
+        return [actions[each.seed].take(each.steps + np.arange(stride), 0, mode="clip") for each in rollouts]
+
+    with environment.opened(len(shown)) as envs:
+        fps = envs.metadata.get("render_fps") or 10
+        stride = max(int(fps // _VIDEO_FPS), 1)
+        replays = roll_out(
+            envs,
+            act,
+            list(actions),
+            max_steps=max(map(len, actions.values())),
+            watch=watch,
+            needs_picture=partial(_lacks_picture, inputs),
+            picture_lags=[0],
+            success=config.rollout.success,
+        )
+    return [
+        Comparison(
+            result.instruction,
+            outcome_of(replay),
+            np.stack(frames[replay.seed]),
+            None,
+            fps / stride,
+            ("rollout", ""),
+            key=f"{environment.name}, seed {replay.seed}",
+        )
+        for result, replay in zip(shown, replays, strict=True)
+        if frames[replay.seed]
+    ]
+
+
+def _lacks_picture(inputs: Inputs, observation: Any) -> bool:
+    return not Observation(observation, inputs).has_picture()
+
+
+def _observation_of(rollout: Rollout, inputs: Inputs) -> Observation:
+    observation: Any = rollout.observation
+    if rollout.picture is not None:
+        rest = observation if isinstance(observation, Mapping) else {"state": observation}
+        observation = {**rest, "image": rollout.picture}
+    return Observation(observation, inputs)

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kinoloom.data_io.editing import split_slice
+
 from ..data.embodiments import EmbodimentNormalizer, Float32
 from .config import Inputs
 
@@ -45,12 +47,19 @@ class Observation:
         if not normalizer.state_size:
             return None
         keys = [key for key, value in self._values.items() if not _is_picture(value)]
-        found = [_match(name, keys) for name in self._inputs.state or normalizer.embodiment.state_columns]
+        cuts = [
+            (name, slice(None)) if _match(name, keys) else split_slice(name)
+            for name in normalizer.embodiment.state_columns
+        ]
+        columns = list(dict.fromkeys(column for column, _ in cuts))
+        found = [_match(name, keys) for name in self._inputs.state or columns]
         if None in found and not self._inputs.state:
             found = [_first(_STATE, keys)]
         if None in found:
             raise self._lacks(f"state of {normalizer.state_size} numbers", "inputs.state")
         parts = [np.asarray(self._values[key]).ravel() for key in found if key]
+        if len(parts) == len(columns):
+            parts = _sliced(dict(zip(columns, parts, strict=True)), cuts) or parts
         numeric = all(part.dtype.kind in "biuf" for part in parts)
         if not numeric or sum(map(len, parts)) != normalizer.state_size:
             got = ", ".join(f"{len(part)} of {part.dtype}" for part in parts)
@@ -75,6 +84,22 @@ class Observation:
     def _lacks(self, what: str, setting: str) -> ValueError:
         keys = ", ".join(repr(key[:80]) for key in list(self._values)[:20]) or "no keys"
         return ValueError(f"the observation has no {what}, but {keys}; add it, or name its key in {setting}")
+
+
+def _sliced(columns: Mapping[str, NDArray[Any]], cuts: Sequence[tuple[str, slice]]) -> list[NDArray[Any]]:
+    """The slices of the columns, in order. One too short to be whole may hold just its slices' numbers."""
+    rest, parts = {}, []
+    for name, values in columns.items():
+        own = [cut for column, cut in cuts if column == name]
+        if len(values) < max(cut.stop or 0 for cut in own):
+            if len(values) != sum((cut.stop or 0) - (cut.start or 0) for cut in own):
+                return []
+            rest[name] = values
+    for name, cut in cuts:
+        if name in rest:
+            part, rest[name] = np.split(rest[name], [(cut.stop or 0) - (cut.start or 0)])
+        parts.append(part if name in rest else columns[name][cut])
+    return parts
 
 
 def _flattened(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -34,6 +34,7 @@ from .videos import (
 if TYPE_CHECKING:
     from ..recipes.base import Comparison, Evaluation
 
+_TABLES = "eval_tables.json"
 _STRIP_FRAMES = 9
 _SHOWN_STEPS = 5
 """The page holds the videos of at most this many steps, from the first to the newest. `samples/` has all."""
@@ -78,10 +79,16 @@ class Report:
             self.refresh(step)
 
     def finish(self, step: int, evaluation: Evaluation) -> None:
-        """Write `eval.json`, the evaluation's videos, and the page with both."""
-        figures = {
-            name: f.value if math.isfinite(f.value) else None for name, f in evaluation.figures.items()
+        """Write `eval.json`, the evaluation's tables and videos, and the page with all of them."""
+        figures = {name: _finite(figure.value) for name, figure in evaluation.figures.items()}
+        tables = {
+            name: [{key: _finite(value) for key, value in row.items()} for row in rows]
+            for name, rows in evaluation.tables.items()
         }
+        if tables:
+            write_text(self._folder / _TABLES, json.dumps({"step": step, **tables}, indent=1) + "\n")
+        else:
+            remove(self._folder / _TABLES)
         causes = {"skipped": dict(self._skipped.most_common())} if self._skipped else {}
         write_text(
             self._folder / "eval.json", json.dumps({"step": step, **figures, **causes}, indent=2) + "\n"
@@ -89,7 +96,13 @@ class Report:
         videos = write_videos(self._folder / "samples", evaluation.comparisons)
         self._step = step
         samples = list(zip(videos, map(_strips, evaluation.comparisons), strict=True))
-        self._write("evaluated", figures=evaluation.figures, samples=samples, caption=evaluation.caption)
+        self._write(
+            "evaluated",
+            figures=evaluation.figures,
+            tables=tables,
+            samples=samples,
+            caption=evaluation.caption,
+        )
 
     def _write(self, state: str, **results: object) -> None:
         rows = RunFolder(self._folder).metrics()
@@ -116,6 +129,11 @@ class Report:
             **results,
         )
         write_text(self._folder / "report.html", page)
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN or infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _strips(comparison: Comparison) -> dict[str, str]:
