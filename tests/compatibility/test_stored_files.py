@@ -72,3 +72,11 @@ def test_an_exported_policy_acts_the_same(same):
 @pytest.mark.parametrize("layout", ["diffusers", "official"])
 def test_an_exported_transformer_loads(layout, same):
     same(layout, stored.export_values(layout))
+
+
+def test_a_new_run_starts_from_an_exported_policy(same):
+    still = ("train.from=exports/policy", "run.dir=runs/new", "version=1", "optim.lr=1e-20", "train.steps=1")
+    assert train(["--config", "wan_policy.toml", *(f"--set={each}" for each in still)]) == 0
+    shutil.rmtree("exports/policy")
+    assert train(["export", "--run-dir", "runs/new", "--out", "exports/policy"]) == 0
+    same("policy", stored.policy_values())

@@ -231,6 +231,16 @@ def test_the_official_layout_gives_the_same_run(tuning, published, tmp_path, kin
     assert all(map(torch.equal, again.transformer().values(), converted.transformer().values()))
 
 
+def test_adapters_go_on_training_in_a_run_that_starts_from_theirs(project, dataset, published, tmp_path):
+    project.config.write_text(CONFIG % json.dumps(str(dataset)))
+    words = project.words(f"pretrained.path={published('ti2v')}", "lora.rank=2")
+    assert main(words) == 0
+    second = (f"train.from={project.run}", f"run.dir={tmp_path / 'second'}", "optim.lr=1e-20")
+    assert main([*words, *(f"--set={each}" for each in second)]) == 0
+    curve, project.run = project.curve("held_out_loss"), tmp_path / "second"
+    assert project.curve("held_out_loss")[1] == pytest.approx(curve[3]) != curve[1]
+
+
 def test_adapters_that_teach_text_to_video_a_first_frame(tuning, published, refused):
     tuning.start(published("t2v"), "lora.rank=2")
     assert "use --to diffusers" in refused(
