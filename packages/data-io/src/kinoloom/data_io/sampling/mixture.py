@@ -3,18 +3,13 @@
 import math
 import operator
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
-from typing import TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from .samples import EpisodeSamples, Part, S, Samples
-
-_Count = TypeVar("_Count", int, NDArray[np.int64])
 
 
 class Mixture(Samples[S]):
@@ -62,20 +57,17 @@ class Mixture(Samples[S]):
         return replace(self.members[name].at(position, seed + number), source=name)
 
     def parts(self, positions: Sequence[int], seed: int = 0) -> list[Part[S]]:
-        rows, left, parts = np.arange(len(positions)), np.array(positions, np.int64), []
-        for number, ((name, member), ratio) in enumerate(zip(self.members.items(), self._turns, strict=True)):
-            if not len(rows):
-                break
-            if 2 * (int(abs(left).max()) + 2) * ratio[1] >= 2**63:
-                left = left.astype(object)  # Python's integers do not overflow.
-            taken = _taken(left, ratio)
-            if (own := _taken(left + 1, ratio) > taken).any():
-                parts.append(Part(name, member, rows[own].tolist(), taken[own].tolist(), seed + number))
-            rows, left = rows[~own], (left - taken)[~own]
-        return parts
+        turns: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for row, position in enumerate(positions):
+            number, own_position = self._turn(position)
+            rows, own_positions = turns[number]
+            rows.append(row)
+            own_positions.append(own_position)
+        names = self._names
+        return [Part(names[n], self.members[names[n]], *turns[n], seed + n) for n in sorted(turns)]
 
     def batch(self, positions: Sequence[int], seed: int = 0, *, threads: int = 1) -> list[S]:
-        by_row = {}
+        by_row: dict[int, S] = {}
         for part in self.parts(positions, seed):
             samples = part.samples.batch(part.positions, part.seed, threads=threads)
             by_row |= {
@@ -115,7 +107,7 @@ class Mixture(Samples[S]):
         raise AssertionError("the last member takes all that is left")
 
 
-def _taken(count: _Count, ratio: tuple[int, int]) -> _Count:
+def _taken(count: int, ratio: tuple[int, int]) -> int:
     """That fraction of `count`, rounded to the nearest."""
     numerator, denominator = ratio
     return (2 * count * numerator + denominator) // (2 * denominator)

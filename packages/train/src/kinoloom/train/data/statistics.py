@@ -37,7 +37,7 @@ def statistics_file(
         with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
             norm_stats.load(path)
             return path.read_bytes()
-    say(f"computing the statistics of {dataset.path}")
+    say(f"computing the statistics of {'the chunks of ' * ('chunk_steps' in options)}{dataset.path}")
     try:
         stats = _computed(dataset, options, skip_bad=skip_bad)
     except DatasetError as error:

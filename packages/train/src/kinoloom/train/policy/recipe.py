@@ -54,7 +54,11 @@ class WindowRecipe(DatasetRecipe):
 
     def _held_out_sample(self, number: int) -> Batch:
         windows = WindowBatch.of([self.data.held_out(number)])
-        return _only_sample(training_batch_of(windows, self.layout, self.embodiments), number)
+        batch = training_batch_of(windows, self.layout, self.embodiments)
+        if bound := self.embodiments.named[windows.source].transform.bound:
+            # A joint that never moved in training would otherwise be all of the held-out loss.
+            batch["actions"] = batch["actions"].clip(-2 * bound, 2 * bound)
+        return _only_sample(batch, number)
 
     def _chunk_layout(self) -> ChunkLayout | None:
         return None
