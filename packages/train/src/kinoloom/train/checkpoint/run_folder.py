@@ -15,6 +15,7 @@ from kinoloom.runtime.files import locked, remove, write_text
 from ..config import Config
 from .metadata import CheckpointMetadata
 
+_OWN_FILES = ("config.toml", "metrics.jsonl", "eval.json", "eval_tables.json", "report.html", "samples")
 _LOCK_WAIT_S = 3.0
 """Long enough for the ranks of a launcher that was just killed to notice."""
 
@@ -31,7 +32,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"run.dir = {self.path} is a file; choose a folder")
         if not self.checkpoint_folders():
-            for name in ("config.toml", "metrics.jsonl", "eval.json", "report.html", "samples"):
+            for name in _OWN_FILES:
                 if (self.path / name).exists() and not (self.path / ".lock").exists():
                     raise UsageError(
                         f"{self.path} is no run folder, and a run would replace its {name}; "
