@@ -24,7 +24,7 @@ cache.dir = "cache"
 data = { path = "data", size = [16, 16] }
 history = { frames = [-3, 0], state = [-1, 0] }
 actions.chunk = 4
-train = { steps = 1, batch_size = 2 }
+train = { steps = 1, batch_size = 2, precision = "float32" }
 eval = { clips = 2, videos = 4 }
 rollout = { env = "Lamp-v0", episodes = 7, seed = 0, together = 3, options = { steps = 6 } }
 """
@@ -108,7 +108,7 @@ def test_results_have_each_task_each_episode_and_videos_of_both_outcomes(folder)
 def test_episodes_do_not_depend_on_how_many_run_together(folder, tmp_path):
     _, tables = evaluated(folder, tmp_path, "rollout.together=1", "eval.videos=0")
     for ours, theirs in zip(tables["episodes"], results(folder / "run")[1]["episodes"], strict=True):
-        assert ours == pytest.approx(theirs, rel=0.02)  # The network rounds otherwise in another batch.
+        assert ours == pytest.approx(theirs, abs=1e-5)
 
 
 def test_without_a_flag_there_is_no_success_rate_and_only_looks_are_drawn(folder, tmp_path):

@@ -152,7 +152,7 @@ class Simulators(VectorEnv[Any, Any, Any]):
         space, infos = self.single_observation_space, dict[str, Any]()
         for number, step in enumerate(steps):
             infos = self._add_info(infos, step.info, number)
-        empty = create_empty_array(space, self.num_envs)
+        empty: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, [each.observation for each in steps], empty), infos
 
 

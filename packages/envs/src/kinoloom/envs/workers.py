@@ -71,7 +71,7 @@ class Workers:
             raise KinoloomError(
                 "a simulator's process died, perhaps for lack of memory; run fewer environments at once"
             ) from None
-        results = {}
+        results: dict[int, Any] = {}
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer

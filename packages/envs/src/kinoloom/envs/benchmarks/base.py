@@ -74,9 +74,11 @@ class Benchmark:
         cause = str(error).strip().partition("\n")[0]
         if isinstance(error, ModuleNotFoundError):
             return UsageError(f"{self.name} cannot start ({cause}); install kinoloom-envs[{self.extra}]")
+        packages, backend = _SYSTEM_PACKAGES[self.extra], os.environ.get("MUJOCO_GL", "unset")
+        choice = f"set MUJOCO_GL=egl, which is now {backend}, and " * (_EGL in packages and backend != "egl")
         return UsageError(
-            f"{self.name} cannot start ({cause}); install its system libraries, on Debian and Ubuntu with "
-            f"`apt-get install {_SYSTEM_PACKAGES[self.extra]}`"
+            f"{self.name} cannot start ({cause}); {choice}install its system libraries, on Debian and Ubuntu "
+            f"with `apt-get install {packages}`"
         )
 
 

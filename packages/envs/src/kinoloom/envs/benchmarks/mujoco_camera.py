@@ -17,6 +17,7 @@ On a processor that costs a fraction of what multisampling does."""
 _DETAIL = 0.5
 """Meshes lose what is finer than this share of a pixel, a metre from the camera."""
 _MANY_FACES = 2000
+_EMPTY_SCENE = '<mujoco><visual><quality shadowsize="0" offsamples="0"/></visual></mujoco>'
 
 
 @cache
@@ -24,6 +25,9 @@ def shared_context() -> Any:
     """The one OpenGL context of this process."""
     context = mujoco.GLContext(1, 1)
     atexit.register(context.free)  # Left to the garbage collector, it would outlive its display.
+    context.make_current()
+    # Without a display, GLFW fails only when it is used.
+    mujoco.MjrContext(mujoco.MjModel.from_xml_string(_EMPTY_SCENE), mujoco.mjtFontScale.mjFONTSCALE_50).free()
     return context
 
 

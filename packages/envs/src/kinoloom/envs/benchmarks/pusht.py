@@ -1,11 +1,12 @@
 """Push-T from pixels and the pusher's position, as Diffusion Policy and LeRobot evaluate it."""
 
 import sys
+from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
-from gym_pusht.envs.pusht import PushTEnv
+from gym_pusht.envs.pusht import PushTEnv, pymunk_to_shapely
 from numpy.typing import NDArray
 
 from .base import Benchmark, BenchmarkEnv, Pictures
@@ -16,13 +17,22 @@ class _Simulator(PushTEnv):  # type: ignore[misc]
 
     _measured: tuple[Any, float] = (None, 0.0)
 
+    @cached_property
+    def _goal(self) -> Any:
+        return pymunk_to_shapely(self.get_goal_pose_body(self.goal_pose), self._block_shapes)
+
     def _get_coverage(self) -> float:
+        """The stock one takes the shapes from a set, so that its last digit varies from run to run."""
         if (pose := (self.block.position, self.block.angle)) != self._measured[0]:
-            self._measured = pose, super()._get_coverage()
+            block = pymunk_to_shapely(self.block, self._block_shapes)
+            self._measured = pose, self._goal.intersection(block).area / self._goal.area
         return self._measured[1]
 
     def _handle_collision(self, *_: object) -> None:
         """The stock one counts contacts, for an `info` that is not used."""
+
+    def _get_info(self) -> dict[str, Any]:
+        return {}
 
     def picture(self, size: int) -> NDArray[np.uint8]:
         """The stock picture, shrunk where it lies, without the two copies that take most of the time."""

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from kinoloom.envs import Rollout, require_distinct_scenes, roll_out
@@ -23,6 +24,9 @@ from .results import figures_of, outcome_of, tables_of, worth_showing
 
 _VIDEO_FPS = 20
 """Videos of faster environments leave out steps."""
+
+_SMALLEST_BATCH = 4
+"""On a CPU, smaller batches take kernels that round otherwise, and episodes would depend on their company."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,9 @@ def _run(
 
     def act(rollouts: Sequence[Rollout]) -> list[Float32]:
         keys = [(by_seed[each.seed].number, each.steps) for each in rollouts]
-        chunks = policy.act_in([state_of(each) for each in rollouts], keys)
+        episodes = [state_of(each) for each in rollouts]
+        spare = 0 if torch.cuda.is_available() else _SMALLEST_BATCH - len(keys)
+        chunks = policy.act_in(episodes + episodes[:1] * spare, keys + keys[:1] * spare)[: len(keys)]
         space: Any = envs.single_action_space
         if settings.clip and chunks[0].shape[1] == space.low.size:
             return [each.clip(space.low.ravel(), space.high.ravel()) for each in chunks]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -124,11 +125,16 @@ def _plain(value: Any) -> Any:
 
 def _match(name: str, keys: Sequence[str]) -> str | None:
     """The key of that name, or else the one key that has the most last words in common with it."""
-    words = re.split("[./]", name.lower())
+    words = _words(name)
     for count in range(len(words), 0, -1):
-        if found := [key for key in keys if re.split("[./]", key.lower())[-count:] == words[-count:]]:
+        if found := [key for key in keys if _words(key)[-count:] == words[-count:]]:
             return name if name in found else found[0] if len(found) == 1 else None
     return None
+
+
+@lru_cache(256)
+def _words(key: str) -> tuple[str, ...]:
+    return tuple(re.split("[./]", key.lower()))
 
 
 def _first(names: Sequence[str], keys: Sequence[str]) -> str | None:

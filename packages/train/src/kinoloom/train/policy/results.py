@@ -13,7 +13,7 @@ Row = dict[str, str | float | bool | None]
 
 def figures_of(rollouts: Sequence[Rollout], *, scored: bool) -> dict[str, Figure]:
     """There is a success rate only if the environment gave a flag, and a score only if it is `scored`."""
-    count, figures = len(rollouts), {}
+    count, figures = len(rollouts), dict[str, Figure]()
     if any(each.success is not None for each in rollouts):
         successes = sum(bool(each.success) for each in rollouts)
         low, high = wilson_interval(successes, count)
