@@ -59,7 +59,7 @@ def test_it_is_rolled_out_and_compared_with_holding_still(trained, dataset):
     assert len(list(trained.run.glob("samples/*.mp4"))) == 2
     assert 0 < figures["action_error_hold_still"] < 0.3 and figures["action_error"] > 0
     last = trained.metrics()[-1]
-    assert last["tokens_per_s"] * last["step_s"] == pytest.approx(7 * 16, rel=0.02)
+    assert last["tokens_per_s"] * last["step_s"] == pytest.approx(7 * (3 * 4 + 4), rel=0.02)
     assert last["loss"] == pytest.approx(last["action_loss"] + last["video_loss"], abs=1e-5)
 
 
@@ -180,7 +180,7 @@ def test_a_robot_without_state(project, tmp_path, refused):
 
 
 @pytest.mark.parametrize("settings", [WORLD, POLICY, (*POLICY, "actions.video_weight=0")])
-def test_a_plan_counts_a_chunk_as_a_frame(project, capsys, settings):
+def test_a_plan_counts_the_frames_and_the_chunk(project, capsys, settings):
     assert main(["plan", *project.words(*settings), "--json"]) == 0
     frames = 3 if settings == WORLD else 4 if settings == POLICY else 2
     assert json.loads(capsys.readouterr().out)["tokens_per_sample"] == 4 * frames

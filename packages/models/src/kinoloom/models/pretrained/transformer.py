@@ -88,7 +88,7 @@ def _config(
         ffn_dim=shapes[rename("blocks.0.ffn.0.weight")][0],
         num_heads=int(heads or dim // _PUBLISHED_HEAD_DIM),
         num_layers=len({name.split(".")[1] for name in shapes if name.startswith("blocks.")}),
-        in_channels=in_channels,
+        in_channels=shapes.get("stem.convs.0.weight", (0, in_channels))[1],
         out_channels=shapes[rename("head.head.weight")][0] // (rows * columns),
         text_dim=shapes[rename("text_embedding.0.weight")][-1],
         image_dim=shapes.get(rename("img_emb.proj.0.weight"), (None,))[0],

@@ -19,12 +19,12 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-def _linear_positions(grid: tuple[int, int], dim: int) -> Tensor:
+def linear_positions(grid: tuple[int, int], dim: int) -> Tensor:
     """[S, dim], linear in each patch's row and column."""
     return torch.cartesian_prod(*(torch.linspace(-1, 1, side) for side in grid)) @ torch.randn(2, dim)
 
 
-class _Conditioning(nn.Module):
+class Conditioning(nn.Module):
     """Numbers of one robot, [B, T, size], as an addition to each frame's timestep embedding."""
 
     def __init__(self, size: int, embodiments: int, dim: int) -> None:
@@ -50,8 +50,8 @@ class WanWorld(nn.Module):
     ) -> None:
         super().__init__()
         self.video, dim = video, video.config.dim
-        self.conditioning = _Conditioning(actions_per_frame, embodiments, dim)
-        self.position_embedding = nn.Parameter(_linear_positions(grid, dim))
+        self.conditioning = Conditioning(actions_per_frame, embodiments, dim)
+        self.position_embedding = nn.Parameter(linear_positions(grid, dim))
         self.action_in = Float32Linear(actions_per_frame, dim)
         self.action_at_position = nn.Sequential(
             nn.SiLU(), Linear(dim, dim), nn.SiLU(), _zeroed(Linear(dim, dim))
@@ -73,9 +73,11 @@ class WanWorld(nn.Module):
         at_position = self.action_at_position(
             2 * self.action_in(by_frame)[:, :, None] + self.position_embedding
         )
-        return self.video.denoise(
+        velocity = self.video.denoise(
             latents, timesteps, text, image, conditioning=conditioning, token_offsets=at_position
-        )[0]
+        ).velocity
+        assert velocity is not None
+        return velocity
 
 
 class WanPolicy(nn.Module):
@@ -99,8 +101,8 @@ class WanPolicy(nn.Module):
         super().__init__()
         self.video, dim = video, video.config.dim
         self.position_embedding = nn.Parameter(torch.zeros(grid[0] * grid[1], dim))
-        self.conditioning = _Conditioning(state_size + video.config.text_dim, embodiments, dim)
-        self.action_position_embedding = nn.Parameter(_linear_positions(grid, dim) / 2)
+        self.conditioning = Conditioning(state_size + video.config.text_dim, embodiments, dim)
+        self.action_position_embedding = nn.Parameter(linear_positions(grid, dim) / 2)
         self.action_query = _zeroed(Float32Linear(state_size + video.config.text_dim, dim))
         self.action_in = Float32Linear(steps * action_size + state_size, dim)
         self.action_out = _zeroed(Float32Linear(dim, 1 + steps * action_size))
@@ -122,7 +124,7 @@ class WanPolicy(nn.Module):
         extra = self.action_in(torch.cat([signal, state], dim=1))[:, None] + self.action_position_embedding
         pooled = torch.cat([state, F.layer_norm(text.float().sum(1), text.shape[2:])], dim=1)[:, None]
         conditioning = self.conditioning(pooled, embodiment)
-        velocity, extra = self.video.denoise(
+        velocity, after, _ = self.video.denoise(
             latents,
             timesteps,
             text,
@@ -131,7 +133,8 @@ class WanPolicy(nn.Module):
             token_offsets=self.position_embedding,
             extra=extra,
         )
-        extra = F.layer_norm(extra, extra.shape[2:])
+        assert velocity is not None and after is not None
+        extra = F.layer_norm(after, after.shape[2:])
         proposals, match = self.action_out(extra), (extra * self.action_query(pooled)).sum(2, keepdim=True)
         weights = (proposals[..., :1] + 1.5 * extra.shape[2] ** -0.5 * match).softmax(1)
         return velocity, (weights[..., None] * proposals[..., 1:].unflatten(2, actions.shape[1:])).sum(1)

@@ -5,14 +5,20 @@ modulation broadcasts over its tokens, and is never built per token. The residua
 the modulation are float32; only matrix products run in the dtype of the weights.
 """
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import kernels
+from .cache import KeysValues, joined
 from .config import WanConfig
 from .context import Split
 from .positions import rotate
+
+Wanted = Literal["output", "cache", "both"]
+"""What a pass is for: its output, the keys and values of its tokens, or both."""
 
 
 def compute_dtype(weight: Tensor) -> torch.dtype:
@@ -47,10 +53,8 @@ class RMSNorm(nn.RMSNorm):
 
 
 class FeedForward(nn.Sequential):
-    def __init__(self, config: WanConfig) -> None:
-        super().__init__(
-            Linear(config.dim, config.ffn_dim), nn.GELU("tanh"), Linear(config.ffn_dim, config.dim)
-        )
+    def __init__(self, dim: int, hidden: int) -> None:
+        super().__init__(Linear(dim, hidden), nn.GELU("tanh"), Linear(hidden, dim))
 
     def forward(self, input: Tensor) -> Tensor:
         up, gelu, down = self
@@ -65,10 +69,11 @@ def modulate(x: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
 class Attention(nn.Module):
     """The projections of both kinds of attention. Queries and keys are normed across all heads."""
 
-    def __init__(self, config: WanConfig) -> None:
+    def __init__(self, config: WanConfig, dim: int) -> None:
         super().__init__()
         self.head_dim = config.head_dim
-        self.q, self.k, self.v, self.o = (Linear(config.dim, config.dim) for _ in range(4))
+        self.q, self.k, self.v = (Linear(dim, config.dim) for _ in range(3))
+        self.o = Linear(config.dim, dim)
         self.norm_q, self.norm_k = (RMSNorm(config.dim, config.eps) for _ in range(2))
 
     def heads(self, x: Tensor) -> Tensor:
@@ -76,27 +81,29 @@ class Attention(nn.Module):
 
 
 class SelfAttention(Attention):
-    def forward(self, x: Tensor, rotary: Tensor, split: Split | None) -> Tensor:
-        # One cast for the three projections; autocast would make and keep one for each.
-        x = x.to(compute_dtype(self.norm_q.weight))
+    def keys_and_values(self, x: Tensor, rotary: Tensor, split: Split | None) -> KeysValues:
+        k, v = rotate(self.heads(self.norm_k(self.k(x))), rotary), self.heads(self.v(x))
+        if split is not None:
+            k, v = split.by_heads(k), split.by_heads(v)
+        return k.flatten(1, 2), v.flatten(1, 2)
+
+    def forward(
+        self, x: Tensor, rotary: Tensor, split: Split | None, attended: KeysValues, bias: Tensor | None
+    ) -> Tensor:
         q = rotate(self.heads(self.norm_q(self.q(x))), rotary)
-        k = rotate(self.heads(self.norm_k(self.k(x))), rotary)
-        v = self.heads(self.v(x))
         if split is None:
-            mixed = kernels.attention(q, k, v)
+            mixed = kernels.attention(q, *attended, bias)
         else:
-            mixed = split.by_tokens(
-                kernels.attention(split.by_heads(q), split.by_heads(k), split.by_heads(v))
-            )
+            mixed = split.by_tokens(kernels.attention(split.by_heads(q), *attended, bias))
         out: Tensor = self.o(mixed.flatten(-2))
         return out
 
 
 class CrossAttention(Attention):
-    def __init__(self, config: WanConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: WanConfig, dim: int) -> None:
+        super().__init__(config, dim)
         if config.image_dim is not None:
-            self.k_img, self.v_img = (Linear(config.dim, config.dim) for _ in range(2))
+            self.k_img, self.v_img = (Linear(dim, config.dim) for _ in range(2))
             self.norm_k_img = RMSNorm(config.dim, config.eps)
 
     def forward(self, x: Tensor, text: Tensor, text_bias: Tensor | None, image: Tensor | None) -> Tensor:
@@ -118,14 +125,16 @@ class CrossAttention(Attention):
 
 
 class Block(nn.Module):
-    def __init__(self, config: WanConfig) -> None:
+    """A block with the heads of `config`. An action expert's tokens have a width, `dim`, of their own."""
+
+    def __init__(self, config: WanConfig, dim: int | None = None) -> None:
         super().__init__()
-        self.eps = config.eps
-        self.modulation = nn.Parameter(torch.empty(1, 6, config.dim))
-        self.self_attn = SelfAttention(config)
-        self.norm3 = LayerNorm(config.dim, config.eps)
-        self.cross_attn = CrossAttention(config)
-        self.ffn = FeedForward(config)
+        self.eps, dim = config.eps, dim or config.dim
+        self.modulation = nn.Parameter(torch.empty(1, 6, dim))
+        self.self_attn = SelfAttention(config, dim)
+        self.norm3 = LayerNorm(dim, config.eps)
+        self.cross_attn = CrossAttention(config, dim)
+        self.ffn = FeedForward(dim, config.ffn_dim)
 
     def forward(
         self,
@@ -136,9 +145,22 @@ class Block(nn.Module):
         text_bias: Tensor | None,
         image: Tensor | None,
         split: Split | None,
-    ) -> Tensor:
-        """`time` is [B, T, 1, 6, D]."""
+        past: KeysValues | None = None,
+        bias: Tensor | None = None,
+        wanted: Wanted = "output",
+    ) -> tuple[Tensor | None, KeysValues | None]:
+        """The tokens, and the keys and values of `past` and of them, as far as they are `wanted`.
+
+        `time` is [B, T, 1, 6, D], or has a row for each token. `bias` is added to self-attention's scores.
+        """
         shift, scale, gate, ffn_shift, ffn_scale, ffn_gate = (time + self.modulation.float()).unbind(-2)
-        x = torch.addcmul(x, self.self_attn(modulate(x, shift, scale, self.eps), rotary, split), gate)
+        # One cast for the three projections; autocast would make and keep one for each.
+        normed = modulate(x, shift, scale, self.eps).to(compute_dtype(self.self_attn.norm_q.weight))
+        attended = joined(past, self.self_attn.keys_and_values(normed, rotary, split))
+        if wanted == "cache":
+            return None, attended
+        x = torch.addcmul(x, self.self_attn(normed, rotary, split, attended, bias), gate)
+        kept = attended if wanted == "both" else None
+        del normed, attended  # Sampling would hold them through the feed-forward layer, where memory peaks.
         x = x + self.cross_attn(self.norm3(x), text, text_bias, image)
-        return torch.addcmul(x, self.ffn(modulate(x, ffn_shift, ffn_scale, self.eps)), ffn_gate)
+        return torch.addcmul(x, self.ffn(modulate(x, ffn_shift, ffn_scale, self.eps)), ffn_gate), kept

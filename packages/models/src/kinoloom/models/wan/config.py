@@ -1,4 +1,5 @@
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 
@@ -26,6 +27,8 @@ class WanConfig:
     """The rows and columns of a learned embedding of each token's position in its frame."""
     first_frame_skip: bool = False
     """Whether each token of the first frame is added to those at its position in the later frames."""
+    stem: tuple[int, ...] = ()
+    """The widths of 3 x 3 convolutions that each latent frame goes through before it is cut into patches."""
 
     def __post_init__(self) -> None:
         if self.num_heads < 1 or self.dim % (2 * self.num_heads) or self.head_dim < 6:
@@ -45,7 +48,7 @@ class WanConfig:
     @property
     def additions(self) -> dict[str, Any]:
         """The settings in use that the published models lack, and that other programs cannot run."""
-        names = ("prediction", "position_grid", "first_frame_skip")
+        names = ("prediction", "position_grid", "first_frame_skip", "stem")
         return {name: value for name in names if (value := getattr(self, name)) != getattr(WanConfig, name)}
 
     @staticmethod
@@ -68,10 +71,12 @@ class WanConfig:
         dim, tokens, patch = self.dim, self.tokens(shape), self.patch_size[0] * self.patch_size[1]
         context = text_tokens + (image_tokens if self.image_dim else 0)
         block = tokens * (6 * dim + 2 * self.ffn_dim + 2 * tokens + 2 * context) + 2 * context * dim
-        ends = tokens * patch * (self.in_channels + self.out_channels)
+        widths = self.in_channels, *self.stem
+        ends = tokens * patch * (widths[-1] + self.out_channels)
+        stem = tokens * patch * 9 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
         embeddings = text_tokens * (self.text_dim + dim) + shape[0] * (self.freq_dim + 7 * dim)
         image = image_tokens * self.image_dim * (self.image_dim + dim) if self.image_dim else 0
-        return 2 * (dim * (self.num_layers * block + ends + embeddings) + image)
+        return 2 * (dim * (self.num_layers * block + ends + embeddings) + image + stem)
 
 
 _14B = WanConfig(dim=5120, ffn_dim=13824, num_heads=40, num_layers=40)

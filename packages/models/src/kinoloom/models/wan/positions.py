@@ -17,13 +17,23 @@ def sinusoid(timesteps: Tensor, width: int) -> Tensor:
     return torch.cat([angles.cos(), angles.sin()], dim=-1).float()
 
 
-def rotary_table(grid: tuple[int, int, int], head_dim: int, device: torch.device) -> Tensor:
-    """[T, S, 1, head_dim / 2, 2]: cosine and sine for the channel pairs of a (frame, row, column) grid."""
+def rotary_table(grid: tuple[int, int, int], head_dim: int, device: torch.device, start: int = 0) -> Tensor:
+    """[T, S, 1, head_dim / 2, 2]: cosine and sine for the channel pairs of a (frame, row, column) grid.
+
+    `start` is the number of its first frame.
+    """
     spatial = head_dim // 6
-    axes = torch.meshgrid(*(torch.arange(n, dtype=torch.float64, device=device) for n in grid), indexing="ij")
+    frames, rows, columns = (torch.arange(n, dtype=torch.float64, device=device) for n in grid)
+    axes = torch.meshgrid(start + frames, rows, columns, indexing="ij")
     pairs = (head_dim // 2 - 2 * spatial, spatial, spatial)
     angles = torch.cat([_angles(axis.flatten(1), n) for axis, n in zip(axes, pairs, strict=True)], dim=-1)
     return torch.stack([angles.cos(), angles.sin()], dim=-1)[:, :, None].float()
+
+
+def rotary_row(length: int, head_dim: int, device: torch.device) -> Tensor:
+    """[1, length, 1, head_dim / 2, 2]: the same for tokens that stand in a row."""
+    angles = _angles(torch.arange(length, dtype=torch.float64, device=device), head_dim // 2)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)[None, :, None].float()
 
 
 def rotate(x: Tensor, table: Tensor) -> Tensor:

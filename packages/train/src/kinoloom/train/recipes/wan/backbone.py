@@ -16,7 +16,7 @@ from ...data.run_data import DatasetRecipe
 from ...data.windows import WindowData
 from ...distributed.precision import compute_dtype
 from ...policy.recipe import WindowLayout, WindowRecipe
-from ..base import Batch, Work
+from ..base import Batch, ParameterGroup, Work
 from ..footprint import Footprint
 from .config import WanI2VConfig, WanWithActionsConfig
 from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
@@ -29,6 +29,10 @@ from .videos import Videos
 
 _HELD_OUT_SIGMAS = (0.1, 0.3, 0.5, 0.7, 0.9)
 """The noise levels of the held-out loss, as shares of the range of noise levels that is trained."""
+
+
+def _rate_asset(fps: float) -> Assets:
+    return {"video.json": json.dumps({"fps": fps}).encode()}
 
 
 class WanRecipe(DatasetRecipe):
@@ -44,7 +48,7 @@ class WanRecipe(DatasetRecipe):
 
     def footprint(self) -> Footprint:
         with as_usage_errors():
-            spec = planned_spec(self._as_plain_video)
+            spec = planned_spec(self.config)
             one_block = replace(spec, transformer=replace(spec.transformer, num_layers=1))
             with torch.device("meta"):
                 sample = self.network(one_block, torch.device("cpu"))
@@ -56,7 +60,10 @@ class WanRecipe(DatasetRecipe):
             assets = new_spec(self.config, self.source).assets()
         if not self.config.pretrained.has_encoders:
             assets[CODEC_ASSET] = fitted_codec(self.config, clips)
-        return assets | {"video.json": json.dumps({"fps": fps}).encode()}
+        return assets | _rate_asset(fps)
+
+    def prepare_from(self, earlier: Assets) -> Assets:
+        return super().prepare_from(earlier) | _rate_asset(self.data.fps)
 
     def load_assets(self, assets: Assets, device: torch.device) -> None:
         self.spec = stored_spec(self.config, assets)
@@ -83,6 +90,9 @@ class WanRecipe(DatasetRecipe):
 
     def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         prefix = self.transformer_name and f"{self.transformer_name}."
+        return ((prefix + name, tensor) for name, tensor in self.transformer_weights())
+
+    def transformer_weights(self) -> Iterator[tuple[str, Tensor]]:
         with as_usage_errors():
             if digest := self.spec.digests.get("transformer"):
                 self.source.require_same("transformer", digest)
@@ -90,7 +100,12 @@ class WanRecipe(DatasetRecipe):
                 weights: Iterable[tuple[str, Tensor]] = self.source.weights.items()
             else:
                 weights = WanTransformer.random_weights(self.spec.transformer)
-            yield from ((prefix + name, tensor) for name, tensor in weights)
+            yield from weights
+
+    def parameter_groups(self, model: nn.Module) -> Iterable[ParameterGroup]:
+        stem, optim = self._transformer_of(model).stem, self.config.optim
+        if stem is not None and optim.kind == "muon":
+            yield ParameterGroup(list(stem.parameters()), "muon", optim.muon_lr / optim.lr)
 
     def load_encoders(self) -> None:
         self.encoders.load()
@@ -176,18 +191,16 @@ class WanWindowRecipe(WanRecipe, WindowRecipe):
 
     def footprint(self) -> Footprint:
         """It leaves out the layers for actions, which are small, and whose sizes only the data can tell."""
-        return replace(super().footprint(), savings=())
+        footprint = super().footprint()
+        return footprint if self.config.takes_history else replace(footprint, savings=())
 
     def open_data(self, part: slice) -> None:
         self.source.require_found()
         super().open_data(part)
 
     def prepare(self) -> Assets:
-        windows = self.data.training
-        chosen = windows.spread(self.config.codec.clips)
-        return super().prepare() | self.model_assets(
-            lambda: (windows[i].frames["tiled"] for i in chosen), self.data.fps
-        )
+        chosen = self.data.training.spread(self.config.codec.clips)
+        return super().prepare() | self.model_assets(lambda: map(self._as_trained_on, chosen), self.data.fps)
 
     def load_assets(self, assets: Assets, device: torch.device) -> None:
         WanRecipe.load_assets(self, assets, device)
@@ -201,8 +214,12 @@ class WanWindowRecipe(WanRecipe, WindowRecipe):
         mask: Tensor = batch["frame_mask"]
         return torch.cat([mask[:, :1], mask[:, 1 :: self.spec.stride[0]]], dim=1)
 
+    def _as_trained_on(self, index: int) -> Frames:
+        return self.data.training[index].frames["tiled"]
+
     @cached_property
     def _as_plain_video(self) -> WanI2VConfig:
         config = self.config
         data = config.data.model_copy(update={"frames": config.frames_of_work})
-        return config.model_copy(update={"data": data, "cache": LatentCache(latents=False)})
+        cache = config.cache if config.takes_history else LatentCache(latents=False)
+        return config.model_copy(update={"data": data, "cache": cache})

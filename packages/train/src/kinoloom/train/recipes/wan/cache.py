@@ -6,11 +6,12 @@ and a copy of a dataset finds all that the original has.
 
 import hashlib
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -21,12 +22,13 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from kinoloom.data_io import Clips, DatasetError
+from kinoloom.data_io import Clip, Clips, DatasetError, Window
+from kinoloom.data_io.sampling import WindowBatch
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import atomic_write
 from kinoloom.runtime.terminal import progress, say
 
-from ...data.clips import ClipData
+from ...data.run_data import RunData
 from ...errors import EXPECTED, TrainError, as_train_error
 from ..base import Batch
 from .config import WanI2VConfig
@@ -87,6 +89,11 @@ class Store:
         with atomic_write(path) as partial:
             partial.write_bytes(content)
 
+    def with_encoded_frames(self, window: Batch) -> Batch:
+        """A window's sample, with the cache's entry in place of the frames of its one picture."""
+        rest = {name: each for name, each in window.items() if name != "frames"}
+        return rest | self.read(self.path_of_pixels(window["frames"][0]))
+
     def embeddings(self, prompts: Sequence[str], length: int) -> tuple[Tensor, int]:
         """[B, length, width], and the most rows that a prompt has before its padding."""
         rows = {prompt: self.read(self.path("text", prompt))["rows"] for prompt in set(prompts)}
@@ -107,10 +114,16 @@ class _Entry:
     skipped: str = ""
 
 
-def _entry(store: Store, data: ClipData, index: int, *, decode: bool = True) -> _Entry:
-    """With `decode`, a clip that the cache lacks comes with its frames."""
+def _entry_of_pixels(store: Store, sample: Clip | Window, *, decode: bool) -> _Entry:
+    frames = sample.frames["tiled"] if isinstance(sample, Window) else sample.frames
+    return _Entry(store.path_of_pixels(frames), sample.task, frames if decode else None, sample.skipped)
+
+
+def _entry(store: Store, data: RunData[Any], index: int, *, decode: bool = True) -> _Entry:
+    """With `decode`, a clip that the cache lacks comes with its frames. A window is known by its pixels."""
     clips, number = data.training.locate(index)
-    assert isinstance(clips, Clips)
+    if not isinstance(clips, Clips):
+        return _entry_of_pixels(store, clips[number], decode=decode)
     path = None
     with suppress(DatasetError):  # Reading the clip reports the fault, or replaces the clip.
         fingerprint, task = clips.describe(number)
@@ -125,7 +138,7 @@ def _entry(store: Store, data: ClipData, index: int, *, decode: bool = True) -> 
 class CachedStream(Dataset[Batch]):
     """The training clips in the order of a `ClipStream`, encoded. A sample has `task` and `skipped` too."""
 
-    def __init__(self, store: Store, data: ClipData, seed: int) -> None:
+    def __init__(self, store: Store, data: RunData[Clip], seed: int) -> None:
         self._store, self._data, self._seed = store, data, seed
 
     def __len__(self) -> int:
@@ -137,11 +150,29 @@ class CachedStream(Dataset[Batch]):
 
 
 @dataclass(frozen=True)
+class CachedWindows(Dataset[Batch]):
+    """The training windows in the order of a `WindowStream`, as `transform` gives them, but encoded."""
+
+    store: Store
+    data: RunData[Window]
+    seed: int
+    transform: Callable[[WindowBatch], Batch]
+
+    def __len__(self) -> int:
+        return len(self.data.training)
+
+    def __getitem__(self, position: int) -> Batch:
+        window = self.data.training[self.data.training.index_at(position, self.seed)]
+        sample = {name: each[0] for name, each in self.transform(WindowBatch.of([window])).items()}
+        return self.store.with_encoded_frames(sample) | {"skipped": window.skipped}
+
+
+@dataclass(frozen=True)
 class _Needed(Dataset[_Entry | TrainError]):
     """Training clips by their index. Below 0 come the held-out clips, and then the prompts."""
 
     store: Store
-    data: ClipData
+    data: RunData[Any]
     prompts: Sequence[Batch]
     indices: Sequence[int]
     decode: bool
@@ -154,10 +185,9 @@ class _Needed(Dataset[_Entry | TrainError]):
         try:
             if index >= 0:
                 return _entry(self.store, self.data, index, decode=self.decode)
-            number = -1 - index
-            sample = (
-                self.data.held_out_sample(number) if number < held_out else self.prompts[number - held_out]
-            )
+            if (number := -1 - index) < held_out:
+                return _entry_of_pixels(self.store, self.data.held_out(number), decode=self.decode)
+            sample = self.prompts[number - held_out]
             path = self.store.path_of_pixels(sample["frames"])
             return _Entry(path, sample["task"], sample["frames"] if self.decode else None)
         except EXPECTED as error:
@@ -168,7 +198,7 @@ def fill(
     config: WanI2VConfig,
     store: Store,
     encoders: Encoders,
-    data: ClipData,
+    data: RunData[Any],
     prompts: Sequence[Batch],
     part: slice,
     positions: range,

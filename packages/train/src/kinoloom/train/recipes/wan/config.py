@@ -1,10 +1,9 @@
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeFloat, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from ...config import Config
-from ...policy.actions import ActionChunks
-from ...policy.config import PolicyConfig, WindowConfig
+from ...policy.config import WindowConfig
 from .sections import (
     Augment,
     Codec,
@@ -18,7 +17,7 @@ from .sections import (
 )
 
 _SIZES = ("model.dim", "model.ffn_dim", "model.num_heads", "model.num_layers", "model.clip")
-_ADDITIONS = ("model.prediction", "model.position_embedding", "model.first_frame_skip")
+_ADDITIONS = ("model.prediction", "model.position_embedding", "model.first_frame_skip", "model.stem")
 _STAND_INS = (
     "codec.channels",
     "codec.stride",
@@ -65,6 +64,7 @@ class WanI2VConfig(Config):
     """The pretrained files are not among these keys: they are identified by content, and so may move."""
 
     recipe_class: ClassVar[str] = "kinoloom.train.recipes.wan.video:WanVideoRecipe"
+    fill_function: ClassVar = "kinoloom.train.recipes.wan.filling:fill"
     takes_frames: ClassVar[bool] = True
     defaults: ClassVar[dict[str, Any]] = {}
     """Where a recipe's defaults differ from those of the sections."""
@@ -232,14 +232,21 @@ class WanWithActionsConfig(WanI2VConfig, WindowConfig):
         "here": "action_at_position",
     }
 
+    @property
+    def takes_history(self) -> bool:
+        """Whether the recipe may be given more than one frame, and trains from the latent cache."""
+        return False
+
     @model_validator(mode="after")
-    def _starts_from_one_frame(self) -> Self:
-        if self.flow.goal or self.flow.history > 1 or self.pretrained.expert or self.flow.noise_range:
+    def _starts_from_the_past(self) -> Self:
+        if self.flow.goal or self.pretrained.expert or self.flow.noise_range:
             raise ValueError(
-                "this recipe starts from one frame and learns all noise levels; "
-                "remove flow.goal, flow.history, flow.noise_range and pretrained.expert"
+                "this recipe is given no goal and learns all noise levels; "
+                "remove flow.goal, flow.noise_range and pretrained.expert"
             )
-        if self.cache.latents:
+        if self.flow.history > 1 and not self.takes_history:
+            raise ValueError("this recipe starts from one frame; remove flow.history")
+        if self.cache.latents and not self.takes_history:
             raise ValueError("this recipe encodes as it trains; remove cache.latents")
         return self
 
@@ -248,27 +255,3 @@ class WanWorldConfig(WanWithActionsConfig):
     """From a frame and a sequence of actions to the video that follows."""
 
     recipe_class: ClassVar = "kinoloom.train.recipes.wan.world:WanWorldRecipe"
-
-
-class ActionChunksWithVideo(ActionChunks):
-    video_weight: NonNegativeFloat = 1.0
-    """The weight of the video's loss beside that of the actions. With 0, the model makes no future frames."""
-
-
-class WanPolicyConfig(WanWithActionsConfig, PolicyConfig):
-    """From a frame, the state and an instruction to a chunk of actions, and the video that they bring."""
-
-    recipe_class: ClassVar = "kinoloom.train.recipes.wan.policy:WanPolicyRecipe"
-
-    actions: ActionChunksWithVideo = ActionChunksWithVideo()
-
-    @property
-    def frames_of_work(self) -> int:
-        """The chunk of actions counts as one more latent frame."""
-        return (self.data.frames if self.actions.video_weight else 1) + self.codec.stride[0]
-
-    @model_validator(mode="after")
-    def _no_history_guidance(self) -> Self:
-        if self.sampling.history_guidance:
-            raise ValueError("sampling.history_guidance has no effect on a policy; remove it")
-        return self

@@ -156,7 +156,10 @@ class Encoders:
         """What training needs of whole clips, [B, N, H, W, 3] uint8."""
         goal = frames[:, -1:] if self._config.flow.goal else None
         conditions = self.conditions(frames[:, : self._config.given_frames], goal)
-        return {"latents": self.latents(frames, goal if self._spec.replaces else None)} | conditions
+        latents = self.latents(frames, goal if self._spec.replaces else None)
+        if "side" in conditions:  # A policy's clip may end with the given frames.
+            conditions["side"] = conditions["side"][:, :, : latents.shape[2]]
+        return {"latents": latents} | conditions
 
     def latents(self, frames: Tensor, goal: Tensor | None = None) -> Tensor:
         """A goal is encoded by itself, as in sampling, where the frames before it are unknown."""
@@ -185,7 +188,9 @@ def fitted_codec(config: WanI2VConfig, clips: Callable[[], Iterable[NDArray[np.u
     """`clips` is called for each pass over them, since together they can be large."""
 
     def videos() -> Iterator[Tensor]:
-        return (to_video(torch.from_numpy(frames)[None]) for frames in clips())
+        for frames in clips():  # A lone picture is taken as a clip that stands still.
+            video = to_video(torch.from_numpy(frames)[None])
+            yield video if len(frames) > 1 else video.expand(-1, -1, 1 + config.codec.stride[0], -1, -1)
 
     persistence = Persistence(config.data.size) if config.codec.persistence else None
     if persistence is not None:

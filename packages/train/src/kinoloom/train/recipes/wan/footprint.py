@@ -51,6 +51,7 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
         attention=tokens * sizes.dim * dtype.itemsize,
     )
     latents = 4 * frames * height * width * (2 * sizes.in_channels + 4 * sizes.out_channels)
+    latents += 3 * dtype.itemsize * frames * height * width * sum(sizes.stem)
     inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
     outside = (each for name, each in sample.named_parameters() if not name.startswith("blocks."))
     rest = Part.of(outside, kept=3 * memory.input + inputs)  # The head keeps three like a block's input.
@@ -66,7 +67,7 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
     per_encoded = per_encoded * vae_dtype(config, cpu).itemsize // 4
     encoding, decoding = (round(pixels * (thinner * each + 2 * video)) for each in (per_encoded, per_decoded))
     encoding *= clips_at_once(config, cpu)
-    of_clips, of_text = 4 * (counts["vae"] + counts.get("image", 0)), dtype.itemsize * counts["text"]
+    of_clips, of_text = 4 * (counts["vae"] + counts.get("image", 0)), text_encoder_bytes(config, spec)
     cached = _cached(config)
     return replace(
         plain,
@@ -78,6 +79,10 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
         savings=() if cached else ("cache.latents=true",),
         compromises=("lora.rank=32",) if config.pretrained.has_weights and not config.lora.rank else (),
     )
+
+
+def text_encoder_bytes(config: WanI2VConfig, spec: ModelSpec) -> int:
+    return compute_dtype(config, torch.device("cpu")).itemsize * _encoder_sizes(config, spec)["text"]
 
 
 def _encoder_sizes(config: WanI2VConfig, spec: ModelSpec) -> dict[str, int]:

@@ -66,6 +66,8 @@ class TransformerSettings(Section):
     """Whether a new transformer learns an embedding of each token's position in the picture."""
     first_frame_skip: bool = False
     """Whether each token of the first frame is added to those at its position in the later frames."""
+    stem: tuple[PositiveInt, ...] = Field(default=(), max_length=16)
+    """The widths of 3 x 3 convolutions before a new transformer's patches, which learn shapes sooner."""
 
 
 class LoraSettings(Section):
@@ -155,3 +157,38 @@ class LatentCache(Cache):
     pretrained and no clip is cut, cropped or shifted at random."""
     latents_dir: Path | None = None
     """The folder of latents, on a disk that all machines share; by default `latents` in `cache.dir`."""
+
+
+class Expert(Section):
+    dim: PositiveInt | None = None
+    """The width of the action expert; by default the video model's, up to 1024."""
+    ffn_dim: PositiveInt | None = None
+    """The width inside the expert's feed-forward layers; by default four times its width."""
+    states: int = Field(default=1, ge=1, le=64)
+    """How many states the expert is given, one frame apart. The last is the present one."""
+    steps_per_token: PositiveInt = 1
+    """How many of a chunk's actions make one token. Fewer tokens are less work."""
+    shift: PositiveFloat = 5.0
+    """The shift of the actions' noise levels, in training and in sampling."""
+    loss: Literal["squared", "absolute"] = "squared"
+    """The error of the clean actions. The "absolute" one is less apt to average two ways of doing a thing."""
+    draws: int = Field(default=1, ge=1, le=64)
+    """How many noisy versions of a chunk the expert learns from for each pass of the video model."""
+    video_share: float = Field(default=1.0, gt=0, le=1)
+    """The share of samples whose future frames are predicted. Their video loss counts that much more."""
+    reads_future: float = Field(default=0.5, ge=0, le=1)
+    """Of those, the share whose actions attend to the noisy future, which `sampling.imagine_steps` needs."""
+
+
+class PolicyAugment(Augment):
+    state_noise: NonNegativeFloat = 0.0
+    """The deviation of noise on the normalized state. Relative actions then count from the noisy state."""
+
+
+class PolicySampling(Sampling):
+    imagine_steps: NonNegativeInt = 0
+    """How many of `sampling.steps` the future takes before the actions attend to it; 0 imagines none."""
+    noise: float = Field(default=1.0, ge=0, le=1)
+    """The deviation of the noise that actions start from. With 0, an observation always gives the same."""
+    cache: bool = True
+    """Compute the frames' keys and values once for all steps. Without, the same actions take longer."""

@@ -118,6 +118,7 @@ def _fresh(
         prediction=model.prediction,
         position_grid=grid if model.position_embedding else None,
         first_frame_skip=model.first_frame_skip,
+        stem=model.stem,
     )
     return _checked(config, ModelSpec(sizes, stride, text_length, way))
 

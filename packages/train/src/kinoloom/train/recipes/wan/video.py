@@ -8,30 +8,25 @@ from kinoloom.data_io import Clips
 from kinoloom.data_io.pytorch import ClipStream
 from kinoloom.data_io.sampling import evenly
 from kinoloom.envs import Judge
-from kinoloom.models import draw_noise, flow_loss, random_shift, to_device
+from kinoloom.models import draw_noise, flow_loss
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.terminal import say
 
 from ...assets import Assets
 from ...data.clips import ClipData
 from ..base import Batch, Comparison, Evaluation, Prompt, SampleStream, Spread, generators_for
 from . import cache, export
-from .backbone import WanRecipe
-from .encoders import Encoded, Encoders
+from .caching import CachingRecipe
 from .scoring import Frames, Scored, judged, summarize
-from .spec import stored_spec
 from .videos import image_conditions, prompt_samples
 
 _WAN_FPS = 16.0
 
 
-class WanVideoRecipe(WanRecipe):
+class WanVideoRecipe(CachingRecipe):
     """A Wan transformer denoises a clip's latents, given its instruction and as a rule some of its frames."""
 
     data: ClipData
     takes_prompts = True
-    _store: cache.Store | None = None
-    """The cache of latents and embeddings, once `fill_cache` has made it."""
 
     def open_data(self, part: slice) -> None:
         self.source.require_found()
@@ -51,29 +46,8 @@ class WanVideoRecipe(WanRecipe):
     def untrained_assets(self) -> Assets:
         return self.model_assets(tuple, self.config.data.fps or _WAN_FPS)
 
-    def cache_folder(self, *, asked: bool = False) -> Path | None:
-        return cache.folder_of(self.config) if asked or self._trains_from_cache() else None
-
-    def fill_cache(
-        self, assets: Assets, device: torch.device, part: slice, positions: range, *, asked: bool = False
-    ) -> None:
-        config = self.config
-        if self.cache_folder(asked=asked) is None:
-            return
-        if self._clips_vary() and positions and not part.start:
-            say("the cache holds the middle of each clip that would be cut, cropped or shifted at random")
-        encoders = Encoders(config, stored_spec(config, assets), self.source, assets, device)
-        self._store = cache.Store(config, encoders)
-        cache.fill(config, self._store, encoders, self.data, self._prompts, part, positions)
-        if not self._trains_from_cache() and not part.start:
-            say("to train from the cache, set cache.latents = true")
-
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
         return self.network(self.spec, device)
-
-    def load_encoders(self) -> None:
-        if self._store is None:
-            super().load_encoders()
 
     def samples(self) -> SampleStream:
         if self._store is not None:
@@ -134,23 +108,8 @@ class WanVideoRecipe(WanRecipe):
     ) -> None:
         export.export(self.config, self.source, assets, weights, out, layout or "diffusers", dtype)
 
-    def _augments(self) -> bool:
-        augment = self.config.augment
-        episodes = sum(len(each.training) for each in self.data.sources.named.values())
-        return augment.shift > 0 and (augment.below_episodes is None or episodes < augment.below_episodes)
-
-    def _augmented(self, frames: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
-        return random_shift(frames, self.config.augment.shift, generators) if self._augments() else frames
-
-    def _clips_vary(self) -> bool:
-        return self._augments() or any(
-            isinstance(each, Clips) and each.varies for each in self.data.training.members.values()
-        )
-
-    def _trains_from_cache(self) -> bool:
-        if self.config.cache.latents is not None:
-            return self.config.cache.latents
-        return self.config.pretrained.has_encoders and not self._clips_vary()
+    def _cut_at_random(self) -> bool:
+        return any(isinstance(each, Clips) and each.varies for each in self.data.training.members.values())
 
     def _sampled_numbers(self) -> list[int]:
         """The held-out clips that get a video. A model for some of the noise levels can make none."""
@@ -196,18 +155,3 @@ class WanVideoRecipe(WanRecipe):
         if self._store is None:
             return sample
         return sample | self._store.read(self._store.path_of_pixels(sample["frames"]))
-
-    def _encoded(self, batch: Batch) -> Encoded:
-        if self._store is None:
-            return self.encoders.clips(batch["frames"])
-        return {name: batch[name] for name in ("latents", "side", "image") if name in batch}
-
-    def _embed(self, prompts: Sequence[str]) -> Tensor:
-        return self._embed_with_rows(prompts)[0]
-
-    def _embed_with_rows(self, prompts: Sequence[str]) -> tuple[Tensor, int | None]:
-        """The embeddings, and the most rows that one has before its padding, where the cache knows that."""
-        if self._store is None:
-            return self.encoders.embed(prompts), None
-        text, rows = self._store.embeddings(prompts, self.spec.text_length)
-        return to_device(text, self.encoders.device), rows

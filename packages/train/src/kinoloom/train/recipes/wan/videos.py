@@ -1,6 +1,7 @@
 """Samples videos: one clip for each sample of a batch, or a long one, window by window."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from .spec import ModelSpec
 
 
 def sampler_for(config: WanI2VConfig, spec: ModelSpec) -> Sampler:
-    settings = config.sampling.model_dump(exclude={"negative_text", "overlap", "clips"}, exclude_none=True)
+    settings = config.sampling.model_dump(include={each.name for each in fields(Sampler)}, exclude_none=True)
     return Sampler(**{"shift": spec.shift} | settings)
 
 
