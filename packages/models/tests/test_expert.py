@@ -19,6 +19,7 @@ from kinoloom.models import (
     WanExpertPolicy,
     WanTransformer,
     expert_losses,
+    kernels,
 )
 from kinoloom.models.wan.layouts import diffusers_name
 from kinoloom.models.wan.positions import rotary_table
@@ -172,3 +173,14 @@ def test_the_experts_flops_are_what_torch_counts():
         with FlopCounterMode(display=False) as counter:
             model(cache, text, actions=NoisyActions(*inputs, torch.zeros(1, dtype=torch.long)))
     assert sizes.flops(video, 98, 512) == pytest.approx(counter.get_total_flops(), rel=1e-3)
+
+
+def test_narrow_heads_in_bfloat16_attend_as_torch_does():
+    torch.manual_seed(0)
+    (q, k, v), bias = (
+        torch.randn(3, 2, 5, 3, 8).bfloat16(),
+        torch.rand(2, 1, 5, 5).round().add(torch.eye(5)).log(),
+    )
+    heads = (each.float().transpose(1, 2) for each in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*heads, bias).transpose(1, 2)
+    torch.testing.assert_close(kernels.attention(q, k, v, bias).float(), expected, atol=0.02, rtol=0)

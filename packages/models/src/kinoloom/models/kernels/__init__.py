@@ -11,6 +11,8 @@ from .cpu_norm import CpuRMSNorm
 
 _FEW_QUERIES = 256
 """Up to this many, the CPU's attention trains several times faster in float32 than in bfloat16."""
+_NARROW_HEAD = 8
+"""For few queries in heads no wider than this, two products are quicker than the CPU's fused attention."""
 
 
 def no_autocast(x: Tensor) -> AbstractContextManager[object]:
@@ -52,9 +54,12 @@ def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Te
     if not (q.is_cpu and q.shape[2] <= _FEW_QUERIES and dtype != torch.float32):
         return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).reshape(shape)
     with no_autocast(q):
-        mixed = F.scaled_dot_product_attention(
-            q.float(), k.float(), v.float(), None if bias is None else bias.float()
-        )
+        q, k, v, bias = q.float(), k.float(), v.float(), None if bias is None else bias.float()
+        if shape[-1] > _NARROW_HEAD:
+            mixed = F.scaled_dot_product_attention(q, k, v, bias)
+        else:
+            scores = (q * shape[-1] ** -0.5) @ k.mT
+            mixed = (scores if bias is None else scores + bias).softmax(3) @ v
     return mixed.transpose(1, 2).to(dtype, memory_format=torch.contiguous_format).view(shape)
 
 

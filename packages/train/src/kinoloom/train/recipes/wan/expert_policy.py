@@ -31,6 +31,9 @@ from .scoring import Frames
 from .spec import planned_spec
 from .videos import image_conditions, sampler_for
 
+_JITTER = 0.3
+"""Each row of the state has this share of `augment.state_noise` of its own, which blurs its movement."""
+
 
 class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
     """A Wan model predicts the coming video, and an action expert attends to its keys and values."""
@@ -158,14 +161,17 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
         return to_device(draw_noise(shape, generators), self.device)
 
     def _chunks(self, batch: Batch, sigmas: Tensor, generators: Sequence[torch.Generator]) -> ActionTargets:
-        """The versions of each chunk. One noise moves all of a version's states."""
-        draws, (_, states, size), chunk = sigmas.shape[1], batch["state"].shape, batch["actions"].shape[1:]
-        drawn = to_device(draw_noise((draws, size + chunk.numel()), generators), self.device)
+        """The versions of each chunk, each with its own noise on the actions and on the state."""
+        draws, (_, rows, size), chunk = sigmas.shape[1], batch["state"].shape, batch["actions"].shape[1:]
+        counts = [chunk.numel(), size, rows * size]
+        noise, offset, jitter = to_device(draw_noise((draws, sum(counts)), generators), self.device).split(
+            counts, 2
+        )
         state, actions = (batch[name][:, None].expand(-1, draws, -1, -1) for name in ("state", "actions"))
         if (deviation := self.config.augment.state_noise) and "number" not in batch:
-            noise = deviation * drawn[:, :, None, :size].expand(-1, -1, states, -1)
-            state, actions = self.with_state_noise(batch, noise)
-        noise, sigmas = drawn[..., size:].unflatten(2, chunk), to_device(sigmas, self.device)
+            of_state = offset[:, :, None] + _JITTER * jitter.unflatten(2, (rows, size))
+            state, actions = self.with_state_noise(batch, deviation * of_state)
+        noise, sigmas = noise.unflatten(2, chunk), to_device(sigmas, self.device)
         return ActionTargets(actions, noise, sigmas, batch["action_mask"], state, batch["embodiment"])
 
     def _encoded_apart(
@@ -176,7 +182,7 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
 
         def encoded(samples: Tensor, frames: int | None) -> Encoded:
             clips = batch["frames"][:, 0, :frames]
-            clips = clips if len(samples) == count else clips[to_device(samples, self.device)]
+            clips = clips if len(samples) == count else clips.index_select(0, to_device(samples, self.device))
             if "number" not in batch:
                 clips = self._augmented(clips, [generators[each] for each in samples.tolist()])
             return self.encoders.clips(clips)
