@@ -27,6 +27,7 @@ CASES = {
     "wan_toy": ("configs/wan_toy.toml", [*STAND_IN, "train.accumulation=2"]),
     "wan_world": ("configs/wan_world.toml", STAND_IN),
     "wan_policy": ("configs/wan_policy.toml", [*STAND_IN, "rollout={episodes=2, max_steps=2}"]),
+    "visuomotor": ("configs/visuomotor.toml", ["data.size=[32, 32]", "rollout={episodes=2, max_steps=2}"]),
     "pc_bfs": ("configs/pc_bfs.toml", ["mazes.count=4", "search={tests=[[8, 2]], max_bfs_steps=3}"]),
 }
 TUNING = [
@@ -121,7 +122,7 @@ def test_a_recipe_trains_resumes_and_samples_with_one_wait_a_step(train, command
 
     prompt = ["--image", folder / "scene.png"] if recipe != "wan_t2v" else []
     prompt += ["--actions", folder / "actions.npy"] if recipe == "wan_world" else []
-    if recipe not in ("wan_policy", "pc_bfs"):
+    if recipe not in ("wan_policy", "visuomotor", "pc_bfs"):
         words = ["sample", "--run-dir", tmp_path / "run", "--instruction", "go", "--out", tmp_path / "a.mp4"]
         answer = command(*words, *prompt)
         assert answer.get("status") == 0, answer.get("error")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..kernels import no_autocast
@@ -10,7 +11,7 @@ from ..kernels import no_autocast
 PATCH = 4
 """The side of the patches that `ConvEncoder` starts from. A picture's sides must be multiples of it."""
 
-_STEM_WIDTH = 32
+_STEM_WIDTH, _PIXEL_UNIT = 32, 32
 _SHARPNESS = 2.0
 
 
@@ -52,8 +53,10 @@ class ConvEncoder(nn.Module):
         halved = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         patches = patches.to(torch.get_autocast_dtype(device) if halved else self.stem.weight.dtype)
         # Without the mean, a plain background would outweigh all that stands on it.
-        patches.sub_(patches[:, ::2, ::2].mean((1, 2), keepdim=True)).mul_(1 / 32)
-        features: Tensor = self.blocks(self.stem(patches).relu_().permute(0, 3, 1, 2))
+        mean = patches[:, ::2, ::2].mean((1, 2), keepdim=True)
+        patches.flatten(2).sub_(mean.repeat(1, 1, patches.shape[2], 1).flatten(2))  # Long rows are quicker.
+        stem = F.linear(patches, self.stem.weight / _PIXEL_UNIT, self.stem.bias).relu()
+        features: Tensor = self.blocks(stem.permute(0, 3, 1, 2))
         return features
 
 

@@ -14,16 +14,16 @@ _KEYPOINT_GAIN, _STATE_GAIN, _MOVEMENT_GAIN = 2.5, 1.7, 3.4
 """These bring the head's inputs to a like spread: keypoints seldom near a picture's edge, a state lies
 between -1 and 1, and it moves little between two steps."""
 
-_LOSERS_SHARE, _CHOICE_WEIGHT = 0.05, 0.05
+_LOSERS_SHARE, _CHOICE_WEIGHT = 0.05, 0.02
 
 
 class MlpBlock(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.up, self.down = nn.LayerNorm(width), nn.Linear(width, width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, width), nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = x + self.down(F.silu(self.up(self.norm(x))))
+        out: Tensor = x + self.down(F.silu(self.up(F.layer_norm(x, x.shape[-1:]))))
         return out
 
 
@@ -54,11 +54,7 @@ class Visuomotor(nn.Module):
             SpatialSoftmax(getattr(each, "width"), keypoints, _CONDITION_SIZE)  # noqa: B009 - for the types
             for each in encoders
         )
-        self.words = nn.Sequential(
-            nn.Linear(text_width, text_width, bias=False),
-            nn.SiLU(),
-            nn.Linear(text_width, _CONDITION_SIZE, bias=False),
-        )
+        self.words = nn.Linear(2 * text_width, _CONDITION_SIZE)
         self.embodiment = nn.Embedding(embodiments, _CONDITION_SIZE)
         nn.init.zeros_(self.embodiment.weight)
         self.coordinates = len(encoders) * frames * keypoints * 2
@@ -77,15 +73,19 @@ class Visuomotor(nn.Module):
         state: Tensor,
         text: Tensor,
         embodiment: Tensor,
-        keypoint_noise: Tensor | None = None,
+        keypoint_offsets: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The proposals, [B, K, proposals, steps, size], and their scores, [B, K, proposals].
 
         `frames` is [B, cameras, N, H, W, 3] uint8, `text` [B, words, text_width] with zeros for padding,
         and `embodiment` [B]. The pictures are encoded once for K versions of the other inputs: `state`,
-        [B, K, rows, size] with the newest row last, and `keypoint_noise`, [B, K, coordinates].
+        [B, K, rows, size] with the newest row last, and `keypoint_offsets`, [B, K, coordinates],
+        which are added to the keypoints: pairs of a row and a column, where a picture spans -1 to 1.
         """
-        condition = F.layer_norm(self.words(text).sum(1).float(), (_CONDITION_SIZE,))
+        # The product of two neighbours stands for that pair of words, in that order.
+        pairs = text[:, :-1] * text[:, 1:].roll(1, 2)
+        bag = torch.cat([text.sum(1), pairs.sum(1)], 1)
+        condition = F.layer_norm(self.words(bag).float(), (_CONDITION_SIZE,))
         condition = condition + self.embodiment(embodiment)
         seen = [
             keypoints(encoder(frames[:, camera].flatten(0, 1)), condition).flatten(1)
@@ -94,7 +94,7 @@ class Visuomotor(nn.Module):
         draws = state.shape[1]
         points = torch.cat([state.new_zeros(len(state), 0), *seen], 1)[:, None].expand(-1, draws, -1)
         inputs = [
-            _KEYPOINT_GAIN * (points if keypoint_noise is None else points + keypoint_noise),
+            _KEYPOINT_GAIN * (points if keypoint_offsets is None else points + keypoint_offsets),
             _STATE_GAIN * state[:, :, -1],
             _MOVEMENT_GAIN * (state[:, :, -1:] - state[:, :, :-1]).flatten(2),
             0.5 * condition[:, None].expand(-1, draws, -1),
@@ -109,7 +109,7 @@ class Visuomotor(nn.Module):
 
 
 def winner_takes_all(proposals: Tensor, scores: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
-    """Each sample's loss, [B]: the absolute error of its nearest proposal, and the scores' error in naming it.
+    """Each sample's loss, [B]: its nearest proposal's absolute error, and that of the scores in naming it.
 
     Demonstrators solve one scene in several ways, and the mean of two ways round an obstacle runs into it.
     So each proposal learns from the samples that it is nearest to (Rupprecht et al., 2017), and a little

@@ -47,11 +47,11 @@ class Head(Section):
 
 
 class Augment(Section):
-    shift: float = Field(default=0.03, ge=0, lt=0.5)
-    """Pictures are moved at random by up to this share of their sides."""
-    state_noise: float = Field(default=0.03, ge=0, le=10)
+    shift: float = Field(default=0.08, ge=0, lt=0.5)
+    """Pictures are moved at random by up to this share of their sides, and their keypoints moved back."""
+    state_noise: float = Field(default=0.025, ge=0, le=10)
     """Noise on the normalized state. Targets stay where they were, so the policy learns to steer back."""
-    keypoint_noise: float = Field(default=0.04, ge=0, le=10)
+    keypoint_noise: float = Field(default=0.02, ge=0, le=10)
     """Noise on the keypoints, where a picture spans -1 to 1."""
     draws: int = Field(default=4, ge=1, le=256)
     """How often each picture is used, with other noise. It is encoded once, so a draw costs little."""

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
-from kinoloom.models import HashedTextEncoder, draw_noise, random_shift, to_device
+from kinoloom.models import HashedTextEncoder, draw_noise, to_device
+from kinoloom.models.augment import draw_shifts, shifted
 from kinoloom.models.pretrained import Backbone
 from kinoloom.models.visuomotor import ConvEncoder, Visuomotor, best_chunk, winner_takes_all
 
@@ -12,6 +13,7 @@ from ...assets import Assets
 from ...errors import require_version
 from ...policy.recipe import PolicyRecipe, WindowLayout
 from ..base import Batch, ParameterGroup
+from ..pretrained import as_usage_errors
 from .config import VisuomotorConfig
 
 _ASSET, _VERSION = "encoder.json", 1
@@ -29,6 +31,7 @@ class VisuomotorRecipe(PolicyRecipe):
         super().__init__(config)
         self.layout = WindowLayout(frames=config.history.frames, state=config.history.state)
 
+    @as_usage_errors()
     def prepare(self) -> Assets:
         """A pretrained encoder's settings are stored, so that the policy loads without its source."""
         name = self.config.encoder.pretrained
@@ -58,7 +61,9 @@ class VisuomotorRecipe(PolicyRecipe):
     def initial_weights(self, model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         for prefix, each in model.named_modules():
             if isinstance(each, Backbone) and (name := self.config.encoder.pretrained):
-                yield from ((f"{prefix}.{key}", whole) for key, whole in each.published_weights(name).items())
+                with as_usage_errors():
+                    weights = each.published_weights(name)
+                yield from ((f"{prefix}.{key}", whole) for key, whole in weights.items())
 
     def parameter_groups(self, model: nn.Module) -> Iterable[ParameterGroup]:
         scale = self.config.fine_tuning.encoder_lr / self.config.optim.lr
@@ -67,15 +72,19 @@ class VisuomotorRecipe(PolicyRecipe):
 
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         augment, frames, (rows, size) = self.config.augment, batch["frames"], batch["state"].shape[1:]
-        if augment.shift and self._coordinates:
-            frames = random_shift(frames.flatten(1, 2), augment.shift, generators).view_as(frames)
         counts = [self._coordinates, size, rows * size]
-        noise = to_device(draw_noise((augment.draws, sum(counts)), generators), self.device)
-        of_keypoints, offset, jitter = noise.split(counts, 2)
-        of_state = offset[:, :, None] + _JITTER * jitter.unflatten(2, (rows, size))
-        state, actions = self.with_state_noise(batch, augment.state_noise * of_state)
+        offsets, offset, jitter = draw_noise((augment.draws, sum(counts)), generators).split(counts, 2)
+        offsets = augment.keypoint_noise * offsets
+        if augment.shift and self._coordinates:
+            shifts = draw_shifts(self.config.data.size, augment.shift, generators)
+            frames = shifted(frames.flatten(1, 2), shifts).view_as(frames)
+            # The keypoints are moved back, so only those that follow a thing in the picture are of any use.
+            back = 2 * shifts / torch.tensor(self.config.data.size)
+            offsets += back.repeat(1, self._coordinates // 2)[:, None]
+        noise = augment.state_noise * (offset[:, :, None] + _JITTER * jitter.unflatten(2, (rows, size)))
+        state, actions = self.with_state_noise(batch, to_device(noise, self.device))
         proposals, scores = model(
-            frames, state, self._text(batch), batch["embodiment"], augment.keypoint_noise * of_keypoints
+            frames, state, self._text(batch), batch["embodiment"], to_device(offsets, self.device)
         )
         return winner_takes_all(proposals, scores, actions, batch["action_mask"])
 
@@ -84,6 +93,7 @@ class VisuomotorRecipe(PolicyRecipe):
         proposals, scores = model(batch["frames"], state, self._text(batch), batch["embodiment"])
         return best_chunk(proposals[:, 0], scores[:, 0])
 
+    @as_usage_errors()
     def _encoder(self, assets: Assets) -> nn.Module:
         if not self.config.encoder.pretrained:
             return ConvEncoder(self.config.encoder.width, self.config.encoder.dilations)
