@@ -21,12 +21,13 @@ ENVIRONMENT = dict(os.environ)
 SHORT = ["train.steps=3", "train.batch_size=4", "checkpoint.every=2", "eval.clips=2", "eval.videos=1"]
 WAN = ["data.size=[32, 32]", "data.held_out=0.25", "sampling.steps=2", "eval.videos_every=3", "ema.decay=0.5"]
 STAND_IN = [*WAN, "codec.clips=8", "model.num_layers=1"]
+IMAGINING = ["expert.reads_future=0.5", "sampling.imagine_steps=1", "augment={shift=0.1, state_noise=0.1}"]
 CASES = {
     "wan_i2v": ("wan_i2v.toml", STAND_IN),
     "wan_t2v": ("configs/wan_t2v.toml", STAND_IN),
     "wan_toy": ("configs/wan_toy.toml", [*STAND_IN, "train.accumulation=2"]),
     "wan_world": ("configs/wan_world.toml", STAND_IN),
-    "wan_policy": ("configs/wan_policy.toml", [*STAND_IN, "rollout={episodes=2, max_steps=2}"]),
+    "wan_policy": ("configs/wan_policy.toml", [*STAND_IN, *IMAGINING, "rollout={episodes=2, max_steps=2}"]),
     "visuomotor": ("configs/visuomotor.toml", ["data.size=[32, 32]", "rollout={episodes=2, max_steps=2}"]),
     "pc_bfs": ("configs/pc_bfs.toml", ["mazes.count=4", "search={tests=[[8, 2]], max_bfs_steps=3}"]),
 }

@@ -5,12 +5,14 @@ those and to each other. Actions attend to the observed frames, to each other, a
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .acting import linear_positions
+from .block import Wanted
 from .cache import KVCache, joined
 from .expert import ActionExpert, ExpertConfig, NoisyActions
 from .transformer import WanTransformer
@@ -83,11 +85,13 @@ class WanExpertPolicy(nn.Module):
         otherwise, or the cache of an earlier call. `read` is whether the actions attend to the future, for
         all of its samples or for each, [M].
         """
-        shared = {"text_rows": text_rows, "token_offsets": self.position_embedding}
-        cache = observed
+        denoise = partial(self.video.denoise, text_rows=text_rows, token_offsets=self.position_embedding)
         if isinstance(observed, Tensor):
             timesteps = observed.new_zeros(1, 1) if observed_timesteps is None else observed_timesteps
-            cache = self.video.denoise(observed, timesteps, text, image, wanted="cache", **shared).cache
+            cache = denoise(observed, timesteps, text, image, wanted="cache").cache
+            assert cache is not None
+        else:
+            cache = observed
         velocity = visible = cleaned = None
         attended = cache
         if future is not None:
@@ -96,15 +100,8 @@ class WanExpertPolicy(nn.Module):
             if samples is not None:
                 past, of_text = cache.of_samples(samples), text[samples]
                 of_image = None if image is None else image[samples]
-            velocity, _, longer = self.video.denoise(
-                latents,
-                timesteps,
-                of_text,
-                of_image,
-                past=past,
-                wanted="output" if read is False else "both",
-                **shared,
-            )
+            wanted: Wanted = "output" if read is False else "both"
+            velocity, _, longer = denoise(latents, timesteps, of_text, of_image, past=past, wanted=wanted)
             if longer is not None and read is True and samples is None:
                 attended = cache = longer
             elif longer is not None:

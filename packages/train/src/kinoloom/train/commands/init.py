@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.list:
         for name, path in templates.shipped().items():
-            show(f"{name:<18}" + f"\n{'':<18}".join(templates.heading(path)))
+            show(f"{name:<20}" + f"\n{'':<20}".join(templates.heading(path)))
         return
     source = templates.find(arguments.template)
     out = arguments.out or Path(source.name)

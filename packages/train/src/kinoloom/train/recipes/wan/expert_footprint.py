@@ -69,13 +69,16 @@ def footprint(config: WanPolicyConfig, spec: ModelSpec, video: Footprint) -> Foo
     def cache(frames: int) -> int:
         return 2 * frames * each * inner * size // ranks
 
-    # A recomputed block's inputs include the keys and values that it attends to.
+    # The future's pass has its own keys and values of the text, and a copy of those of the observed frames.
+    text, copied = 3 * size * spec.text_length * inner, cache(history)
+    again = (text + copied) * bool(frames)
     of_video = [
-        replace(part, kept_if_recomputed=part.kept_if_recomputed + cache(history)) for part in video.blocks
+        replace(part, kept=part.kept + again, kept_if_recomputed=part.kept_if_recomputed + copied)
+        for part in video.blocks
     ]
     read = cache(history + frames * (config.expert.reads_future > 0))
     tokens = config.expert.draws * -(-sizes.tokens // ranks)
-    stream, text = 4 * tokens * sizes.dim, 3 * size * spec.text_length * inner
+    stream = 4 * tokens * sizes.dim
     own = 5 * stream + size * tokens * (5 * sizes.dim + 9 * inner + 2 * sizes.ffn_dim)
     block = Part.of(
         sample.expert.blocks.parameters(),

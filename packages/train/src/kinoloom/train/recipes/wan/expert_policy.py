@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -81,7 +82,7 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
         share = (expert.video_share if training else 1) * self._makes_video
         with_future = (uniform[:, 0] < share).nonzero()[:, 0]
         encoded, later = self._encoded_apart(batch, with_future, generators)
-        inputs = image_conditions(self.spec, encoded, encoded["latents"])
+        inputs: dict[str, Any] = image_conditions(self.spec, encoded, encoded["latents"])
         observed = encoded["latents"].float()
         if self.config.flow.noisy_history:
             noise, levels = (
@@ -92,7 +93,7 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
             inputs["observed_timesteps"] = TIMESTEPS * levels
         observed = with_side(observed, inputs.pop("side", None))
 
-        future, read = None, False
+        future = None
         if len(with_future):
             samples, latents = to_device(with_future, self.device), later["latents"].float()
             noise = draw_noise(latents.shape[1:], [generators[each] for each in with_future.tolist()])
@@ -104,13 +105,21 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
                 image_conditions(self.spec, later, latents).get("side"),
                 None if share == 1 else samples,
             )
+            if expert.reads_future:
+                inputs["read"] = to_device(uniform[with_future, 1] < expert.reads_future, self.device)
         elif isinstance(model, DistributedDataParallel) or share:
             future = self._idle_future(encoded, observed)
-        if len(with_future) and expert.reads_future:
-            read = to_device(uniform[with_future, 1] < expert.reads_future, self.device)
-        text, rows = self._embed_with_rows(tasks)
-        options = {"absolute": expert.loss == "absolute", "error": self.error, "text_rows": rows}
-        video, actions = expert_losses(model, observed, text, chunks, future, read=read, **options, **inputs)
+        text, inputs["text_rows"] = self._embed_with_rows(tasks)
+        video, actions = expert_losses(
+            model,
+            observed,
+            text,
+            chunks,
+            future,
+            absolute=expert.loss == "absolute",
+            error=self.error,
+            **inputs,
+        )
         return self._weighed(video / (share or 1), actions)
 
     def predict(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:

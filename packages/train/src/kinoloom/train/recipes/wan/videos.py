@@ -114,4 +114,4 @@ class Videos:
 
     def _fitted(self, image: NDArray[np.uint8]) -> Tensor:
         """[1, 1, H, W, 3], cropped and resized as the clips of training were."""
-        return torch.from_numpy(tiled([image], self._config.data.size))[None, None].to(self._encoders.device)
+        return torch.tensor(tiled([image], self._config.data.size))[None, None].to(self._encoders.device)
