@@ -2,6 +2,10 @@
 
     uv run --extra pusht python benchmarks/policies.py --ours RUN --ours RUN sampling.steps=1
     uv run --extra pusht python benchmarks/policies.py --ours RUN --data ZARR --python PYTHON --minutes 40
+    uv run --extra pusht python benchmarks/policies.py --cache RUN --cache RUN sampling.steps=10 --cache
+
+`--cache` times a `wan_policy` with and without its cache, and checks that the actions are equal. With no run,
+it times the sampler of a model with LIBERO's sizes but 4 blocks, random weights and no encoders.
 
 PYTHON is an interpreter that has `lerobot[diffusion]` 0.7.1. Each peer trains on the pictures and the
 pusher's position for `--minutes` of processor time, and is scored on the benchmark's scenes from `--scenes`
@@ -14,6 +18,7 @@ run. Diffusion predicts the clean actions, and samples them in 10 steps of DDIM.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -21,14 +26,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from lerobot_peer import ACTION, IMAGE, STATE, receive, send
 
 from kinoloom.data_io import open_dataset
 from kinoloom.envs import BENCHMARKS, wilson_interval
+from kinoloom.models import ExpertConfig, ExpertSampler, Sampler, WanConfig, WanExpertPolicy, WanTransformer
 from kinoloom.train import load_policy
 
 DIFFUSION = {"type": "diffusion", "horizon": 16, "n_action_steps": 8, "crop_shape": [84, 84]}
@@ -41,7 +49,7 @@ PEERS: dict[str, dict[str, Any]] = {
     "act": ACT | {"batch_size": 32, "optimizer_lr": 1e-4},
     "act-small": ACT | SMALL_ACT | {"batch_size": 32, "optimizer_lr": 3e-4, "use_vae": False, "dropout": 0.0},
 }
-TOGETHER, TIMED_CALLS = 25, 21
+TOGETHER, TIMED_CALLS = 25, 51
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 """As `train` sets them for itself."""
 
@@ -90,8 +98,6 @@ def score(act: Act, seeds: range) -> dict[str, float]:
 
 
 def peer(name: str, data: Path, arguments: argparse.Namespace) -> dict[str, float]:
-    import torch
-
     settings = PEERS[name] | {"bfloat16": torch.cpu._is_avx512_bf16_supported(), "seed": 0}
     settings |= {"seconds": arguments.minutes * 60} | json.loads(arguments.settings)
     folder, seeds = arguments.out / name, range(arguments.scenes, arguments.scenes + arguments.episodes)
@@ -117,21 +123,71 @@ def peer(name: str, data: Path, arguments: argparse.Namespace) -> dict[str, floa
     return json.loads((folder / "training.json").read_text()) | json.loads(results.read_text())
 
 
-def ours(path: str, *overrides: str) -> dict[str, float]:
+def timed(*calls: Callable[[], Any], count: int = TIMED_CALLS) -> list[float]:
+    """The median processor time of each. They take turns, and must give the same actions."""
+    seconds = []
+    for _ in range(count):
+        marks, actions = [time.process_time()], []
+        for call in calls:
+            actions.append(call())
+            marks.append(time.process_time())
+        if not all(np.array_equal(actions[0], each) for each in actions):
+            raise SystemExit("the actions differ")
+        seconds.append(np.diff(marks))
+    return list(np.median(seconds, axis=0))
+
+
+def acting(path: str, *overrides: str, together: int = 1) -> Callable[[], Any]:
+    """A call of `act` in a new episode, or of one batch for several, as in a rollout."""
     policy, random = load_policy(path, overrides, device="cpu"), np.random.default_rng(0)
-    about, seconds = policy.metadata, []
-    for _ in range(TIMED_CALLS):
-        shape = (*about["image_size"], 3)
-        observation = {
-            camera: random.integers(256, size=shape, dtype=np.uint8) for camera in about["cameras"]
-        }
-        observation |= {"state": np.zeros(about["state_dim"], np.float32), "prompt": "push"}
-        began = time.process_time()
-        policy.act(observation)
-        seconds.append(time.process_time() - began)
+    about = policy.metadata
+    shape = (*about["image_size"], 3)
+    observation = {camera: random.integers(256, size=shape, dtype=np.uint8) for camera in about["cameras"]}
+    observation |= {"state": np.zeros(about["state_dim"], np.float32), "prompt": "push"}
+    policy.act(observation, episode=(episode := policy.new_episode()))
+    if together > 1:
+        return partial(policy.act_in, [episode] * together, range(together))
+    return lambda: policy.act(observation, episode=policy.new_episode())
+
+
+def libero_sized() -> list[float]:
+    """The sampler's times with and without the cache, for 4 of `wan_policy_libero.toml`'s 30 blocks."""
+    with torch.device("meta"):
+        video = WanTransformer(WanConfig.preset("wan2.2-ti2v-5b", num_layers=4))
+        model = WanExpertPolicy(video, ExpertConfig(1024, 4096, 32, 7, 8), (7, 14))
+    for layer in (*video.blocks.modules(), *model.expert.blocks.modules()):
+        if isinstance(layer, torch.nn.Linear):
+            layer.bfloat16()
+    torch.manual_seed(0)
+    for weight in model.to_empty(device="cpu").requires_grad_(False).parameters():
+        weight.copy_(0.02 * torch.randn(weight.shape[-1]))
+    text = torch.cat([torch.randn(1, 20, 4096), torch.zeros(1, 492, 4096)], dim=1)
+    given = model, Sampler(10, 5, "euler"), torch.randn(1, 48, 1, 14, 28), text, text
+    inputs = torch.randn(1, 32, 7), torch.randn(1, 1, 8), torch.zeros(1).long(), torch.ones(1, 7).bool()
+    calls = (partial(ExpertSampler(*given, cached=each).act, *inputs, shift=5) for each in (True, False))
+    with torch.autocast("cpu", torch.bfloat16):
+        return timed(*calls, count=3)
+
+
+def cache_table(runs: list[list[str]]) -> None:
+    def row(name: str, cached: float, plain: float) -> None:
+        print(
+            f"| {name} | {cached * 1e3:,.1f} ms | {plain * 1e3:,.1f} ms | {plain / cached:.2f} |", flush=True
+        )
+
+    print("| Policy | With the cache | Without | Ratio |\n|---|---|---|---|")
+    for words, together in itertools.product(filter(None, runs), (1, TOGETHER)):
+        calls = (acting(*words, f"sampling.cache={each}", together=together) for each in ("true", "false"))
+        row(f"{' '.join(words)}, {together} at once", *timed(*calls))
+    if [] in runs:
+        row("LIBERO's sizes with 4 blocks", *libero_sized())
+
+
+def ours(path: str, *overrides: str) -> dict[str, float]:
+    (act_s,) = timed(acting(path, *overrides))
     evaluated = Path(path) / "eval.json"
     figures = json.loads(evaluated.read_text()) if evaluated.exists() and not overrides else {}
-    return figures | {"steps": figures.get("step"), "act_s": statistics.median(seconds)}
+    return figures | {"steps": figures.get("step"), "act_s": act_s}
 
 
 def show(name: str, row: dict[str, Any]) -> None:
@@ -159,6 +215,7 @@ if __name__ == "__main__":
         default=[],
         help="a run or an export, and any KEY=VALUE settings",
     )
+    parser.add_argument("--cache", nargs="*", action="append", help="as --ours, for the table of the cache")
     parser.add_argument("--python", help="LeRobot's interpreter")
     parser.add_argument("--data", help="Push-T's zarr")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["diffusion-small", "act-small"])
@@ -174,6 +231,8 @@ if __name__ == "__main__":
         parser.error("the peers need both --python and --data")
     for words in arguments.ours:
         show(" ".join(words), ours(*words))
+    if arguments.cache:
+        cache_table(arguments.cache)
     if arguments.python:
         with tempfile.TemporaryDirectory() as scratch:
             write_data(arguments.data, data := Path(scratch) / "pusht.npz")

@@ -126,6 +126,23 @@ def test_the_cache_spares_the_video_model_and_gives_the_same_actions(policy, ima
     assert len(calls) > 4 and cached[..., :2].abs().min() > 0 and not cached[..., 2].any()
 
 
+@pytest.mark.parametrize(("rows", "steps_per_token"), [(1, 4), (1, 1), (5, 4)])
+def test_the_cache_reads_the_text_and_the_state_once_for_each_chunk(rows, steps_per_token):
+    torch.manual_seed(0)
+    sizes = replace(EXPERT, steps_per_token=steps_per_token)
+    policy = randomized(WanExpertPolicy(WanTransformer(VIDEO), sizes, GRID))
+    sampler = ExpertSampler(policy, Sampler(4), latents(1), *torch.randn(2, 3, rows, 8))
+    calls, names = [], ("conditioning", "text_embedding", "blocks.1.cross_attn.k", "blocks.1.cross_attn.q")
+    for name in names:
+        policy.expert.get_submodule(name).register_forward_hook(lambda *_, name=name: calls.append(name))
+    for state in torch.randn(2, 3, 2, 2):
+        inputs = torch.randn(3, 4, 3), state, torch.zeros(3, dtype=torch.long), torch.ones(3, 3) > 0
+        plain = replace(sampler, cached=False).act(*inputs, shift=2)
+        calls.clear()
+        assert torch.equal(sampler.act(*inputs, shift=2), plain)
+        assert [calls.count(name) for name in names] == [1, 1, 1, 1 if rows == 1 else 4]
+
+
 def test_a_perfect_model_has_no_loss_and_padding_and_given_tokens_never_count():
     clean, video = torch.randn(3, 2, 4, 3), latents(2, batch=1)
     mask, sigmas = torch.ones(3, 4, 3, dtype=torch.bool), torch.rand(3, 2, 2)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .flow import MEAN_SQUARED, TIMESTEPS, FlowError, with_side
 from .sampling import Sampler
 from .solvers import SOLVERS, euler
-from .wan.cache import KVCache
+from .wan.cache import KVCache, Memo
 from .wan.expert import NoisyActions
 from .wan.expert_policy import NoisyFuture, Prediction
 
@@ -96,7 +96,7 @@ class ExpertSampler:
     negative_text: Tensor
     image: Tensor | None = None
     cached: bool = True
-    """Without the cache, every step computes the frames again. The results are the same."""
+    """Without the cache, every step computes the frames, text and state again, with the same results."""
 
     @torch.no_grad()
     def imagine(self, noise: Tensor, side: Tensor | None = None) -> Tensor:
@@ -127,17 +127,18 @@ class ExpertSampler:
             future = self._future(latents, [*self.sampler.timesteps(), 0.0][imagine_steps])
             if self.cached:
                 known, future = self._call(known, future=future, read=True).cache, None
-        sampler = replace(self.sampler, shift=shift)
-        timestep_at = dict(zip(sampler.sigmas(), sampler.timesteps(), strict=False))
+        sampler, memo = replace(self.sampler, shift=shift), Memo() if self.cached else None
+        sigmas, dims = sampler.sigmas(), action_dims[:, None]
+        timestep_at = dict(zip(sigmas, sampler.timesteps(), strict=False))
 
         def velocity(actions: Tensor, sigma: float) -> Tensor:
             timesteps = actions.new_full((len(actions), 1, 1), timestep_at[sigma])
-            inputs = (actions * action_dims[:, None])[:, None], timesteps, state[:, None], embodiment
+            inputs = (actions * dims)[:, None], timesteps, state[:, None], embodiment
             noisy = NoisyActions(*map(self._for_each_prompt, inputs))
-            cleaned = self._call(known, future=future, actions=noisy, read=True).actions
+            cleaned = self._call(known, future=future, actions=noisy, read=True, memo=memo).actions
             return (actions - self._guided(cleaned)[:, 0]) / sigma
 
-        return SOLVERS[sampler.solver](velocity, noise, sampler.sigmas()) * action_dims[:, None]
+        return SOLVERS[sampler.solver](velocity, noise, sigmas) * dims
 
     def _known(self) -> Tensor | KVCache:
         observed = self._for_each_prompt(self.observed)

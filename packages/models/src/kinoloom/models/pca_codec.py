@@ -148,9 +148,12 @@ class PCACodec(nn.Module):
         require_fit(video, self.stride)
         with torch.autocast(video.device.type, enabled=False):
             start = video[:, :, :1].float()
-            first, expected = self.first.patches(start), self.first.patches(self._expected(start))
+            first = self.first.encode(self.first.patches(start))
+            if video.shape[2] == 1:
+                return first.contiguous()
+            expected = self.first.patches(self._expected(start))
             later = self.motion.patches(video[:, :, 1:].float())
-            return torch.cat([self.first.encode(first), self.motion.encode(later, expected)], dim=2)
+            return torch.cat([first, self.motion.encode(later, expected)], dim=2)
 
     def decode(self, latents: Tensor) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):

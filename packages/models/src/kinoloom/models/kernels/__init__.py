@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cpu_gelu import PIECE, CpuGELU, gelu_into
-from .cpu_norm import CpuRMSNorm
+from .cpu_norm import CpuRMSNorm, normed_and_inverse
 
 _FEW_QUERIES = 256
 """Up to this many, the CPU's attention trains several times faster in float32 than in bfloat16."""
@@ -26,7 +26,9 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
-def rms_norm(x: Tensor, weight: Tensor, eps: float | None) -> Tensor:
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    if _eager_cpu(x) and not torch.is_grad_enabled():  # For a few tokens, `apply` is a third of the time.
+        return normed_and_inverse(x, weight.float(), eps)[0]
     if _eager_cpu(x):
         normed: Tensor = CpuRMSNorm.apply(x, weight.float(), eps)  # type: ignore[no-untyped-call]
         return normed

@@ -4,6 +4,13 @@ import torch
 from torch import Tensor
 
 
+def normed_and_inverse(x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """The RMS norm of `x`, and the inverse of its root mean square. Neither has a gradient."""
+    squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32).square_()
+    inverse = squares.div_(x.shape[-1]).add_(eps).rsqrt_()
+    return (x * inverse).mul_(weight).to(x.dtype), inverse
+
+
 class CpuRMSNorm(torch.autograd.Function):
     """PyTorch has no fused RMS norm for the CPU, and its composite one makes a dozen passes over the tokens.
 
@@ -12,10 +19,8 @@ class CpuRMSNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        squares = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32).square_()
-        inverse = squares.div_(x.shape[-1]).add_(eps).rsqrt_()
+        normed, inverse = normed_and_inverse(x, weight, eps)
         ctx.save_for_backward(x, weight, inverse)
-        normed: Tensor = (x * inverse).mul_(weight).to(x.dtype)
         return normed
 
     @staticmethod

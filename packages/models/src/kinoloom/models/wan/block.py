@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import kernels
-from .cache import KeysValues, joined
+from .cache import KeysValues, Memo, joined, once
 from .config import WanConfig
 from .context import Split
 from .positions import rotate
@@ -48,6 +48,8 @@ class LayerNorm(nn.LayerNorm):
 
 
 class RMSNorm(nn.RMSNorm):
+    eps: float
+
     def forward(self, x: Tensor) -> Tensor:
         return kernels.rms_norm(x, self.weight, self.eps)
 
@@ -81,14 +83,14 @@ class Attention(nn.Module):
 
 
 class SelfAttention(Attention):
-    def keys_and_values(self, x: Tensor, rotary: Tensor, split: Split | None) -> KeysValues:
+    def keys_and_values(self, x: Tensor, rotary: Tensor | None, split: Split | None) -> KeysValues:
         k, v = rotate(self.heads(self.norm_k(self.k(x))), rotary), self.heads(self.v(x))
         if split is not None:
             k, v = split.by_heads(k), split.by_heads(v)
         return k.flatten(1, 2), v.flatten(1, 2)
 
     def forward(
-        self, x: Tensor, rotary: Tensor, split: Split | None, attended: KeysValues, bias: Tensor | None
+        self, x: Tensor, rotary: Tensor | None, split: Split | None, attended: KeysValues, bias: Tensor | None
     ) -> Tensor:
         q = rotate(self.heads(self.norm_q(self.q(x))), rotary)
         if split is None:
@@ -106,9 +108,16 @@ class CrossAttention(Attention):
             self.k_img, self.v_img = (Linear(dim, config.dim) for _ in range(2))
             self.norm_k_img = RMSNorm(config.dim, config.eps)
 
-    def forward(self, x: Tensor, text: Tensor, text_bias: Tensor | None, image: Tensor | None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        text: Tensor,
+        text_bias: Tensor | None,
+        image: Tensor | None,
+        memo: Memo | None = None,
+    ) -> Tensor:
         q = self.heads(self.norm_q(self.q(x)))
-        k, v = self.heads(self.norm_k(self.k(text))), self.heads(self.v(text))
+        k, v = once(memo, self, lambda: (self.heads(self.norm_k(self.k(text))), self.heads(self.v(text))))
         if (
             image is None
             and kernels.has_few_keys(q, k)
@@ -140,7 +149,7 @@ class Block(nn.Module):
         self,
         x: Tensor,
         time: Tensor,
-        rotary: Tensor,
+        rotary: Tensor | None,
         text: Tensor,
         text_bias: Tensor | None,
         image: Tensor | None,
@@ -148,6 +157,7 @@ class Block(nn.Module):
         past: KeysValues | None = None,
         bias: Tensor | None = None,
         wanted: Wanted = "output",
+        memo: Memo | None = None,
     ) -> tuple[Tensor | None, KeysValues | None]:
         """The tokens, and the keys and values of `past` and of them, as far as they are `wanted`.
 
@@ -162,5 +172,7 @@ class Block(nn.Module):
         x = torch.addcmul(x, self.self_attn(normed, rotary, split, attended, bias), gate)
         kept = attended if wanted == "both" else None
         del normed, attended  # Sampling would hold them through the feed-forward layer, where memory peaks.
-        x = x + self.cross_attn(self.norm3(x), text, text_bias, image)
+        # Attention to a single row gives its value, whatever the query, so all of it stays the same.
+        fixed = memo if text.shape[1] == 1 and image is None else None
+        x = x + once(fixed, self, lambda: self.cross_attn(self.norm3(x), text, text_bias, image, memo))
         return torch.addcmul(x, self.ffn(modulate(x, ffn_shift, ffn_scale, self.eps)), ffn_gate), kept

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..flow import TIMESTEPS
 from .acting import Conditioning
 from .block import Block, Float32Linear
-from .cache import KVCache
+from .cache import KeysValues, KVCache, Memo, once
 from .config import WanConfig
 from .context import Split
 from .padding import collapse
@@ -72,6 +72,18 @@ class NoisyActions(NamedTuple):
     """[B]."""
 
 
+class _Context(NamedTuple):
+    """What the expert is given that depends on neither the noisy actions nor their timesteps."""
+
+    state: Tensor
+    conditioning: Tensor
+    rotary: Tensor | None
+    text: Tensor
+    text_bias: Tensor | None
+    past: list[KeysValues]
+    bias: Tensor | None
+
+
 class ActionExpert(nn.Module):
     """Gives the clean actions of noisy ones. Each block attends to the cache of the same block of the video.
 
@@ -107,45 +119,63 @@ class ActionExpert(nn.Module):
         visible: Tensor | None = None,
         text_rows: int | None = None,
         group: "dist.ProcessGroup | None" = None,
+        memo: Memo | None = None,
     ) -> Tensor:
-        """[B, N, steps, action_size]. `visible`, [B, tokens], is false for the cache's tokens to ignore."""
-        video, tokens, device = self.video_config, self.config.tokens, text.device
-        batch, versions = noisy.actions.shape[:2]
-        present = noisy.state[:, :, -1:]
+        """[B, N, steps, action_size]. `visible`, [B, tokens], is false for the cache's tokens to ignore.
+
+        Calls that differ only in the actions and their timesteps may share a `memo`.
+        """
+        video, tokens = self.video_config, self.config.tokens
+        split = None if group is None else Split(group, tokens, video.num_heads)
+        state, conditioning, rotary, text, text_bias, past, bias = once(
+            memo, self, lambda: self._context(noisy, text, cache, visible, text_rows, split)
+        )
+        # The head need not give the noise back, so pure noise is shown as zeros.
+        signal = noisy.actions.reshape(*state.shape[:3], -1) * (1 - noisy.timesteps[..., None] / TIMESTEPS)
+        x = self.action_in(torch.cat([signal, state], dim=3)) + self.position_embedding
+        time = (
+            self.time_embedding(sinusoid(self._time_scale * noisy.timesteps, video.freq_dim)) + conditioning
+        )
+        if split is not None:
+            x, time = split.own(x, 2), split.own(time.expand(-1, -1, tokens, -1), 2)
+        modulation = self.time_projection(time).unflatten(3, (6, -1))
+        for block, before in zip(self.blocks, past, strict=True):
+            x, _ = block(x, modulation, rotary, text, text_bias, None, split, before, bias, "output", memo)
+        x = self.head(x, time)
+        return (x if split is None else split.gather(x)).reshape(noisy.actions.shape).clone()
+
+    def _context(
+        self,
+        noisy: NoisyActions,
+        text: Tensor,
+        cache: KVCache,
+        visible: Tensor | None,
+        text_rows: int | None,
+        split: Split | None,
+    ) -> _Context:
+        head_dim, tokens, device = self.video_config.head_dim, self.config.tokens, text.device
+        versions, present = noisy.state.shape[1], noisy.state[:, :, -1:]
         state = torch.cat(
             [_MOVEMENT_GAIN * (noisy.state[:, :, :-1] - present), _STATE_GAIN * present], dim=2
         ).flatten(2)
-        # The head need not give the noise back, so pure noise is shown as zeros.
-        signal = noisy.actions.reshape(batch, versions, tokens, -1) * (
-            1 - noisy.timesteps[..., None] / TIMESTEPS
-        )
-        x = self.action_in(torch.cat([signal, state[:, :, None].expand(-1, -1, tokens, -1)], dim=3))
-        x = x + self.position_embedding
-
         pooled = F.layer_norm(text.float().sum(1), text.shape[2:])[:, None].expand(-1, versions, -1)
         conditioning = self.conditioning(torch.cat([state, pooled], dim=2), noisy.embodiment)
-        time = (
-            self.time_embedding(sinusoid(self._time_scale * noisy.timesteps, video.freq_dim))
-            + conditioning[:, :, None]
-        )
-        rotary = rotary_row(tokens, video.head_dim, device)
+        rotary = rotary_row(tokens, head_dim, device)
         sides = (torch.linspace(-1, 1, side, device=device) for side in self.grid)
         places = torch.cartesian_prod(*sides).repeat(cache.tokens // (self.grid[0] * self.grid[1]), 1)
-        places = (places[:, :, None] * self.coordinates[:, None]).sum(2).unflatten(2, (-1, video.head_dim))
-        split = None if group is None else Split(group, tokens, video.num_heads)
+        places = (places[:, :, None] * self.coordinates[:, None]).sum(2).unflatten(2, (-1, head_dim))
         if split is not None:
-            x, rotary, places = split.own(x, 2), split.own(rotary, 1), split.own(places, 2)
-            time = split.own(time.expand(-1, -1, tokens, -1), 2)
-
-        modulation = self.time_projection(time).unflatten(3, (6, -1))
+            rotary, places = None if rotary is None else split.own(rotary, 1), split.own(places, 2)
         text, text_bias = collapse(text, text_rows)
-        text = self.text_embedding(text)
-        bias = _bias(versions, tokens, cache.tokens, visible, device)
-        for block, (keys, values), place in zip(self.blocks, cache.layers, places, strict=True):
-            past = keys, values + place.to(values.dtype)
-            x, _ = block(x, modulation, rotary, text, text_bias, None, split, past, bias)
-        x = self.head(x, time)
-        return (x if split is None else split.gather(x)).reshape(noisy.actions.shape).clone()
+        return _Context(
+            state[:, :, None].expand(-1, -1, tokens, -1),
+            conditioning[:, :, None],
+            rotary,
+            self.text_embedding(text),
+            text_bias,
+            [(k, v + place.to(v.dtype)) for (k, v), place in zip(cache.layers, places, strict=True)],
+            _bias(versions, tokens, cache.tokens, visible, device),
+        )
 
     def resized_weights(self, video: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
         """The first weights that follow from a video model's, whose axes are resized linearly.

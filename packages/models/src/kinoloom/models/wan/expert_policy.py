@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .acting import linear_positions
 from .block import Wanted
-from .cache import KVCache, joined
+from .cache import KVCache, Memo, joined
 from .expert import ActionExpert, ExpertConfig, NoisyActions
 from .transformer import WanTransformer
 
@@ -78,12 +78,14 @@ class WanExpertPolicy(nn.Module):
         observed_timesteps: Tensor | None = None,
         image: Tensor | None = None,
         text_rows: int | None = None,
+        memo: Memo | None = None,
     ) -> Prediction:
         """The velocity of the `future` and the clean `actions`, for those of the two that are given.
 
         `observed` is latents, [B, in_channels, T, H, W], which are clean unless `observed_timesteps` says
         otherwise, or the cache of an earlier call. `read` is whether the actions attend to the future, for
-        all of its samples or for each, [M].
+        all of its samples or for each, [M]. Calls that differ only in the actions and their timesteps may
+        share a `memo`.
         """
         denoise = partial(self.video.denoise, text_rows=text_rows, token_offsets=self.position_embedding)
         if isinstance(observed, Tensor):
@@ -108,7 +110,13 @@ class WanExpertPolicy(nn.Module):
                 attended, visible = _for_whole_batch(cache, longer, samples, read)
         if actions is not None:
             cleaned = self.expert(
-                actions, text, attended, visible=visible, text_rows=text_rows, group=self.video.group
+                actions,
+                text,
+                attended,
+                visible=visible,
+                text_rows=text_rows,
+                group=self.video.group,
+                memo=memo,
             )
         return Prediction(cache, velocity, cleaned)
 

@@ -30,14 +30,18 @@ def rotary_table(grid: tuple[int, int, int], head_dim: int, device: torch.device
     return torch.stack([angles.cos(), angles.sin()], dim=-1)[:, :, None].float()
 
 
-def rotary_row(length: int, head_dim: int, device: torch.device) -> Tensor:
-    """[1, length, 1, head_dim / 2, 2]: the same for tokens that stand in a row."""
+def rotary_row(length: int, head_dim: int, device: torch.device) -> Tensor | None:
+    """[1, length, 1, head_dim / 2, 2]: the same for tokens that stand in a row. A lone one is not turned."""
+    if length == 1:
+        return None
     angles = _angles(torch.arange(length, dtype=torch.float64, device=device), head_dim // 2)
     return torch.stack([angles.cos(), angles.sin()], dim=-1)[None, :, None].float()
 
 
-def rotate(x: Tensor, table: Tensor) -> Tensor:
+def rotate(x: Tensor, table: Tensor | None) -> Tensor:
     """Turn adjacent channel pairs of [B, T, S, heads, head_dim]."""
+    if table is None:
+        return x
     pairs = torch.unflatten(x.float(), -1, (-1, 2))
     if torch.compiler.is_compiling():  # The compiler fuses real arithmetic only.
         (a, b), (cos, sin) = pairs.unbind(-1), table.unbind(-1)

@@ -191,4 +191,4 @@ class PolicySampling(Sampling):
     noise: float = Field(default=1.0, ge=0, le=1)
     """The deviation of the noise that actions start from. With 0, an observation always gives the same."""
     cache: bool = True
-    """Compute the frames' keys and values once for all steps. Without, the same actions take longer."""
+    """Compute the frames, text and state once for all steps. Without, the same actions take longer."""
