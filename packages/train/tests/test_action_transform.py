@@ -82,8 +82,8 @@ def test_a_joint_that_moves_only_in_held_out_episodes_does_not_swamp_their_loss(
 
 def test_noise_on_the_state_leaves_the_actions_as_they_were(recipe):
     batch, windows = recipe.samples().batch(range(6)), recipe.data.training.batch(range(6))
-    noise = 0.2 * torch.randn(6, 3, 2, 4, generator=torch.Generator().manual_seed(0))
-    states, chunks = recipe.with_state_noise(batch, noise)
+    normal = torch.randn(6, 3, (1 + 2) * 4, generator=torch.Generator().manual_seed(0))
+    states, chunks = recipe.with_state_noise(batch, normal, 0.2)
     assert chunks.shape == (6, 3, 4, 4) and not torch.allclose(chunks[:, 0], batch["actions"], atol=0.1)
     for state, chunk, window in zip(states.numpy(), chunks.numpy(), windows, strict=True):
         robot = recipe.embodiments.named[window.source]

@@ -27,6 +27,9 @@ from .export import write_policy
 from .held_out import action_errors
 from .policy import Policy, action_generators, no_previous_actions
 
+_JITTER = 0.3
+"""Each row of the state has this share of the noise's deviation of its own, which blurs its movement."""
+
 
 class WindowRecipe(DatasetRecipe):
     """A recipe whose sample is a window about one step, with its state and actions normalized."""
@@ -92,14 +95,16 @@ class PolicyRecipe(WindowRecipe):
         robots = {key: source.dataset.robot for key, source in self.data.sources.named.items()}
         self._environment = choose_environment(self.config, robots)
 
-    def with_state_noise(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The state with K draws of `noise` added, and for each the targets that mean the same actions.
+    def with_state_noise(self, batch: Batch, normal: Tensor, deviation: float) -> tuple[Tensor, Tensor]:
+        """The state with K draws of noise added, and for each the targets that mean the same actions.
 
-        `noise` and the state are [B, K, S, state_size], and the targets [B, K, steps, action_size], all in
-        the model's units. Padding gets no noise, nor does a quaternion that actions count from.
+        `normal`, [B, K, (1 + S) * state_size], is standard normal: an offset for all rows, then one for each.
+        The state is [B, K, S, state_size] and the targets [B, K, steps, action_size], in the model's units as
+        `deviation` is. Padding gets no noise, nor does a quaternion that actions count from.
         """
         free, slopes = (each[batch["embodiment"]] for each in self._state_slopes)
-        noise = noise * free[:, None, None]
+        rows = torch.unflatten(normal, 2, (1 + batch["state"].shape[1], free.shape[1]))
+        noise = deviation * (rows[:, :, :1] + _JITTER * rows[:, :, 1:]) * free[:, None, None]
         with torch.autocast(noise.device.type, enabled=False):
             shift = (noise[:, :, -1] @ slopes.flatten(2)).unflatten(2, slopes.shape[2:])
         return batch["state"][:, None] + noise, batch["actions"][:, None] + shift

@@ -18,8 +18,6 @@ from .config import VisuomotorConfig
 
 _ASSET, _VERSION = "encoder.json", 1
 _TEXT = HashedTextEncoder(width=64, length=256)
-_JITTER = 0.3
-"""Each row of the state has this share of `augment.state_noise` of its own, which blurs its movement."""
 
 
 class VisuomotorRecipe(PolicyRecipe):
@@ -72,8 +70,8 @@ class VisuomotorRecipe(PolicyRecipe):
 
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         augment, frames, (rows, size) = self.config.augment, batch["frames"], batch["state"].shape[1:]
-        counts = [self._coordinates, size, rows * size]
-        offsets, offset, jitter = draw_noise((augment.draws, sum(counts)), generators).split(counts, 2)
+        counts = [self._coordinates, (1 + rows) * size]
+        offsets, of_state = draw_noise((augment.draws, sum(counts)), generators).split(counts, 2)
         offsets = augment.keypoint_noise * offsets
         if augment.shift and self._coordinates:
             shifts = draw_shifts(self.config.data.size, augment.shift, generators)
@@ -81,8 +79,7 @@ class VisuomotorRecipe(PolicyRecipe):
             # The keypoints are moved back, so only those that follow a thing in the picture are of any use.
             back = 2 * shifts / torch.tensor(self.config.data.size)
             offsets += back.repeat(1, self._coordinates // 2)[:, None]
-        noise = augment.state_noise * (offset[:, :, None] + _JITTER * jitter.unflatten(2, (rows, size)))
-        state, actions = self.with_state_noise(batch, to_device(noise, self.device))
+        state, actions = self.with_state_noise(batch, to_device(of_state, self.device), augment.state_noise)
         proposals, scores = model(
             frames, state, self._text(batch), batch["embodiment"], to_device(offsets, self.device)
         )

@@ -32,9 +32,6 @@ from .scoring import Frames
 from .spec import planned_spec
 from .videos import image_conditions, sampler_for
 
-_JITTER = 0.3
-"""Each row of the state has this share of `augment.state_noise` of its own, which blurs its movement."""
-
 
 class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
     """A Wan model predicts the coming video, and an action expert attends to its keys and values."""
@@ -172,14 +169,13 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
     def _chunks(self, batch: Batch, sigmas: Tensor, generators: Sequence[torch.Generator]) -> ActionTargets:
         """The versions of each chunk, each with its own noise on the actions and on the state."""
         draws, (_, rows, size), chunk = sigmas.shape[1], batch["state"].shape, batch["actions"].shape[1:]
-        counts = [chunk.numel(), size, rows * size]
-        noise, offset, jitter = to_device(draw_noise((draws, sum(counts)), generators), self.device).split(
+        counts = [chunk.numel(), (1 + rows) * size]
+        noise, of_state = to_device(draw_noise((draws, sum(counts)), generators), self.device).split(
             counts, 2
         )
         state, actions = (batch[name][:, None].expand(-1, draws, -1, -1) for name in ("state", "actions"))
         if (deviation := self.config.augment.state_noise) and "number" not in batch:
-            of_state = offset[:, :, None] + _JITTER * jitter.unflatten(2, (rows, size))
-            state, actions = self.with_state_noise(batch, deviation * of_state)
+            state, actions = self.with_state_noise(batch, of_state, deviation)
         noise, sigmas = noise.unflatten(2, chunk), to_device(sigmas, self.device)
         return ActionTargets(actions, noise, sigmas, batch["action_mask"], state, batch["embodiment"])
 
