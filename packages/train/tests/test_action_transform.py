@@ -117,6 +117,8 @@ def test_a_policy_sees_the_held_out_sample_and_needs_only_its_pictures(recipe, f
     assert np.abs(given[0]["frames"][0].numpy().astype(int) - sample["frames"]).mean() < 8
     with pytest.raises(ValueError, match="no picture 'top'"):
         policy.act(seen(1))
+    for _ in range(2):
+        policy.observe(seen(1))
     with pytest.raises(ValueError, match=r"had no picture.*\[0, 2\]"):
         policy.act(seen(0))
 
@@ -126,6 +128,9 @@ def test_a_later_stage_keeps_the_transform_and_needs_the_same_robot(folder):
     later = opened(folder, f"data.path={folder / 'short'}", "data.held_out=0.5").prepare_from(earlier)
     assert json.loads(later["robots.json"]) == json.loads(earlier["robots.json"])
     assert later["data.json"] != earlier["data.json"]
+    untold = earlier | {"robots.json": earlier["robots.json"].replace(b'"go"', b'""')}
+    later = opened(folder, f"data.path={folder / 'short'}").prepare_from(untold)
+    assert json.loads(later["robots.json"])["instructions"] == {"": ["go"]}
     with pytest.raises(UsageError, match=r"train\.from takes \(1, 3, 3\).* has \(1, 4, 4\)"):
         opened(folder, f"data.path={folder / 'long'}").prepare_from(earlier)
     with pytest.raises(UsageError, match=r"not trained on data\.mix\.arm"):

@@ -33,7 +33,7 @@ class RolloutSettings(Section):
     max_steps: PositiveInt = 1000
     """The most steps in an episode, for environments that never end one."""
     execute: PositiveInt | None = None
-    """The actions of a chunk to carry out before looking again; by default, half."""
+    """The actions of a chunk to carry out before looking again, here or on a robot; by default, half."""
     success: Literal["any", "last"] | None = None
     """The step whose flag of success counts; by default any for `success`, and the last for `is_success`."""
     clip: bool = False
@@ -70,6 +70,11 @@ class PolicyConfig(WindowConfig):
     actions: ActionChunks = ActionChunks()
     inputs: Inputs = Inputs()
     rollout: RolloutSettings = RolloutSettings()
+
+    @property
+    def executed(self) -> int:
+        """How many actions of each chunk are carried out."""
+        return self.rollout.execute or max(self.actions.chunk // 2, 1)
 
     @model_validator(mode="after")
     def _rollouts_and_members_fit(self) -> Self:

@@ -18,7 +18,7 @@ from ..data.embodiments import Float32
 from ..recipes.base import Comparison, Evaluation, Figure, Spread
 from .config import Inputs
 from .environment import Environment
-from .observations import Observation
+from .observations import Observation, StateSizeError
 from .policy import EpisodeState, Policy
 from .results import figures_of, outcome_of, tables_of, worth_showing
 
@@ -49,7 +49,7 @@ def try_out(policy: Policy, environment: Environment) -> None:
     try:
         _run(policy, environment, trials, max_steps=1)
     except UsageError as error:
-        if "the state must be" not in str(error):
+        if not isinstance(error.__cause__, StateSizeError):
             raise
         raise UsageError(
             f"{error}; train on the numbers that it shows, by naming them in data.state"
@@ -149,7 +149,7 @@ def _run(
             envs,
             act,
             seeds,
-            execute=settings.execute or max(config.actions.chunk // 2, 1),
+            execute=config.executed,
             max_steps=max_steps,
             watch=watch,
             needs_picture=partial(_lacks_picture, inputs),

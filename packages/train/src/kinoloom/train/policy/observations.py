@@ -20,6 +20,10 @@ _PLAIN_IMAGE = ("image", "pixels", "rgb", "base_0_rgb")
 _LONGEST_KEY, _LONGEST_INSTRUCTION = 1000, 10_000
 
 
+class StateSizeError(ValueError):
+    """An observation's state is not the numbers that the policy was trained on."""
+
+
 class Observation:
     """A robot's observation. Nested keys are joined with "/". A malformed one raises `ValueError`."""
 
@@ -64,7 +68,7 @@ class Observation:
         numeric = all(part.dtype.kind in "biuf" for part in parts)
         if not numeric or sum(map(len, parts)) != normalizer.state_size:
             got = ", ".join(f"{len(part)} of {part.dtype}" for part in parts)
-            raise ValueError(f"the state must be {normalizer.state_size} numbers, not {got}")
+            raise StateSizeError(f"the state must be {normalizer.state_size} numbers, not {got}")
         with np.errstate(over="ignore"):
             state = np.concatenate(parts).astype(np.float32)
         if not np.isfinite(state).all():

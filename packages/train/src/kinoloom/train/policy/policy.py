@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from ..data.windows import WindowLayout, model_inputs_of, steps_per_frame
 from ..distributed.precision import autocast
 from ..recipes.base import Batch, generators_for
 from .config import PolicyConfig
+from .gaps import state_between, steps_taken
 from .observations import Observation
 
 
@@ -42,6 +43,8 @@ class EpisodeState:
     instruction: str | None = None
     steps: int = 0
     calls: int = 0
+    unseen: Float32 | None = None
+    """The chunk that `act` gave, until the next observation."""
     previous_actions: Float32 = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     delay: int = 0
 
@@ -78,7 +81,8 @@ class Policy:
             np.rint(np.multiply(offsets, stride)).astype(int)
             for offsets in (layout.past_frames, layout.state)
         )
-        self.history_steps = int(-min(self._frame_steps[0], self._state_steps[0]))
+        oldest_state = self._state_steps[0] if self._normalizer.state_size else 0
+        self.history_steps = int(-min(self._frame_steps[0], oldest_state))
         """How many steps before the present the policy looks back."""
         self.picture_lags = frozenset(-int(step) for step in self._frame_steps)
         """How many steps before it acts the policy needs pictures. At other steps the state will do."""
@@ -102,12 +106,12 @@ class Policy:
         """Start an episode. After it, the same observations give the same actions."""
         self._episode = self.new_episode(seed)
 
-    def observe(self, observation: Any) -> None:
+    def observe(self, observation: Any, *, episode: EpisodeState | None = None) -> None:
         """Add a step at which the policy is not asked to act.
 
-        One with `history_steps` needs every step, but pictures only at its `picture_lags`.
+        One with `history_steps` needs that many before each `act`, but pictures only at its `picture_lags`.
         """
-        self.remember(self._episode, Observation(observation, self._config.inputs))
+        self.remember(episode or self._episode, Observation(observation, self._config.inputs))
 
     def act(
         self,
@@ -123,7 +127,7 @@ class Policy:
         under the dataset's names, or as "image", "state" and "prompt". A malformed one raises `ValueError`.
         `previous_actions`, [N, D], are those of the last chunk that have not been carried out, and the robot
         will carry out `delay` of them before it has the answer. `episode` is one from `new_episode`, for
-        several robots at once.
+        several robots at once. With no `observe` since the last call, the steps in between are estimated.
         """
         episode, size = episode or self._episode, self._normalizer.action_size
         previous = np.asarray(previous_actions, np.float32)
@@ -133,10 +137,13 @@ class Policy:
                 f"previous_actions must be [N, {size}], with delay <= N <= {self._embodiments.steps}, "
                 f"not {list(previous.shape)} with a delay of {delay}"
             )
+        unseen = episode.unseen
         self.remember(episode, Observation(observation, self._config.inputs), needs_pictures=True)
+        if self.history_steps and unseen is not None:
+            self._fill_in(episode.history, unseen, left=len(previous))
         episode.previous_actions, episode.delay = previous, delay
         (actions,) = self.act_in([episode], [(episode.seed, episode.calls)])
-        episode.calls += 1
+        episode.calls, episode.unseen = episode.calls + 1, actions.copy()
         return actions
 
     def new_episode(self, seed: int = 0) -> EpisodeState:
@@ -153,7 +160,7 @@ class Policy:
         step = _Step(observation.state(self._normalizer), pictures)
         episode.instruction = observation.instruction()
         episode.history.append(step)
-        episode.steps += 1
+        episode.steps, episode.unseen = episode.steps + 1, None
 
     def act_in(self, episodes: Sequence[EpisodeState], noise_keys: Sequence[object]) -> list[Float32]:
         """A chunk for each episode, from its newest step on, in one batch."""
@@ -169,6 +176,18 @@ class Policy:
                 "the policy gave NaN or infinity; check that the state is in the dataset's units"
             )
         return list(self._normalizer.unnormalize_actions(chunks, windows.state))
+
+    def _fill_in(self, history: deque[_Step], chunk: Float32, left: int) -> None:
+        """Put a steady movement between the two newest steps, in which a part of `chunk` was carried out."""
+        now, before, robot = history.pop(), history[-1], self._normalizer
+        gap = len(chunk) - left if left else self._config.rollout.execute
+        if gap is None:
+            gap = steps_taken(chunk, before.state, now.state, robot, self._usual_gap)
+        for lag in reversed(range(1, min(gap, self.history_steps + 1))):
+            history.append(step := replace(now if 2 * lag <= gap else before))
+            if before.state is not None and now.state is not None:
+                step.state = state_between(before.state, now.state, 1 - lag / gap, robot)
+        history.append(now)
 
     def _windows(self, episodes: Sequence[EpisodeState]) -> WindowBatch:
         """The episodes' pasts as a dataset would give them. Steps before the first repeat that one."""
@@ -193,7 +212,7 @@ class Policy:
         )
 
     def _fitted(self, step: _Step) -> list[NDArray[np.uint8]]:
-        if not step.pictures:
+        if not step.pictures and self._normalizer.embodiment.cameras:
             raise ValueError(
                 "an observation had no picture, and the policy looks at it; give pictures at the first step, "
                 f"and these many steps before each action: {sorted(self.picture_lags)}"
@@ -218,6 +237,16 @@ class Policy:
             inputs["previous_actions"] = self._normalizer.normalize_actions(previous, windows.state, shape)
             inputs["previous_actions"][~mask] = 0
         return inputs | {"delay": np.array([each.delay for each in episodes])}
+
+    @cached_property
+    def _usual_gap(self) -> int:
+        """The steps between two calls of `act`, where nothing tells."""
+        if self._config.actions.chunk > 1:
+            say(
+                "warning: the policy looks at past steps, and has to guess how many lie between two calls; "
+                'set rollout.execute to that number, or show it them with `observe` or a request\'s "past"'
+            )
+        return self._config.executed
 
     @cached_property
     def _default_instruction(self) -> str:

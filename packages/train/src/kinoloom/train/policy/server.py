@@ -2,7 +2,7 @@
 
 The server first sends its metadata, and then answers each observation with `{"actions": ...}`. Messages are
 msgpack, with each array as a map of its bytes, dtype and shape. An error is a text message. A connection is
-one episode, and each of its requests the next step.
+one episode. A request may list under "past" the observations of the steps that led up to it.
 """
 
 import ipaddress
@@ -39,8 +39,12 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
     def answer(message: str | bytes, episode: "EpisodeState") -> str | bytes:
         try:
             observation = _unpack(message)
+            if not isinstance(past := observation.pop("past", []), list):
+                raise ValueError(f'"past" must be a list of observations, not {type(past).__name__}')
             with lock:
                 began = time.perf_counter()
+                for each in past[max(len(past) - policy.history_steps, 0) :]:
+                    policy.observe(each, episode=episode)
                 actions = policy.act(observation, episode=episode)
         except ValueError as error:
             say(f"refused a request: {error}")
