@@ -96,6 +96,12 @@ def test_a_plan_has_the_figures_that_its_run_logs(finished, capsys):
     assert "No setting" in capsys.readouterr().out
 
 
+def test_a_plan_that_does_not_count_frozen_parts_says_so(capsys):
+    words = ["plan", f"--config={CONFIGS / 'wan_14b.toml'}", "--gpus=8", "--nodes=16"]
+    assert main([*words, "--set=train.freeze=['blocks.0']", "--set=train.batch_size=128"]) == 0
+    assert "train.freeze" in capsys.readouterr().err
+
+
 def test_what_cannot_be_planned_is_refused(refused, toys):
     words = ["plan", "--config", CONFIGS / "wan_14b.toml"]
     assert "--gpus 0" in refused([*words, "--gpus=0"])

@@ -126,6 +126,20 @@ def test_a_policys_export_brings_its_normalization_to_other_data(project, datase
     assert main(project.words(*stage, f"run.dir={run}", "train.steps=2")) == 0
 
 
+def test_what_the_source_trained_on_is_not_held_out_once_episodes_are_added(project, tmp_path, capsys):
+    def held_out(name, count, seed, *settings):
+        tabletop.generate(tmp_path / name, count, size=16, seed=seed)
+        run = tmp_path / f"run-{name}"
+        assert main(project.words(f"data.path={tmp_path / name}", f"run.dir={run}", *STILL, *settings)) == 0
+        return set(json.loads(assets(run)["data.json"])["members"][""]["held_out"])
+
+    project.config.write_text(POLICY % '"unused"')
+    first, stage = held_out("few", 4, 0), (f"train.from={tmp_path / 'run-few'}", "data.held_out=0.75")
+    later = held_out("more", 8, 0, *stage)
+    assert later - first and later <= first | {4, 5, 6, 7} and "other data" not in capsys.readouterr().err
+    assert len(held_out("other", 8, 3, *stage)) == 6 and "other data" in capsys.readouterr().err
+
+
 def test_a_run_of_the_first_release_can_be_started_from(tmp_path):
     with tarfile.open(Path(__file__).with_name("run-0.1.0.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")

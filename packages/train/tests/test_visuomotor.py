@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from kinoloom.data_io import LeRobotWriter
-from kinoloom.train import load_policy
+from kinoloom.train import load_config, load_policy
 from kinoloom.train.cli import main
 
 CONFIG = """
@@ -131,6 +131,53 @@ def test_a_pretrained_encoder_trains_on_copies_of_the_model(project, forker, tmp
     publish("dinov2", tmp_path / "source")
     forker.run(2, project.words(f"encoder.pretrained={tmp_path / 'source'}", "parallel.strategy=ddp"))
     assert len(project.curve()) == 4
+
+
+def test_a_folder_counts_from_the_config_and_only_settings_are_fetched_to_plan(
+    project, tmp_path, monkeypatch
+):
+    folder, asked = project.config.with_name("source"), []
+    publish("resnet", folder)
+    project.config.write_text(project.config.read_text().replace("width = 8", 'pretrained = "source"'))
+    monkeypatch.chdir(folder)
+    assert load_config(project.config).encoder.pretrained == str(folder.resolve())
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download",
+        lambda *name, **files: asked.append((name, files["allow_patterns"])) or folder,
+    )
+    assert main(["plan", *project.words("encoder.pretrained=lab/resnet")]) == 0
+    assert asked == [(("lab/resnet",), ["config.json", "preprocessor_config.json"])]
+
+
+def test_a_plan_counts_the_cameras_and_the_frozen_parts(project, capsys):
+    def plan(*settings):
+        assert main(["plan", "--json", *project.words(*settings)]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    whole, frozen = plan(), plan("train.freeze=['encoder']")
+    encoder = (4 * 4 * 3 + 1) * 32 + 3 * 3 * 32 * 8 + 2 * 8
+    assert whole["trained_parameters"] == frozen["parameters"] == frozen["trained_parameters"] + 2 * encoder
+    assert plan("data.camera=left")["flops_per_step"] < whole["flops_per_step"] > frozen["flops_per_step"]
+    large = [plan("data.size=[256, 256]", f"train.batch_size={size}") for size in (1000, 2000)]
+    small, double = (each["memory_parts_gb"]["activations"] for each in large)
+    assert double == pytest.approx(2 * small, rel=0.01) and small > 1000 * 2 * 256 * 256 * 3 / 1e9
+
+
+def test_a_dataset_without_cameras_trains_on_its_state(project, bars, refused, tmp_path):
+    rng, config = np.random.default_rng(0), tmp_path / "filled.toml"
+    with LeRobotWriter(tmp_path / "numbers", 10) as writer:
+        for state in rng.uniform(-1, 1, (8, 30, 1)).astype("f4"):
+            writer.add_episode("go", {"observation.state": state, "action": -3 * state}, {})
+    assert main(["init", str(tmp_path / "numbers"), "--from", "visuomotor", "--out", str(config)]) == 0
+    settings = [f"run.dir={project.run}", f"cache.dir={tmp_path / 'cache'}", "actions.chunk=1"]
+    settings += ["train={steps=80, batch_size=16, precision='float32'}", "head={width=32, depth=1}"]
+    settings += ["cache.frames_gb=0.01"]
+    assert main(["--config", str(config), *(f"--set={each}" for each in settings)]) == 0
+    assert load_policy(project.run).act({"state": [0.5]})[0, 0] == pytest.approx(-1.5, abs=0.4)
+    mixed = [f"data.mix.a.path={bars}", f"data.mix.b.path={tmp_path / 'numbers'}", "data.path=none"]
+    assert "numbers has no camera" in refused(
+        project.words(*mixed, "data.camera=none", f"run.dir={tmp_path}/b")
+    )
 
 
 def test_wrong_settings_are_refused(project, refused, tmp_path):

@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .errors import WeightsError, first_line, reading, using_extra
+from .errors import WeightsError, reading, using_extra
 from .loading import load_whole, quietly
+from .source import download
 
-_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*"]
+_SETTINGS, _WEIGHTS = ["config.json", "preprocessor_config.json"], ["model*.safetensors*"]
 
 
 class Backbone(nn.Module):
@@ -42,7 +43,7 @@ class Backbone(nn.Module):
         """All but the weights of the model in that folder, or of that name on the Hugging Face Hub."""
         with using_extra():
             import transformers
-        with reading(folder := _folder(name)):
+        with reading(folder := _folder(name, _SETTINGS)):
             config = json.loads((folder / "config.json").read_bytes())
             kind = config.get("model_type")
             known = kind in transformers.CONFIG_MAPPING and not str(kind).startswith("timm")
@@ -61,7 +62,7 @@ class Backbone(nn.Module):
         """This module's state dict, from the folder or the Hub."""
         import transformers
 
-        with reading(folder := _folder(name)), quietly(transformers.logging):
+        with reading(folder := _folder(name, _SETTINGS + _WEIGHTS)), quietly(transformers.logging):
             stored = load_whole(type(self.model), folder).state_dict(prefix="model.")
         return {key: stored[key] for key in self.state_dict()}
 
@@ -88,15 +89,6 @@ class Backbone(nn.Module):
         self.zero_grad()
 
 
-def _folder(name: str) -> Path:
-    if (local := Path(name).expanduser()).is_dir():
-        return local
-    with using_extra():
-        import huggingface_hub
-    try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=_FILES))
-    except (OSError, ValueError) as error:
-        raise WeightsError(
-            f"{name} is no folder, and the Hugging Face Hub does not give it ({first_line(error)}); "
-            "check the name and the network"
-        ) from None
+def _folder(name: str, files: list[str]) -> Path:
+    local = Path(name).expanduser()
+    return local if local.is_dir() else download(name, None, files)

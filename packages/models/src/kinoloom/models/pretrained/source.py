@@ -58,10 +58,10 @@ class Pretrained:
     @classmethod
     def from_hub(cls, repo: str, revision: str | None = None) -> "Pretrained":
         found = cls(
-            _download(repo, revision, ("model_index.json", "config.json", "*/config.json", _SCHEDULER))
+            download(repo, revision, ("model_index.json", "config.json", "*/config.json", _SCHEDULER))
         )
         # A snapshot's folder is named by its commit, and all parts must come from the same one.
-        found._fetch = lambda patterns: _download(repo, found.folder.name, patterns)
+        found._fetch = lambda patterns: download(repo, found.folder.name, patterns)
         return found
 
     def transformer(self, expert: str | None = None) -> TransformerWeights:
@@ -130,7 +130,7 @@ class Pretrained:
         return ClipEncoder.load(files[0].parent, files[-1].parent)
 
 
-def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
+def download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
     with using_extra():
         from huggingface_hub import snapshot_download
         from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError

@@ -81,4 +81,5 @@ class SpatialSoftmax(nn.Module):
         heat = (_SHARPNESS * queries @ cells.mT).view(batch, self._count, -1, height * width)
         centres = ((2 * torch.arange(side, device=heat.device) + 1) / side - 1 for side in (height, width))
         with no_autocast(heat):
-            return (heat.float().softmax(3) @ torch.cartesian_prod(*centres)).transpose(1, 2)
+            points: Tensor = heat.float().softmax(3) @ torch.cartesian_prod(*centres)
+        return points.transpose(1, 2)

@@ -64,7 +64,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     tree: dict[str, Any] = {}
     for key, setting in settings.items():
         value = setting.value
-        if Path in (kinds[key], *get_args(kinds[key])) and isinstance(value, str) and value.strip():
+        if isinstance(value, str) and _is_path(value, kinds[key], setting.base):
             try:
                 value = str(as_path(value)) if is_remote(value) else value  # file:// gives a path.
                 if not is_remote(value):
@@ -85,6 +85,13 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
         return schema.model_validate(tree)
     except ValidationError as error:
         raise UsageError("\n".join(_invalid(each, settings, path) for each in error.errors())) from None
+
+
+def _is_path(value: str, kind: Any, base: Path) -> bool:
+    """Where a setting takes a name too, the value is a path only if that folder exists."""
+    if Path not in (kind, *get_args(kind)) or not value.strip():
+        return False
+    return str not in get_args(kind) or os.path.isdir(base / os.path.expanduser(value))  # noqa: PTH111, PTH112
 
 
 def _version(settings: dict[str, _Setting]) -> int:

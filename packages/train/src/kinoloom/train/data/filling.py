@@ -1,6 +1,7 @@
 """What `train init` fits to a dataset for any recipe: the cameras, the shape of the pictures and the rate."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -20,19 +21,22 @@ class Filling:
         self.template, self.dataset, self._usual = template, dataset, survey(dataset)
         self.rate: float | None = self._usual.fps if np.isfinite(dataset.rates()).any() else None
         """The steps in a second, where the dataset states them."""
-        self.cameras: list[str] = [camera for camera in dataset.cameras if camera in self._usual.sizes]
-        """Those that can be read; there is at least one."""
-        if not self.cameras:
-            failures = self._usual.failures
-            causes = [failures[name] for name in (*dataset.cameras, "") if name in failures]
-            fault = f"no camera that can be read ({causes[0]})" if causes else "no camera"
-            raise DatasetError(f"{dataset.path} has {fault}; training needs a dataset with video")
         episodes = f"{len(dataset):,} episode{'s' * (len(dataset) != 1)}"
         template.heading += [
             f"Filled in from {episodes} in the format {dataset.format}.",
             f"  actions: {self._listed(dataset.action_columns)}",
             f"  state: {self._listed(dataset.state_columns)}",
         ]
+
+    @cached_property
+    def cameras(self) -> list[str]:
+        """Those that can be read. A dataset with none is refused."""
+        dataset, failures = self.dataset, self._usual.failures
+        if readable := [camera for camera in dataset.cameras if camera in self._usual.sizes]:
+            return readable
+        causes = [failures[name] for name in (*dataset.cameras, "") if name in failures]
+        fault = f"no camera that can be read ({causes[0]})" if causes else "no camera"
+        raise DatasetError(f"{dataset.path} has {fault}; training needs a dataset with video")
 
     def width(self, column: str) -> int:
         """How many numbers a row of the column has; 0 if it cannot be read."""

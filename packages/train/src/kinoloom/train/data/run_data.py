@@ -33,14 +33,14 @@ class RunData(ABC, Generic[S]):
     """The samples of a run. No episode gives both training and held-out ones."""
 
     def __init__(self, config: Config, part: slice) -> None:
-        self._config, self._cache = config, None
+        self._config, self._cache, self._is_main = config, None, not part.start
         if config.cache.frames_gb:
             room = max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
             folder = config.cache.dir / "frames"
             try:
                 self._cache = FrameCache(folder, room)
             except OSError as error:
-                if not part.start:
+                if self._is_main:
                     say(f"warning: {folder} cannot keep frames ({cause_of(error)}); set another cache.dir")
         self.sources: Sources = Sources(config)
         self._reported: set[str] = set()
@@ -56,13 +56,18 @@ class RunData(ABC, Generic[S]):
                 raise DatasetError(f"{self._damaged[0]} {_OR_SKIP}")
             self._probe(part)
         self.check_skipped(())
-        if not part.start:
+        if self._is_main:
             for line in self._summary():
                 say(line)
 
     def check_against(self, assets: Assets, *, resuming: bool) -> None:
         if self.sources.check_against(assets, resuming=resuming):
             self._take_samples()
+        for source in self.sources.unrecognized if self._is_main else ():
+            say(
+                f"warning: the weights were trained on other data than {source.dataset.path}; if the two "
+                "share episodes, held-out figures will be too good"
+            )
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         self.sources.check_skipped([*self._damaged, *causes])

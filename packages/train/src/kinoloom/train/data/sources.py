@@ -39,9 +39,11 @@ class SplitDataset:
     @cached_property
     def digest(self) -> str:
         """Identifies a dataset even after a move, by its lengths and a few episodes' contents."""
-        dataset = self.dataset
-        digest = hashlib.blake2b(dataset.lengths.tobytes(), digest_size=16)
-        for episode in dataset[:: max(len(dataset) // 8, 1)]:
+        return self.digest_of_first(len(self.dataset))
+
+    def digest_of_first(self, count: int) -> str:
+        digest = hashlib.blake2b(self.dataset.lengths[:count].tobytes(), digest_size=16)
+        for episode in self.dataset[: count : max(count // 8, 1)]:
             with suppress(DatasetError):  # Clips of video can be had without the numbers.
                 digest.update(f"{episode.fps}:{episode.task}".encode(errors="replace"))
                 digest.update(b"" if (actions := episode.actions) is None else actions.tobytes())
@@ -84,6 +86,8 @@ class Sources:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.named: dict[str, SplitDataset] = {}
+        self.unrecognized: list[SplitDataset] = []
+        """After `check_against`: those with held-out episodes that the weights may or may not have seen."""
         members = config.data.members()
         datasets, faults = {}, []
         for key, member in members.items():
@@ -131,7 +135,7 @@ class Sources:
                     "began with; restore data.path, or choose another run.dir for a new run"
                 )
             self.named = derived
-            return False
+            return self._hold_out_only_unseen(then)
         for key, each in self.named.items():
             for role in ("state", "action"):
                 asked, trained = (getattr(one.dataset, f"{role}_columns") for one in (derived[key], each))
@@ -172,6 +176,22 @@ class Sources:
                     f"cannot be read, more than data.skip_bad = {share} allows; list them with `episodes "
                     f"check`, and repair them or raise the share. The last: {list(bad.values())[-1]}"
                 )
+
+    def _hold_out_only_unseen(self, record: Mapping[str, Any]) -> bool:
+        """Where a dataset is that of the `record` with episodes added, hold out none that were trained on."""
+        stored, changed = record.get("members", {}), False
+        digests = dict(zip(sorted(stored), record["digest"].split("+"), strict=False))
+        for key, each in self.named.items():
+            then = stored.get(was := key if key in stored else "")
+            if then is None or each.digest_of_first(then["episodes"]) != digests[was]:
+                self.unrecognized += [each] if each.held_out else []
+                continue
+            seen = set(range(then["episodes"])).difference(then["held_out"], then["unused"])
+            if seen.intersection(each.held_out):
+                held_out = sorted(set(each.held_out) - seen) or then["held_out"]
+                training = sorted({*each.training, *each.held_out}.difference(held_out))
+                self.named[key], changed = replace(each, training=training, held_out=held_out), True
+        return changed
 
     def _digest(self) -> str:
         return "+".join(self.named[key].digest for key in sorted(self.named))

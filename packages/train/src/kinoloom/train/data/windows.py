@@ -70,6 +70,12 @@ class WindowData(RunData[Window]):
         if not any(source.dataset.action_columns for source in self.sources.named.values()):
             paths = ", ".join(str(source.dataset.path) for source in self.sources.named.values())
             raise DatasetError(f"{paths} has no actions; use a dataset that has, or a recipe for video")
+        datasets = [source.dataset for source in self.sources.named.values()]
+        for each in datasets:
+            if not each.cameras and any(other.cameras for other in datasets):
+                raise DatasetError(f"{each.path} has no camera, unlike others in data.mix; leave it out")
+            if not each.cameras and not each.state_columns:
+                raise DatasetError(f"{each.path} has no camera and no state; name its columns in data.state")
 
     def assets(self) -> Assets:
         named = self.sources.named
@@ -102,7 +108,8 @@ class WindowData(RunData[Window]):
                     "and data.action"
                 )
             robots[key] = now, then[1]
-            instructions[key] = list(dict.fromkeys([*instructions.get(key, []), *_instructions(source)]))[:2]
+            before = filter(None, instructions.get(key, []))
+            instructions[key] = list(dict.fromkeys([*before, *_instructions(source)]))[:2]
         assets = self.sources.assets({key: {"episodes": each.training} for key, each in named.items()})
         return earlier | assets | embodiments_asset(robots.values(), self._steps, instructions)
 
@@ -200,10 +207,14 @@ def _inputs(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments
     videos += [
         np.zeros_like(videos[0]) for _ in range(0 if layout.tiled else embodiments.cameras - len(videos))
     ]
+    if not videos:
+        pictures = np.zeros((count, 0, frames, 0, 0, 3), np.uint8)
+    else:
+        pictures = videos[0][:, None] if len(videos) == 1 else np.stack(videos, 1)
     dimensions = np.zeros((count, embodiments.action_size), bool)
     dimensions[:, : normalizer.action_size] = True
     return {
-        "frames": videos[0][:, None] if len(videos) == 1 else np.stack(videos, 1),
+        "frames": pictures,
         "frame_mask": ~windows.padded["frames"][:, :frames],
         "state": normalizer.normalize_state(
             windows.state, (count, len(layout.state), embodiments.state_size)

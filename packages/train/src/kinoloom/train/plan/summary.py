@@ -2,7 +2,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kinoloom.runtime.terminal import show
+from kinoloom.runtime.terminal import say, show
 
 from ..config import Config
 from ..distributed.ranks import check_ranks
@@ -22,6 +22,8 @@ def show_plan(configure: Callable[[Sequence[str]], Config], cluster: Cluster, *,
         return Plan(config, cluster, config.build().footprint())
 
     plan = planner(cluster, ())
+    if plan.config.train.freeze and not plan.footprint.counts_freeze:
+        say("warning: this plan counts the parts in train.freeze as trained, so the run will take less")
     facts = _facts(plan)
     facts["remedies"] = [
         {"set": settings, "nodes": changed.cluster.nodes, "memory_gb": round(changed.total / 1e9, 3)}
@@ -66,6 +68,8 @@ def _lines(plan: Plan, facts: dict[str, Any]) -> list[str]:
         "passes": f"{config.train.accumulation} a step, each with a batch of {batch}, in {precision}",
         "memory": f"{plan.total / 1e9:.1f} GB for each {unit}, during {facts['peak_during']}",
     }
+    if not facts["tokens_per_sample"]:
+        del rows["tokens"]
     lines = [f"{name:12}{text}" for name, text in rows.items()]
     lines += [f"{size:16.1f}  {name}" for name, size in facts["memory_parts_gb"].items()]
     lines.append(f"It {'fits' if plan.fits else 'does not fit'} in {cluster.memory / 1e9:.3g} GB.")

@@ -54,6 +54,8 @@ class Footprint:
     """Bytes of what only sampling videos loads."""
     evaluating: int = 0
     """The bytes that sampling a video needs for each sample."""
+    counts_freeze: bool = False
+    """Whether the parts in `train.freeze` count as frozen."""
     savings: tuple[str, ...] = ()
     """The recipe's own settings that save memory and train the same model, as for `--set`."""
     compromises: tuple[str, ...] = ()

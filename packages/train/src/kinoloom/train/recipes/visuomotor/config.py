@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -24,7 +25,7 @@ class History(Section):
 
 
 class Encoder(Section):
-    pretrained: str | None = None
+    pretrained: str | Path | None = None
     """A published image model in place of the small network, such as "microsoft/resnet-18" or
     "facebook/dinov2-small": a name on the Hugging Face Hub, or a folder in transformers' layout."""
     width: int = Field(default=48, ge=1, le=2048)

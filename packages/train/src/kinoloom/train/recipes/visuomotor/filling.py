@@ -19,21 +19,28 @@ _CACHE_MARGIN, _MOST_CACHE_GB = 1.05, 32
 def fill(filling: Filling, config: VisuomotorConfig) -> None:
     """`config` is what the shipped template loads as."""
     template, frames = filling.template, int(filling.dataset.lengths.sum())
-    template.set("data.camera", filling.cameras, "Each has its own encoder, so fewer train faster.")
-    height, width = filling.set_size(math.prod(config.data.size), _SIZE_UNIT)
+    if filling.dataset.cameras or not filling.dataset.state_columns:
+        _fill_pictures(filling, config, frames)
+    else:
+        template.heading.append("  It has no camera, so the policy acts on the state alone.")
     _fill_time(filling, config)
     fill_policy(filling)
-
-    needed_gb = frames * len(filling.cameras) * height * width * 3 / 1e9
-    room_gb = min(max(math.ceil(needed_gb * _CACHE_MARGIN), config.cache.frames_gb), _MOST_CACHE_GB)
-    template.set(
-        "cache.frames_gb", room_gb, f"On disk. All frames take {needed_gb * 1000:,.0f} MB once decoded."
-    )
 
     batch_size = config.train.batch_size
     steps = min(max(round(_PASSES * frames // batch_size, -2), _FEWEST_STEPS), _MOST_STEPS)
     passes = steps * batch_size / frames
     template.set("train.steps", steps, f"{passes:,.1f} passes over the dataset's {frames:,} steps.")
+
+
+def _fill_pictures(filling: Filling, config: VisuomotorConfig, frames: int) -> None:
+    template = filling.template
+    template.set("data.camera", filling.cameras, "Each has its own encoder, so fewer train faster.")
+    height, width = filling.set_size(math.prod(config.data.size), _SIZE_UNIT)
+    needed_gb = frames * len(filling.cameras) * height * width * 3 / 1e9
+    room_gb = min(max(math.ceil(needed_gb * _CACHE_MARGIN), config.cache.frames_gb), _MOST_CACHE_GB)
+    template.set(
+        "cache.frames_gb", room_gb, f"On disk. All frames take {needed_gb * 1000:,.0f} MB once decoded."
+    )
 
 
 def _fill_time(filling: Filling, config: VisuomotorConfig) -> None:

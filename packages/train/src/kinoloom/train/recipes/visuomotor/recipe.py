@@ -13,8 +13,10 @@ from ...assets import Assets
 from ...errors import require_version
 from ...policy.recipe import PolicyRecipe, WindowLayout
 from ..base import Batch, ParameterGroup
+from ..footprint import Footprint
 from ..pretrained import as_usage_errors
 from .config import VisuomotorConfig
+from .footprint import footprint
 
 _ASSET, _VERSION = "encoder.json", 1
 _TEXT = HashedTextEncoder(width=64, length=256)
@@ -29,25 +31,20 @@ class VisuomotorRecipe(PolicyRecipe):
         super().__init__(config)
         self.layout = WindowLayout(frames=config.history.frames, state=config.history.state)
 
-    @as_usage_errors()
+    def footprint(self) -> Footprint:
+        """The layers that grow with the robot's state and actions are small, and count as for one number."""
+        config = self.config
+        named = (member.camera for member in config.data.members().values())
+        cameras = max(len(each) if isinstance(each, tuple) and each else 1 for each in named)
+        model = self._network(self._encoder_asset(), cameras, state_size=1, action_size=1, robots=1)
+        return footprint(config, model, _TEXT.width)
+
     def prepare(self) -> Assets:
-        """A pretrained encoder's settings are stored, so that the policy loads without its source."""
-        name = self.config.encoder.pretrained
-        own = {_ASSET: json.dumps({"version": _VERSION} | Backbone.describe(name)).encode()} if name else {}
-        return super().prepare() | own
+        return super().prepare() | self._encoder_asset()
 
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
-        sizes, config = self.embodiments, self.config
-        model = Visuomotor(
-            [self._encoder(assets) for _ in range(sizes.cameras if config.encoder.keypoints else 0)],
-            frames=len(config.history.frames),
-            keypoints=config.encoder.keypoints,
-            state=(len(config.history.state), sizes.state_size),
-            chunk=(sizes.steps, sizes.action_size),
-            text_width=_TEXT.width,
-            embodiments=len(sizes.named),
-            **config.head.model_dump(),
-        )
+        sizes = self.embodiments
+        model = self._network(assets, sizes.cameras, sizes.state_size, sizes.action_size, len(sizes.named))
         self._coordinates = model.coordinates
         return model
 
@@ -60,7 +57,7 @@ class VisuomotorRecipe(PolicyRecipe):
         for prefix, each in model.named_modules():
             if isinstance(each, Backbone) and (name := self.config.encoder.pretrained):
                 with as_usage_errors():
-                    weights = each.published_weights(name)
+                    weights = each.published_weights(str(name))
                 yield from ((f"{prefix}.{key}", whole) for key, whole in weights.items())
 
     def parameter_groups(self, model: nn.Module) -> Iterable[ParameterGroup]:
@@ -89,6 +86,28 @@ class VisuomotorRecipe(PolicyRecipe):
         state = batch["state"][:, None]
         proposals, scores = model(batch["frames"], state, self._text(batch), batch["embodiment"])
         return best_chunk(proposals[:, 0], scores[:, 0])
+
+    def _network(
+        self, assets: Assets, cameras: int, state_size: int, action_size: int, robots: int
+    ) -> Visuomotor:
+        config = self.config
+        return Visuomotor(
+            [self._encoder(assets) for _ in range(cameras if config.encoder.keypoints else 0)],
+            frames=len(config.history.frames),
+            keypoints=config.encoder.keypoints,
+            state=(len(config.history.state), state_size),
+            chunk=(config.actions.chunk, action_size),
+            text_width=_TEXT.width,
+            embodiments=robots,
+            **config.head.model_dump(),
+        )
+
+    @as_usage_errors()
+    def _encoder_asset(self) -> Assets:
+        """A pretrained encoder's settings are stored, so that the policy loads without its source."""
+        if not (name := self.config.encoder.pretrained):
+            return {}
+        return {_ASSET: json.dumps({"version": _VERSION} | Backbone.describe(str(name))).encode()}
 
     @as_usage_errors()
     def _encoder(self, assets: Assets) -> nn.Module:
