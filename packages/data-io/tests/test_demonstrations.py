@@ -45,6 +45,13 @@ def test_demonstrations_are_stored_whole_and_are_not_of_the_evaluations_scenes(t
         (evaluated,) = roll_out(envs, lambda _: [shown[0].actions], [0], max_steps=len(shown[0].actions))
     assert not evaluated.success
 
+    # A jolt moves the hand off its way in the same scene, and the expert's own actions bring it back.
+    with closing(demonstrate("metaworld-mt10", 1, 24, jolts=0.7, workers=0)) as every:
+        jolted = next(every)
+    assert np.array_equal(jolted.actions[0], shown[0].actions[0])
+    assert np.linalg.norm(jolted.states[8, :3] - shown[0].states[8, :3]) > 0.005
+    assert np.linalg.norm(jolted.states[-1, :3] - ends[0]) < 0.1
+
 
 def test_an_unknown_benchmark_writes_nothing(tmp_path):
     with pytest.raises(UsageError, match="did you mean metaworld-mt10"):

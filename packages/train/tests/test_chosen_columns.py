@@ -80,8 +80,8 @@ def test_a_member_has_its_own_choice_or_else_the_section_s(project, dataset):
 def test_demonstrations_are_recorded_once_and_only_without_a_path(project, dataset, monkeypatch):
     asked = []
 
-    def record(path, *settings, show_progress):
-        asked.append(settings)
+    def record(path, *settings, jolts, show_progress):
+        asked.append((*settings, jolts))
         tabletop.generate(path, settings[1], size=16)
 
     monkeypatch.setattr(environments, "record_demonstrations", record)
@@ -94,7 +94,8 @@ def test_demonstrations_are_recorded_once_and_only_without_a_path(project, datas
     first = path("data.path=none")
     assert first.parent == load_config(project.config).cache.dir and path("data.path=none") == first
     assert path("data.path=none", "data.demonstrations.seed=1") != first
-    assert asked == [("metaworld-mt10", 2, 96, 0), ("metaworld-mt10", 2, 96, 1)]
+    assert path("data.path=none", "data.demonstrations.jolts=0.5") != first
+    assert asked == [("metaworld-mt10", 2, 96, *rest) for rest in [(0, 0), (1, 0), (0, 0.5)]]
     with pytest.raises(TrainError, match="is no name of a benchmark"):
         path("data.demonstrations.benchmark=../elsewhere")
     with pytest.raises(TrainError, match=r"does not go with data\.mix"):

@@ -70,17 +70,20 @@ def record_demonstrations(
     size: int,
     seed: int = 0,
     *,
+    jolts: float = 0.0,
     workers: int | None = None,
     show_progress: bool = False,
 ) -> None:
     """Write `episodes` successes of each task's scripted expert as a LeRobot dataset, without loss.
 
     Pictures are `size` by `size`. Whatever the `seed`, no scene is one that an evaluation has. `workers` is
-    the number of processes: by default one for each core, and 0 for none.
+    the number of processes: by default one for each core, and 0 for none. With `jolts`, noise of that
+    strength now and again pushes the hand off its way, so that the episodes show how to recover. The
+    recorded actions are the expert's, without it.
     """
     total = scripted_benchmark(benchmark).tasks * episodes
     with (
-        closing(demonstrate(benchmark, episodes, size, seed, workers=workers)) as shown,
+        closing(demonstrate(benchmark, episodes, size, seed, jolts=jolts, workers=workers)) as shown,
         progress(f"recording {benchmark}", total, show=show_progress) as advance,
     ):
         first = next(shown)

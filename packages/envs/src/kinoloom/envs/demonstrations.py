@@ -21,7 +21,7 @@ def scripted_benchmark(name: str) -> Benchmark:
 
 
 def demonstrate(
-    name: str, episodes: int, size: int, seed: int = 0, *, workers: int | None = None
+    name: str, episodes: int, size: int, seed: int = 0, *, jolts: float = 0.0, workers: int | None = None
 ) -> Generator[Demonstration, None, None]:
     """`episodes` successes of the expert of each task in turn, in scenes that no evaluation has.
 
@@ -33,7 +33,7 @@ def demonstrate(
             f"{name} cannot be demonstrated {episodes} times at size {size} with seed {seed}; "
             "use at least 1 episode, a size from 8 to 2048, and a seed of at least 0"
         )
-    wanted = [(task, repeat, seed) for task in range(benchmark.tasks) for repeat in range(episodes)]
+    wanted = [(task, repeat, seed, jolts) for task in range(benchmark.tasks) for repeat in range(episodes)]
     workers = min(cores() if workers is None else workers, episodes)
     make, step = partial(benchmark.make, size=size), max(workers, 1)
     with closing(Workers(make, workers) if workers else Here(make)) as envs:

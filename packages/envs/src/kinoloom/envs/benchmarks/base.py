@@ -141,8 +141,8 @@ class BenchmarkEnv(gymnasium.Env[dict[str, Any], NDArray[np.float32]], ABC):
     def render(self) -> Any:
         return self._pictures()["image"]
 
-    def demonstrate(self, task: int, repeat: int, seed: int) -> Demonstration:
-        """A success of the scripted expert, in a scene that no `reset` gives."""
+    def demonstrate(self, task: int, repeat: int, seed: int, jolts: float) -> Demonstration:
+        """A success of the scripted expert, in a scene that no `reset` gives, with `jolts` of that strength."""
         raise NotImplementedError
 
     def _describe(self, cameras: tuple[str, ...], state_size: int, fps: int, *, told: bool) -> None:

@@ -23,6 +23,7 @@ _FPS = 80
 _STATE_NAMES = ("hand_x", "hand_y", "hand_z", "gripper_opening")
 _ACTION_NAMES = ("delta_x", "delta_y", "delta_z", "gripper_effort")
 _ATTEMPTS = 100
+_JOLT_STEPS, _JOLT_CHANCE = 4, 0.2
 
 
 class _Task:
@@ -68,13 +69,14 @@ class Env(BenchmarkEnv):
         except Exception as error:  # Each of MuJoCo's backends has errors of its own.
             raise benchmark.cannot_start(error) from None
 
-    def demonstrate(self, task: int, repeat: int, seed: int) -> Demonstration:
+    def demonstrate(self, task: int, repeat: int, seed: int, jolts: float) -> Demonstration:
         name = self._names[task]
         for attempt in range(_ATTEMPTS):
             # A reset's stream of random numbers has no spawn key, so no seed gives one of these.
             stream = np.random.SeedSequence(seed, spawn_key=(list(INSTRUCTIONS).index(name), repeat, attempt))
             self._set_up(name, np.random.default_rng(stream))
-            if actions := self._expert_actions(name):
+            pushes = jolts * self._draw_jolts(np.random.default_rng(stream.spawn(1)[0]))
+            if actions := self._expert_actions(name, pushes):
                 break
         else:
             raise KinoloomError(
@@ -82,22 +84,29 @@ class Env(BenchmarkEnv):
             )
         self._set_up(name, np.random.default_rng(stream))  # Only a success is worth its pictures.
         seen = []
-        for action in actions:
+        for action, push in zip(actions, pushes, strict=False):
             seen.append(self.observe())
-            self._move(action)
+            self._move(action + push)
         images, states = (np.stack([each[key] for each in seen]) for key in ("image", "state"))
         return Demonstration(
             INSTRUCTIONS[name], images, states, np.stack(actions), _STATE_NAMES, _ACTION_NAMES, "sawyer", _FPS
         )
 
-    def _expert_actions(self, name: str) -> list[NDArray[np.float32]]:
+    def _draw_jolts(self, rng: np.random.Generator) -> NDArray[np.float32]:
+        """[steps, 4]: what is added to the hand's deltas, at the start and then now and again."""
+        count = self.benchmark.max_steps // _JOLT_STEPS
+        jolts = rng.standard_normal((count, len(_ACTION_NAMES)), np.float32)
+        jolts[1:][rng.random(count - 1) > _JOLT_CHANCE] = jolts[:, -1] = 0
+        return jolts.repeat(_JOLT_STEPS, 0)
+
+    def _expert_actions(self, name: str, pushes: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         """What the expert does until it succeeds, or nothing if it fails."""
         expert, actions = ENV_POLICY_MAP[f"{name}-v3"](), []
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Constant.s. may be too high")
-            for _ in range(self.benchmark.max_steps):
+            for push in pushes:
                 actions.append(expert.get_action(self._numbers.copy()).clip(-1, 1).astype(np.float32))
-                if self._move(actions[-1])[1]:
+                if self._move(actions[-1] + push)[1]:
                     return actions
         return []
 

@@ -108,6 +108,8 @@ class Demonstrations(Section):
     """The side of the pictures."""
     seed: NonNegativeInt = 0
     """Chooses the scenes."""
+    jolts: float = Field(default=0.0, ge=0, le=2)
+    """The strength of the noise that now and again pushes the hand off its way, where 1 is a full action."""
 
     @field_validator("benchmark")
     @classmethod

@@ -14,11 +14,11 @@ def generated_dataset(config: Config) -> Path:
     """The path in `cache.dir` of the episodes that the settings describe, which are made if it is absent."""
     shown, table = config.data.demonstrations, config.data.tabletop
     if benchmark := shown.benchmark:
-        version = environments.DEMONSTRATIONS_VERSION
+        version, jolts = environments.DEMONSTRATIONS_VERSION, shown.jolts
         return _made_once(
-            config.cache.dir / f"{benchmark}-v{version}-{shown.episodes}x{shown.size}-{shown.seed}",
+            config.cache.dir / f"{benchmark}-v{version}-{shown.episodes}x{shown.size}-{shown.seed}-{jolts:g}",
             lambda path: environments.record_demonstrations(
-                path, benchmark, shown.episodes, shown.size, shown.seed, show_progress=True
+                path, benchmark, shown.episodes, shown.size, shown.seed, jolts=jolts, show_progress=True
             ),
         )
     kind = "tabletop" if table.task == "reach" else f"tabletop-{table.task}"
