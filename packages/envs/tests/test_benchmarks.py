@@ -1,5 +1,6 @@
 """Push-T and Meta-World, against their libraries as they come."""
 
+import importlib.util
 import subprocess
 import sys
 from contextlib import closing
@@ -115,3 +116,11 @@ def test_what_is_missing_or_unknown_is_named():
         make_vector("metaworld-mt1", 1)
     with pytest.raises(UsageError, match="no benchmark with scripted experts; use one of: metaworld-mt10"):
         next(demonstrate("pusht", 1, 16))
+
+
+def test_triton_can_be_imported_after_a_simulator_has_drawn():
+    if importlib.util.find_spec("triton") is None:
+        pytest.skip("this PyTorch has no Triton")
+    with started("metaworld-mt10", 1, size=16):
+        code = "from kinoloom.envs import BENCHMARKS as B; B['metaworld-mt10'].make(size=16); import triton"
+        subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,6 +6,7 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,10 @@ class Benchmark:
         self.require()
         if _EGL in _SYSTEM_PACKAGES[self.extra] and sys.platform == "linux" and not os.environ.get("DISPLAY"):
             os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo reads it on import, and would seek a window.
+        if _EGL in _SYSTEM_PACKAGES[self.extra]:
+            # PyTorch imports Triton late, and its LLVM crashes the process if Mesa's was loaded before it.
+            with suppress(ImportError):
+                importlib.import_module("triton")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         try:
             module = importlib.import_module(f".{self.extra}", __package__)
@@ -142,7 +147,7 @@ class BenchmarkEnv(gymnasium.Env[dict[str, Any], NDArray[np.float32]], ABC):
         return self._pictures()["image"]
 
     def demonstrate(self, task: int, repeat: int, seed: int, jolts: float) -> Demonstration:
-        """A success of the scripted expert, in a scene that no `reset` gives, with `jolts` of that strength."""
+        """A success of the scripted expert, with `jolts` of that strength, in a scene that no reset has."""
         raise NotImplementedError
 
     def _describe(self, cameras: tuple[str, ...], state_size: int, fps: int, *, told: bool) -> None:

@@ -32,15 +32,15 @@ class ConvBlock(nn.Module):
 
 
 class ConvEncoder(nn.Module):
-    """From pictures, [B, H, W, 3] uint8, to a feature map, [B, width, H / 8, W / 8], with a block for each
-    of the `dilations`."""
+    """From pictures, [B, H, W, 3] uint8, to a feature map, [B, width, H / stride, W / stride], with a block
+    for each of the `dilations`. The `stride` is a multiple of `PATCH`."""
 
-    def __init__(self, width: int, dilations: Sequence[int]) -> None:
+    def __init__(self, width: int, dilations: Sequence[int], stride: int = 8) -> None:
         super().__init__()
         self.width = width
         self.stem = nn.Linear(PATCH * PATCH * 3, _STEM_WIDTH)
         self.blocks = nn.Sequential(
-            ConvBlock(_STEM_WIDTH, width, 2, dilations[0]),
+            ConvBlock(_STEM_WIDTH, width, stride // PATCH, dilations[0]),
             *(ConvBlock(width, width, 1, dilation) for dilation in dilations[1:]),
         )
 
@@ -78,7 +78,10 @@ class SpatialSoftmax(nn.Module):
         batch, (height, width) = len(condition), features.shape[2:]
         queries = self.queries(condition * self._condition_scale).view(batch, self._count, -1)
         cells = features.permute(0, 2, 3, 1).reshape(batch, -1, features.shape[1])
-        heat = (_SHARPNESS * queries @ cells.mT).view(batch, self._count, -1, height * width)
+        # With the cells first, their gradient has its channels last, as the convolutions need for speed.
+        heat = (
+            (cells @ (_SHARPNESS * queries).mT).mT.contiguous().view(batch, self._count, -1, height * width)
+        )
         centres = ((2 * torch.arange(side, device=heat.device) + 1) / side - 1 for side in (height, width))
         with no_autocast(heat):
             points: Tensor = heat.float().softmax(3) @ torch.cartesian_prod(*centres)

@@ -34,6 +34,8 @@ class Encoder(Section):
         default=(1, 1, 2), min_length=1, max_length=64
     )
     """The small network has a convolution for each of these."""
+    stride: int = Field(default=8, ge=_PATCH, le=32, multiple_of=_PATCH)
+    """The pixels between the cells of the small network's feature map. 4 locates tiny objects better."""
     keypoints: int = Field(default=24, ge=0, le=1024)
     """The points that the policy locates in each picture. With 0 it is blind, as a baseline."""
 

@@ -112,7 +112,7 @@ class VisuomotorRecipe(PolicyRecipe):
     @as_usage_errors()
     def _encoder(self, assets: Assets) -> nn.Module:
         if not self.config.encoder.pretrained:
-            return ConvEncoder(self.config.encoder.width, self.config.encoder.dilations)
+            return ConvEncoder(**self.config.encoder.model_dump(include={"width", "dilations", "stride"}))
         settings = json.loads(assets[_ASSET])
         require_version(_ASSET, settings["version"], _VERSION)
         return Backbone(settings)
