@@ -23,7 +23,12 @@ MEMBERS = {
     "kinoloom.models": "packages/models",
     "kinoloom.train": "packages/train",
 }
-DISTRIBUTIONS = {"PIL": "pillow", "fastdecode": "kinoloom-fastdecode"}
+DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "cv2": "opencv-python",
+    "libero": "hf-libero",
+    "fastdecode": "kinoloom-fastdecode",
+}
 USED_WITHOUT_AN_IMPORT = {"fastdecode": {"av", "numpy"}}  # Its Rust loads them.
 
 

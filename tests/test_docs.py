@@ -69,7 +69,9 @@ def anchors(page):
 
 
 def test_generated_text_is_current():
-    stale = [page.name for page, text in reference.pages().items() if page.read_text("utf-8") != text]
+    """In a process of its own, since the API's page follows the classes as they are, and tests patch them."""
+    code = "from reference import *; print(*(p for p, t in pages().items() if p.read_text('utf-8') != t))"
+    stale = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "docs", text=True).split()
     assert not stale, "run `uv run python docs/reference.py`"
 
 

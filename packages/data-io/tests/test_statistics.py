@@ -199,7 +199,7 @@ def test_the_first_bad_value_is_located(monkeypatch, value, word):
         ({"columns": ["actoin"]}, "use any of: state, action"),
         ({"episodes": [5]}, "no episode 5"),
         ({"episodes": [2]}, "no frames"),
-        ({"relative": [3]}, "actions have 3 dimensions and the state has 4"),
+        ({"relative": [3]}, "actions have 3 dimensions; use a number below 3"),
         ({"per_step": True}, "chunks of at most 30"),
         ({"episode_end": "drop"}, "chunks of at most 30"),
         ({"episode_end": "wrap"}, "use one of cut"),

@@ -62,8 +62,14 @@ def test_only_targets_are_relative():
     state = np.hstack([path, grip, np.ones((401, 1))])[:-1]
     actions = np.hstack([path[1:, :1] + 5, np.diff(path[:, 1:], axis=0) * [1, 30], grip[1:], state[:, 4:]])
     layout = infer_layout([(state, actions)])
-    assert (layout.relative, layout.rotations, layout.state_rotations) == ((0,), (), ())
+    assert (layout.relative, layout.rotations, layout.state_rotations) == ((0, 4), (), ())
     assert infer_layout([(None, actions)]).partners == (None,) * 5
+
+
+def test_an_idle_joint_is_relative_so_that_it_is_left_wherever_it_rests():
+    noise = 0.003 * np.random.default_rng(0).standard_normal((2, 400, 2))
+    state, actions = noise + np.array([[[0.8, 0.8]], [[0.81, 0.0]]])  # A target, and a velocity.
+    assert infer_layout([(state, actions)]).relative == (0,)
 
 
 @pytest.mark.parametrize(

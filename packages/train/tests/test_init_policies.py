@@ -76,6 +76,14 @@ def test_steps_and_cache_grow_with_the_data_within_bounds(monkeypatch):
     assert config.cache.frames_gb == filling._MOST_CACHE_GB
 
 
+def test_positions_are_blurred_only_for_few_episodes(monkeypatch):
+    few, _ = fitted(path := record())
+    monkeypatch.setattr(filling, "_FEW_EPISODES", 2)
+    enough, _ = fitted(path)
+    assert few.augment.state_blur > 0.1 and few.augment.keypoint_noise > enough.augment.keypoint_noise
+    assert (enough.augment.state_blur, enough.head.proposals, few.head.proposals) == (0, 4, 1)
+
+
 def test_the_fitted_config_trains_on_every_camera():
     config, _ = fitted(record(cameras=("top", "wrist")))
     height, width = config.data.size

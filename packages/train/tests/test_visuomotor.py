@@ -18,7 +18,7 @@ cache = { dir = "cache", frames_gb = 0.01 }
 data = { path = %s, camera = ["left", "right"], size = [16, 32], held_out = 0.2 }
 history = { frames = [-1, 0], state = [-1, 0] }
 actions.chunk = 1
-encoder = { width = 8, dilations = [1], keypoints = 4 }
+encoder = { width = 8, dilations = [1], stride = 4, keypoints = 4 }
 head = { width = 32, depth = 1 }
 augment = { shift = 0, draws = 2 }
 train = { steps = 4, batch_size = 16 }
@@ -60,11 +60,13 @@ def test_it_learns_to_look_where_the_instruction_says_and_cannot_when_blind(proj
     assert main(project.words("train.steps=400")) == 0
     assert main(["export", "--run-dir", str(project.run), "--out", str(tmp_path / "policy")]) == 0
     policy = load_policy(tmp_path / "policy")
-    for prompt, column in ("red before green", 6), ("green before red", 21):
-        policy.reset()
-        policy.observe({**scene(15, 10), "state": [0.5, 0.5]})
-        actions = policy.act({**scene(6, 21), "state": [0.5, 0.5], "prompt": prompt})
-        assert actions == pytest.approx(np.full((1, 1), column), abs=3)
+    errors = []
+    for red, green in np.random.default_rng(1).integers(29, size=(20, 2)):
+        for prompt, column in ("red before green", red), ("green before red", green):
+            policy.reset()
+            policy.observe({**scene(15, 10), "state": [0.5, 0.5]})
+            errors.append(policy.act({**scene(red, green), "state": [0.5, 0.5], "prompt": prompt}) - column)
+    assert np.abs(errors).mean() < 2.5  # Ignoring the instruction would cost 4.8.
     seeing = project.figures()["action_error"]
     shutil.rmtree(project.run)
     assert main(project.words("train.steps=50", "encoder.keypoints=0")) == 0

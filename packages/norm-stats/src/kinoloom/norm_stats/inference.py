@@ -15,6 +15,8 @@ Dimensions = Sequence[int | str] | Literal["auto"]
 
 _TARGET_SHARE = 0.5
 """An action is a target for its partner if their difference has at most this share of its own spread."""
+_IDLE_SHARE = 0.25
+"""A joint that is idle has no spread to judge by. There the difference is at most this share of its value."""
 _KINDS: tuple[tuple[type[Rotation], int, str, str], ...] = (
     (Quaternion, 4, "quaternions", "does not begin four dimensions of length 1"),
     (Angle, 1, "angles", "does not stay within one turn, in radians or degrees"),
@@ -58,7 +60,8 @@ def infer_layout(
 
     Args:
         relative: With "auto", the dimensions that are targets for their partners: the difference has at
-            most half the action's own spread. Velocities, deltas and two-valued grippers are not.
+            most half the action's own spread or, as for an idle joint, a quarter of its size. Velocities,
+            deltas and two-valued grippers are not.
         angles: With "auto", those that are seen to wrap. A name may also be one of the state alone.
         quaternions: The first dimension of each. With "auto", any four in a row that turn with length 1.
     """
@@ -167,13 +170,14 @@ def _targets(paired: ActionLayout, rotations: Sequence[Rotation], states: _Rows,
         at = list(each.dimensions)
         changes[:, at] = each.nearest(actions.values[:, at], held[:, at]) - held[:, at]
     own, left = (np.abs(each - np.median(each, 0)).mean(0) for each in (absolute, changes))
-    switches = _is_switch(actions)
+    switches, close = _is_switch(actions), np.abs(changes).mean(0) < _IDLE_SHARE * np.abs(absolute).mean(0)
     for each in rotations:
         at = list(each.dimensions)
         own[at], left[at], switches[at] = own[at].sum(), left[at].sum(), False
+        close[at] = False
         if isinstance(each, Quaternion) and not states.fitted(Quaternion, [paired.partners[n] for n in at]):
             own[at] = 0
-    follows = np.flatnonzero((left < _TARGET_SHARE * own) & ~switches).tolist()
+    follows = np.flatnonzero(((left < _TARGET_SHARE * own) | close) & ~switches).tolist()
     return {number for number in follows if paired.partners[number] is not None}
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,18 @@ def action_layout(
     """
     chosen = np.arange(len(dataset)) if episodes is None else np.fromiter(episodes, np.int64)
     pairs, fault = [], DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
+    parts = dataset.state_columns, dataset.action_columns
     for index in evenly(chosen[dataset.lengths[chosen] > 0].tolist(), _PROBED_EPISODES):
         try:
-            episode = dataset[index]
-            both = episode.state, episode.actions
+            [(_, columns)] = dataset.read_columns([index], list(dict.fromkeys(chain(*parts))))
         except DatasetError as error:
             fault = error
             continue
-        if all(rows is None or len(rows) == len(episode) for rows in both):
-            state, actions = (None if rows is None else rows[:_PROBED_STEPS].copy() for rows in both)
+        if all(len(rows) == dataset.lengths[index] for rows in columns.values()):
+            first = {name: rows.reshape(len(rows), -1)[:_PROBED_STEPS] for name, rows in columns.items()}
+            state, actions = (
+                np.hstack([first[name] for name in names]) if names else None for names in parts
+            )
             pairs.append((state, actions))
     if not pairs:
         raise fault

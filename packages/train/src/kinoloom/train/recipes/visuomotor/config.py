@@ -54,6 +54,9 @@ class Augment(Section):
     """Pictures are moved at random by up to this share of their sides, and their keypoints moved back."""
     state_noise: float = Field(default=0.025, ge=0, le=10)
     """Noise on the normalized state. Targets stay where they were, so the policy learns to steer back."""
+    state_blur: float = Field(default=0.0, ge=0, le=10)
+    """More noise on where the robot is, but not on how it moves or on the targets. It is for very few
+    episodes, which the exact state would tell apart."""
     keypoint_noise: float = Field(default=0.02, ge=0, le=10)
     """Noise on the keypoints, where a picture spans -1 to 1."""
     draws: int = Field(default=4, ge=1, le=256)

@@ -11,9 +11,11 @@ _SHIPPED_RATE = 10
 """The steps in a second for which the shipped chunk and history are written."""
 _CHUNK_S, _LONGEST_CHUNK = 1.0, 50
 """A faster robot's chunk is lengthened until it lasts this long, or has this many actions."""
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 50, 1000, 100_000
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 25, 300, 100_000
 """How often training sees each step of the data, within these bounds."""
 _CACHE_MARGIN, _MOST_CACHE_GB = 1.05, 32
+_FEW_EPISODES, _FEWEST_EPISODES, _KEYPOINT_BLUR = 20, 5, 0.3
+"""Below the first count positions are blurred, and at the second by the state's whole spread."""
 
 
 def fill(filling: Filling, config: VisuomotorConfig) -> None:
@@ -25,11 +27,22 @@ def fill(filling: Filling, config: VisuomotorConfig) -> None:
         template.heading.append("  It has no camera, so the policy acts on the state alone.")
     _fill_time(filling, config)
     fill_policy(filling)
+    if len(filling.dataset) < _FEW_EPISODES:
+        _fill_for_few_episodes(filling, config)
 
     batch_size = config.train.batch_size
     steps = min(max(round(_PASSES * frames // batch_size, -2), _FEWEST_STEPS), _MOST_STEPS)
     passes = steps * batch_size / frames
     template.set("train.steps", steps, f"{passes:,.1f} passes over the dataset's {frames:,} steps.")
+
+
+def _fill_for_few_episodes(filling: Filling, config: VisuomotorConfig) -> None:
+    template, count = filling.template, len(filling.dataset)
+    blur = round(min((_FEWEST_EPISODES / count) ** 2, 1.0), 2)
+    template.set("augment.state_blur", blur, f"Exact positions would tell {count} episodes apart.")
+    noise = max(round(_KEYPOINT_BLUR * blur, 2), config.augment.keypoint_noise)
+    template.set("augment.keypoint_noise", noise, "So would exact keypoints.")
+    template.set("head.proposals", 1, "Too few episodes to learn several ways of doing one thing.")
 
 
 def _fill_pictures(filling: Filling, config: VisuomotorConfig, frames: int) -> None:

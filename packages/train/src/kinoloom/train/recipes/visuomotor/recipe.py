@@ -77,6 +77,9 @@ class VisuomotorRecipe(PolicyRecipe):
             back = 2 * shifts / torch.tensor(self.config.data.size)
             offsets += back.repeat(1, self._coordinates // 2)[:, None]
         state, actions = self.with_state_noise(batch, to_device(of_state, self.device), augment.state_noise)
+        if augment.state_blur:
+            blur = draw_noise((augment.draws, 1, size), generators)
+            state = state + augment.state_blur * to_device(blur, self.device)
         proposals, scores = model(
             frames, state, self._text(batch), batch["embodiment"], to_device(offsets, self.device)
         )
