@@ -27,7 +27,8 @@ def fill(filling: Filling, config: VisuomotorConfig) -> None:
         template.heading.append("  It has no camera, so the policy acts on the state alone.")
     _fill_time(filling, config)
     fill_policy(filling)
-    if len(filling.dataset) < _FEW_EPISODES:
+    # Without a camera, the state is all that the policy has, and must stay sharp.
+    if filling.dataset.cameras and len(filling.dataset) < _FEW_EPISODES:
         _fill_for_few_episodes(filling, config)
 
     batch_size = config.train.batch_size
