@@ -18,10 +18,11 @@ from ...distributed.precision import compute_dtype
 from ...policy.recipe import WindowLayout, WindowRecipe
 from ..base import Batch, ParameterGroup, Work
 from ..footprint import Footprint
+from ..pretrained import as_usage_errors
 from .config import WanI2VConfig, WanWithActionsConfig
 from .encoders import CODEC_ASSET, Encoded, Encoders, fitted_codec
 from .footprint import footprint, work
-from .pretrained_source import PretrainedSource, as_usage_errors
+from .pretrained_source import PretrainedSource
 from .scoring import Frames, Scored, score
 from .sections import LatentCache
 from .spec import ModelSpec, new_spec, planned_spec, stored_spec

@@ -25,8 +25,9 @@ from kinoloom.models import (
 
 from ...assets import Assets
 from ...distributed.precision import compute_dtype
+from ..pretrained import as_usage_errors
 from .config import WanI2VConfig
-from .pretrained_source import PretrainedSource, as_usage_errors
+from .pretrained_source import PretrainedSource
 from .spec import ModelSpec
 
 CODEC_ASSET = "codec.safetensors"

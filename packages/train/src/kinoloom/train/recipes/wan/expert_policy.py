@@ -21,13 +21,13 @@ from ...assets import Assets
 from ...data.windows import WindowLayout, training_batch_of
 from ..base import Batch, Comparison, SampleStream, Spread, Work, generators_for
 from ..footprint import Footprint
+from ..pretrained import as_usage_errors
 from . import expert_footprint
 from .cache import CachedWindows
 from .caching import CachingRecipe
 from .encoders import Encoded
 from .policy import WanPolicyRecipe
 from .policy_config import WanPolicyConfig
-from .pretrained_source import as_usage_errors
 from .scoring import Frames
 from .spec import planned_spec
 from .videos import image_conditions, sampler_for

@@ -13,9 +13,10 @@ from kinoloom.runtime.files import atomic_write
 from kinoloom.runtime.terminal import say
 
 from ...assets import Assets
+from ..pretrained import as_usage_errors
 from .config import WanI2VConfig
 from .encoders import CODEC_ASSET
-from .pretrained_source import PretrainedSource, as_usage_errors
+from .pretrained_source import PretrainedSource
 from .spec import ModelSpec, stored_spec
 from .videos import sampler_for
 

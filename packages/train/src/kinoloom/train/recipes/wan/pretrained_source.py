@@ -1,28 +1,20 @@
 """The pretrained model that a config names, and digests that identify its files wherever they lie."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from kinoloom.data_io.storage.fingerprints import file_fingerprint
 from kinoloom.models import WanConfig
-from kinoloom.models.pretrained import Pretrained, TransformerWeights, WeightsError
+from kinoloom.models.pretrained import Pretrained, TransformerWeights
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import locked, write_text
 
+from ..pretrained import as_usage_errors
 from .config import WanI2VConfig
 
 _PARTS = {"vae": "VAE", "text": "text encoder", "image": "image encoder", "transformer": "transformer"}
-
-
-@contextmanager
-def as_usage_errors() -> Iterator[None]:
-    try:
-        yield
-    except WeightsError as error:
-        raise UsageError(str(error)) from None
 
 
 class PretrainedSource:
