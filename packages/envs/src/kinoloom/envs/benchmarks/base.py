@@ -60,9 +60,9 @@ class Benchmark:
     def make(self, **options: Any) -> "BenchmarkEnv":
         """Its gymnasium environment, with the arguments of `BenchmarkEnv`."""
         self.require()
-        if _EGL in _SYSTEM_PACKAGES[self.extra] and sys.platform == "linux" and not os.environ.get("DISPLAY"):
-            os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo reads it on import, and would seek a window.
         if _EGL in _SYSTEM_PACKAGES[self.extra]:
+            if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+                os.environ.setdefault("MUJOCO_GL", "egl")  # It is read on import; the default seeks a window.
             # PyTorch imports Triton late, and its LLVM crashes the process if Mesa's was loaded before it.
             with suppress(ImportError):
                 importlib.import_module("triton")

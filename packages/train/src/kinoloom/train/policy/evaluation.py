@@ -7,7 +7,6 @@ from random import Random
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from kinoloom.envs import Rollout, require_distinct_scenes, roll_out
@@ -135,7 +134,7 @@ def _run(
     def act(rollouts: Sequence[Rollout]) -> list[Float32]:
         keys = [(by_seed[each.seed].number, each.steps) for each in rollouts]
         episodes = [state_of(each) for each in rollouts]
-        spare = 0 if torch.cuda.is_available() else _SMALLEST_BATCH - len(keys)
+        spare = _SMALLEST_BATCH - len(keys) if policy.device.type == "cpu" else 0
         chunks = policy.act_in(episodes + episodes[:1] * spare, keys + keys[:1] * spare)[: len(keys)]
         space: Any = envs.single_action_space
         if settings.clip and chunks[0].shape[1] == space.low.size:

@@ -74,7 +74,7 @@ class Policy:
         robot: str | None,
         device: torch.device,
     ) -> None:
-        self._predict, self._config, self._layout, self._device = predict, config, layout, device
+        self._predict, self._config, self._layout, self.device = predict, config, layout, device
         self._embodiments, self._normalizer = embodiments, embodiments.acting(robot, "inputs.robot")
         stride = steps_per_frame(self._normalizer.embodiment.fps, config.data.fps)
         self._frame_steps, self._state_steps = (
@@ -166,10 +166,10 @@ class Policy:
         """A chunk for each episode, from its newest step on, in one batch."""
         windows = self._windows(episodes)
         batch = {
-            key: torch.from_numpy(each).to(self._device) if isinstance(each, np.ndarray) else each
+            key: torch.from_numpy(each).to(self.device) if isinstance(each, np.ndarray) else each
             for key, each in self._inputs(episodes, windows).items()
         }
-        with torch.no_grad(), autocast(self._config, self._device):
+        with torch.no_grad(), autocast(self._config, self.device):
             chunks = self._predict(batch, action_generators(noise_keys)).float().cpu().numpy()
         if not np.isfinite(chunks).all():
             raise ValueError(
