@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 from .errors import UsageError
 
@@ -21,13 +22,26 @@ def user_cache() -> Path:
 def require_writable(path: Path) -> None:
     """Refuse now the file or folder that would otherwise fail after all the work."""
     _require_no_device(path)
-    path = path.absolute()
+    path = _behind_link(path.absolute())
     folder = path if path.is_dir() else next(each for each in path.parents if each.exists())
     if not folder.is_dir():
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
     if not os.access(folder, os.W_OK | os.X_OK):
         code = errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES
         raise OSError(code, os.strerror(code), str(folder))
+
+
+def require_new_file(path: Path, *, overwrite: bool, option: str = "--out") -> None:
+    """Refuse now a command's output file that cannot be written, or that would replace one unasked."""
+    if path.is_dir():
+        raise UsageError(f"{option} {path} is a folder; name the file to write")
+    require_writable(path)
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} exists; choose another name with {option}, or replace it with --overwrite")
+
+
+def _behind_link(path: Path) -> Path:
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 def _require_no_device(path: Path) -> None:
@@ -80,18 +94,18 @@ _unfinished: set[Path] = set()
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a name beside `path` to write a file or folder under; success renames it to `path`.
 
+    A symbolic link stays, and what it points to is replaced. What is replaced passes on its mode and group.
     An `OSError` names `path`, since the other name is gone by the time it is read.
     """
     path = Path(os.path.abspath(path))  # noqa: PTH100 - "." and ".." have no name to stand beside
-    if path.is_symlink() and path.is_dir():
-        path = path.resolve()
     _require_no_device(path)
+    path = _behind_link(path)
     if not path.parent.is_dir():
         require_writable(path)  # Of a file in the way, mkdir would only say that it exists.
         path.parent.mkdir(parents=True, exist_ok=True)
     in_place = is_fixed_folder(path) and is_vacant(path)
     # At four bytes a letter, this much of the stem still fits the 255 bytes that a name may have.
-    name = f".{path.stem[:48]}.partial-{secrets.token_hex(4)}{path.suffix[:12]}"
+    name = f".{path.stem[:44]}.partial-{secrets.token_hex(4)}{path.suffix[:12]}"
     partial = path / name if in_place else path.with_name(name)
     try:
         _unfinished.add(partial)
@@ -99,6 +113,9 @@ def atomic_write(path: Path) -> Iterator[Path]:
         if in_place and partial.is_dir():
             move_contents(partial, path)
         else:
+            with suppress(OSError):  # There may be nothing to replace, or a file system without modes.
+                shutil.copymode(path, partial)
+                os.chown(partial, -1, path.stat().st_gid)
             partial.replace(path)
     except OSError as error:
         named = os.fsdecode(error.filename) if isinstance(error.filename, (str, bytes, Path)) else None
@@ -110,6 +127,28 @@ def atomic_write(path: Path) -> Iterator[Path]:
         with suppress(OSError):  # The first failure is the one to report.
             remove(partial)
         _unfinished.discard(partial)
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[Path]:
+    """`atomic_write` for a command's result, of which even SIGKILL leaves no part behind.
+
+    A small process outlives this one to tidy up. After a kill of both, the next output in that folder does.
+    """
+    with atomic_write(path) as partial:
+        for lock in partial.parent.glob(".*.partial-*.lock"):
+            if lock.with_suffix("") not in _unfinished:  # A process is not kept out by its own locks.
+                with suppress(OSError), locked(lock, wait_s=0):
+                    remove(lock.with_suffix(""))
+                    lock.unlink()
+        lock = partial.with_name(f"{partial.name}.lock")
+        tidy = ["/bin/sh", "-c", 'read -r _ || rm -rf -- "$@"', "sh", str(partial), str(lock)]
+        with locked(lock), Popen(tidy, stdin=PIPE, stdout=DEVNULL, start_new_session=True) as watcher:
+            try:
+                yield partial
+            finally:
+                lock.unlink(missing_ok=True)
+                watcher.communicate(b"\n")
 
 
 def discard_unfinished() -> None:
