@@ -3,12 +3,14 @@
 from . import catalogue
 from .checking.whole import check_dataset
 from .converting.job import convert_to_lerobot
+from .editing.actions import executed_steps
 from .editing.view import EditedDataset
 from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError, StorageError
 from .keyframes import episode_keyframes, find_keyframes
 from .media.encoding import write_video
 from .media.pictures import decode_frames, fit_frames
+from .meaning import Fact
 from .opening import open_dataset
 from .sampling.cameras import RandomCrop
 from .sampling.clips import Clip, Clips
@@ -27,6 +29,7 @@ __all__ = [
     "DatasetError",
     "EditedDataset",
     "Episode",
+    "Fact",
     "FrameCache",
     "LeRobotWriter",
     "Mixture",
@@ -41,6 +44,7 @@ __all__ = [
     "convert_to_lerobot",
     "decode_frames",
     "episode_keyframes",
+    "executed_steps",
     "find_keyframes",
     "fit_frames",
     "open_dataset",

@@ -14,6 +14,7 @@ from xxhash import xxh3_128
 
 from .catalogue import Entry
 from .errors import DatasetError
+from .meaning import SETTINGS, Fact, Origin, unstated
 from .storage import open_video
 
 Size = tuple[int, int]
@@ -21,6 +22,9 @@ Size = tuple[int, int]
 
 Crop = tuple[int, int, int, int]
 """A part of a picture: (top, left, height, width) in source pixels."""
+
+_HELD_IN = {"fps": "fps", "state": "state_columns", "action": "action_columns", "failed": "failed"}
+"""The facts whose values are attributes of a dataset."""
 
 _HASHED_FRAMES = 16
 """How many pictures a digest decodes at a time."""
@@ -61,6 +65,12 @@ class Dataset(Sequence["Episode"]):
     """Where several episodes are cut from one recording, the number of each episode's recording."""
     splits: Mapping[str, NDArray[np.int64]] = MappingProxyType({})
     """The episodes of each part that the files name, such as "train" and "val"."""
+    failed: NDArray[np.bool_] | None = None
+    """Whether each episode is a failure, where anybody says."""
+    meaning: Mapping[tuple[str, str], Fact] = MappingProxyType({})
+    """What `know` was told, by setting and camera. `fact` looks it up."""
+    source_paths: tuple[Path, ...] = ()
+    """Where the files lie, if `path` is an edit list."""
     entry: Entry | None = None
     """The dataset's entry in the catalogue, where it was opened by name or its files say which it is."""
     reads_outside: bool = False
@@ -91,6 +101,33 @@ class Dataset(Sequence["Episode"]):
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self.path} has {len(self)} episodes, so there is no episode {index}")
         return self._episode(index % len(self))
+
+    def fact(self, key: str, camera: str = "") -> Fact:
+        """What holds for a setting of a `[[source]]` table, such as "channels", and who said so."""
+        known = self.meaning.get((key, camera)) or self.meaning.get((key, ""))
+        if key not in _HELD_IN:
+            return known or Fact(SETTINGS[key].usual, "unknown")
+        value = getattr(self, _HELD_IN[key])
+        if value is None or (isinstance(value, tuple) and not value and not known):
+            return Fact(value, "unknown")
+        return Fact(
+            np.flatnonzero(value).tolist() if key == "failed" else value, known.origin if known else "file"
+        )
+
+    def know(self, key: str, value: Any, camera: str = "", origin: Origin = "file") -> None:
+        """Record a fact about one camera, or about the whole dataset in place of all earlier ones."""
+        kept = {place: fact for place, fact in self.meaning.items() if camera or place[0] != key}
+        self.meaning = kept | {(key, camera): Fact(None if key in _HELD_IN else value, origin)}
+        if key == "failed":
+            self.failed = np.isin(np.arange(len(self)), value)
+        elif key in _HELD_IN:
+            setattr(self, _HELD_IN[key], (value and float(value)) if key == "fps" else tuple(value))
+
+    def depth_unit_m(self, camera: str) -> float:
+        """The metres in one stored unit of a depth camera. Raises if nobody says."""
+        if (unit := self.fact("depth", camera).value) is None:
+            raise unstated(self.path, f"nothing says in which unit {camera} is", "depth", {camera: 0.001})
+        return float(unit)
 
     def read_columns(
         self, indices: Sequence[int], names: Sequence[str]
@@ -131,6 +168,11 @@ class Episode(ABC):
 
     def __len__(self) -> int:
         return int(self.dataset.lengths[self.index])
+
+    @property
+    def unedited(self) -> "Episode":
+        """The episode as its format reads it, before any view of it."""
+        return self
 
     @property
     def name(self) -> str | None:

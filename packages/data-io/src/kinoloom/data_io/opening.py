@@ -1,6 +1,7 @@
 """Finds the reader for a path. A format is a module with `detect(path)` and `read(path)`."""
 
 import importlib
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,10 +9,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from .catalogue import lookup
+from .editing.stating import as_stated
 from .episode import Dataset
 from .errors import DatasetError, StorageError
 from .formats.fitting import fit
 from .formats.outside import outside_formats
+from .meaning import Stated, checked
 from .storage import dataset_path, is_remote
 
 FORMATS = (
@@ -32,8 +35,6 @@ FORMATS = (
 """The built-in formats, as modules of `formats`, in the order in which they are tried."""
 _LAST_RESORT = "videos"
 """Many formats hold videos, so a plain folder of them is tried after all others, even other packages'."""
-_TAKE_ALLOW_OUTSIDE = ("lerobot", "rlds", "hdf5", "videos")
-"""The formats whose metadata names files, so that their `read` also takes `allow_outside`."""
 
 
 class Format(Protocol):
@@ -46,7 +47,10 @@ class Format(Protocol):
         """Whether `path` is meant as a dataset of this format."""
 
     def read(self, path: Path) -> Dataset:
-        """Open the dataset at `path`, or raise `DatasetError`."""
+        """Open the dataset at `path`, or raise `DatasetError`.
+
+        It is also given `allow_outside` and `stated`, as `open_dataset` takes them, if it names them.
+        """
 
 
 def open_dataset(
@@ -55,6 +59,7 @@ def open_dataset(
     name: str | None = None,
     allow_outside: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    stated: Stated | None = None,
 ) -> Dataset:
     """Open a dataset of any known format. Only its metadata is read until an episode is used.
 
@@ -65,11 +70,14 @@ def open_dataset(
 
     `path` may be a URL, such as s3://bucket/prefix. `storage_options` go to its fsspec driver, and hold for
     that bucket or host in this process until others are given.
+
+    `stated` holds what the files do not say, under the keys of an edit list's `[[source]]` table.
     """
     entry = None if name is None else lookup(name)
-    dataset = _read(dataset_path(path, storage_options), allow_outside)
+    stated = checked(stated or {}, "stated")
+    dataset = _read(dataset_path(path, storage_options), {"allow_outside": allow_outside, "stated": stated})
     fit(dataset, entry)
-    return dataset
+    return as_stated(dataset, stated)
 
 
 def looks_like_dataset(path: Path) -> bool:
@@ -81,14 +89,14 @@ def looks_like_dataset(path: Path) -> bool:
     return False
 
 
-def _read(root: Path, allow_outside: bool) -> Dataset:
+def _read(root: Path, options: Mapping[str, Any]) -> Dataset:
     try:
         if not is_remote(root) and not root.exists():
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
         faults: dict[str, str] = {}
         for module, candidate in _formats(faults):
             if candidate.detect(root):
-                dataset = _read_claimed(module, candidate, root, allow_outside)
+                dataset = _read_claimed(module, candidate, root, options)
                 dataset.notes = (*dataset.notes, *faults.values())  # A broken format may have been meant.
                 return dataset
         if not root.exists():  # Only now, since a web server may have files in a folder that it denies.
@@ -100,20 +108,23 @@ def _read(root: Path, allow_outside: bool) -> Dataset:
         ) from error
 
 
-def _read_claimed(module: str | None, claimant: Format, root: Path, allow_outside: bool) -> Dataset:
+def _read_claimed(module: str | None, claimant: Format, root: Path, options: Mapping[str, Any]) -> Dataset:
     # A file keeps its name and folder, since in the Hub's cache it is a link to a bare blob.
     resolved = root.resolve() if root.is_dir() else root.parent.resolve() / root.name
-    options = {"allow_outside": allow_outside} if module in _TAKE_ALLOW_OUTSIDE else {}
     try:
-        return claimant.read(resolved, **options)
+        return _call(claimant, resolved, options)
     except DatasetError:
         if module is not None:
             # Our readers claim any HDF5 file, say, and another package may know the layout within it.
             for other in outside_formats({}):
                 if other.detect(root):
-                    dataset: Dataset = other.read(resolved)
-                    return dataset
+                    return _call(other, resolved, options)
         raise
+
+
+def _call(reader: Format, path: Path, options: Mapping[str, Any]) -> Dataset:
+    taken = inspect.signature(reader.read).parameters
+    return reader.read(path, **{key: value for key, value in options.items() if key in taken})
 
 
 def _formats(faults: dict[str, str]) -> Iterator[tuple[str | None, Format]]:

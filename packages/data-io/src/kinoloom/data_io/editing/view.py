@@ -1,18 +1,17 @@
 """The view: a `Dataset` whose episodes read those of another."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from ..episode import Crop, Dataset, Episode, Size, VideoSpan
+from ..episode import Dataset, Episode
 from ..errors import DatasetError
 from .columns import ColumnSlice, find_slice
+from .forwarding import View, ViewEpisode
 
 
-class EditedDataset(Dataset):
+class EditedDataset(View):
     """A view of a dataset with another state, other actions or fewer cameras. It copies nothing.
 
     `state` and `action` list columns, each with an optional slice: `["joints[0:6]", "gripper"]`. A slice
@@ -31,15 +30,12 @@ class EditedDataset(Dataset):
         action: Sequence[str] | None = None,
         cameras: Sequence[str] | None = None,
     ) -> None:
-        self.source = source
-        for name in inspect.get_annotations(Dataset):
-            setattr(self, name, getattr(source, name))
-        self.splits = dict(source.splits)  # The default does not pickle.
+        super().__init__(source)
         self._slices: dict[str, ColumnSlice] = {}
         if state is not None:
-            self.state_columns = self._choose_columns(state, "state")
+            self.know("state", self._choose_columns(state, "state"), origin="user")
         if action is not None:
-            self.action_columns = self._choose_columns(action, "action")
+            self.know("action", self._choose_columns(action, "action"), origin="user")
         if cameras is not None:
             self.cameras = self._choose_cameras(cameras)
         self.columns = (*source.columns, *self._slices)
@@ -55,18 +51,6 @@ class EditedDataset(Dataset):
         stored = {name: self._stored_name(name) for name in names}
         for index, read in self.source.read_columns(indices, list(dict.fromkeys(stored.values()))):
             yield index, {name: self._edited(name, read[stored[name]], index) for name in names}
-
-    def expects_instructions(self) -> bool:
-        return self.source.expects_instructions()
-
-    def rates(self) -> NDArray[np.float64]:
-        return self.source.rates()
-
-    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self.source.distinct(episodes)
-
-    def problems(self) -> Iterator[str]:
-        return self.source.problems()
 
     def _episode(self, index: int) -> Episode:
         return EditedEpisode(self, index, self.source._episode(index))
@@ -101,77 +85,21 @@ class EditedDataset(Dataset):
         return tuple(dict.fromkeys(_listed(cameras)))
 
 
-class EditedEpisode(Episode):
+class EditedEpisode(ViewEpisode):
     """Its pictures are the source's, and so are their fingerprints and digests: caches serve both."""
 
     dataset: EditedDataset
 
-    def __init__(self, dataset: EditedDataset, index: int, source: Episode) -> None:
-        super().__init__(dataset, index)
-        self.source = source
-
     @property
-    def name(self) -> str | None:
-        return self.source.name
-
-    @property
-    def task(self) -> str:
-        return self.source.task
-
-    def task_at(self, step: int) -> str:
-        return self.source.task_at(step)
-
-    def tasks_by_step(self) -> list[tuple[int, str]]:
-        return self.source.tasks_by_step()
-
-    @property
-    def fps(self) -> float | None:
-        return self.source.fps
-
-    @property
-    def timestamps_s(self) -> NDArray[np.float64] | None:
-        return self.source.timestamps_s
-
-    @property
-    def keyframes(self) -> list[int] | None:
-        return self.source.keyframes
-
-    @property
-    def depth_cameras(self) -> list[str]:
-        return self.source.depth_cameras
+    def cameras(self) -> list[str]:
+        return list(self.dataset.cameras)
 
     @property
     def columns(self) -> list[str]:
         return [*self.source.columns, *self.dataset._slices]
 
-    def column(self, name: str) -> NDArray[Any]:
-        return self._column(name)  # The source refuses a name that it lacks.
-
-    def fingerprint(self, camera: str) -> str | None:
-        return self.source.fingerprint(camera)
-
-    def video(self, camera: str) -> VideoSpan | None:
-        return self.source.video(camera)
-
-    def problems(self) -> Iterator[str]:
-        return self.source.problems()
-
     def _column(self, name: str) -> NDArray[Any]:
         return self.dataset._edited(name, self.source.column(self.dataset._stored_name(name)), self.index)
-
-    def _frames(
-        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
-    ) -> NDArray[np.uint8]:
-        return self.source._frames(camera, steps, size, crop)
-
-    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self.source._depth(camera, steps)
-
-    def _frame_size(self, camera: str) -> Size:
-        return self.source._frame_size(camera)
-
-    def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
-        self.source._require(kind, name, known)  # A format may refuse all of a damaged episode.
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:

@@ -1,0 +1,96 @@
+"""What a dataset's bytes mean: each fact, where it came from, and the setting by which a user states it."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kinoloom.runtime.errors import suggest
+
+from .errors import DatasetError
+
+Origin = Literal["file", "catalogue", "user", "unknown"]
+
+Stated = Mapping[str, Any]
+"""What a user says of one source: the `SETTINGS` in its `[[source]]` table."""
+
+
+@dataclass(frozen=True)
+class Fact:
+    value: Any
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Setting:
+    fits: Callable[[Any], bool]
+    wanted: str
+    """What a value must be, for the message that refuses another."""
+    example: Any
+    usual: Any = None
+    """What holds where nobody says."""
+    per_camera: bool = False
+    """Whether it is one value for all cameras, or a table with a value for some."""
+
+
+def is_positive(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < math.inf
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def is_list_of(kind: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list | tuple) and all(type(each) is kind for each in value)
+
+
+def _choice(*values: str, example: str, per_camera: bool = False) -> Setting:
+    """One of some words, of which the first is the usual one."""
+    wanted = " or ".join(map(json.dumps, values))
+    return Setting(values.__contains__, wanted, example, values[0], per_camera)
+
+
+SETTINGS: dict[str, Setting] = {
+    "channels": _choice("rgb", "bgr", example="bgr", per_camera=True),
+    "way_up": _choice("upright", "upside_down", "rotated", "mirrored", example="rotated", per_camera=True),
+    "depth": Setting(is_positive, "the metres in one stored unit", 0.001, per_camera=True),
+    "fps": Setting(is_positive, "a number above 0", 30),
+    "state": Setting(is_list_of(str), "a list of columns", ["joints", "gripper"]),
+    "action": Setting(is_list_of(str), "a list of columns", ["command"]),
+    "filler": Setting(is_list_of(int), "a list of steps, in which -1 is the last", [-1], ()),
+    "executed": Setting(is_text, "the name of a column of truth values", "enabled", ""),
+    "observation": _choice("before", "after", example="after"),
+    "failed": Setting(is_list_of(int), "a list of episode numbers", [0, 7]),
+}
+
+
+def checked(stated: Stated, where: object, settings: Mapping[str, Setting] = SETTINGS) -> dict[str, Any]:
+    """`stated` as a dict. A key that is no setting, or a value that does not fit its own, is refused."""
+    for key, given in stated.items():
+        if key not in settings:
+            raise DatasetError(f"{where} has no setting {key!r}; {suggest(key, settings)}")
+        setting = settings[key]
+        for value in given.values() if setting.per_camera and isinstance(given, Mapping) else [given]:
+            if not setting.fits(value):
+                raise DatasetError(
+                    f"{where}: {key} must be {setting.wanted}, not {value!r:.80}; "
+                    f"write it as in {key} = {as_toml(setting.example)}"
+                )
+    return dict(stated)
+
+
+def unstated(path: object, cause: str, key: str, example: Any = None) -> DatasetError:
+    """The error for a fact that nobody gives: the `cause`, and the lines of an edit list that settle it."""
+    value = as_toml(SETTINGS[key].example if example is None else example)
+    return DatasetError(
+        f"{path}: {cause}; open it through an edit list, a .toml file whose [[source]] table has "
+        f"path = {as_toml(str(path))} and, for example, {key} = {value}"
+    )
+
+
+def as_toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
