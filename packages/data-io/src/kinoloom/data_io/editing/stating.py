@@ -1,6 +1,7 @@
 """Gives a dataset the facts that its user states."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from kinoloom.runtime.errors import suggest
 
@@ -28,6 +29,20 @@ def as_stated(dataset: Dataset, stated: Stated) -> Dataset:
     if "state" in stated or "action" in stated:
         return EditedDataset(dataset, state=stated.get("state"), action=stated.get("action"))
     return dataset
+
+
+def stated_facts(dataset: Dataset) -> dict[str, Any]:
+    """The `stated` with which `open_dataset` gives the same pictures and steps, whatever it may learn later.
+
+    It is empty for an edit list, which is itself such a record. JSON can hold it.
+    """
+    if dataset.source_paths:
+        return {}
+    facts = {key: dataset.fact(key).value for key in ("filler", "executed", "observation")}
+    for key in ("channels", "way_up"):
+        values = {camera: dataset.fact(key, camera).value for camera in dataset.cameras}
+        facts[key] = {camera: value for camera, value in values.items() if value}
+    return facts | {"filler": list(facts["filler"])}
 
 
 def require_episodes(dataset: Dataset, key: str, numbers: list[int]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..catalogue import Entry, entries
 from ..episode import Dataset
 from ..errors import DatasetError
+from .carried import know_carried
 
 _OWN_LAYOUTS = ("something_something", "epic_kitchens", "panda", "ego4d", "droid", "agibot")
 """Formats that only one dataset has."""
@@ -13,6 +14,8 @@ _OWN_LAYOUTS = ("something_something", "epic_kitchens", "panda", "ego4d", "droid
 
 def fit(dataset: Dataset, asked: Entry | None) -> None:
     """Apply the entry that was asked for, or else the one that the files say they are."""
+    if dataset.format == "lerobot":
+        know_carried(dataset)
     own = _own_entry(dataset)
     if asked is None:
         if own is not None:
