@@ -96,7 +96,7 @@ class ExpertSampler:
     negative_text: Tensor
     image: Tensor | None = None
     cached: bool = True
-    """Without the cache, every step computes the frames, text and state again, with the same results."""
+    """Without the cache, every step computes the frames, text, state and timesteps again, with the same results."""
 
     @torch.no_grad()
     def imagine(self, noise: Tensor, side: Tensor | None = None) -> Tensor:
@@ -129,12 +129,12 @@ class ExpertSampler:
                 known, future = self._call(known, future=future, read=True).cache, None
         sampler, memo = replace(self.sampler, shift=shift), Memo() if self.cached else None
         sigmas, dims = sampler.sigmas(), action_dims[:, None]
-        timestep_at = dict(zip(sigmas, sampler.timesteps(), strict=False))
+        timesteps = noise.new_tensor(sampler.timesteps()).view(-1, 1, 1, 1)
+        given = self._for_each_prompt(state[:, None]), self._for_each_prompt(embodiment)
 
         def velocity(actions: Tensor, sigma: float) -> Tensor:
-            timesteps = actions.new_full((len(actions), 1, 1), timestep_at[sigma])
-            inputs = (actions * dims)[:, None], timesteps, state[:, None], embodiment
-            noisy = NoisyActions(*map(self._for_each_prompt, inputs))
+            shown = self._for_each_prompt((actions * dims)[:, None])
+            noisy = NoisyActions(shown, timesteps, *given, step=sigmas.index(sigma))
             cleaned = self._call(known, future=future, actions=noisy, read=True, memo=memo).actions
             return (actions - self._guided(cleaned)[:, 0]) / sigma
 

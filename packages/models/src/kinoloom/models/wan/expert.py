@@ -70,13 +70,18 @@ class NoisyActions(NamedTuple):
     """[B, N, states, state_size], the present one last."""
     embodiment: Tensor
     """[B]."""
+    step: int | None = None
+    """A sampler's step. `timesteps` then has those of all its steps along one more axis, in front."""
 
 
 class _Context(NamedTuple):
-    """What the expert is given that depends on neither the noisy actions nor their timesteps."""
+    """What the expert is given that depends on neither the noisy actions nor the sampler's step."""
 
     state: Tensor
-    conditioning: Tensor
+    signal_share: Tensor
+    """This, `time` and `modulation` have an axis for the steps in front."""
+    time: Tensor
+    modulation: Tensor
     rotary: Tensor | None
     text: Tensor
     text_bias: Tensor | None
@@ -123,22 +128,17 @@ class ActionExpert(nn.Module):
     ) -> Tensor:
         """[B, N, steps, action_size]. `visible`, [B, tokens], is false for the cache's tokens to ignore.
 
-        Calls that differ only in the actions and their timesteps may share a `memo`.
+        Calls that differ only in the actions and the `step` may share a `memo`.
         """
-        video, tokens = self.video_config, self.config.tokens
-        split = None if group is None else Split(group, tokens, video.num_heads)
-        state, conditioning, rotary, text, text_bias, past, bias = once(
+        step = noisy.step or 0
+        split = None if group is None else Split(group, self.config.tokens, self.video_config.num_heads)
+        state, signal_share, time, modulation, rotary, text, text_bias, past, bias = once(
             memo, self, lambda: self._context(noisy, text, cache, visible, text_rows, split)
         )
-        # The head need not give the noise back, so pure noise is shown as zeros.
-        signal = noisy.actions.reshape(*state.shape[:3], -1) * (1 - noisy.timesteps[..., None] / TIMESTEPS)
+        time, modulation = time[step], modulation[step]
+        signal = noisy.actions.reshape(*state.shape[:3], -1) * signal_share[step]
         x = self.action_in(torch.cat([signal, state], dim=3)) + self.position_embedding
-        time = (
-            self.time_embedding(sinusoid(self._time_scale * noisy.timesteps, video.freq_dim)) + conditioning
-        )
-        if split is not None:
-            x, time = split.own(x, 2), split.own(time.expand(-1, -1, tokens, -1), 2)
-        modulation = self.time_projection(time).unflatten(3, (6, -1))
+        x = x if split is None else split.own(x, 2)
         for block, before in zip(self.blocks, past, strict=True):
             x, _ = block(x, modulation, rotary, text, text_bias, None, split, before, bias, "output", memo)
         x = self.head(x, time)
@@ -160,16 +160,22 @@ class ActionExpert(nn.Module):
         ).flatten(2)
         pooled = F.layer_norm(text.float().sum(1), text.shape[2:])[:, None].expand(-1, versions, -1)
         conditioning = self.conditioning(torch.cat([state, pooled], dim=2), noisy.embodiment)
+        timesteps = noisy.timesteps[None] if noisy.step is None else noisy.timesteps
+        time = self.time_embedding(sinusoid(self._time_scale * timesteps, self.video_config.freq_dim))
+        time = time + conditioning[:, :, None]
         rotary = rotary_row(tokens, head_dim, device)
         sides = (torch.linspace(-1, 1, side, device=device) for side in self.grid)
         places = torch.cartesian_prod(*sides).repeat(cache.tokens // (self.grid[0] * self.grid[1]), 1)
         places = (places[:, :, None] * self.coordinates[:, None]).sum(2).unflatten(2, (-1, head_dim))
         if split is not None:
             rotary, places = None if rotary is None else split.own(rotary, 1), split.own(places, 2)
+            time = split.own(time.expand(-1, -1, -1, tokens, -1), 3)
         text, text_bias = collapse(text, text_rows)
         return _Context(
             state[:, :, None].expand(-1, -1, tokens, -1),
-            conditioning[:, :, None],
+            1 - timesteps[..., None] / TIMESTEPS,  # The head need not give the noise back, so it sees zeros.
+            time,
+            self.time_projection(time).unflatten(4, (6, -1)),
             rotary,
             self.text_embedding(text),
             text_bias,

@@ -84,7 +84,7 @@ class WanExpertPolicy(nn.Module):
 
         `observed` is latents, [B, in_channels, T, H, W], which are clean unless `observed_timesteps` says
         otherwise, or the cache of an earlier call. `read` is whether the actions attend to the future, for
-        all of its samples or for each, [M]. Calls that differ only in the actions and their timesteps may
+        all of its samples or for each, [M]. Calls that differ only in the actions and their `step` may
         share a `memo`.
         """
         denoise = partial(self.video.denoise, text_rows=text_rows, token_offsets=self.position_embedding)

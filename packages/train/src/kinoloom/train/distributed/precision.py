@@ -15,21 +15,21 @@ from ..recipes.base import Recipe
 _FP8_UNIT = 16
 
 
-def compute_dtype(config: Config, device: torch.device) -> torch.dtype:
+def compute_dtype(config: Config, device: torch.device, *, acting: bool = False) -> torch.dtype:
+    """A CPU gains from bfloat16 only on whole batches, so it is not "native" for a policy that is `acting`."""
     precision = config.train.precision
     if precision in ("auto", "native"):
         if device.type == "cpu":
-            halved = precision == "native" and torch.cpu._is_avx512_bf16_supported()
+            halved = precision == "native" and not acting and torch.cpu._is_avx512_bf16_supported()
         else:
             halved = device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if halved else torch.float32
     return torch.bfloat16 if precision == "bfloat16" else torch.float32
 
 
-def autocast(config: Config, device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(
-        device.type, torch.bfloat16, enabled=compute_dtype(config, device) == torch.bfloat16
-    )
+def autocast(config: Config, device: torch.device, *, acting: bool = False) -> AbstractContextManager[object]:
+    dtype = compute_dtype(config, device, acting=acting)
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
 def cast_for_inference(recipe: Recipe, model: nn.Module, config: Config, device: torch.device) -> None:
@@ -37,7 +37,7 @@ def cast_for_inference(recipe: Recipe, model: nn.Module, config: Config, device:
     for block in recipe.blocks(model):
         for layer in block.modules():
             if isinstance(layer, nn.Linear):
-                layer.to(compute_dtype(config, device))
+                layer.to(compute_dtype(config, device, acting=True))
 
 
 def require_fp8(config: Config, device: torch.device) -> None:

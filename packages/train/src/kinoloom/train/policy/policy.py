@@ -169,7 +169,7 @@ class Policy:
             key: torch.from_numpy(each).to(self.device) if isinstance(each, np.ndarray) else each
             for key, each in self._inputs(episodes, windows).items()
         }
-        with torch.no_grad(), autocast(self._config, self.device):
+        with torch.no_grad(), autocast(self._config, self.device, acting=True):
             chunks = self._predict(batch, action_generators(noise_keys)).float().cpu().numpy()
         if not np.isfinite(chunks).all():
             raise ValueError(
