@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..convolution import ConvBlock
 from ..kernels import no_autocast
 
 PATCH = 4
@@ -13,22 +14,6 @@ PATCH = 4
 
 _STEM_WIDTH, _PIXEL_UNIT = 32, 32
 _SHARPNESS = 2.0
-
-
-class ConvBlock(nn.Module):
-    """A 3 x 3 convolution, with a residual connection where it keeps the shape.
-
-    Each picture is normalized by itself, so that a sample's loss is the same in any batch and on any rank.
-    """
-
-    def __init__(self, inputs: int, outputs: int, stride: int, dilation: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
-        self.norm = nn.GroupNorm(1, outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.norm(self.conv(x)).relu_()
-        return x + y if y.shape == x.shape else y
 
 
 class ConvEncoder(nn.Module):

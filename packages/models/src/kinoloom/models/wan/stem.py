@@ -10,18 +10,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from ..convolution import ConvBlock
+
 
 class Stem(nn.Module):
     """A 3 x 3 convolution for each of `widths`, within each frame of [B, channels, T, H, W]."""
 
     def __init__(self, channels: int, widths: Sequence[int]) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(nn.Conv2d(*pair, 3, padding=1) for pair in pairwise([channels, *widths]))
-        self.norms = nn.ModuleList(nn.GroupNorm(1, width) for width in widths)
+        self.layers = nn.Sequential(*(ConvBlock(*pair, bias=True) for pair in pairwise([channels, *widths])))
 
     def forward(self, latents: Tensor) -> Tensor:
         x = latents.transpose(1, 2).flatten(0, 1).contiguous(memory_format=torch.channels_last)
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            y = norm(conv(x)).relu_()
-            x = x + y if y.shape == x.shape else y
-        return torch.unflatten(x, 0, (len(latents), -1)).transpose(1, 2)
+        return torch.unflatten(self.layers(x), 0, (len(latents), -1)).transpose(1, 2)
