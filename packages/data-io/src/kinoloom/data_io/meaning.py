@@ -46,6 +46,11 @@ def is_list_of(kind: type) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list | tuple) and all(type(each) is kind for each in value)
 
 
+def _is_filler(steps: Any) -> bool:
+    """Only steps at the ends may be named, since only those are still safe to drop from a trimmed episode."""
+    return is_list_of(int)(steps) and max([*steps, -1]) - min([*steps, 0]) < len(set(steps))
+
+
 def _choice(*values: str, example: str, per_camera: bool = False) -> Setting:
     """One of some words, of which the first is the usual one."""
     wanted = " or ".join(map(json.dumps, values))
@@ -59,9 +64,14 @@ SETTINGS: dict[str, Setting] = {
     "fps": Setting(is_positive, "a number above 0", 30),
     "state": Setting(is_list_of(str), "a list of columns", ["joints", "gripper"]),
     "action": Setting(is_list_of(str), "a list of columns", ["command"]),
-    "filler": Setting(is_list_of(int), "a list of steps, in which -1 is the last", [-1], ()),
+    "filler": Setting(_is_filler, "a list of first steps, from 0, and of last ones, from -1", [0, -1], ()),
     "executed": Setting(is_text, "the name of a column of truth values", "enabled", ""),
     "observation": _choice("before", "after", example="after"),
+    "manifest": Setting(
+        lambda value: isinstance(value, Mapping) and all(map(is_text, value.values())),
+        "a table that names columns of the manifest",
+        {"caption": "dense_caption", "start": "t0", "end": "t1"},
+    ),
     "failed": Setting(is_list_of(int), "a list of episode numbers", [0, 7]),
 }
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_128_hexdigest
 
 from ..episode import Crop, Dataset, Episode, Size, VideoSpan
+from ..meaning import unstated
 from .forwarding import View, ViewEpisode
 
 _ROWS, _COLUMNS, _CHANNELS = 1, 2, 3
@@ -17,12 +18,13 @@ _TURNED_AXES = {"upside_down": (_ROWS,), "rotated": (_ROWS, _COLUMNS)}
 def corrected(dataset: Dataset) -> Dataset:
     """A reader's dataset with its `channels` and `way_up` applied; itself, if they ask for nothing."""
     axes = {}
+    is_known = all(dataset.fact("channels", camera).value for camera in dataset.cameras)
     for camera in (*dataset.cameras, *dataset.depth_cameras):
         turned = _TURNED_AXES.get(dataset.fact("way_up", camera).value, ())
         is_bgr = camera in dataset.cameras and dataset.fact("channels", camera).value == "bgr"
         if turned or is_bgr:
             axes[camera] = (*turned, _CHANNELS) if is_bgr else turned
-    return CorrectedDataset(dataset, axes) if axes else dataset
+    return CorrectedDataset(dataset, axes) if axes or not is_known else dataset
 
 
 class CorrectedDataset(View):
@@ -48,11 +50,15 @@ class CorrectedEpisode(ViewEpisode):
         return f"{fingerprint} reversed {axes}" if fingerprint and axes else fingerprint
 
     def video(self, camera: str) -> VideoSpan | None:
-        return None if camera in self.dataset.axes else self.source.video(camera)
+        is_stored_right = camera not in self.dataset.axes and self.dataset.fact("channels", camera).value
+        return self.source.video(camera) if is_stored_right else None
 
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
+        if self.dataset.fact("channels", camera).value is None:
+            cause = f"{camera} was published as BGR, and nothing says whether this copy has corrected that"
+            raise unstated(self.dataset.path, cause, "channels", {camera: "bgr"})
         axes = self.dataset.axes.get(camera, ())
         if crop and _ROWS in axes:
             (top, left, height, width), (rows, columns) = crop, self._frame_size(camera)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from ..catalogue import Entry, entries
 from ..episode import Dataset
 from ..errors import DatasetError
+from ..meaning import Fact, Origin
 from .carried import know_carried
 
 _OWN_LAYOUTS = ("something_something", "epic_kitchens", "panda", "ego4d", "droid", "agibot")
 """Formats that only one dataset has."""
+_RGB_COPY_SIZE = (256, 256)
 
 
 def fit(dataset: Dataset, asked: Entry | None) -> None:
@@ -19,6 +21,7 @@ def fit(dataset: Dataset, asked: Entry | None) -> None:
     own = _own_entry(dataset)
     if asked is None:
         if own is not None:
+            _know_facts(own, dataset)  # They hold even for a copy with other columns.
             try:
                 _apply(own, dataset)
             except DatasetError as error:
@@ -30,6 +33,7 @@ def fit(dataset: Dataset, asked: Entry | None) -> None:
         if own is not None and own.name != asked.name and (asked.tfds or asked.format != own.format):
             raise DatasetError(f"its files say that it is {own.name}")
         _apply(asked, dataset)
+        _know_facts(asked, dataset)
     except DatasetError as error:
         raise DatasetError(
             f"{dataset.path} ({dataset.format}) does not fit the catalogue entry {asked.name} "
@@ -55,10 +59,45 @@ def _apply(entry: Entry, dataset: Dataset) -> None:
         action = _find_all("column", entry.action, dataset.columns)
         state = _find_all("column", entry.state, dataset.columns)
         dataset.cameras = tuple(dict.fromkeys((*main, *others, *dataset.cameras)))
-        dataset.action_columns = action or dataset.action_columns
-        dataset.state_columns = state or dataset.state_columns
-        dataset.fps = dataset.fps or (float(entry.fps) if entry.fps else None)
+        for key, value in (("action", action), ("state", state), ("fps", not dataset.fps and entry.fps)):
+            if value:
+                dataset.know(key, value, origin=_origin(entry, key))
     dataset.entry = entry
+
+
+def _know_facts(entry: Entry, dataset: Dataset) -> None:
+    """A copy in another format keeps the way up, but its maker may have corrected colours and steps."""
+    is_original = entry.format == dataset.format
+    if entry.mirrored:
+        dataset.know("way_up", "mirrored", origin="catalogue")
+    if dataset.fact("channels").origin == "unknown":
+        if is_original and "channels" in entry.references:
+            dataset.know("channels", "rgb", origin=_origin(entry, "channels"))
+        for camera in filter(None, (_find(name, dataset.cameras) for name in entry.bgr)):
+            order = _order_of(entry, dataset, camera) if is_original else None
+            dataset.know("channels", order, camera, "catalogue" if order else "unknown")
+    if not is_original:
+        return
+    if entry.raw_depth:
+        dataset.know("depth", None, origin="unknown")
+    if entry.filler is not None:
+        lacks_last = dataset.fact("filler") == Fact((), "file")  # As in a copy that was cut short.
+        filler = tuple(step for step in entry.filler if step >= 0 or not lacks_last)
+        dataset.know("filler", filler, origin="catalogue")
+
+
+def _order_of(entry: Entry, dataset: Dataset, camera: str) -> str | None:
+    """The order of a camera that the publisher stored as BGR and PNG. None for a copy of unknown making."""
+    from .rlds.reader import RldsDataset
+
+    if not entry.has_rgb_copies or not isinstance(dataset, RldsDataset):
+        return "bgr"
+    return {None: "bgr", _RGB_COPY_SIZE: "rgb"}.get(dataset.jpeg_size(camera))
+
+
+def _origin(entry: Entry, key: str) -> Origin:
+    # That the columns are the action is plain from their names, even where their meaning is not.
+    return "unknown" if key != "action" and entry.references.get(key) == "unknown" else "catalogue"
 
 
 def _find_all(kind: str, wanted: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:

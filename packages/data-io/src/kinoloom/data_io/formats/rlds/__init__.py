@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...episode import Dataset
 from ...errors import DatasetError
+from ...meaning import Stated
 from ...storage import scandir
 from ..common.arrays import natural
 from ..common.folders import DETECTION_LIMIT
@@ -19,7 +20,7 @@ def detect(path: Path) -> bool:
     return bool(_find(path))
 
 
-def read(path: Path, *, allow_outside: bool = False) -> Dataset:
+def read(path: Path, *, allow_outside: bool = False, stated: Stated | None = None) -> Dataset:
     from .reader import RldsDataset
 
     found = _find(path)
@@ -27,7 +28,10 @@ def read(path: Path, *, allow_outside: bool = False) -> Dataset:
         raise DatasetError(
             f"{path} holds {len(names)} RLDS datasets; give the folder of one of them: {', '.join(names)}"
         )
-    return RldsDataset(max(found, key=lambda folder: natural(folder.name)), allow_outside)
+    *older, newest = sorted(found, key=lambda folder: natural(folder.name))
+    dataset = RldsDataset(newest, allow_outside, stated or {})
+    dataset.notes += tuple(f"{folder} is not read, as it is an older version" for folder in older)
+    return dataset
 
 
 def _find(path: Path) -> list[Path]:

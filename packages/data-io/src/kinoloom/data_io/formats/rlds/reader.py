@@ -1,6 +1,6 @@
 """Joins the metadata, the index and the records of an RLDS dataset into episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,28 +12,24 @@ import fastdecode
 
 from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
+from ...meaning import Stated, unstated
 from ...media.pictures import decode_frames, fit_frames
-from ...storage import as_path, open_ranges
+from ...storage import as_path, is_remote, listdir, open_ranges
 from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import RESTORE
-from ..common.arrays import Role, names_by_role, natural, read_rgb, role_of, state_of, to_metres
+from ..common.arrays import natural, read_rgb
 from ..common.files import part_fingerprint
 from . import records
 from .index import LOST, choose_step_counter, load_index
-from .info import Feature, read_features, read_shards
+from .info import read_features, read_shards
+from .outcomes import FAILED, UNKNOWN, OutcomeMarks
+from .roles import assign_roles, instructions_among
 from .values import EpisodeRecord
 
-_INSTRUCTIONS = (
-    "language_instruction",
-    "natural_language_instruction",
-    "instruction",
-    "language_instruction_2",
-    "language_instruction_3",
-    "task_description",
-    "task",
-)
-_STATES = ("observation/state", "observation/robot_state", "observation/proprio", "state", "observation")
 _NAMES = ("episode_metadata/file_path", "episode_id", "episode_metadata/episode_id")
+_PROBED_EPISODES = 8
+_FARTHEST_M = 100
+"""Depth in an unknown unit is not taken for metres if half of a picture would lie further off."""
 
 
 class RldsDataset(Dataset):
@@ -43,7 +39,7 @@ class RldsDataset(Dataset):
     name: str
     """What tensorflow-datasets calls it, such as "bridge_dataset"."""
 
-    def __init__(self, path: Path, allow_outside: bool = False) -> None:
+    def __init__(self, path: Path, allow_outside: bool, stated: Stated) -> None:
         self.path, self.reads_outside = path, allow_outside
         self.name, self.version, listed = read_shards(path, allow_outside=allow_outside)
         features, once = read_features(path)
@@ -55,11 +51,11 @@ class RldsDataset(Dataset):
                 f"{path / 'features.json'} lists nothing for a step that can be read; {RESTORE}"
             )
         texts = {name: feature for name, feature in once.items() if feature.encoding == "text"}
-        self._instructions = _instructions([*self._features.values(), *texts.values()])
+        self._instructions = instructions_among([*self._features.values(), *texts.values()])
         self._name = next((texts[name] for name in _NAMES if name in texts), None)
-        keys = {
-            k for f in (*self._features.values(), *texts.values()) for k in (f.value_key, f.shape_key) if k
-        }
+        marks = OutcomeMarks.among(self._features, once)
+        read = (*self._features.values(), *texts.values(), *marks.features())
+        keys = {key for feature in read for key in (feature.value_key, feature.shape_key) if key}
         self._slots = {key: slot for slot, key in enumerate(sorted(keys))}
 
         self._shards = [shard for shard in listed if as_path(shard.path).exists()]
@@ -68,19 +64,31 @@ class RldsDataset(Dataset):
             example = f", such as {as_path(listed[0].path).name}" if listed else ""
             raise DatasetError(f"{path} has none of the shards that it should have{example}; {RESTORE}")
         counter = choose_step_counter(list(self._features.values()))
-        self._index = load_index(path, self._shards, self._slots, counter)
+        self._index = load_index(path, self._shards, self._slots, counter, marks)
         self.lengths = self._index["length"]
         splits = np.array([shard.split for shard in self._shards])
         self.splits = {
             split: np.flatnonzero((splits == split)[self._index["shard"]])
             for split in dict.fromkeys(splits.tolist())
         }
-        self._assign_roles()
+        assign_roles(
+            self, self._features, depths if isinstance(depths := stated.get("depth"), Mapping) else ()
+        )
+        if (self._index["outcome"] != UNKNOWN).any():
+            self.failed = self._index["outcome"] == FAILED
+        self._find_filler()
         self.notes = tuple(
             f"{name} is not read, as its type is not supported"
             for name in features
             if name not in self._features
         )
+        if not self._instructions and (unread := [n for n, f in features.items() if f.encoding == "text"]):
+            self.notes += (f"no instruction is read, as none has a name that we know: {', '.join(unread)}",)
+        names = [] if is_remote(path) else listdir(path)  # A server may deny a listing.
+        self._unlisted = sorted({n for n in names if ".tfrecord-" in n} - {Path(s.path).name for s in listed})
+        self._unlisted = [name for name in self._unlisted if name[-1].isdigit() and name[0] != "."]
+        if self._unlisted:
+            self.notes += (f"{len(self._unlisted)} shards are not read, as dataset_info.json lacks them",)
         if self._missing:
             self.notes += (
                 f"only {len(self._shards)} of {len(listed)} shards are here, and only they are read",
@@ -90,14 +98,29 @@ class RldsDataset(Dataset):
         if lost := np.count_nonzero(self._index["start"] == LOST):
             self.notes += (f"{lost} episodes lie in damaged or cut-off shards, and count as one frame each",)
 
-    def _assign_roles(self) -> None:
-        roles = {name: _role(name, f) for name, f in self._features.items() if f.encoding != "text"}
-        self.cameras, self.depth_cameras, self.columns = names_by_role(roles)
-        fixed = {n: self._features[n].shape for n in self.columns if not self._features[n].shape_key}
-        for stem in ("action", "actions", "action_dict"):
-            self.action_columns = self.action_columns or tuple(n for n in fixed if n.split("/")[0] == stem)
-        observed = {name: shape for name, shape in fixed.items() if name.startswith("observation/")}
-        self.state_columns = next(((name,) for name in _STATES if name in fixed), state_of(observed))
+    def jpeg_size(self, camera: str) -> Size | None:
+        """The size of a camera's first picture that can be read, if that is stored as JPEG."""
+        if (feature := self._features[camera]).encoding == "image":
+            for episode in self._probed():
+                with suppress(DatasetError), episode._reading(camera) as record:
+                    size = episode.frame_size(camera)
+                    return size if record.buffers(feature, np.array([0]))[0][:2] == b"\xff\xd8" else None
+        return None
+
+    def _find_filler(self) -> None:
+        """By the format's rule, the action of a step marked `is_last` is invalid. A cut copy marks none."""
+        marked = []
+        for episode in self._probed() if "is_last" in self.columns else ():
+            with suppress(DatasetError):
+                marked.append(episode._numbers("is_last", np.array([len(episode) - 1])).any())
+            if any(marked):
+                break
+        if marked:
+            self.know("filler", (-1,) if any(marked) else ())
+
+    def _probed(self) -> Iterator["RldsEpisode"]:
+        sound = np.flatnonzero((self._index["start"] != LOST) & (self.lengths > 0))
+        return (RldsEpisode(self, int(index)) for index in sound[:: len(sound) // _PROBED_EPISODES or 1])
 
     def _episode(self, index: int) -> Episode:
         return RldsEpisode(self, index)
@@ -106,6 +129,8 @@ class RldsDataset(Dataset):
         if self._missing:
             others = f", as are {len(self._missing) - 1} more shards" if self._missing[1:] else ""
             yield f"{self._missing[0]} is missing{others}; download them, unless you want only a subset"
+        for name in self._unlisted:
+            yield f"{self.path / name} is not read, as dataset_info.json lacks it; move it away, or {RESTORE}"
         for shard, found, fault in zip(self._shards, self._index["found"], self._index["fault"], strict=True):
             if fault or found != shard.episodes:
                 yield (
@@ -173,7 +198,15 @@ class RldsEpisode(Episode):
         return decode_frames(buffers, size, crop, self._where(camera))[: len(steps)]
 
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
-        return to_metres(self._numbers(camera, steps))
+        unit, stored = self.dataset.depth_unit_m(camera), self._numbers(camera, steps)
+        shape = (len(stored), *(side for side in stored.shape[1:] if side != 1))
+        metres: NDArray[np.float32] = stored.reshape(shape).astype(np.float32) / np.float32(1 / unit)
+        if self.dataset.fact("depth", camera).origin == "unknown":
+            measured = metres[np.isfinite(metres) & (metres > 0)]
+            if 2 * np.count_nonzero(measured > _FARTHEST_M) > measured.size:
+                cause = f"{camera} holds numbers too large for metres, and nothing says its unit"
+                raise unstated(self.dataset.path, cause, "depth", {camera: 0.001})
+        return metres
 
     def _numbers(self, name: str, steps: NDArray[np.int64] | None) -> NDArray[Any]:
         feature = self.dataset._features[name]
@@ -212,26 +245,3 @@ class RldsEpisode(Episode):
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise DatasetError(f"{self._where(what)} cannot be read ({cause}); {RESTORE}") from None
-
-
-def _role(name: str, feature: Feature) -> Role:
-    if feature.nested:
-        return "column"
-    role = role_of(name, feature.dtype, [1 << 16 if side < 0 else side for side in feature.shape])
-    if feature.encoding == "image" and role != "depth":
-        return "column" if feature.dtype.kind == "f" else "camera"
-    return role
-
-
-def _instructions(features: Sequence[Feature]) -> list[Feature]:
-    """The features that may hold the instruction, the likeliest first."""
-    return [
-        feature
-        for name in _INSTRUCTIONS
-        for feature in features
-        if feature.key.rpartition("/")[2] == name
-        and (
-            feature.encoding == "text"
-            or (name == "instruction" and feature.dtype.kind in "iu" and len(feature.shape) == 1)
-        )
-    ]

@@ -4,6 +4,7 @@ A record is a length, its checksum, the payload and the payload's checksum. The 
 from keys to lists of bytes, floats or integers. Damage raises `ValueError`.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,9 @@ BYTES, FLOATS, INTEGERS = 1, 2, 3
 
 _PEEK = 256
 """Enough for the header and the key of nearly every entry."""
+_HEADER_END = re.compile(rb"\0\0\0\0(?=....\n)", re.DOTALL)
+"""The upper half of a length, which its checksum and a payload's first byte follow."""
+_SEARCHED_BYTES = 1 << 20
 
 
 def read(file: ReadAt, start: int, size: int) -> bytes:
@@ -28,20 +32,37 @@ def read(file: ReadAt, start: int, size: int) -> bytes:
     return data
 
 
-def records(file: ReadAt, end: int) -> Iterator[tuple[int, int]]:
-    """The start and size of each payload in a file of `end` bytes."""
+def records(file: ReadAt, end: int) -> Iterator[tuple[int, int] | str]:
+    """The start and size of each payload in a file of `end` bytes, or the fault where some are lost."""
     at = 0
     while at < end:
         header = read(file, at, HEADER_BYTES)
-        size, checksum = struct.unpack("<QI", header)
-        if checksum != _masked(google_crc32c.value(header[:8])):
+        if (size := _size_in(header)) is None:
             if not at and header.startswith(b"\x1f\x8b\x08"):
                 raise ValueError("it is compressed with gzip, and must be unpacked")
-            raise ValueError(f"the record at byte {at} has a damaged header")
+            yield f"the record at byte {at} has a damaged header"
+            at = _next_header(file, at + HEADER_BYTES, end)
+            continue
         start, at = at + HEADER_BYTES, at + HEADER_BYTES + size + FOOTER_BYTES
         if at > end:
             raise ValueError("the file is cut off")
         yield start, size
+
+
+def _size_in(header: bytes) -> int | None:
+    size, checksum = struct.unpack("<QI", header)
+    return size if checksum == _masked(google_crc32c.value(header[:8])) else None
+
+
+def _next_header(file: ReadAt, start: int, end: int) -> int:
+    """Where the first sound header from `start` on lies, or else `end`."""
+    for at in range(start, end, _SEARCHED_BYTES):
+        block, position = file(_SEARCHED_BYTES + HEADER_BYTES, at), 4
+        while match := _HEADER_END.search(block, position):
+            if _size_in(block[match.start() - 4 : match.end() + 4]) is not None:
+                return at + match.start() - 4
+            position = match.start() + 1
+    return end
 
 
 def is_intact(file: ReadAt, start: int) -> bool:
@@ -88,6 +109,12 @@ def value_bounds(file: ReadAt, start: int, size: int) -> NDArray[np.int64]:
     if at != stop:
         raise ValueError("a value runs past the end of its list")
     return np.array(bounds, np.int64).reshape(-1, 2)
+
+
+def only_value(data: bytes) -> bytes:
+    """The value in a list of bytes that has one."""
+    _, first, last = _field(data, 0)
+    return data[first:last]
 
 
 def packed(file: ReadAt, start: int, size: int) -> tuple[int, int]:

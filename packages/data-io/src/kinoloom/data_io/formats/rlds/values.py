@@ -45,6 +45,11 @@ class EpisodeRecord:
             (data,) = self._buffers(feature.key, np.array([min(step, count - 1)]), count)
         return data.strip(b"\0").decode(errors="replace")
 
+    def whole_text(self, feature: Feature) -> str:
+        """A text that the episode has once, in one read."""
+        _, start, size = self._list(feature.key)
+        return records.only_value(records.read(self.file, start, size)).decode(errors="replace")
+
     def numbers(self, feature: Feature, steps: NDArray[np.int64] | None = None) -> NDArray[Any]:
         """The values, [N, ...], of the given steps, or for all."""
         shape, count = self._shape(feature), self.length if steps is None else len(steps)
