@@ -12,6 +12,7 @@ _EARLIER_DEFAULTS: dict[int, dict[str, Any]] = {
     1: {
         "actions.architecture": "shared",
         "actions.relative": [],
+        "data.keep_failed": True,
         "data.start_every": 1,
         "data.tabletop.quality": "compact",
         "eval.videos_every": 0,

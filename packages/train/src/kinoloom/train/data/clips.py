@@ -6,8 +6,9 @@ from kinoloom.data_io import Clip, Clips
 from kinoloom.envs import SIMULATED_ROBOTS, Judge
 
 from ..config.data import Member
+from .members import SplitDataset
+from .rates import is_timed, require_rate
 from .run_data import RunData
-from .sources import SplitDataset
 
 
 class ClipData(RunData[Clip]):
@@ -29,15 +30,18 @@ class ClipData(RunData[Clip]):
 
     def _samples(self, source: SplitDataset, episodes: list[int]) -> Clips:
         data, rules = self._config.data, clip_rules(source.settings, source.catalogue_rules)
+        dataset = source.dataset
+        require_rate(self._config, dataset, lambda: rules.get("source_fps") or is_timed(dataset))
         rules["crop"] = self._crop(rules.get("crop"))
         return Clips(
-            source.dataset,
+            dataset,
             data.frames,
             size=data.size,
             fps=data.fps,
             episodes=episodes,
             cache=self._cache,
             skip_bad=data.skip_bad > 0,
+            by_time=self._config.version > 1,
             **rules,
         )
 

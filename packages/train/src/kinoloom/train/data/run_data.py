@@ -9,30 +9,29 @@ import numpy as np
 from torch import nn
 
 from kinoloom.data_io import Clip, DatasetError, FrameCache, Mixture, RandomCrop, Window
-from kinoloom.data_io.sampling import MIN_BYTES, EpisodeSamples, NoClips, blame, unmeasured, unopenable
+from kinoloom.data_io.identity import episode_names, number_digests, picture_digests
+from kinoloom.data_io.sampling import MIN_BYTES, EpisodeSamples, NoClips, blame
 from kinoloom.runtime.terminal import say
 
 from ..assets import Assets
 from ..config import Config
 from ..errors import cause_of
-from ..recipes.base import Batch, Recipe, Spread, generators_for
-from .sources import Sources, SplitDataset
+from ..recipes.base import Batch, Evaluation, Figure, Recipe, Spread, generators_for
+from .damage import OR_SKIP, blamed, fault_of, is_over_share, require_share, skipped_so_far, without_pictures
+from .members import SplitDataset
+from .sources import Sources
 
 S = TypeVar("S", Clip, Window)
 
 _UNKNOWN_FPS = 10.0
 """The rate that videos are played at when a dataset does not say its own."""
 
-_PROBED_EPISODES = 2000
-"""How many episodes of a dataset are opened before the first step. Faults in others show when met."""
-
-_OR_SKIP = "(to train without such episodes, set data.skip_bad)"
-
 
 class RunData(ABC, Generic[S]):
     """The samples of a run. No episode gives both training and held-out ones."""
 
-    def __init__(self, config: Config, part: slice) -> None:
+    def __init__(self, config: Config, part: slice, *, acting: bool = False, imitating: bool = False) -> None:
+        """A recipe that is `acting` uses the actions, and one that is `imitating` learns to give them."""
         self._config, self._cache, self._is_main = config, None, not part.start
         if config.cache.frames_gb:
             room = max(round(config.cache.frames_gb * 1e9), MIN_BYTES)
@@ -42,35 +41,64 @@ class RunData(ABC, Generic[S]):
             except OSError as error:
                 if self._is_main:
                     say(f"warning: {folder} cannot keep frames ({cause_of(error)}); set another cache.dir")
-        self.sources: Sources = Sources(config)
-        self._reported: set[str] = set()
+        self.sources: Sources = Sources(config, acting=acting, imitating=imitating)
+        self._acting = acting
+        self._earlier: set[str] = set()
+        """The causes for which samples were replaced before a resume, and which may have been repaired."""
+        self._mended: set[str] = set()
         self._take_samples()
-        # A damaged episode gives a single sample, which a run may never draw.
-        self._damaged = [
-            cause
-            for each in self.training.members.values()
-            for cause in unmeasured(each.dataset, each.episodes, each.cameras).values()
-        ]
-        if not config.data.skip_bad:
-            if self._damaged:
-                raise DatasetError(f"{self._damaged[0]} {_OR_SKIP}")
-            self._probe(part)
-        self.check_skipped(())
         if self._is_main:
             for line in self._summary():
                 say(line)
 
     def check_against(self, assets: Assets, *, resuming: bool) -> None:
-        if self.sources.check_against(assets, resuming=resuming):
+        self._earlier = skipped_so_far(self._config)
+        if self.sources.check_against(assets, resuming=resuming, skipped=self._earlier):
             self._take_samples()
-        for source in self.sources.unrecognized if self._is_main else ():
-            say(
-                f"warning: the weights were trained on other data than {source.dataset.path}; if the two "
-                "share episodes, held-out figures will be too good"
-            )
+        self._warn()
+
+    def start_from(self, earlier: Assets) -> None:
+        self.sources.start_from(earlier)
+        self._take_samples()
+        self._warn()
 
     def check_skipped(self, causes: Iterable[str]) -> None:
-        self.sources.check_skipped([*self._damaged, *causes])
+        """Hold each dataset's training side to its share of bad episodes."""
+        share, met = self._config.data.skip_bad, [(cause, *blamed(cause)) for cause in causes]
+        for key, source in self.sources.named.items():
+            place = f"{source.view.path}: "
+            bad = {
+                n: cause for cause, n, _, rest in met if rest.startswith(place) and cause not in self._mended
+            }
+            bad |= self._damaged[key]
+            if is_over_share(source, "training", bad.values(), share):
+                for number, cause in list(bad.items()):
+                    is_gone = number >= len(source.view)
+                    if cause in self._earlier and (
+                        is_gone or not fault_of(source, number, numbers=self._acting)
+                    ):
+                        self._mended.add(bad.pop(number))
+            require_share(source, "training", bad.values(), share)
+
+    def held_out_episodes(self) -> list[dict[str, Any]]:
+        return [
+            {"source": key, "episode": index, "name": names[index]}
+            for key, source in self.sources.named.items()
+            for names in [episode_names(source.view)]
+            for index in sorted(source.held_out)
+        ]
+
+    def describe_held_out(self, evaluation: Evaluation) -> None:
+        if self._held_out is not None:
+            places = (self._held_out.locate(index) for index in self._chosen)
+            evaluation.counts["held_out_episodes"] = len(
+                {(id(each), each.episode_of(n)) for each, n in places}
+            )
+        if causes := self._left_out():
+            evaluation.figures["held_out_skipped"] = Figure(
+                len(causes), "Held-out episodes that could not be read, and that no figure rests on."
+            )
+            evaluation.tables["held_out_skipped"] = [{"cause": cause} for cause in causes]
 
     def assets(self) -> Assets:
         return self.sources.assets()
@@ -86,7 +114,9 @@ class RunData(ABC, Generic[S]):
 
     def key_of(self, sample: S, step: int) -> str:
         """Identifies the sample that starts at `step`, in any run on the same dataset."""
-        return f"{self.sources.named[sample.source].digest}:{sample.episode}:{step}"
+        source = self.sources.named[sample.source]
+        digests = number_digests(source.view).values, picture_digests(source.view, source.cameras)
+        return "".join(f"{each[sample.episode]:016x}:" for each in digests) + str(step)
 
     @property
     def held_out_count(self) -> int:
@@ -95,8 +125,7 @@ class RunData(ABC, Generic[S]):
     def held_out(self, number: int) -> S:
         assert self._held_out is not None
         sample: S = self._held_out[self._chosen[number]]
-        if sample.skipped and sample.skipped not in self._reported:
-            self._reported.add(sample.skipped)
+        if sample.skipped and self._note_unreadable(sample):
             say(f"replaced a held-out sample of {sample.skipped}")
         return sample
 
@@ -107,15 +136,72 @@ class RunData(ABC, Generic[S]):
             {key: source.settings.weight for key, source in named.items()},
             relative=self._config.data.weighting == "relative",
         )
-        members, weights = {}, {}
-        for key, source in named.items():
+        # A damaged episode gives a single sample, which a run may never draw.
+        self._damaged = {
+            key: self._unopenable(named[key], each) for key, each in self.training.members.items()
+        }
+        self.check_skipped(())
+        self.sources.unreadable = {key: {} for key in named}
+        while self._take_held_out():
+            pass
+
+    def _take_held_out(self) -> bool:
+        """Choose samples of the episodes that are not known to be bad. Returns whether more proved so."""
+        data, unreadable, members, weights = self._config.data, self.sources.unreadable, {}, {}
+        for key, source in self.sources.named.items():
             weight = source.settings.held_out_weight
-            if source.dataset.lengths[source.held_out].any() and weight != 0:
+            sound = [index for index in source.held_out if index not in unreadable[key]]
+            if source.dataset.lengths[sound].any() and weight != 0:
                 with suppress(NoClips):
-                    members[key] = self._samples(source, source.held_out)
+                    members[key] = self._samples(source, sound)
                     weights[key] = weight or source.settings.weight
+            found = self._unopenable(source, members[key]) if key in members else {}
+            unreadable[key] |= found
+            require_share(source, "held-out", unreadable[key].values(), data.skip_bad)
+            if found:
+                return True
         self._held_out: Mixture[S] | None = Mixture(members, weights) if members else None
         self._chosen: Sequence[int] = self._held_out.spread(self._config.eval.clips) if self._held_out else []
+        # Each would be replaced by another, and so give a figure that counts some samples twice.
+        tried = map(self._held_out.__getitem__, self._chosen) if self._held_out and data.skip_bad else ()
+        return sum(self._note_unreadable(sample) for sample in tried if sample.skipped) > 0
+
+    def _unopenable(self, source: SplitDataset, samples: EpisodeSamples[S]) -> dict[int, str]:
+        causes = {}
+        for index, error in without_pictures(source, samples.episodes):
+            if not self._config.data.skip_bad:
+                raise DatasetError(f"{blame(source.view[index], error)} {OR_SKIP}") from error
+            causes[index] = f"{source.view[index]}: {error}"
+        return causes
+
+    def _note_unreadable(self, sample: S) -> bool:
+        """Count the held-out episode that a sample stands in for. Returns whether it is new."""
+        known, number = self.sources.unreadable[sample.source], blamed(sample.skipped)[0]
+        is_new = number not in known
+        known.setdefault(number, sample.skipped)
+        require_share(
+            self.sources.named[sample.source], "held-out", known.values(), self._config.data.skip_bad
+        )
+        return is_new
+
+    def _left_out(self) -> list[str]:
+        """Why each held-out episode that is in no figure is not."""
+        return [
+            cause
+            for key, source in self.sources.named.items()
+            for cause in (*source.absent.get("held-out", ()), *self.sources.unreadable[key].values())
+        ]
+
+    def _warn(self) -> None:
+        for source in self.sources.unrecognized if self._is_main else ():
+            say(
+                f"warning: the weights were trained on other data than {source.dataset.path}; if that has "
+                "some of these episodes in another encoding, held-out figures will be too good"
+            )
+        for source in self.sources.named.values() if self._is_main else ():
+            for side, absent in source.absent.items():
+                if absent:
+                    say(f"warning: {side} episodes lost: {len(absent):,}; {absent[0]}")
 
     @abstractmethod
     def _samples(self, source: SplitDataset, episodes: list[int]) -> EpisodeSamples[S]: ...
@@ -130,8 +216,11 @@ class RunData(ABC, Generic[S]):
             dataset, samples = source.dataset, self.training.members[key]
             yield from (f"note: {dataset.path}: {note}" for note in dataset.notes)
             unused = len(dataset) - len(source.training) - len(source.held_out)
+            is_left_out = not self.sources.keeps_failed and dataset.failed is not None
+            failed = int(np.count_nonzero(dataset.failed)) if is_left_out else 0
             left_out = {
-                "in neither the training nor the held-out split": unused,
+                "failures, which a policy imitates only with data.keep_failed": failed,
+                "in neither the training nor the held-out split": unused - failed,
                 "too short or too long": len(source.training) - len(samples.episodes),
             }
             for reason, count in left_out.items():
@@ -139,15 +228,10 @@ class RunData(ABC, Generic[S]):
                     yield f"note: {dataset.path}: {count:,} of {len(dataset):,} episodes are {reason}"
             if key:
                 yield f"{key}: {len(samples):,} clips, {self.training.shares[key]:.1%} of the samples"
-        if self._damaged:
-            yield f"warning: training episodes skipped: {len(self._damaged):,}, such as {self._damaged[0]}"
-
-    def _probe(self, part: slice) -> None:
-        sides = [self.training, self._held_out] if self._held_out else [self.training]
-        for clips in (member for side in sides for member in side.members.values()):
-            probed = clips.episodes[:: len(clips.episodes) // _PROBED_EPISODES + 1][part]
-            for episode, error in unopenable(clips.dataset, probed, clips.cameras):
-                raise DatasetError(f"{blame(episode, error)} {_OR_SKIP}") from error
+        damaged = [cause for causes in self._damaged.values() for cause in causes.values()]
+        for side, causes in (("training", damaged), ("held-out", self._left_out())):
+            if causes:
+                yield f"warning: {side} episodes skipped: {len(causes):,}, such as {causes[0]}"
 
 
 class DatasetRecipe(Recipe):
@@ -160,6 +244,15 @@ class DatasetRecipe(Recipe):
 
     def check_data(self, assets: Assets, *, resuming: bool) -> None:
         self.data.check_against(assets, resuming=resuming)
+
+    def start_from(self, earlier: Assets) -> None:
+        self.data.start_from(earlier)
+
+    def held_out_episodes(self) -> list[dict[str, Any]]:
+        return self.data.held_out_episodes()
+
+    def describe_held_out(self, evaluation: Evaluation) -> None:
+        self.data.describe_held_out(evaluation)
 
     def prepare_from(self, earlier: Assets) -> Assets:
         return self.data.assets_after(earlier)

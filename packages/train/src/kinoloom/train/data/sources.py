@@ -1,109 +1,68 @@
-"""The datasets of a run: opened, split, recognized on resume, and held to their share of bad episodes."""
+"""The datasets of a run: opened, split, stored with its checkpoints, and recognized again."""
 
-import hashlib
 import json
-import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property
+import zlib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
-from kinoloom.data_io import DatasetError, EditedDataset, catalogue, open_dataset, split_dataset
-from kinoloom.data_io.storage import is_remote
+import numpy as np
+
+from kinoloom.data_io import DatasetError
+from kinoloom.data_io.identity import marks_of
+from kinoloom.data_io.sampling import History, split_together
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from ..config import Config
-from ..config.data import Member
-from ..errors import TrainError, require_version
-from .generated import generated_dataset
+from ..errors import require_version
+from .contents import PICTURES, Contents, instruction_digests, packed, unpacked
+from .damage import OR_SKIP
+from .first_release import count_of, first_sides
+from .members import SplitDataset, open_member
+from .recognizing import recognize
 from .statistics import statistics_file
 
 _ASSET, _VERSION = "data.json", 2
-"""Version 2 adds `members`, with what was decided for each dataset."""
+"""Version 1 has a digest. Version 2 has `members`, with their episodes and what was decided for each, and
+`marks`, which are those of all that this run and the runs that it started from trained on or held out."""
 
-_LAYOUT = ("cameras", "state_columns", "action_columns")
-
-
-@dataclass(frozen=True)
-class SplitDataset:
-    dataset: EditedDataset
-    settings: Member
-    training: list[int]
-    held_out: list[int]
-    catalogue_rules: dict[str, Any]
-    """The arguments of `Clips` that its entry in the catalogue gives."""
-
-    @cached_property
-    def digest(self) -> str:
-        """Identifies a dataset even after a move, by its lengths and a few episodes' contents."""
-        return self.digest_of_first(len(self.dataset))
-
-    def digest_of_first(self, count: int) -> str:
-        digest = hashlib.blake2b(self.dataset.lengths[:count].tobytes(), digest_size=16)
-        for episode in self.dataset[: count : max(count // 8, 1)]:
-            with suppress(DatasetError):  # Clips of video can be had without the numbers.
-                digest.update(f"{episode.fps}:{episode.task}".encode(errors="replace"))
-                digest.update(b"" if (actions := episode.actions) is None else actions.tobytes())
-        return digest.hexdigest()
-
-    def decisions(self) -> dict[str, Any]:
-        """All that a later release, or a later catalogue, might derive in another way."""
-        unused = set(range(len(self.dataset))).difference(self.training, self.held_out)
-        return {name: list(getattr(self.dataset, name)) for name in _LAYOUT} | {
-            "fps": self.dataset.fps,
-            "episodes": len(self.dataset),
-            "held_out": self.held_out,
-            "unused": sorted(unused),
-            "rules": self.catalogue_rules,
-        }
-
-    def as_decided(self, decisions: Mapping[str, Any]) -> "SplitDataset":
-        """A copy that follows those `decisions`, or this one if they cannot be about its dataset."""
-        source, cameras = copy(self.dataset.source), self.dataset.cameras
-        if len(source) != decisions["episodes"]:
-            return self
-        if source.entry is not None and source.fps == source.entry.fps:
-            source.fps = decisions["fps"]
-        try:
-            dataset = EditedDataset(
-                source,
-                state=decisions["state_columns"],
-                action=decisions["action_columns"],
-                cameras=[*(camera for camera in decisions["cameras"] if camera in cameras), *cameras],
-            )
-        except DatasetError:
-            return self
-        training = sorted(set(range(len(dataset))).difference(decisions["held_out"], decisions["unused"]))
-        return SplitDataset(dataset, self.settings, training, decisions["held_out"], decisions["rules"])
+_Record = dict[str, Any]
 
 
 class Sources:
-    """`named` holds the members of `data.mix`, or a lone dataset under ""."""
+    """`named` holds the members of `data.mix`, or a lone dataset under "".
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    A recipe that is `acting` uses the actions, and one that is `imitating` learns to give them.
+    """
+
+    def __init__(self, config: Config, *, acting: bool = False, imitating: bool = False) -> None:
+        self._config, self._acting = config, acting
+        self._by_files, self.keeps_failed = (
+            config.data.split == "files",
+            config.data.keep_failed or not imitating,
+        )
+        self._history = History()
         self.named: dict[str, SplitDataset] = {}
         self.unrecognized: list[SplitDataset] = []
-        """After `check_against`: those with held-out episodes that the weights may or may not have seen."""
-        members = config.data.members()
-        datasets, faults = {}, []
-        for key, member in members.items():
+        """Those with held-out episodes and no recording that the weights are known to have met."""
+        faults = []
+        for key, member in config.data.members().items():
             try:
-                datasets[key] = _open(key, member, config)
+                self.named[key] = open_member(key, member, config, acting=acting)
             except DatasetError as error:
                 faults.append(f"data.mix.{key}: {error}" if key else str(error))
         if faults:
             raise DatasetError("\n".join(faults))
-        self._split(datasets, by_files=config.data.split == "files")
-
-    def _split(self, datasets: dict[str, EditedDataset], *, by_files: bool) -> None:
-        data = self._config.data
-        for key, member in data.members().items():
-            sides = split_dataset(datasets[key], data.held_out, by_files=by_files)
-            self.named[key] = SplitDataset(datasets[key], member, *sides, catalogue_rules(member))
+        self._split(None)
+        for each in self.named.values():
+            if not each.training and not self.keeps_failed and each.view.failed is not None:
+                raise DatasetError(
+                    f"{each.view.path} has only failed episodes to train on; add some that succeeded, or to "
+                    "imitate these, set data.keep_failed = true"
+                )
+        self.unreadable: dict[str, dict[int, str]] = {key: {} for key in self.named}
+        """By member and number, the causes of the held-out episodes that are left out of the figures."""
 
     def assets(self, required: Mapping[str, Mapping[str, Any]] | None = None) -> Assets:
         """`required` holds options of `compute_statistics` by member, for a recipe that needs statistics."""
@@ -116,120 +75,237 @@ class Sources:
                 )
         return assets
 
-    def check_against(self, assets: Assets, *, resuming: bool) -> bool:
-        """Take over what the run decided when it began. Returns whether that changed anything.
+    def check_against(self, assets: Assets, *, resuming: bool, skipped: Collection[str] = ()) -> bool:
+        """Take over the episodes and decisions of a run. Returns whether that changed anything.
 
-        A run that stored no decisions has them added to `assets`, for its next checkpoints.
+        A resume brings `assets` up to date, for its next checkpoints. An evaluation may be on other data.
         """
-        then, derived, data = json.loads(assets[_ASSET]), self.named, self._config.data
-        require_version(f"the {_ASSET} of {self._config.run.dir}", then.get("version", 1), _VERSION)
-        stored = then.get("members", {})
-        self.named = {
-            key: each.as_decided(stored[key]) if key in stored else each for key, each in derived.items()
-        }
-        if then["digest"] != self._digest():
-            if resuming:
-                paths = ", ".join(str(source.dataset.path) for source in derived.values())
+        then, derived = self._read(assets), self.named
+        if "marks" not in then:
+            if not self._take_first_sides(then, exactly=resuming):
                 raise UsageError(
-                    f"{paths} does not hold the episodes that the run in {self._config.run.dir} "
+                    f"{self._paths()} does not hold the episodes that the run in {self._config.run.dir} "
                     "began with; restore data.path, or choose another run.dir for a new run"
                 )
+            then = self._record() | {"held_out": then["held_out"]}
+        elif not self._take_over(then, resuming=resuming, skipped=skipped):
             self.named = derived
-            return self._hold_out_only_unseen(then)
+            self._follow(_history_of(then), then["held_out"])
+            return True
+        self._require_unseen(then)
+        if resuming:
+            assets[_ASSET] = json.dumps(then).encode()
+        elif (share := self._config.data.held_out) < then["held_out"]:
+            self.named = {
+                key: replace(
+                    each,
+                    held_out=each.held_out[: int(np.ceil(len(each.held_out) * share / then["held_out"]))],
+                )
+                for key, each in self.named.items()
+            }
+        return any(_differs(each, derived[key]) for key, each in self.named.items())
+
+    def start_from(self, assets: Assets) -> None:
+        """Split for a new run that starts from the weights of one with those assets."""
+        then, derived = self._read(assets), self.named
+        if "marks" in then:
+            history = _history_of(then)
+        else:
+            history = (
+                self._history_with(History()) if self._take_first_sides(then, exactly=False) else History()
+            )
+            self.named, self._by_files = derived, self._config.data.split == "files"
+        known = np.concatenate([history.trained, history.held_out])
+        used = (marks_of(each.view)[each.training + each.held_out] for each in derived.values())
+        if all((np.isin(marks, known).any(1) | ~marks.any(1)).all() for marks in used):
+            self._require_unseen(then)
+            members = {key: each | {"facts": {}} for key, each in then.get("members", {}).items()}
+            self._read_as_decided(members)
+        self._follow(history, then["held_out"])
+
+    def _split(self, history: History | None) -> None:
+        sides = split_together(
+            [each.dataset for each in self.named.values()],
+            self._config.data.held_out,
+            by_files=self._by_files,
+            keep_failed=self.keeps_failed,
+            history=history,
+        )
+        self.named = {
+            key: replace(each, training=training, held_out=held_out)
+            for (key, each), (training, held_out) in zip(self.named.items(), sides, strict=True)
+        }
+
+    def _follow(self, history: History, share: float) -> None:
+        """Hold out nothing that was trained on, and all that was held out, unless the share is now lower."""
+        self._history = history
+        self._split(History(history.trained) if self._config.data.held_out < share else history)
+        known = np.concatenate([history.trained, history.held_out])
+        self.unrecognized = [
+            each
+            for each in self.named.values()
+            if each.held_out and not np.isin(marks_of(each.view), known).any()
+        ]
+
+    def _take_over(self, then: _Record, *, resuming: bool, skipped: Collection[str]) -> bool:
+        """Find the run's own episodes. Returns False where an evaluation was given other data."""
+        data, run = self._config.data, self._config.run.dir
+        if then["members"].keys() != self.named.keys():
+            return False
+        derived, self._by_files, history = self.named, then["split"] == "files", _history_of(then)
+        self._read_as_decided(then["members"], check=False)
+        found = {
+            key: recognize(
+                each,
+                self.contents(key),
+                then["members"][key],
+                history,
+                skipped,
+                skips=data.skip_bad > 0,
+                acting=self._acting,
+            )
+            for key, each in self.named.items()
+        }
+        if not resuming and then["place"] != self._place():
+            each_found = found.values()
+            if any(each.changed["held-out"] for each in each_found) or not any(
+                each.intact for each in each_found
+            ):
+                self._by_files = data.split == "files"
+                return False
+        self._require_columns(derived)
+        for key, each in found.items():
+            source = each.source
+            if not resuming:  # An evaluation needs no training episode, but there are always some samples.
+                absent = {"held-out": source.absent["held-out"]}
+                source = replace(source, training=source.training or source.held_out, absent=absent)
+            changed = [
+                text
+                for side, texts in each.changed.items()
+                if resuming or side == "held-out"
+                for text in texts
+            ]
+            if changed:
+                more = f" ({len(changed):,} episodes have changed)" if changed[1:] else ""
+                remedy = (
+                    f"set train.from = {run} and another run.dir" if resuming else "give a copy as data.path"
+                )
+                raise UsageError(
+                    f"{source.view.path} does not hold the episodes that the run in {run} began with: "
+                    f"{changed[0]}{more}; restore them, or to go on with the data as it is, {remedy}"
+                )
+            if resuming and each.added:
+                raise UsageError(
+                    f"{source.view.path} does not hold the episodes that the run in {run} began with: "
+                    f"{len(each.added):,} are new, such as {each.added[0]}; to go on from its weights, with "
+                    f"the old episodes on their old sides, set train.from = {run} and another run.dir"
+                )
+            if not data.skip_bad and (
+                absent_ones := [text for texts in source.absent.values() for text in texts]
+            ):
+                raise UsageError(f"{absent_ones[0]}; restore it {OR_SKIP}")
+            self.named[key] = source
+        if resuming:
+            if any(each.stored != then["members"][key] for key, each in found.items()):
+                then["marks"] = _stored(self._history_with(history))
+            then |= {"place": self._place(), "members": {key: each.stored for key, each in found.items()}}
+        return True
+
+    def _take_first_sides(self, then: _Record, *, exactly: bool) -> bool:
+        """Split as a run did that stored only a digest. Returns whether the datasets are that run's."""
+        digests, named = then["digest"].split("+"), {}
+        self._by_files = then.get("split", "share") == "files"  # One that names no split was split by share.
+        if len(digests) != len(self.named):
+            return False
+        for key, digest in zip(sorted(self.named), digests, strict=True):
+            dataset = self.named[key].view.source
+            if (count := count_of(dataset, digest)) is None or (exactly and count < len(dataset)):
+                return False
+            training, held_out = first_sides(dataset, count, then["held_out"], by_files=self._by_files)
+            named[key] = replace(self.named[key], training=training, held_out=held_out)
+        self.named = self.named | named
+        return True
+
+    def _read_as_decided(self, members: Mapping[str, _Record], *, check: bool = True) -> None:
+        derived = self.named
+        self.named = {
+            key: each.as_decided(members[key], self._config, acting=self._acting) if key in members else each
+            for key, each in derived.items()
+        }
+        if check:
+            self._require_columns(derived)
+
+    def _require_columns(self, asked: Mapping[str, SplitDataset]) -> None:
         for key, each in self.named.items():
             for role in ("state", "action"):
-                asked, trained = (getattr(one.dataset, f"{role}_columns") for one in (derived[key], each))
-                if getattr(each.settings, role) is not None and asked != trained:
+                wanted, trained = (getattr(one.view, f"{role}_columns") for one in (asked[key], each))
+                if getattr(each.settings, role) is not None and wanted != trained:
                     raise UsageError(
                         f"the run in {self._config.run.dir} was trained with another {role}; set "
                         f"data.{f'mix.{key}.' if key else ''}{role} = {json.dumps(trained)}"
                     )
-        if data.held_out > then["held_out"]:
+
+    def _require_unseen(self, then: _Record) -> None:
+        if (share := self._config.data.held_out) > then["held_out"]:
             raise UsageError(
-                f"data.held_out = {data.held_out} would evaluate on episodes that the run was trained on; "
+                f"data.held_out = {share} would evaluate on episodes that the run was trained on; "
                 f"use at most {then['held_out']}"
             )
-        by_files = then.get("split", "share") == "files"  # A record that names no split was split by share.
-        if not stored:
-            self.named = {}
-            self._split({key: each.dataset for key, each in derived.items()}, by_files=by_files)
-            if resuming:
-                assets[_ASSET] = json.dumps(
-                    {"split": "share"} | then | {"version": _VERSION, "members": self._record()["members"]}
-                ).encode()
-        elif data.held_out < then["held_out"]:
-            for key, each in self.named.items():
-                _, fewer = split_dataset(each.dataset, data.held_out, by_files=by_files)
-                kept = set(fewer) & set(each.held_out)
-                training = sorted({*each.training, *each.held_out} - kept)
-                self.named[key] = replace(each, training=training, held_out=sorted(kept))
-        return any(each.decisions() != derived[key].decisions() for key, each in self.named.items())
 
-    def check_skipped(self, causes: Iterable[str]) -> None:
-        share = self._config.data.skip_bad
-        for source in self.named.values():
-            named = re.compile(rf"episode (\d+)( \(.*?\))? of {re.escape(str(source.dataset.path))}: ")
-            bad = {match[1]: cause for cause in causes if (match := named.match(cause))}
-            if len(bad) > share * len(source.training):
-                raise TrainError(
-                    f"{len(bad)} of the {len(source.training)} training episodes of {source.dataset.path} "
-                    f"cannot be read, more than data.skip_bad = {share} allows; list them with `episodes "
-                    f"check`, and repair them or raise the share. The last: {list(bad.values())[-1]}"
-                )
+    def contents(self, key: str) -> Contents:
+        return Contents.of(self.named[key], by_files=self._by_files, keep_failed=self.keeps_failed)
 
-    def _hold_out_only_unseen(self, record: Mapping[str, Any]) -> bool:
-        """Where a dataset is that of the `record` with episodes added, hold out none that were trained on."""
-        stored, changed = record.get("members", {}), False
-        digests = dict(zip(sorted(stored), record["digest"].split("+"), strict=False))
+    def _read(self, assets: Assets) -> _Record:
+        then: _Record = json.loads(assets[_ASSET])
+        require_version(f"the {_ASSET} of {self._config.run.dir}", then.get("version", 1), _VERSION)
+        return then
+
+    def _paths(self) -> str:
+        return ", ".join(str(self.named[key].view.path) for key in sorted(self.named))
+
+    def _place(self) -> int:
+        """Tells a dataset that has changed where it lay from another that was asked for."""
+        return zlib.crc32(self._paths().encode(errors="replace"))
+
+    def _history_with(self, earlier: History) -> History:
+        trained, held_out = [earlier.trained], [earlier.held_out]
+        for each in self.named.values():
+            marks = marks_of(each.view)
+            trained.append(marks[each.training].ravel())
+            held_out.append(marks[each.held_out].ravel())
+        return History.of(np.concatenate(trained), np.concatenate(held_out))
+
+    def _record(self) -> _Record:
+        members = {}
         for key, each in self.named.items():
-            then = stored.get(was := key if key in stored else "")
-            if then is None or each.digest_of_first(then["episodes"]) != digests[was]:
-                self.unrecognized += [each] if each.held_out else []
-                continue
-            seen = set(range(then["episodes"])).difference(then["held_out"], then["unused"])
-            if seen.intersection(each.held_out):
-                held_out = sorted(set(each.held_out) - seen) or then["held_out"]
-                training = sorted({*each.training, *each.held_out}.difference(held_out))
-                self.named[key], changed = replace(each, training=training, held_out=held_out), True
-        return changed
-
-    def _digest(self) -> str:
-        return "+".join(self.named[key].digest for key in sorted(self.named))
-
-    def _record(self) -> dict[str, Any]:
-        data = self._config.data
+            contents = self.contents(key)
+            contents.table[list(self.unreadable[key]), PICTURES] = 0
+            members[key] = (
+                each.decisions() | contents.stored() | {"instructions": instruction_digests(each.view)}
+            )
         return {
             "version": _VERSION,
-            "digest": self._digest(),
-            "held_out": data.held_out,
-            "split": data.split,
-            "members": {key: each.decisions() for key, each in self.named.items()},
+            "held_out": self._config.data.held_out,
+            "split": "files" if self._by_files else "share",
+            "place": self._place(),
+            "members": members,
+            "marks": _stored(self._history_with(self._history)),
         }
-
-
-def catalogue_rules(member: Member) -> dict[str, Any]:
-    if not member.name:
-        return {}
-    entry = catalogue.lookup(member.name)
-    rules = {key: getattr(entry, key) for key in ("long", "crop", "min_frames", "max_frames")}
-    return rules | {"source_fps": entry.task_fps}
 
 
 def statistics_asset(key: str) -> str:
     return f"norm_stats.{key}.json" if key else "norm_stats.json"
 
 
-def _open(key: str, member: Member, config: Config) -> EditedDataset:
-    data, path = config.data, member.path
-    generated = catalogue.lookup(member.name).source == "generated" if member.name else not key
-    if path is None and (generated or data.demonstrations.benchmark):
-        path = generated_dataset(config)
-    elif path is None:
-        path = data.root / key if key and data.root else None
-        if path is None or not (is_remote(path) or path.exists()):  # Opening a URL tells what is amiss.
-            setting = f"data.root or data.mix.{key}.path" if key else "data.path"
-            fetch = f"; `episodes download {member.name}` gets it" if member.name else ""
-            fault = f"{path} does not exist" if path else "the dataset has no path"
-            raise DatasetError(f"{fault}; set {setting}{fetch}")
-    dataset = open_dataset(path, name=member.name, allow_outside=data.allow_outside)
-    return EditedDataset(dataset, state=member.state, action=member.action, cameras=member.camera or None)
+def _differs(one: SplitDataset, other: SplitDataset) -> bool:
+    parts = ("training", "held_out", "catalogue_rules")
+    same = one.view is other.view and all(getattr(one, name) == getattr(other, name) for name in parts)
+    return not same or any(one.absent.values())
+
+
+def _history_of(record: _Record) -> History:
+    return History(*(unpacked(record["marks"][side], np.uint64) for side in ("trained", "held_out")))
+
+
+def _stored(history: History) -> dict[str, str]:
+    return {"trained": packed(history.trained), "held_out": packed(history.held_out)}

@@ -1,4 +1,4 @@
-"""The statistics of a dataset's state and actions, computed once and shared by all runs on it."""
+"""The statistics of a dataset's state and actions, computed once and shared by all copies."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,15 +11,15 @@ import numpy as np
 
 from kinoloom import norm_stats
 from kinoloom.data_io import Dataset, DatasetError, compute_statistics
+from kinoloom.data_io.identity import number_digests
 from kinoloom.data_io.sampling import Rows
-from kinoloom.data_io.storage.fingerprints import folder_fingerprints
 from kinoloom.runtime.files import write_text
 from kinoloom.runtime.terminal import say
 
 from ..errors import cause_of
 
-_VERSION = 2
-"""Rises when the same files would give other statistics."""
+_VERSION = 3
+"""Rises when the same numbers would give other statistics."""
 
 _LAYOUT = "lerobot"
 """This layout keeps the count, the range and the quantiles, under the dataset's own column names."""
@@ -29,14 +29,10 @@ def statistics_file(
     dataset: Dataset, cache_dir: Path, options: Mapping[str, Any], *, skip_bad: bool = False
 ) -> bytes:
     """The content of a file that `norm_stats.load` reads. `skip_bad` leaves out episodes with bad numbers."""
-    choices = [repr((dataset.state_columns, dataset.action_columns))]
-    choices += ["skip_bad"] if skip_bad else []
-    choices += map(repr, options.items())
-    path = cache_dir / "statistics" / f"{_fingerprint(dataset.path, cache_dir, choices)}.json"
-    if not dataset.reads_outside:  # The fingerprint would miss a change to the files outside.
-        with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
-            norm_stats.load(path)
-            return path.read_bytes()
+    path = cache_dir / "statistics" / f"{_key(dataset, options, skip_bad=skip_bad)}.json"
+    with suppress(OSError, ValueError):  # Absent or damaged, it is made again.
+        norm_stats.load(path)
+        return path.read_bytes()
     say(f"computing the statistics of {'the chunks of ' * ('chunk_steps' in options)}{dataset.path}")
     try:
         stats = _computed(dataset, options, skip_bad=skip_bad)
@@ -90,7 +86,15 @@ def _readable(dataset: Dataset, episodes: Iterable[int]) -> list[int]:
     return readable
 
 
-def _fingerprint(root: Path, cache_dir: Path, choices: list[str]) -> str:
-    """Changes with any file of the dataset that could hold numbers."""
-    parts = [str(_VERSION), str(root), *choices, *folder_fingerprints(root, cache_dir, pictures=False)]
-    return hashlib.blake2b("\n".join(parts).encode(errors="surrogateescape"), digest_size=16).hexdigest()
+def _key(dataset: Dataset, options: Mapping[str, Any], *, skip_bad: bool) -> str:
+    """A digest of the numbers that the statistics are of, and of how they are counted."""
+    numbers, episodes = number_digests(dataset), options.get("episodes", slice(None))
+    columns = {name: dataset.labels.get(name) for name in (*dataset.state_columns, *dataset.action_columns)}
+    facts = [dataset.fact(key).value for key in ("filler", "executed", "observation", "failed")]
+    choices = [_VERSION, dataset.state_columns, columns, facts, skip_bad]
+    choices += [option for option in options.items() if option[0] != "episodes"] + ["episodes" in options]
+    digest = hashlib.blake2b(ascii(choices).encode(), digest_size=16)
+    digest.update(numbers.state[episodes].tobytes() + numbers.actions[episodes].tobytes())
+    if flag := dataset.fact("executed").value:
+        digest.update(number_digests(dataset, [flag]).state[episodes].tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,145 @@
+"""A 64-bit digest of the numbers and of each camera, for all of a dataset's episodes at once.
+
+They are the same in any copy of the files, and 0 for what cannot be read. Numbers are hashed whole, and
+pictures by a sample, so that no video is read whole. Runs store them: they must never change.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64
+
+from fastdecode import DecodeError
+
+from ..episode import Dataset, Episode
+from ..errors import DatasetError
+from ..storage import open_video
+from .tables import episode_table, remembered
+
+_BULK_EPISODES = 10_000
+_PICTURE_BYTES = 256 << 10
+"""How much of a camera that is no video is hashed, unless three pictures are more."""
+
+
+class NumberDigests(NamedTuple):
+    """Each is [episodes]."""
+
+    state: NDArray[np.uint64]
+    actions: NDArray[np.uint64]
+    values: NDArray[np.uint64]
+    """Of both, rounded to float32, and whichever way they are parted into columns."""
+    varies: NDArray[np.uint64]
+    """1 if some step differs from the first."""
+    finite: NDArray[np.uint64]
+    """1 if they can be read, and hold no NaN or infinity."""
+
+
+def number_digests(dataset: Dataset, columns: Sequence[str] | None = None) -> NumberDigests:
+    """The digests of each episode's state and actions. `columns` stand in for both, as the state."""
+    state, actions = (dataset.state_columns, dataset.action_columns) if columns is None else (columns, ())
+    names, empty = list(dict.fromkeys((*state, *actions))), (1, 1, 1, 0, 1)
+    if not names:
+        return NumberDigests(*np.tile(np.array(empty, np.uint64), (len(dataset), 1)).T)
+
+    def read(episodes: list[int]) -> list[tuple[int, ...]]:
+        rows: dict[int, tuple[int, ...]] = {index: empty for index in episodes if not dataset.lengths[index]}
+
+        def add(some: list[int]) -> None:
+            with suppress(DatasetError):
+                for index, arrays in dataset.read_columns(some, names):
+                    rows[index] = _numbers([arrays[n] for n in state], [arrays[n] for n in actions])
+
+        add([index for index in episodes if index not in rows])
+        for index in [index for index in episodes if index not in rows and len(episodes) > 1]:
+            add([index])
+        return [rows.get(index, (0,) * len(empty)) for index in episodes]
+
+    at_once = _BULK_EPISODES if dataset.reads_in_bulk else 1
+    table = episode_table(dataset, f"numbers {[*state]} {[*actions]}", read, at_once=at_once)
+    return NumberDigests(*table.reshape(len(dataset), len(empty)).T)
+
+
+def picture_digests(dataset: Dataset, cameras: Sequence[str]) -> NDArray[np.uint64]:
+    """One digest of these cameras for each episode."""
+    digests = np.ones(len(dataset), np.uint64)
+    for number, camera in enumerate(cameras):
+        own = _camera_digests(dataset, camera)
+        digests = combined(digests, own) if number else own
+    return digests
+
+
+def episode_names(dataset: Dataset) -> list[str | None]:
+    """The `name` of each episode."""
+
+    def build() -> NDArray[np.uint8]:
+        return np.frombuffer(json.dumps([episode.name for episode in dataset]).encode(), np.uint8)
+
+    names: list[str | None] = json.loads(remembered(dataset, "names", build).tobytes())
+    return names
+
+
+def video_digest(path: Path, first: int = 0, count: int | None = None) -> int:
+    """The digest of consecutive frames of a video, by default all."""
+    with suppress(OSError, DecodeError, IndexError):
+        video = open_video(path)
+        return video.sketch(first, len(video) if count is None else count)
+    return 0
+
+
+def scrambled(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's output for each value as its state."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def combined(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A digest of two, which is 0 if either is."""
+    return np.where((first == 0) | (second == 0), 0, scrambled(scrambled(first) ^ second))
+
+
+def _camera_digests(dataset: Dataset, camera: str) -> NDArray[np.uint64]:
+    def read(episodes: list[int]) -> list[int]:
+        return [_pictures(dataset[index], camera) for index in episodes]
+
+    return episode_table(dataset, f"camera {camera}", read)[:, 0]
+
+
+def _pictures(episode: Episode, camera: str) -> int:
+    if not (length := len(episode)):
+        return 1
+    with suppress(DatasetError):
+        if span := episode.video(camera):
+            return video_digest(span.path, span.first_frame, length)
+        first = episode.frames(camera, [0])
+        count = min(max(_PICTURE_BYTES // first.nbytes, 3), length)
+        steps = np.linspace(0, length - 1, count).round().astype(np.int64)[1:]
+        return _digest([first, episode.frames(camera, steps)] if len(steps) else [first])
+    return 0
+
+
+def _numbers(state: list[NDArray[Any]], actions: list[NDArray[Any]]) -> tuple[int, ...]:
+    columns = [each.reshape(len(each), -1) for each in (*state, *actions) if each.size]
+    if len({len(each) for each in columns}) != 1:
+        return _digest(state), _digest(actions), 1, 0, 0
+    with np.errstate(all="ignore"):
+        values = np.concatenate(columns, 1, dtype=np.float32, casting="unsafe")
+        values += 0  # -0 becomes 0.
+    if not (is_finite := bool(np.isfinite(values).all())):
+        values = np.nan_to_num(values)
+    varies = bool((values != values[0]).any())
+    return _digest(state), _digest(actions), _digest([values]), varies, is_finite
+
+
+def _digest(arrays: Iterable[NDArray[Any]]) -> int:
+    digest = xxh3_64()
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.intdigest()
