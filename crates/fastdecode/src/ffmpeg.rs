@@ -57,12 +57,12 @@ struct AVFrame {
     _nb_samples: c_int,
     format: c_int,
     picture_type: c_int,
-    _aspect: [c_int; 2],
+    aspect: [c_int; 2],
     pts: i64,
     _dts_to_side_data: [c_int; 33],
     flags: c_int,
     color_range: c_int,
-    _primaries_and_transfer: [c_int; 2],
+    primaries_and_transfer: [c_int; 2],
     colorspace: c_int,
     chroma_location: c_int,
     _timestamp_and_metadata: [i64; 2],
@@ -299,6 +299,17 @@ impl<'a> Picture<'a> {
         }
     }
 
+    /// Numbered as in ITU-T H.273.
+    pub fn primaries_and_transfer(self) -> (i32, i32) {
+        self.1.primaries_and_transfer.into()
+    }
+
+    /// How many times as wide as high a pixel is, if the bitstream says.
+    pub fn pixel_aspect(self) -> Option<f64> {
+        let [wide, high] = self.1.aspect;
+        (wide > 0 && high > 0).then(|| f64::from(wide) / f64::from(high))
+    }
+
     /// FFmpeg's name for the pixel format, such as `yuv420p10le`.
     pub fn pixel_format(self) -> &'static str {
         // SAFETY: any number is accepted; the result is null or a static C string.
@@ -360,9 +371,15 @@ impl RgbConverter {
     }
 
     /// Writes rows `stride` bytes apart. `rgb` must end with `RGB_SLACK` bytes to spare.
-    pub fn convert(&mut self, picture: Picture, rgb: &mut [u8], stride: usize) -> Result<(), Rejected> {
+    /// The colours are those of `format`.
+    pub fn convert(
+        &mut self,
+        picture: Picture,
+        format: Format,
+        rgb: &mut [u8],
+        stride: usize,
+    ) -> Result<(), Rejected> {
         let Format { width, height, .. } = picture.format();
-
         assert!(stride >= 3 * width && rgb.len() >= height * stride + RGB_SLACK);
         // SAFETY: both frames are live, distinct and ours alone.
         let ([from, to], source) = (self.frames.map(|frame| unsafe { &mut *frame }), picture.1);
@@ -371,8 +388,9 @@ impl RgbConverter {
             (frame.width, frame.height, frame.flags) = (source.width, source.height, source.flags);
         }
         (from.data, from.linesize, from.format) = (source.data, source.linesize, source.format);
-        (from.color_range, from.chroma_location) = (source.color_range, source.chroma_location);
-        from.colorspace = if matches!(source.colorspace, 0 | 3) { 2 } else { source.colorspace };
+        (from.color_range, from.chroma_location) =
+            (if format.full_range { 2 } else { source.color_range }, source.chroma_location);
+        from.colorspace = if matches!(format.matrix, 0 | 3) { 2 } else { format.matrix };
         (to.data[0], to.format) = (rgb.as_mut_ptr(), self.rgb24);
         to.linesize[0] = c_int::try_from(stride).map_err(|_| Rejected)?;
         // SAFETY: `from` describes the borrowed picture, and the assertion shows that `to` fits.

@@ -1,4 +1,4 @@
-//! Cropping and resizing, as far as video and images share them.
+//! Cropping, turning and resizing, as far as video and images share them.
 
 use crate::error::{Error, Result};
 
@@ -24,6 +24,36 @@ impl Rect {
             )));
         }
         Ok(crop)
+    }
+}
+
+/// From the stored picture to the displayed one: first the mirrorings, then the transposition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Orientation {
+    pub mirror_x: bool,
+    pub mirror_y: bool,
+    pub transpose: bool,
+}
+
+impl Orientation {
+    /// Copies `height` rows of `width` pixels of `N` bytes, turning them as they go.
+    pub fn copy<const N: usize>(self, stored: &[u8], height: usize, width: usize, shown: &mut [u8]) {
+        let shown = shown.as_chunks_mut::<N>().0;
+        for (y, row) in stored.as_chunks::<N>().0.chunks_exact(width).enumerate() {
+            let y = if self.mirror_y { height - 1 - y } else { y };
+            let (first, step) = if self.transpose { (y, height) } else { (y * width, 1) };
+            let line = shown[first..].iter_mut().step_by(step);
+            if self.mirror_x {
+                line.zip(row.iter().rev()).for_each(|(to, from)| *to = *from);
+            } else {
+                line.zip(row).for_each(|(to, from)| *to = *from);
+            }
+        }
+    }
+
+    /// The height and width of a stored picture as displayed, or the reverse.
+    pub fn turn(self, (height, width): (usize, usize)) -> (usize, usize) {
+        if self.transpose { (width, height) } else { (height, width) }
     }
 }
 

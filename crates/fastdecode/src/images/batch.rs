@@ -1,13 +1,13 @@
-//! Many images into one array, each decoded, cropped, resized and converted.
+//! Many images into one array, each decoded, turned, cropped, resized and converted.
 
 use std::num::NonZeroUsize;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::resize::Resizer;
-use super::{ImageError, Layout, MAX_PIXELS, MAX_SIDE, jpeg, png, within_limits};
+use super::{ImageError, Layout, MAX_PIXELS, MAX_SIDE, exif, jpeg, png, within_limits};
 use crate::error::{Error, Result};
-use crate::geometry::Rect;
+use crate::geometry::{Orientation, Rect};
 use crate::parallel;
 
 /// Fewer pixels than this take less time to decode than a thread takes to start.
@@ -56,6 +56,8 @@ pub struct Batch<'a> {
 struct Image<'a> {
     file: &'a [u8],
     encoding: Encoding,
+    orientation: Orientation,
+    /// As displayed.
     layout: Layout,
 }
 
@@ -75,7 +77,32 @@ impl<'a> Image<'a> {
             _ if starts_like(png::SIGNATURE) => (Encoding::Png, png::layout(file)?),
             _ => return Err(ImageError::NotAnImage { start: file[..file.len().min(12)].into() }),
         };
-        Ok(Self { file, encoding, layout })
+        let orientation = match encoding {
+            Encoding::Jpeg => exif::orientation(jpeg::metadata(file)),
+            _ => exif::orientation(exif::png_blocks(file)),
+        };
+        let (height, width) = orientation.turn((layout.height, layout.width));
+        Ok(Self { file, encoding, orientation, layout: Layout { height, width, ..layout } })
+    }
+
+    /// The decoded pixels as displayed.
+    fn upright<'b>(&self, stored: &'b [u8], buffer: &'b mut Vec<u16>) -> &'b [u8] {
+        let Self { orientation, layout, .. } = *self;
+        if orientation == Orientation::default() {
+            return stored;
+        }
+        let copy = match layout.channels * layout.sample_bytes {
+            1 => Orientation::copy::<1>,
+            2 => Orientation::copy::<2>,
+            3 => Orientation::copy::<3>,
+            4 => Orientation::copy::<4>,
+            6 => Orientation::copy::<6>,
+            _ => Orientation::copy::<8>,
+        };
+        let ((height, width), shown) =
+            (orientation.turn((layout.height, layout.width)), room(buffer, layout));
+        copy(orientation, stored, height, width, shown);
+        shown
     }
 }
 
@@ -98,7 +125,8 @@ impl<'a> Batch<'a> {
                  {MAX_PIXELS} pixels"
             )));
         }
-        let image = |file| Image { file, encoding: Encoding::Raw, layout };
+        let image =
+            |file| Image { file, encoding: Encoding::Raw, orientation: Orientation::default(), layout };
         Self::new(samples.chunks_exact(layout.bytes().max(1)).map(image).collect(), layout, fit)
     }
 
@@ -153,6 +181,7 @@ fn mismatch(index: usize, other: Layout, first: Layout) -> Error {
 struct ImageDecoder {
     jpeg: jpeg::Decoder,
     decoded: Vec<u16>,
+    turned: Vec<u16>,
     resizer: Resizer,
     scaled: Vec<u16>,
 }
@@ -161,8 +190,8 @@ impl ImageDecoder {
     fn decode(&mut self, image: &Image, crop: Rect, target: Layout, out: &mut [u8]) -> super::Result<()> {
         let Image { file, layout, .. } = *image;
         let is_whole = (crop.height, crop.width) == (layout.height, layout.width);
-        let is_as_wanted = is_whole && layout == target;
-        let mut pixels = match image.encoding {
+        let is_as_wanted = is_whole && layout == target && image.orientation == Orientation::default();
+        let stored = match image.encoding {
             Encoding::Jpeg if is_as_wanted => return self.jpeg.decode(file, out),
             Encoding::Png if is_as_wanted => return png::decode(file, out),
             Encoding::Jpeg => {
@@ -175,6 +204,7 @@ impl ImageDecoder {
             }
             Encoding::Raw => file,
         };
+        let mut pixels = image.upright(stored, &mut self.turned);
         let scaled = Layout { height: target.height, width: target.width, ..layout };
         if scaled == target {
             self.resizer.resize(pixels, layout, crop, out, target);

@@ -1,9 +1,10 @@
 //! JPEG, PNG and raw pictures to arrays.
 //!
 //! `batch` reads all headers and settles the shape of the result; then, for each image, `jpeg` or `png`
-//! decodes and `resize` crops and scales.
+//! decodes, `exif` says how to turn it upright, and `resize` crops and scales.
 
 mod batch;
+mod exif;
 mod jpeg;
 mod png;
 mod resize;

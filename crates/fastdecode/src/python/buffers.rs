@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 
 use bytemuck::Pod;
 use numpy::{Element, PyArrayDyn, PyArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::sync::PyOnceLock;
@@ -14,6 +14,32 @@ use pyo3::types::{PyBytes, PyMemoryView};
 use super::detached;
 use crate::error::Result;
 use crate::geometry::Rect;
+use crate::video::container::MAX_FRAMES;
+
+/// Converts each item of an iterable. One that is too long, or endless, is refused before it fills the memory.
+pub fn extract_each<'py, T>(
+    name: &str,
+    items: &Bound<'py, PyAny>,
+    mut convert: impl FnMut(usize, Bound<'py, PyAny>) -> PyResult<T>,
+) -> PyResult<Vec<T>> {
+    let too_many = || {
+        PyIndexError::new_err(format!(
+            "{name} has over {MAX_FRAMES} entries, the limit; ask for fewer at a time"
+        ))
+    };
+    let count = items.len().unwrap_or(0);
+    if count > MAX_FRAMES as usize {
+        return Err(too_many());
+    }
+    let mut converted = Vec::with_capacity(count);
+    for item in items.try_iter()? {
+        if converted.len() == MAX_FRAMES as usize {
+            return Err(too_many());
+        }
+        converted.push(convert(converted.len(), item?)?);
+    }
+    Ok(converted)
+}
 
 /// Borrows `bytes`, and copies any other buffer, since another thread could change that one.
 pub fn extract_bytes(buffer: &Bound<'_, PyAny>, name: impl Display) -> PyResult<PyBackedBytes> {

@@ -8,7 +8,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyMemoryView, PyString};
 
-use super::buffers::{extract_bytes, extract_crop, extract_threads, filled_array};
+use super::buffers::{extract_bytes, extract_crop, extract_each, extract_threads, filled_array};
 use super::detached;
 use crate::images::{Batch, Fit, Layout};
 
@@ -16,7 +16,7 @@ use crate::images::{Batch, Fit, Layout};
 /// (default: one per core).
 ///
 /// C is 1 (grey), 2 (grey, alpha), 3 (RGB) or 4 (RGBA), as in the files. The array is uint16 for
-/// 16-bit PNG and otherwise uint8. Each image is cut to `crop`, which is (top, left, height, width),
+/// 16-bit PNG and otherwise uint8. Each image is turned as its EXIF says, cut to `crop`, which is (top, left, height, width),
 /// resized to `size`, which is (height, width), with antialiasing, and with `rgb` converted to uint8
 /// RGB. The images must agree in whatever these three leave as it is.
 #[pyfunction]
@@ -40,9 +40,9 @@ pub fn decode_images<'py>(
             "buffers must hold the bytes of each image; for one image write [data]",
         ));
     }
-    let extract =
-        |(index, buffer): (usize, PyResult<_>)| extract_bytes(&buffer?, format_args!("image {index}"));
-    let buffers = buffers.try_iter()?.enumerate().map(extract).collect::<PyResult<Vec<_>>>()?;
+    let buffers = extract_each("buffers", buffers, |index, buffer| {
+        extract_bytes(&buffer, format_args!("image {index}"))
+    })?;
     let files: Vec<&[u8]> = buffers.iter().map(AsRef::as_ref).collect();
     let batch = detached(py, || Batch::open(&files, fit))?;
     decode(py, &batch, files.len(), threads)

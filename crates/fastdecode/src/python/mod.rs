@@ -10,6 +10,7 @@ mod video;
 use std::io::ErrorKind;
 use std::panic::{self, AssertUnwindSafe};
 
+use numpy::PyArray1;
 use pyo3::exceptions::{PyIndexError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 
@@ -56,8 +57,25 @@ fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) ->
     Ok(outcome?)
 }
 
+/// Makes now what pyo3 and numpy would make on first use. They hold a lock meanwhile and let other threads run,
+/// so a child that one of those forks would wait for that lock for good.
+fn warm_up(py: Python<'_>) -> PyResult<()> {
+    py.import("importlib.util")?;
+    buffers::filled_array::<u8>(py, &[0], |_| Ok(()))?.try_iter()?.size_hint();
+    PyArray1::from_vec(py, vec![0.0]).get_type().name()?;
+    py.None().extract::<usize>(py).ok();
+    Ok(())
+}
+
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::warm_up(module.py())
+    }
+
     #[pymodule_export]
     use super::{
         DecodeError,

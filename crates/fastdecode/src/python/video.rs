@@ -10,12 +10,12 @@ use numpy::{PyArray1, PyArray4, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyMemoryView, PyType};
+use pyo3::types::{PyBytes, PyMemoryView, PyString, PyTuple};
 
 use super::av_wheel::load_ffmpeg;
-use super::buffers::{extract_crop, extract_threads, unsigned};
-use super::detached;
+use super::buffers::{extract_crop, extract_each, extract_threads, unsigned};
 use super::file_object::FileObject;
+use super::{DecodeError, detached};
 use crate::parallel;
 use crate::video::{Clip, Origin, Video};
 
@@ -41,16 +41,23 @@ impl VideoReader {
         self.0.index.len()
     }
 
-    /// Width in pixels as displayed, that is, after any rotation.
+    /// Width as displayed, that is, in square pixels and after any rotation.
     #[getter]
     fn width(&self) -> usize {
         self.0.size().1
     }
 
-    /// Height in pixels as displayed, that is, after any rotation.
+    /// Height as displayed, that is, in square pixels and after any rotation.
     #[getter]
     fn height(&self) -> usize {
         self.0.size().0
+    }
+
+    /// (height, width) after any rotation, but before the pixels are made square.
+    #[getter]
+    fn stored_size(&self) -> (usize, usize) {
+        let track = &self.0.index.track;
+        track.orientation.turn((track.coding.height, track.coding.width))
     }
 
     /// Frames per second; the mean, if the rate varies.
@@ -64,6 +71,12 @@ impl VideoReader {
     fn timestamps<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
         let index = &self.0.index;
         PyArray1::from_iter(py, (0..index.len()).map(|frame| index.seconds(frame)))
+    }
+
+    /// The `timestamps` of the frames at `indices` alone.
+    fn seconds<'py>(&self, indices: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let frames = self.0.frames(&extract_indices(indices)?)?;
+        Ok(PyArray1::from_iter(indices.py(), frames.into_iter().map(|frame| self.0.index.seconds(frame))))
     }
 
     /// The frames at `indices` as (N, H, W, 3) uint8, RGB. Any order, repeats and negatives.
@@ -91,7 +104,7 @@ impl VideoReader {
         crop: Option<[i64; 4]>,
         out: Option<Bound<'py, PyAny>>,
     ) -> PyResult<Frames<'py>> {
-        let times: Vec<f64> = seconds.try_iter()?.map(|time| time?.extract()).collect::<PyResult<_>>()?;
+        let times: Vec<f64> = extract_each("seconds", seconds, |_, time| time.extract())?;
         let frames = self.0.frames_at(&times)?;
         decode_one(seconds.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?, out)
     }
@@ -104,7 +117,29 @@ impl VideoReader {
         Ok(format!("{:032x}", detached(indices.py(), || self.0.digest(&frames))?))
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Bound<'py, PyAny>,))> {
+    /// A 64-bit hash of `count` frames from `first` on, which reads at most 64 KiB and survives a remux.
+    ///
+    /// It covers the coded size of each frame and only some of the bytes, so it tells recordings apart, but
+    /// may miss damage.
+    fn sketch(&self, py: Python<'_>, first: i64, count: i64) -> PyResult<u64> {
+        let (stop, length) = (first.saturating_add(count), self.0.index.len());
+        if first < 0 || count < 0 || stop > length as i64 {
+            let message =
+                format!("{}: there are no frames {first} to {stop}; the video has {length}", self.0);
+            return Err(PyIndexError::new_err(message));
+        }
+        detached(py, || self.0.sketch(first as usize..stop as usize))
+    }
+
+    /// Whether the frames at `indices` are shown just as they are coded, so that any reader shows a copy alike.
+    ///
+    /// They are not where they are turned, stretched, tone-mapped or of another size than the video's.
+    fn is_plain(&self, indices: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let frames = self.0.frames(&extract_indices(indices)?)?;
+        detached(indices.py(), || self.0.is_plain(&frames))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let source = match &self.0.origin {
             Origin::File(path, _) => path.as_os_str().into_pyobject(py)?.into_any(),
             Origin::Memory(bytes) => PyBytes::new(py, (**bytes).as_ref()).into_any(),
@@ -113,7 +148,17 @@ impl VideoReader {
                 None => return Err(PyTypeError::new_err("this reader cannot be pickled")),
             },
         };
-        Ok((py.get_type::<Self>(), (source,)))
+        (py.get_type::<Self>(), (source,), detached(py, || self.0.mark())?).into_pyobject(py)
+    }
+
+    fn __setstate__(&self, py: Python<'_>, mark: u64) -> PyResult<()> {
+        if detached(py, || self.0.mark())? == mark {
+            return Ok(());
+        }
+        Err(DecodeError::new_err(format!(
+            "{}: the file has changed since it was opened. Open it again",
+            self.0
+        )))
     }
 
     fn __repr__(&self) -> String {
@@ -134,13 +179,23 @@ impl VideoReader {
 #[pyo3(signature = (sources, indices, size=None, *, crops=None, threads=None))]
 pub fn decode_clips<'py>(
     py: Python<'py>,
-    sources: Vec<Bound<'py, PyAny>>,
-    indices: Vec<Bound<'py, PyAny>>,
+    sources: &Bound<'py, PyAny>,
+    indices: &Bound<'py, PyAny>,
     size: Option<[i64; 2]>,
-    crops: Option<Vec<Option<[i64; 4]>>>,
+    crops: Option<Bound<'py, PyAny>>,
     threads: Option<i64>,
 ) -> PyResult<Vec<Frames<'py>>> {
-    let crops = crops.unwrap_or_else(|| vec![None; sources.len()]);
+    if sources.cast::<PyString>().is_ok() {
+        return Err(PyTypeError::new_err(
+            "sources must hold one entry for each clip; for one clip write [path]",
+        ));
+    }
+    let sources = extract_each("sources", sources, |_, source| Ok(source))?;
+    let indices = extract_each("indices", indices, |_, frames| Ok(frames))?;
+    let crops: Vec<Option<[i64; 4]>> = match crops {
+        Some(crops) => extract_each("crops", &crops, |_, crop| crop.extract())?,
+        None => vec![None; sources.len()],
+    };
     for (name, count) in [("indices", indices.len()), ("crops", crops.len())] {
         if count != sources.len() {
             let message =
@@ -235,18 +290,18 @@ impl VideoSource {
 }
 
 fn extract_indices(indices: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
-    let items = indices.try_iter().map_err(|_| {
+    indices.try_iter().map_err(|_| {
         PyTypeError::new_err(format!(
             "indices must be a sequence of integers; for one frame write [{indices}]"
         ))
     })?;
-    let extract = |item: Bound<'_, PyAny>| {
+    let extract = |_, item: Bound<'_, PyAny>| {
         item.extract().map_err(|error: PyErr| match error.is_instance_of::<PyOverflowError>(item.py()) {
             true => PyIndexError::new_err(format!("there is no frame {item}")),
             false => error,
         })
     };
-    items.map(|item| extract(item?)).collect()
+    extract_each("indices", indices, extract)
 }
 
 fn extract_size(size: Option<[i64; 2]>) -> PyResult<Option<(usize, usize)>> {

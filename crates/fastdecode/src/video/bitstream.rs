@@ -45,6 +45,16 @@ pub fn without_notes(coding: &Coding, sample: &[u8]) -> Option<Vec<u8>> {
     (1..sample.len()).contains(&kept.len()).then_some(kept)
 }
 
+/// The parameter sets that a sample carries, one after another. Where its units cannot be told, all of it.
+pub fn parameter_sets(coding: &Coding, sample: &[u8]) -> Vec<u8> {
+    let Some(units) = units(coding, sample) else { return sample.to_vec() };
+    units
+        .filter(|(unit, _)| matches!(unit, Unit::ParameterSet))
+        .flat_map(|(_, bytes)| bytes)
+        .copied()
+        .collect()
+}
+
 enum Unit {
     Slice {
         disposable: bool,

@@ -73,6 +73,7 @@ impl Cursor {
             Codec::Hevc => c"hevc",
             Codec::Vp9 => c"vp9",
             Codec::Mpeg4 => c"mpeg4",
+            Codec::H263 => c"h263",
             Codec::Av1 => {
                 options.push((c"max_frame_delay", 1));
                 c"libdav1d"

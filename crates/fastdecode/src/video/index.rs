@@ -6,13 +6,21 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::container::{self, Edit, MAX_FRAMES, Sample, Track};
+use super::container::{self, Edit, MAX_FRAMES, MAX_PIXELS, MAX_SIDE, Sample, Track};
 use super::source::Source;
-use super::{bitstream, cut_off, over_limit};
-use crate::error::Result;
+use super::{bitstream, cut_off, headers, over_limit};
+use crate::error::{Error, Result};
 
 /// No codec holds back more frames than this to reorder them.
 pub const MAX_REORDER: usize = 16;
+
+/// Anamorphic lenses squeeze by 2, and no format of broadcast by more than 3.
+const MAX_PIXEL_ASPECT: f64 = 8.0;
+
+/// Whether a change of shape is too small to see. Scaling to even sides leaves such ratios in many files.
+pub fn is_nearly_one(ratio: f64) -> bool {
+    (ratio - 1.0).abs() < 0.01
+}
 
 /// Consecutive ranks that are consecutive frames.
 struct Span {
@@ -26,6 +34,10 @@ pub struct Index {
     /// Unique in the process: ties a decoder's position to the video that it is in.
     pub id: u64,
     pub track: Track,
+    /// The height and width of all frames, with square pixels and before they are turned.
+    pub canvas: (usize, usize),
+    /// The hash of the codec's set-up that was last seen to give plain pictures.
+    pub plain_setup: AtomicU64,
     /// The most samples that are decoded before a frame but shown after it.
     pub reorder_depth: usize,
     /// The sample at each rank; empty if the two orders are the same.
@@ -43,7 +55,8 @@ impl Index {
         let (order, reorder_depth) = presentation_order(&track.samples);
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let mut index = Self { id, track, reorder_depth, order, spans: Vec::new() };
+        let (canvas, plain_setup) = (canvas(&track)?, AtomicU64::new(0));
+        let mut index = Self { id, track, canvas, plain_setup, reorder_depth, order, spans: Vec::new() };
         index.spans = index.shown_spans(index.first_decodable_rank(source)?)?;
         if index.is_empty() {
             return Err(cut_off("it holds no frames"));
@@ -171,6 +184,23 @@ impl Index {
         let frame = partition_point(0..self.len(), |frame| self.seconds(frame) <= time).checked_sub(1)?;
         (frame + 1 < self.len() || time < self.duration() || seconds <= self.seconds(frame)).then_some(frame)
     }
+}
+
+/// One side grows until the pixels are square, so that no detail is lost.
+fn canvas(track: &Track) -> Result<(usize, usize)> {
+    let aspect = track.tags.pixel_aspect.or_else(|| headers::pixel_aspect(&track.coding));
+    let aspect = aspect.filter(|&aspect| !is_nearly_one(aspect)).unwrap_or(1.0);
+    if aspect.max(aspect.recip()) > MAX_PIXEL_ASPECT {
+        return Err(Error::Decode(format!(
+            "the video claims pixels {aspect:.3} times as wide as high, beyond the limit of {MAX_PIXEL_ASPECT} \
+             either way. Correct that, as with `ffmpeg -i IN -vf setsar=1 OUT.mp4`"
+        )));
+    }
+    let grown = |side: usize, by: f64| (side as f64 * by.max(1.0)).round() as u64;
+    let (height, width) = (grown(track.coding.height, aspect.recip()), grown(track.coding.width, aspect));
+    over_limit("pixels on a side", height.max(width), MAX_SIDE)?;
+    over_limit("pixels in a frame", height * width, MAX_PIXELS)?;
+    Ok((height as usize, width as usize))
 }
 
 /// The first number of `range` for which `before` is false.

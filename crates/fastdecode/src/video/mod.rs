@@ -6,8 +6,10 @@
 
 pub mod bitstream;
 mod cache;
+mod coded;
 pub mod container;
 mod cursor;
+pub mod headers;
 pub mod index;
 mod picture;
 mod reader;

@@ -1,14 +1,10 @@
 //! An open video, and the clips that can be decoded from it.
 
-use std::collections::BTreeSet;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use xxhash_rust::xxh3::Xxh3;
-
 use super::cache;
-use super::container::Sample;
 use super::index::Index;
 use super::picture::View;
 use super::source::{Fingerprint, Source, Stream};
@@ -81,9 +77,7 @@ impl Video {
 
     /// Height and width as displayed.
     pub fn size(&self) -> (usize, usize) {
-        let track = &self.index.track;
-        let (height, width) = (track.coding.height, track.coding.width);
-        if track.orientation.transpose { (width, height) } else { (height, width) }
+        self.index.track.orientation.turn(self.index.canvas)
     }
 
     /// Checks indices, of which negative ones count from the end.
@@ -116,31 +110,7 @@ impl Video {
         Ok(Clip { video: self.clone(), frames, view })
     }
 
-    /// A hash of all that these frames are decoded from. It reads their coded bytes and decodes nothing.
-    pub fn digest(&self, frames: &[usize]) -> Result<u128> {
-        let (index, track) = (&*self.index, &self.index.track);
-        let wanted: Vec<_> = frames.iter().map(|&frame| index.sample(frame)).collect();
-        let mut needed = BTreeSet::new();
-        for &sample in &wanted {
-            needed.extend(index.entry(sample)..=sample);
-        }
-        let needed = Vec::from_iter(needed);
-
-        let (mut hash, mut bytes, source) = (Xxh3::new(), Vec::new(), self.source()?);
-        hash.update(format!("{:?}{:?}", track.coding, track.orientation).as_bytes());
-        for &sample in &needed {
-            let Sample { offset, size, .. } = track.samples[sample];
-            source.read(offset, size as usize, &mut bytes).map_err(|error| error.at(self))?;
-            hash.update(&size.to_le_bytes());
-            hash.update(&bytes);
-        }
-        for sample in wanted {
-            hash.update(&(needed.partition_point(|&other| other < sample) as u64).to_le_bytes());
-        }
-        Ok(hash.digest128())
-    }
-
-    fn source(&self) -> Result<Source<'_>> {
+    pub(super) fn source(&self) -> Result<Source<'_>> {
         let (path, opened) = match &self.origin {
             Origin::Memory(bytes) => return Ok(Source::Memory((**bytes).as_ref())),
             Origin::Stream(stream) => return Ok(Source::Stream(&**stream)),
@@ -190,12 +160,7 @@ impl Clip {
             let start = slot * frame_bytes;
             (decoder.cursor.decode(index, &source, &wanted[done..]))
                 .and_then(|picture| {
-                    decoder.renderer.render(
-                        picture,
-                        &index.track,
-                        self.view,
-                        &mut rgb[start..][..frame_bytes],
-                    )
+                    decoder.renderer.render(picture, index, self.view, &mut rgb[start..][..frame_bytes])
                 })
                 .map_err(|error| error.at(format_args!("{video}, frame {}", self.frames[slot])))?;
             for &(_, repeat) in &group[1..] {

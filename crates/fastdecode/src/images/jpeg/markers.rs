@@ -13,6 +13,7 @@ pub const SOS: u8 = 0xDA;
 pub const DQT: u8 = 0xDB;
 pub const DRI: u8 = 0xDD;
 pub const APP_JFIF: u8 = 0xE0;
+pub const APP_METADATA: u8 = 0xE1;
 pub const APP_ADOBE: u8 = 0xEE;
 
 /// The part of a file that is not read yet.

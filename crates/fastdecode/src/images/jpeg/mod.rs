@@ -17,6 +17,8 @@ mod sequential;
 mod standard_tables;
 mod upsample;
 
+use std::iter;
+
 use self::frame::Frame;
 use self::idct::Block;
 use self::markers::Input;
@@ -30,6 +32,14 @@ pub const SIGNATURE: &[u8] = &[0xFF, markers::SOI];
 
 pub fn layout(file: &[u8]) -> Result<Layout> {
     Ok(Frame::read(file)?.layout())
+}
+
+/// The segments before the first scan that may hold EXIF or XMP.
+pub fn metadata(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut input = Input::new(file);
+    let segments = iter::from_fn(move || input.segment().ok());
+    (segments.take_while(|&(marker, _)| marker != markers::SOS))
+        .filter_map(|(marker, content)| (marker == markers::APP_METADATA).then_some(content))
 }
 
 /// Keeps its tables and buffers from one picture to the next.

@@ -7,6 +7,7 @@ mod mp4;
 use super::source::Source;
 use super::{corrupt, cut_off, over_limit, unsupported};
 use crate::error::{Error, Result};
+use crate::geometry::Orientation;
 
 pub const MAX_SIDE: u64 = 16_384;
 pub const MAX_PIXELS: u64 = 1 << 26;
@@ -23,6 +24,7 @@ pub enum Codec {
     Av1,
     Vp9,
     Mpeg4,
+    H263,
 }
 
 /// All that a decoder is opened with: tracks that agree in this can share one.
@@ -49,12 +51,18 @@ impl Coding {
     }
 }
 
-/// From the stored picture to the displayed one: first the mirrorings, then the transposition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Orientation {
-    pub mirror_x: bool,
-    pub mirror_y: bool,
-    pub transpose: bool,
+/// What else the container says of how pictures are shown. Colour is numbered as in H.273.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tags {
+    /// How many times as wide as high a pixel is.
+    pub pixel_aspect: Option<f64>,
+    pub primaries: Option<u8>,
+    pub transfer: Option<u8>,
+}
+
+/// `wide / high`, unless either is 0, which stands for unknown.
+fn ratio(wide: f64, high: f64) -> Option<f64> {
+    (wide > 0.0 && high > 0.0).then(|| wide / high)
 }
 
 /// One coded frame.
@@ -80,6 +88,7 @@ pub struct Edit {
 pub struct Track {
     pub coding: Coding,
     pub orientation: Orientation,
+    pub tags: Tags,
     pub ticks_per_second: f64,
     /// In decoding order.
     pub samples: Vec<Sample>,
@@ -102,14 +111,33 @@ pub fn read_track(source: &Source) -> Result<Track> {
         (b"vers", b"ion ") => {
             Err(Error::Decode("this is a Git LFS pointer, not the video itself. Run `git lfs pull`".into()))
         }
-        _ => Err(Error::Decode(
-            "this is not an MP4, MOV, Matroska or WebM file. If it is a video of another kind, \
-             convert it, as with `ffmpeg -i IN OUT.mp4`"
-                .into(),
-        )),
+        _ => Err(other_container(&start)),
     }?;
     check_samples(&mut track.samples, source)?;
     Ok(track)
+}
+
+fn other_container(start: &[u8]) -> Error {
+    let kind = match start {
+        [b'G', b'I', b'F', b'8', ..] => "a GIF",
+        [b'R', b'I', b'F', b'F', ..] => "a RIFF file, such as AVI or WebP",
+        [b'F', b'L', b'V', ..] => "Flash video",
+        [b'O', b'g', b'g', b'S', ..] => "an Ogg file",
+        [0x30, 0x26, 0xb2, 0x75, ..] => "Windows Media",
+        [0, 0, 1, 0xba, ..] => "an MPEG program stream",
+        // The first packet starts a table; in the files of camcorders, after a timecode.
+        [0x47, 0x40, ..] | [_, _, _, _, 0x47, 0x40, ..] => "an MPEG transport stream",
+        _ => {
+            return Error::Decode(
+                "this is not an MP4, MOV, Matroska or WebM file. If it is a video of another kind, \
+                 convert it, as with `ffmpeg -i IN OUT.mp4`"
+                    .into(),
+            );
+        }
+    };
+    Error::Decode(format!(
+        "this is {kind}, not an MP4, MOV, Matroska or WebM file. Convert it, as with `ffmpeg -i IN OUT.mp4`"
+    ))
 }
 
 fn no_video_track() -> Error {

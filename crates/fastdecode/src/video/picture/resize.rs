@@ -13,6 +13,7 @@ use super::Plane;
 use super::colour::Colour;
 use super::lanes::{Filter, Instructions, LANES, Lanes, Matrix, Portable, Tile};
 use super::passes::{STEP, filter_across, filter_down};
+use super::tone::Tone;
 use super::view::View;
 
 /// All that a `Resizer` is prepared for.
@@ -48,21 +49,21 @@ impl Resizer {
         Self { task, filters, steps, columns, bands }
     }
 
-    pub fn run(&mut self, planes: &[Plane], rgb: &mut [u8]) {
+    pub fn run(&mut self, planes: &[Plane], tone: Option<&Tone>, rgb: &mut [u8]) {
         #[cfg(target_arch = "x86_64")]
         if crate::cpu::with_avx2(
             #[inline(always)]
-            |cpu| self.run_with(cpu, planes, rgb),
+            |cpu| self.run_with(cpu, planes, tone, rgb),
         )
         .is_some()
         {
             return;
         }
-        self.run_with(Portable, planes, rgb);
+        self.run_with(Portable, planes, tone, rgb);
     }
 
     #[inline(always)]
-    fn run_with(&mut self, cpu: impl Instructions, planes: &[Plane], rgb: &mut [u8]) {
+    fn run_with(&mut self, cpu: impl Instructions, planes: &[Plane], tone: Option<&Tone>, rgb: &mut [u8]) {
         let (Colour { bit_depth, matrix, .. }, width) = (self.task.colour, self.task.view.width);
         let matrix = matrix.map(|row| row.map(|entry| [entry; LANES]));
         let spare = &mut Tile::default();
@@ -98,7 +99,10 @@ impl Resizer {
                     taps => filter_across(cpu, columns, across, taps, spare, band),
                 }
             }
-            write_rgb(cpu, &self.bands, &matrix, width, rgb);
+            match tone {
+                None => write_rgb(cpu, &self.bands, &matrix, width, rgb),
+                Some(tone) => tone.write_rgb(&self.bands, &self.task.colour.matrix, width, rgb),
+            }
         }
     }
 }
@@ -141,8 +145,8 @@ mod tests {
             let mut resizer =
                 Resizer::new(Task { view: View { crop, height, width }, colour, subsampling: (1, 1) });
             let (mut chosen, mut portable) = (vec![0; height * width * 3], vec![1; height * width * 3]);
-            resizer.run(&planes, &mut chosen);
-            resizer.run_with(Portable, &planes, &mut portable);
+            resizer.run(&planes, None, &mut chosen);
+            resizer.run_with(Portable, &planes, None, &mut portable);
             assert_eq!(chosen, portable);
         }
     }

@@ -1,8 +1,8 @@
 //! Geometry: which part of a picture is wanted, at what size and which way up.
 
 use crate::error::{Error, Result};
-use crate::geometry::Rect;
-use crate::video::container::{MAX_SIDE, Orientation};
+use crate::geometry::{Orientation, Rect};
+use crate::video::container::MAX_SIDE;
 
 /// A part of a picture, scaled to `height` by `width`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,21 @@ impl View {
         self
     }
 
+    /// What this view shows of a picture that fills only `place`, and the top and left of that in the output.
+    pub fn within(self, place: Rect) -> Option<(Self, (usize, usize))> {
+        let overlap = |(start, length): (usize, usize), (from, extent): (usize, usize), outputs: usize| {
+            let (first, stop) = (start.max(from), (start + length).min(from + extent));
+            let output = |pixel: usize| (pixel.saturating_sub(start) * outputs + length / 2) / length;
+            (output(first) < output(stop))
+                .then(|| (first - from, stop - first, output(first), output(stop) - output(first)))
+        };
+        let (top, high, y, height) =
+            overlap((self.crop.top, self.crop.height), (place.top, place.height), self.height)?;
+        let (left, wide, x, width) =
+            overlap((self.crop.left, self.crop.width), (place.left, place.width), self.width)?;
+        Some((Self { crop: Rect { top, left, height: high, width: wide }, height, width }, (y, x)))
+    }
+
     /// The same part of a picture whose size (height, width) is `actual` instead of `declared`.
     pub fn rescaled(mut self, declared: (usize, usize), actual: (usize, usize)) -> Self {
         let scale = |start: usize, length: usize, from: usize, to: usize| {
@@ -54,20 +69,5 @@ impl View {
         (crop.top, crop.height) = scale(crop.top, crop.height, declared.0, actual.0);
         (crop.left, crop.width) = scale(crop.left, crop.width, declared.1, actual.1);
         self
-    }
-}
-
-/// Copies `height` rows of `width` RGB pixels, turning them as they go.
-pub fn copy_oriented(stored: &[u8], height: usize, width: usize, orientation: Orientation, shown: &mut [u8]) {
-    let shown = shown.as_chunks_mut::<3>().0;
-    for (y, row) in stored.as_chunks::<3>().0.chunks_exact(width).enumerate() {
-        let y = if orientation.mirror_y { height - 1 - y } else { y };
-        let (first, step) = if orientation.transpose { (y, height) } else { (y * width, 1) };
-        let line = shown[first..].iter_mut().step_by(step);
-        if orientation.mirror_x {
-            line.zip(row.iter().rev()).for_each(|(to, from)| *to = *from);
-        } else {
-            line.zip(row).for_each(|(to, from)| *to = *from);
-        }
     }
 }

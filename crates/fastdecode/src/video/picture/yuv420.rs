@@ -17,8 +17,15 @@ use crate::geometry::Rect;
 const STEP: usize = 32;
 
 /// False, with nothing done, unless the picture and the processor are of the right kind.
-pub fn convert(picture: Picture, planes: &[Plane], colour: Colour, crop: Rect, rgb: &mut [u8]) -> bool {
-    let Format { width, height, matrix, full_range } = picture.format();
+pub fn convert(
+    picture: Picture,
+    format: Format,
+    planes: &[Plane],
+    colour: Colour,
+    crop: Rect,
+    rgb: &mut [u8],
+) -> bool {
+    let Format { width, height, matrix, full_range } = format;
     let black = match picture.pixel_format() {
         "yuv420p" if !full_range => 16,
         "yuv420p" | "yuvj420p" => 0,

@@ -124,6 +124,7 @@ pub fn read_track(source: &Source) -> Result<Track> {
     Ok(Track {
         coding: video.coding,
         orientation: video.orientation,
+        tags: video.tags,
         ticks_per_second: 1e9 / tick_nanoseconds as f64,
         samples,
         last_duration: video.frame_nanoseconds as f64 / tick_nanoseconds as f64,

@@ -2,7 +2,8 @@
 
 use super::ebml::Children;
 use crate::error::Result;
-use crate::video::container::{Codec, Coding, Orientation, no_video_track, unsupported_codec};
+use crate::geometry::Orientation;
+use crate::video::container::{Codec, Coding, Tags, no_video_track, ratio, unsupported_codec};
 use crate::video::unsupported;
 
 const TRACK_ENTRY: u64 = 0xae;
@@ -15,9 +16,17 @@ const CONTENT_ENCODINGS: u64 = 0x6d80;
 const VIDEO: u64 = 0xe0;
 const PIXEL_WIDTH: u64 = 0xb0;
 const PIXEL_HEIGHT: u64 = 0xba;
+const CROPS_ACROSS: [u64; 2] = [0x54cc, 0x54dd];
+const CROPS_DOWN: [u64; 2] = [0x54aa, 0x54bb];
+const DISPLAY_WIDTH: u64 = 0x54b0;
+const DISPLAY_HEIGHT: u64 = 0x54ba;
+const DISPLAY_UNIT: u64 = 0x54b2;
+const UNKNOWN_UNIT: u64 = 4;
 const COLOUR: u64 = 0x55b0;
 const MATRIX_COEFFICIENTS: u64 = 0x55b1;
 const RANGE: u64 = 0x55b9;
+const TRANSFER: u64 = 0x55ba;
+const PRIMARIES: u64 = 0x55bb;
 const PROJECTION: u64 = 0x7670;
 const POSE_YAW: u64 = 0x7673;
 const POSE_ROLL: u64 = 0x7675;
@@ -26,6 +35,7 @@ pub struct VideoTrack {
     pub number: u64,
     pub coding: Coding,
     pub orientation: Orientation,
+    pub tags: Tags,
     pub frame_nanoseconds: u64,
 }
 
@@ -57,14 +67,31 @@ fn read_entry(entry: &Children) -> Result<VideoTrack> {
     let mut coding = Coding::new(codec, side(PIXEL_WIDTH), side(PIXEL_HEIGHT))?;
     coding.extradata = entry.bytes(CODEC_PRIVATE).unwrap_or_default().to_vec();
     let colour = video.enter(COLOUR)?;
-    coding.matrix = colour.uint(MATRIX_COEFFICIENTS).and_then(|matrix| matrix.try_into().ok());
+    let tag = |id| colour.uint(id).and_then(|number| number.try_into().ok());
+    coding.matrix = tag(MATRIX_COEFFICIENTS);
     coding.full_range = colour.uint(RANGE).filter(|range| matches!(range, 1 | 2)).map(|range| range == 2);
     Ok(VideoTrack {
         number: entry.uint(TRACK_NUMBER).unwrap_or(0),
         coding,
         orientation: orientation(&video.enter(PROJECTION)?),
+        tags: Tags { pixel_aspect: pixel_aspect(&video), primaries: tag(PRIMARIES), transfer: tag(TRANSFER) },
         frame_nanoseconds: entry.uint(DEFAULT_DURATION).unwrap_or(0),
     })
+}
+
+/// The displayed size is that of the picture after its crop.
+fn pixel_aspect(video: &Children) -> Option<f64> {
+    let stated = video.uint(DISPLAY_WIDTH).or(video.uint(DISPLAY_HEIGHT));
+    stated.filter(|_| video.uint(DISPLAY_UNIT) != Some(UNKNOWN_UNIT))?;
+    let number = |id| video.uint(id).unwrap_or(0) as f64;
+    let stretch = |shown, stored, [first, second]: [u64; 2]| {
+        let kept = number(stored) - number(first) - number(second);
+        ratio(video.uint(shown).map_or(kept, |side| side as f64), kept)
+    };
+    ratio(
+        stretch(DISPLAY_WIDTH, PIXEL_WIDTH, CROPS_ACROSS)?,
+        stretch(DISPLAY_HEIGHT, PIXEL_HEIGHT, CROPS_DOWN)?,
+    )
 }
 
 /// A yaw of 180 degrees mirrors the picture; the roll then turns it counter-clockwise.

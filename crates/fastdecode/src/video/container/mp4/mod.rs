@@ -10,8 +10,9 @@ use std::ops::Range;
 use self::boxes::{Children, time_width};
 use self::fragments::Fragments;
 use super::bytes::Bytes;
-use super::{Edit, MAX_TICKS, Orientation, Track, no_video_track, read_header};
+use super::{Coding, Edit, MAX_TICKS, Track, no_video_track, ratio, read_header};
 use crate::error::Result;
+use crate::geometry::Orientation;
 use crate::video::source::Source;
 use crate::video::{corrupt, cut_off, over_limit, unsupported};
 
@@ -37,9 +38,10 @@ pub fn read_track(source: &Source) -> Result<Track> {
     let movie = Children::of(Bytes(&movie))?;
     let (trak, media) = video_track(&movie)?;
     let table = media.enter(b"minf")?.enter(b"stbl")?;
-    let coding = description::read(table.get(b"stsd")?)?;
+    let (coding, mut tags) = description::read(table.get(b"stsd")?)?;
     let timescale = read_timescale(media.get(b"mdhd")?)?;
-    let (id, orientation) = read_track_header(trak.get(b"tkhd")?)?;
+    let (id, orientation, stretch) = read_track_header(trak.get(b"tkhd")?, &coding)?;
+    tags.pixel_aspect = tags.pixel_aspect.or(stretch);
     let mut timeline = tables::read(&table, source)?;
 
     let mut edits = Vec::new();
@@ -61,6 +63,7 @@ pub fn read_track(source: &Source) -> Result<Track> {
     Ok(Track {
         coding,
         orientation,
+        tags,
         ticks_per_second: timescale.into(),
         samples: timeline.samples,
         last_duration: timeline.last_duration.into(),
@@ -115,7 +118,8 @@ fn read_timescale(mut body: Bytes) -> Result<u32> {
     }
 }
 
-fn read_track_header(mut body: Bytes) -> Result<(u32, Orientation)> {
+/// The track's id, its orientation, and the pixel aspect that its matrix and displayed size imply, if any.
+fn read_track_header(mut body: Bytes, coding: &Coding) -> Result<(u32, Orientation, Option<f64>)> {
     let width = time_width(&mut body)?;
     let id = body.skip(2 * width)?.u32()?;
     body.skip(4 + width + 16)?;
@@ -124,7 +128,13 @@ fn read_track_header(mut body: Bytes) -> Result<(u32, Orientation)> {
     let (a, b, _, c, d) = (next()?, next()?, next()?, next()?, next()?);
     let transpose = b.abs() > a.abs();
     let (x, y) = if transpose { (b, c) } else { (a, d) };
-    Ok((id, Orientation { mirror_x: x < 0, mirror_y: y < 0, transpose }))
+    let (width, height) = (f64::from(body.skip(16)?.u32()? >> 16), f64::from(body.u32()? >> 16));
+    let stored = (coding.width as f64, coding.height as f64);
+    // Some recorders give the size after the rotation.
+    let by_size = ratio(width * stored.1, height * stored.0).filter(|_| (height, width) != stored);
+    let by_matrix = ratio((a as f64).hypot(b as f64), (c as f64).hypot(d as f64));
+    let stretch = Some(by_size.unwrap_or(1.0) * by_matrix.unwrap_or(1.0)).filter(|&stretch| stretch != 1.0);
+    Ok((id, Orientation { mirror_x: x < 0, mirror_y: y < 0, transpose }, stretch))
 }
 
 fn read_edits(mut body: Bytes, timescale: u32, movie_timescale: u32) -> Result<Vec<Edit>> {
