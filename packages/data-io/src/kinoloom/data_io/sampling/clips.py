@@ -9,18 +9,22 @@ from random import Random
 from typing import Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastdecode import DecodeError
 
 from ..episode import Dataset, Episode, Size
 from ..errors import DatasetError
 from .cameras import RandomCrop, View
+from .clocks import Clock, Clocks
 from .frame_cache import FrameCache
-from .samples import EpisodeSamples, Sample, chosen_episodes, strides, unmeasured
+from .samples import MAX_OFFSETS, EpisodeSamples, Sample, chosen_episodes, unmeasured
+from .shuffling import permute
 
 Long = Literal["every_start", "random_cut", "speedup"]
 Short = Literal["slowdown", "pad_last", "discard"]
+
+_STAND_INS = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Clip(Sample):
     steps: NDArray[np.int64]
     """The step that each frame shows, [N], which also indexes the episode's state and actions."""
     padded: int = 0
-    """How many of the last frames lie past the episode's end, and repeat its last step."""
+    """How many of the last frames lie past the episode's end or a gap, and repeat the last step before it."""
 
 
 class Clips(EpisodeSamples[Clip]):
@@ -46,6 +50,9 @@ class Clips(EpisodeSamples[Clip]):
     last frame (`"pad_last"`), or is left out (`"discard"`), as are those outside `min_frames` to
     `max_frames`. `source_fps` replaces the dataset's rate: a higher one plays a slow robot faster.
     With `start_every`, the starts of `"every_start"` are that many steps apart.
+
+    Frames are chosen by their timestamps, and a clip stays on one side of a gap in them. Without `by_time`,
+    an episode's steps are taken to be evenly spaced.
 
     With a `size`, pictures are cropped to its shape, about their centre unless `crop` is given, and resized.
     Only the frames of a clip are decoded, and only from `camera`: by default the first, and several are
@@ -70,9 +77,12 @@ class Clips(EpisodeSamples[Clip]):
         source_fps: float | None = None,
         start_every: int = 1,
         skip_bad: bool = False,
+        by_time: bool = True,
     ) -> None:
         if num_frames < 1 or not all(rate is None or rate > 0 for rate in (fps, source_fps)):
             raise ValueError(f"num_frames and fps must be positive, not {num_frames} and {fps}")
+        if num_frames > MAX_OFFSETS:
+            raise ValueError(f"num_frames must be at most {MAX_OFFSETS}, not {num_frames}")
         if start_every < 1:
             raise ValueError(f"start_every must be at least 1, not {start_every}")
         for rule, choices in ((long, get_args(Long)), (short, get_args(Short))):
@@ -81,7 +91,10 @@ class Clips(EpisodeSamples[Clip]):
         self._view = View(dataset, camera, size, cache, crop)
         self.size, self.cameras, self.camera = size, self._view.cameras, self._view.cameras[0]
         self._ticks, self._long, self._short = np.arange(num_frames), long, short
-        self._strides = strides(dataset, fps, source_fps)
+        # A gap of under half the time between a clip's frames does not show in it.
+        share = 0.5 / num_frames if long == "speedup" else 0
+        self._clocks = Clocks(dataset, fps, source_fps, by_time, 0.5, share)
+        self._strides = self._clocks.strides
         self._start_every = start_every
         self.varies = crop is not None or long == "random_cut"
         """Whether a clip is cut or cropped anew each time that the stream meets it."""
@@ -100,7 +113,7 @@ class Clips(EpisodeSamples[Clip]):
                 f"{dataset.path} has episodes of {lengths.min()} to {lengths.max()} frames, but clips are "
                 f"taken from those of {wanted}; change min_frames, max_frames or the rule for short ones"
             )
-        counts = np.maximum(lengths - spans, 0) // start_every + 1 if long == "every_start" else 1
+        counts = self._spare(lengths, spans) + 1 if long == "every_start" else 1
         super().__init__(dataset, chosen[kept], np.where(lengths > 0, counts, 0)[kept], skip_bad)
 
     def describe(self, index: int) -> tuple[str | None, str]:
@@ -139,26 +152,68 @@ class Clips(EpisodeSamples[Clip]):
         frames = self._view.frames(episode, steps, rng_key)
         return Clip(frames, episode.task_at(int(steps[0])), episode.index, steps, padded)
 
+    def _place(self, index: int) -> tuple[Episode, int]:
+        """With `"discard"`, other clips stand in for those of an episode whose gaps leave room for none."""
+        for attempt in range(min(len(self), _STAND_INS) + 1):
+            episode, number = super()._place(
+                permute(attempt - 1, len(self), f"gaps:{index}") if attempt else index
+            )
+            clock = self._clocks.of(episode) if self._short == "discard" else None
+            if clock is None or len(clock.starts(len(self._ticks) - 1, 1)):
+                return episode, number
+        raise NoClips(
+            f"{self.dataset.path} has no clip of {len(self._ticks)} frames between the gaps in its "
+            "timestamps; take fewer frames, or change the rule for short ones"
+        )
+
     def _span(self, stride: NDArray[np.float64]) -> NDArray[np.int64]:
         """How many steps a clip covers: from its first frame to its last, or as long as it plays."""
         if self._long == "every_start":
             return (np.rint((len(self._ticks) - 1) * stride) + 1).astype(np.int64)
         return np.maximum(np.rint(len(self._ticks) * stride), 1).astype(np.int64)
 
+    def _spare(self, lengths: ArrayLike, spans: NDArray[np.int64]) -> NDArray[np.int64]:
+        """How many clips of `"every_start"` follow an episode's first."""
+        return np.maximum(np.asarray(lengths, np.int64) - spans, 0) // self._start_every
+
     def _steps(self, episode: Episode, number: int, rng_key: str | None) -> tuple[NDArray[np.int64], int]:
+        if clock := self._clocks.of(episode):
+            return self._timed_steps(clock, episode, number, rng_key)
         length, stride, count = len(episode), self._strides[episode.index], len(self._ticks)
         if self._long == "every_start":
             steps = np.rint(self._ticks * stride).astype(np.int64) + number * self._start_every
         else:
             span = max(int(self._span(stride)), length if self._long == "speedup" else 0)
-            spare = max(length - span, 0)
-            start = spare // 2 if rng_key is None else int(Random(f"cut:{rng_key}").random() * (spare + 1))
+            start = _cut(max(length - span, 0), rng_key)
             steps = np.rint(start + np.linspace(0, span - 1, count)).astype(np.int64)
         if steps[-1] < length:
             return steps, 0
         if self._short == "pad_last":
             return np.minimum(steps, length - 1), int((steps >= length).sum())
         return np.rint(np.linspace(0, length - 1, count)).astype(np.int64), 0
+
+    def _timed_steps(
+        self, clock: Clock, episode: Episode, number: int, rng_key: str | None
+    ) -> tuple[NDArray[np.int64], int]:
+        """The episode has as many clips as an even one would, and they share out the starts that fit."""
+        offsets, is_every = self._ticks.astype(np.float64), self._long == "every_start"
+        starts = clock.starts(len(offsets) - 1, self._start_every if is_every else 1)
+        if len(starts) and is_every:
+            last = int(self._spare(len(episode), self._span(self._strides[episode.index])))
+            start = starts[round(number * (len(starts) - 1) / max(last, 1))]
+        elif len(starts) and self._long == "random_cut":
+            start = starts[_cut(len(starts) - 1, rng_key)]
+        else:
+            start, reach = clock.longest
+            if len(starts) or self._short != "pad_last":
+                offsets = np.linspace(0, reach, len(offsets))
+        steps, outside = clock.steps(int(start), offsets)
+        return steps, int(outside.sum())
+
+
+def _cut(spare: int, rng_key: str | None) -> int:
+    """A number from 0 to `spare`: the middle one, or one that is drawn."""
+    return spare // 2 if rng_key is None else int(Random(f"cut:{rng_key}").random() * (spare + 1))
 
 
 class NoClips(DatasetError):

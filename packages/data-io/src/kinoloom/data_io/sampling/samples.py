@@ -15,6 +15,8 @@ from ..episode import Dataset, Episode
 from ..errors import DatasetError
 from .shuffling import Order, permute
 
+MAX_OFFSETS = 1 << 20
+"""The most frames, states or actions in one sample."""
 _REPLACEMENTS = 200
 """How many other samples are tried for a sample that cannot be read."""
 
@@ -116,6 +118,10 @@ class EpisodeSamples(Samples[S]):
     def locate(self, index: int) -> tuple[EpisodeSamples[S], int]:
         return self, range(self._count)[index]
 
+    def episode_of(self, index: int) -> int:
+        """The number of the episode that a sample is taken from."""
+        return self._place(index)[0].index
+
     def _place(self, index: int) -> tuple[Episode, int]:
         slot = int(self._starts.searchsorted(index, "right")) - 1
         return self.dataset[int(self.episodes[slot])], index - int(self._starts[slot])
@@ -183,10 +189,3 @@ def unmeasured(dataset: Dataset, episodes: NDArray[np.int64], cameras: Sequence[
     """The episodes whose one step stands in for a length that could not be read, each with the cause."""
     suspects = episodes[dataset.lengths[episodes] == 1]
     return {each.index: f"{each}: {error}" for each, error in unopenable(dataset, suspects, cameras)}
-
-
-def strides(dataset: Dataset, fps: float | None, source_fps: float | None = None) -> NDArray[np.float64]:
-    """How many steps of each episode pass in `1 / fps` seconds; 1 where either rate is unknown."""
-    if fps is None or source_fps is not None:
-        return np.broadcast_to((source_fps or 1.0) / fps if fps else 1.0, len(dataset))
-    return np.nan_to_num(dataset.rates() / fps, nan=1.0)

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..editing import executed_steps
 from ..episode import Dataset, Episode, Size
 from ..errors import DatasetError
 from .batch_view import BatchView
 from .cameras import RandomCrop
+from .clocks import Clocks
 from .frame_cache import FrameCache
 from .rows import Rows
-from .samples import EpisodeSamples, Sample, chosen_episodes, stacked, strides
+from .samples import MAX_OFFSETS, EpisodeSamples, Sample, chosen_episodes, stacked
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Window(Sample):
     actions: NDArray[np.float32] | None
     """The actions, [N, D] float32, or None where the dataset has none."""
     padded: dict[str, NDArray[np.bool_]]
-    """For "frames", "state" and "actions", [N]: true where a row lies outside the episode."""
+    """For "frames", "state" and "actions", [N]: true where a row lies outside the episode or past a gap."""
     task: str
     episode: int
     step: int
@@ -91,9 +93,13 @@ class Windows(EpisodeSamples[Window]):
     """A window about every step of the chosen episodes.
 
     `frames`, `state` and `actions` are offsets from that step, as in `frames=[-1, 0], actions=range(50)`.
-    They count steps, or with `fps`, intervals of `1 / fps` seconds. Rows outside the episode repeat its first
-    or last step, and `Window.padded` marks them. `cameras` is by default all of them, and `tiled` makes
-    them one picture of that name. The other options are those of `Clips`.
+    They count steps, or with `fps`, intervals of `1 / fps` seconds by the timestamps. Rows outside the
+    episode, or across a gap in its timestamps, repeat the nearest step within, and `Window.padded` marks
+    them. Fractional offsets that mostly fall on the same steps are refused, unless `repeat_steps` is set.
+    `cameras` is by default all of them, and `tiled` makes them one picture of that name. The other options
+    are those of `Clips`.
+
+    With `actions`, steps are those of `executed_steps`: none is filler, and each action follows its frame.
 
     A random `crop` is cut from the centred picture, which the cache keeps, and `windows[index]` shows the
     centre at the crops' mean area. With `crop_source`, crops are cut as for `Clips`.
@@ -115,9 +121,12 @@ class Windows(EpisodeSamples[Window]):
         crop: RandomCrop | None = None,
         crop_source: bool = False,
         skip_bad: bool = False,
+        by_time: bool = True,
+        repeat_steps: bool = False,
     ) -> None:
         if fps is not None and not fps > 0:
             raise ValueError(f"fps must be positive, not {fps}")
+        dataset = executed_steps(dataset) if len(actions) else dataset
         if cameras is None:
             cameras = dataset.cameras
         names = [cameras] if isinstance(cameras, str) else cameras
@@ -127,8 +136,10 @@ class Windows(EpisodeSamples[Window]):
             name: BatchView(dataset, each, size, cache, crop, crop_source) for name, each in shown.items()
         }
         offsets = {"frames": frames, "state": state, "actions": actions}
-        self._offsets = {name: np.asarray(each, np.float64) for name, each in offsets.items()}
-        self._strides, self._rows = strides(dataset, fps), Rows(dataset, finite=True)
+        self._clocks, self._rows = Clocks(dataset, fps, None, by_time), Rows(dataset, finite=True)
+        self._strides = self._clocks.strides
+        stride = None if repeat_steps else float(self._strides.max(initial=0))
+        self._offsets = {name: _checked(name, each, fps, stride) for name, each in offsets.items()}
         self._tasks: dict[int, tuple[tuple[int, ...], tuple[str, ...]]] = {}
         chosen = chosen_episodes(dataset, episodes)
         super().__init__(dataset, chosen, dataset.lengths[chosen], skip_bad)
@@ -164,6 +175,9 @@ class Windows(EpisodeSamples[Window]):
             wanted = numbers[:, None] + np.rint(offsets * stride).astype(np.int64)
             steps[name] = np.minimum(np.maximum(wanted, 0), last)
             padded[name] = steps[name] != wanted
+        for row, clock in self._clocks.among(episodes):
+            for name, offsets in self._offsets.items():
+                steps[name][row], padded[name][row] = clock.steps(numbers[row], offsets)
         rows = self._rows.take(episodes, steps)
         frames = {name: view.batch(indices, steps["frames"], rng_keys) for name, view in self._views.items()}
         tasks = list(map(self._task_at, indices, numbers.tolist()))
@@ -175,3 +189,20 @@ class Windows(EpisodeSamples[Window]):
             starts, tasks = zip(*self.dataset[index].tasks_by_step(), strict=True)
             known = self._tasks[index] = starts, tasks
         return known[1][bisect_right(known[0], step) - 1]
+
+
+def _checked(
+    name: str, given: Sequence[float], fps: float | None, stride: float | None
+) -> NDArray[np.float64]:
+    """The offsets as an array. Given a `stride`, those that look like seconds are refused."""
+    if len(given) > MAX_OFFSETS or not (abs(offsets := np.asarray(given, np.float64)) < 2**40).all():
+        raise ValueError(f"{name} must be at most {MAX_OFFSETS} offsets, each a number of steps below 2**40")
+    if stride is None or not len(fractions := offsets[abs(offsets - np.rint(offsets)) > 1e-6]):
+        return offsets
+    if fps is None or 2 * len(np.unique(np.rint(offsets * stride))) <= len(np.unique(offsets)):
+        unit = "steps" if fps is None else f"intervals of 1 / {fps:g} s"
+        raise ValueError(
+            f"{name} has the offset {fractions[0]:g}, but offsets count {unit}, not seconds; give whole "
+            "numbers, such as range(16), and set their rate with fps"
+        )
+    return offsets
