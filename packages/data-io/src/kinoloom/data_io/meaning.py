@@ -1,7 +1,6 @@
 """What a dataset's bytes mean: each fact, where it came from, and the setting by which a user states it."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -35,7 +34,7 @@ class Setting:
 
 
 def is_positive(value: Any) -> bool:
-    return type(value) in (int, float) and 0 < value < math.inf
+    return isinstance(value, int | float) and not isinstance(value, bool) and 1e-9 <= value <= 1e6
 
 
 def is_text(value: Any) -> bool:
@@ -61,7 +60,7 @@ SETTINGS: dict[str, Setting] = {
     "channels": _choice("rgb", "bgr", example="bgr", per_camera=True),
     "way_up": _choice("upright", "upside_down", "rotated", "mirrored", example="rotated", per_camera=True),
     "depth": Setting(is_positive, "the metres in one stored unit", 0.001, per_camera=True),
-    "fps": Setting(is_positive, "a number above 0", 30),
+    "fps": Setting(is_positive, "a number above 0, and at most a million", 30),
     "state": Setting(is_list_of(str), "a list of columns", ["joints", "gripper"]),
     "action": Setting(is_list_of(str), "a list of columns", ["command"]),
     "filler": Setting(_is_filler, "a list of first steps, from 0, and of last ones, from -1", [0, -1], ()),
@@ -77,18 +76,37 @@ SETTINGS: dict[str, Setting] = {
 
 
 def checked(stated: Stated, where: object, settings: Mapping[str, Setting] = SETTINGS) -> dict[str, Any]:
-    """`stated` as a dict. A key that is no setting, or a value that does not fit its own, is refused."""
+    """`stated`, tidied. A key that is no setting, or a value that does not fit its own, is refused."""
+    tidied = {}
     for key, given in stated.items():
         if key not in settings:
             raise DatasetError(f"{where} has no setting {key!r}; {suggest(key, settings)}")
         setting = settings[key]
-        for value in given.values() if setting.per_camera and isinstance(given, Mapping) else [given]:
-            if not setting.fits(value):
-                raise DatasetError(
-                    f"{where}: {key} must be {setting.wanted}, not {value!r:.80}; "
-                    f"write it as in {key} = {as_toml(setting.example)}"
-                )
-    return dict(stated)
+        if setting.per_camera and isinstance(given, Mapping):
+            tidied[key] = {name: _fitted(key, each, setting, where) for name, each in dotted(given).items()}
+        else:
+            tidied[key] = _fitted(key, given, setting, where)
+    return tidied
+
+
+def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """A table with its inner tables' keys joined by dots, since TOML parts a bare `a.b` into two keys."""
+    flat = {}
+    for key, value in table.items():
+        inner = dotted(value) if isinstance(value, Mapping) else None
+        flat |= {f"{key}.{name}": each for name, each in inner.items()} if inner else {key: value}
+    return flat
+
+
+def _fitted(key: str, given: Any, setting: Setting, where: object) -> Any:
+    """A value as its setting takes it. A word may be in capitals, and a list of one may lack its brackets."""
+    for value in (given, given.strip().lower() if isinstance(given, str) else given, [given]):
+        if setting.fits(value):
+            return value
+    raise DatasetError(
+        f"{where}: {key} must be {setting.wanted}, not {given!r:.80}; "
+        f"write it as in {key} = {as_toml(setting.example)}"
+    )
 
 
 def unstated(path: object, cause: str, key: str, example: Any = None) -> DatasetError:
@@ -103,4 +121,6 @@ def unstated(path: object, cause: str, key: str, example: Any = None) -> Dataset
 def as_toml(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
     return json.dumps(value, ensure_ascii=False)

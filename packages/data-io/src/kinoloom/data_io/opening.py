@@ -3,12 +3,13 @@
 import importlib
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from .catalogue import lookup
+from .editing.lists import is_edit_list, read_edit_list
 from .editing.stating import as_stated
 from .episode import Dataset
 from .errors import DatasetError, StorageError
@@ -35,6 +36,8 @@ FORMATS = (
 """The built-in formats, as modules of `formats`, in the order in which they are tried."""
 _LAST_RESORT = "videos"
 """Many formats hold videos, so a plain folder of them is tried after all others, even other packages'."""
+_MOST_LISTS = 4
+"""How deep edit lists may be sources of each other."""
 
 
 class Format(Protocol):
@@ -61,7 +64,7 @@ def open_dataset(
     storage_options: Mapping[str, Any] | None = None,
     stated: Stated | None = None,
 ) -> Dataset:
-    """Open a dataset of any known format. Only its metadata is read until an episode is used.
+    """Open a dataset of any known format, or an edit list. Only metadata is read until an episode is used.
 
     `name` is an entry of the catalogue, which adds the rate, the order of the cameras, and the columns that
     make actions and state. A dataset whose files say which it is needs none.
@@ -73,11 +76,34 @@ def open_dataset(
 
     `stated` holds what the files do not say, under the keys of an edit list's `[[source]]` table.
     """
+    return _open(
+        dataset_path(path, storage_options), name, checked(stated or {}, "stated"), allow_outside, ()
+    )
+
+
+def _open(
+    root: Path, name: str | None, stated: Stated, allow_outside: bool, lists: Sequence[Path]
+) -> Dataset:
+    """`lists` are the edit lists that led here."""
     entry = None if name is None else lookup(name)
-    stated = checked(stated or {}, "stated")
-    dataset = _read(dataset_path(path, storage_options), {"allow_outside": allow_outside, "stated": stated})
-    fit(dataset, entry)
-    return as_stated(dataset, stated)
+    if not is_edit_list(root):
+        dataset = _read(root, {"allow_outside": allow_outside, "stated": stated})
+        fit(dataset, entry)
+        return as_stated(dataset, stated)
+    root = root.parent.resolve() / root.name
+    if root in lists or len(lists) >= _MOST_LISTS:
+        raise DatasetError(f"{root} is a source of itself, or lies too deep in edit lists; name its datasets")
+    if stated and lists:
+        raise DatasetError(f"{root} is an edit list; state {next(iter(stated))} in its own [[source]] table")
+
+    def open_source(path: Path, own_name: str | None, own_facts: Stated) -> Dataset:
+        facts = own_facts if is_edit_list(path) else {**stated, **own_facts}
+        return _open(dataset_path(path), own_name or name, facts, allow_outside, (*lists, root))
+
+    try:
+        return read_edit_list(root, open_source, allow_outside=allow_outside)
+    except OSError as error:
+        raise DatasetError(f"{root} cannot be read ({error.strerror or error}); check the path") from error
 
 
 def looks_like_dataset(path: Path) -> bool:
@@ -85,7 +111,9 @@ def looks_like_dataset(path: Path) -> bool:
     path = path.expanduser()
     with suppress(DatasetError, StorageError):
         readable = is_remote(path) or os.access(path, os.R_OK)
-        return readable and any(candidate.detect(path) for _, candidate in _formats({}))
+        return readable and (
+            is_edit_list(path) or any(candidate.detect(path) for _, candidate in _formats({}))
+        )
     return False
 
 

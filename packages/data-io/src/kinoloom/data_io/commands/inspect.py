@@ -1,5 +1,6 @@
 import argparse
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,7 +9,12 @@ from kinoloom.runtime.terminal import show
 
 from ..episode import Dataset
 from ..errors import DatasetError
+from ..meaning import SETTINGS, as_toml
 from . import add_dataset, dataset_of
+
+_ALWAYS = ("channels", "way_up", "depth", "fps", "state", "action", "failed")
+_WITH_ACTIONS = ("filler", "observation")
+_LISTED = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +40,8 @@ def _noting(notes: list[str]) -> Iterator[None]:
 def _summarize(dataset: Dataset) -> dict[str, Any]:
     """Totals come from the metadata; sizes, shapes and the task from the first episode's files."""
     notes = list(dataset.notes)
+    with _noting(notes):
+        dataset.require_known_state()
     sizes, columns, task = {}, {}, None
     depths: list[str] = []
     for episode in dataset[:1]:
@@ -52,6 +60,7 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
         "format": dataset.format,
         "version": dataset.version,
         "catalogue": dataset.entry.name if dataset.entry else None,
+        "action_meaning": dataset.entry.action_meaning or None if dataset.entry else None,
         "robot": dataset.robot,
         "episodes": len(dataset),
         "frames": int(dataset.lengths.sum()),
@@ -64,8 +73,48 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
         "columns": columns,
         "action_columns": list(dataset.action_columns),
         "state_columns": list(dataset.state_columns),
+        "facts": _facts(dataset),
+        "sources": [
+            {"path": str(it.path), "episodes": len(it), "facts": _facts(it)} for it in _sources(dataset)
+        ],
         "notes": notes,
     }
+
+
+def _sources(dataset: Dataset) -> list[Dataset]:
+    return [source for source, _ in dataset.origins()] if dataset.source_paths else []
+
+
+def _facts(dataset: Dataset) -> list[dict[str, Any]]:
+    """Each fact that bears on the dataset, under its key in a `[[source]]` table."""
+    facts = []
+    for key, setting in SETTINGS.items():
+        cameras = dataset.depth_cameras if key == "depth" else dataset.cameras if setting.per_camera else [""]
+        for camera in cameras:
+            fact = dataset.fact(key, camera)
+            is_usual = key in _ALWAYS or (key in _WITH_ACTIONS and dataset.action_columns)
+            if is_usual or fact.origin != "unknown":
+                facts.append(
+                    {"key": key, "camera": camera or None, "value": fact.value, "origin": fact.origin}
+                )
+    return facts
+
+
+def _fact_rows(facts: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """A row for each fact, in which the cameras that agree are named together."""
+    rows: dict[tuple[str, str], list[str]] = {}
+    for fact in facts:
+        key, value, origin = fact["key"], fact["value"], fact["origin"]
+        shown = f"{len(value)} episodes" if key == "failed" and len(value or ()) > _LISTED else as_toml(value)
+        if origin != "unknown":
+            text = f"{key} = {shown}, from the {origin}"
+        else:
+            text = f"{key} is unknown" + (f", and taken as {shown}" if value else "")
+        rows.setdefault((key, text), []).append(fact["camera"])
+    counts = Counter(key for key, _ in rows)
+    return [
+        ("fact", f"{text}: {', '.join(of)}" if counts[key] > 1 else text) for (key, text), of in rows.items()
+    ]
 
 
 def _as_text(summary: dict[str, Any]) -> str:
@@ -84,5 +133,10 @@ def _as_text(summary: dict[str, Any]) -> str:
     for role in ("action", "state"):
         if names := summary[f"{role}_columns"]:
             rows.append((role, " + ".join(names)))
+    if summary["action_meaning"]:
+        rows.append(("meaning", summary["action_meaning"]))
+    for source in summary["sources"]:
+        rows += [("source", f"{source['path']}  {source['episodes']} episodes"), *_fact_rows(source["facts"])]
+    rows += [] if summary["sources"] else _fact_rows(summary["facts"])
     rows += [("note", note) for note in summary["notes"]]
     return "\n".join([summary["path"], *(f"  {label:<11}{value}" for label, value in rows)])

@@ -59,7 +59,7 @@ def find_slice(dataset: Dataset, text: str, role: str) -> ColumnSlice:
         choice = f"use one of: {', '.join(dataset.columns)}" if dataset.columns else "it has no columns"
         raise DatasetError(f"{dataset.path} has no column {text!r} for the {role}; {choice}")
     column = max(begun, key=len)
-    width = _width(dataset, column)
+    width = width_of(dataset, column)
     named, bounds = split_slice(text)
     start, stop, _ = bounds.indices(width)
     # Python would quietly shorten a slice that reaches past the end.
@@ -72,7 +72,7 @@ def find_slice(dataset: Dataset, text: str, role: str) -> ColumnSlice:
     return ColumnSlice(column, start, stop, width)
 
 
-def _width(dataset: Dataset, column: str) -> int:
+def width_of(dataset: Dataset, column: str) -> int:
     """How many numbers a row usually has, so that one odd or damaged episode does not decide."""
     filled = np.flatnonzero(dataset.lengths)
     widths: Counter[int] = Counter()

@@ -1,4 +1,4 @@
-"""Gives pictures as RGB and the right way up, where the facts say that the files hold them otherwise."""
+"""Views that apply facts: pictures as RGB and the right way up, and steps at the rate that a user states."""
 
 from typing import Any
 
@@ -74,6 +74,31 @@ class CorrectedEpisode(ViewEpisode):
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
         axes = tuple(axis for axis in self.dataset.axes.get(camera, ()) if axis != _CHANNELS)
         return _reversed(self.source._depth(camera, steps), axes)
+
+
+class RetimedDataset(View):
+    """Every step is kept, and `fps` is their true rate."""
+
+    def __init__(self, source: Dataset, fps: float) -> None:
+        super().__init__(source)
+        self.know("fps", fps, origin="user")
+
+    def rates(self) -> NDArray[np.float64]:
+        return Dataset.rates(self)
+
+    def _episode(self, index: int) -> Episode:
+        return RetimedEpisode(self, index, self.source._episode(index))
+
+
+class RetimedEpisode(ViewEpisode):
+    @property
+    def fps(self) -> float | None:
+        return self.dataset.fps
+
+    @property
+    def timestamps_s(self) -> NDArray[np.float64] | None:
+        times, stored = self.source.timestamps_s, self.source.fps
+        return times * (stored / self.fps) if times is not None and stored and self.fps else times
 
 
 def _reversed(pictures: NDArray[Any], axes: tuple[int, ...]) -> NDArray[Any]:

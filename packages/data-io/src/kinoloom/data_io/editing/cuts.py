@@ -25,10 +25,18 @@ class Cut:
 
 
 class CutDataset(View):
-    """The actions of each step are those that the source has `lead` steps later."""
+    """The actions of each step are those that the source has `lead` steps later.
 
-    def __init__(self, source: Dataset, cuts: Sequence[Cut], *, lead: int = 0) -> None:
+    `fps` is the rate of the steps that are kept, where it is not the source's.
+    """
+
+    def __init__(
+        self, source: Dataset, cuts: Sequence[Cut], *, lead: int = 0, fps: float | None = None
+    ) -> None:
         super().__init__(source)
+        self._own_fps = fps
+        if fps:
+            self.know("fps", fps, origin="user")
         self.cuts, self._lead = cuts, lead
         self._origins = origins = np.array([cut.episode for cut in cuts], np.int64)
         self.lengths = np.array([len(cut.steps) for cut in cuts], np.int64)
@@ -49,8 +57,13 @@ class CutDataset(View):
             for index in wanted[origin]:
                 yield index, {name: self._rows(index, name, read[name]) for name in names}
 
+    def origins(self) -> list[tuple[Dataset, NDArray[np.int64]]]:
+        return [(self.source, self._origins)]
+
     def rates(self) -> NDArray[np.float64]:
-        return self.source.rates()[self._origins]
+        return (
+            np.full(len(self), self._own_fps, float) if self._own_fps else self.source.rates()[self._origins]
+        )
 
     def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
         origins = self._origins[episodes]
@@ -101,8 +114,16 @@ class CutEpisode(ViewEpisode):
         return tasks
 
     @property
+    def fps(self) -> float | None:
+        return self.dataset._own_fps or self.source.fps
+
+    @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
-        return None if (times := self.source.timestamps_s) is None else times[self._kept()]
+        """They begin where the source's do."""
+        if (times := self.source.timestamps_s) is None:
+            return None
+        kept = self.dataset._rows(self.index, "timestamps", times)
+        return kept - (kept[0] - times[0]) if len(kept) and np.isfinite(kept[0] - times[0]) else kept
 
     @property
     def keyframes(self) -> list[int] | None:

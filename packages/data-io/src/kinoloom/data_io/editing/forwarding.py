@@ -23,6 +23,9 @@ class View(Dataset):
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
         return self.source.read_columns(indices, names)
 
+    def origins(self) -> list[tuple[Dataset, NDArray[np.int64]]]:
+        return [(self.source, np.arange(len(self)))]
+
     def expects_instructions(self) -> bool:
         return self.source.expects_instructions()
 
@@ -52,6 +55,10 @@ class ViewEpisode(Episode):
     @property
     def task(self) -> str:
         return self.source.task
+
+    @property
+    def wordings(self) -> list[str]:
+        return self.source.wordings if self.task == self.source.task else [self.task]
 
     def task_at(self, step: int) -> str:
         return self.source.task_at(step)

@@ -1,6 +1,6 @@
 """Gives a dataset the facts that its user states."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kinoloom.runtime.errors import suggest
@@ -8,7 +8,7 @@ from kinoloom.runtime.errors import suggest
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..meaning import SETTINGS, Stated
-from .corrections import corrected
+from .corrections import RetimedDataset, corrected
 from .view import EditedDataset
 
 
@@ -19,13 +19,15 @@ def as_stated(dataset: Dataset, stated: Stated) -> Dataset:
             for camera, each in value.items():
                 _require(dataset, key, camera, _cameras_for(dataset, key))
                 dataset.know(key, each, camera, "user")
-        elif key not in ("state", "action"):
+        elif key not in ("state", "action", "fps"):
             if key == "failed":
                 require_episodes(dataset, key, value)
             elif key == "executed" and value:
                 _require(dataset, key, value, dataset.columns)
             dataset.know(key, value, origin="user")
     dataset = corrected(dataset)
+    if "fps" in stated:
+        dataset = RetimedDataset(dataset, stated["fps"])
     if "state" in stated or "action" in stated:
         return EditedDataset(dataset, state=stated.get("state"), action=stated.get("action"))
     return dataset
@@ -42,10 +44,12 @@ def stated_facts(dataset: Dataset) -> dict[str, Any]:
     for key in ("channels", "way_up"):
         values = {camera: dataset.fact(key, camera).value for camera in dataset.cameras}
         facts[key] = {camera: value for camera, value in values.items() if value}
+    if (manifest := dataset.fact("manifest")).origin == "user":
+        facts["manifest"] = manifest.value
     return facts | {"filler": list(facts["filler"])}
 
 
-def require_episodes(dataset: Dataset, key: str, numbers: list[int]) -> None:
+def require_episodes(dataset: Dataset, key: str, numbers: Iterable[int]) -> None:
     for number in numbers:
         if not 0 <= number < len(dataset):
             raise DatasetError(

@@ -1,0 +1,52 @@
+"""Notices when the episode numbers in an edit list have come to mean other episodes."""
+
+import json
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from ..episode import Dataset, Episode
+from ..errors import DatasetError
+from ..meaning import as_toml
+from ..storage.indexes import cached_index
+
+_CHECKED_EPISODES = 16
+"""Taking an episode out moves all later ones, so a few of the named ones tell, if the last is among them."""
+
+
+def require_unchanged(dataset: Dataset, named: Collection[int], given: Mapping[str, str], path: Path) -> None:
+    """Compare the `named` episodes with the `given` checksums, or else with those first seen on this machine.
+
+    `path` is the edit list. An episode that cannot be read is passed over, since damage moves no number.
+    """
+    numbers = sorted(named)[:: -(len(named) // _CHECKED_EPISODES + 1)]
+    now = {str(number): checksum for number in numbers[::-1] if (checksum := _checksum(dataset[number]))}
+    if not now:
+        return
+    place = path.absolute() / xxh3_64_hexdigest(ascii((str(dataset.path), numbers)).encode())
+    first = cached_index("edit-list-1", place, [], lambda: {"checksums": np.array(json.dumps(now))})
+    expected = json.loads(str(first["checksums"])) | dict(given)
+    for number, checksum in now.items():
+        if expected.get(number, checksum) != checksum:
+            raise DatasetError(
+                f"episode {number} of {dataset.path} has changed, so the numbers may now mean other "
+                f"episodes; correct them, or if they are right, add checksums = {as_toml(now)}"
+            )
+
+
+def _checksum(episode: Episode) -> str | None:
+    """Of the length and the numbers as stored, or else of the name or the first picture."""
+    with suppress(DatasetError):
+        stored = episode.unedited
+        names = (*stored.dataset.action_columns, *stored.dataset.state_columns)
+        if names:
+            content = stored.digest(names[0])
+        else:
+            content = stored.name or "".join(
+                stored.digest(camera, range(len(stored))[:1]) for camera in stored.cameras[:1]
+            )
+        return xxh3_64_hexdigest(ascii((len(episode), content)).encode())[:8]
+    return None
