@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::container::{Codec, Sample, Track};
-use super::picture::{Light, Look};
+use super::picture::{Light, Look, UNSPECIFIED};
 use super::{Video, cache, headers};
 use crate::error::Result;
 
@@ -28,8 +28,8 @@ impl Video {
 
         let (mut hash, mut bytes, source) = (Xxh3::new(), Vec::new(), self.source()?);
         hash.update(format!("{:?}{:?}", track.coding, track.orientation).as_bytes());
-        let light =
-            track.tags.primaries.zip(track.tags.transfer).and_then(|(p, t)| Light::new(p.into(), t.into()));
+        let tag = |stated: Option<u8>| stated.map_or(UNSPECIFIED, i32::from);
+        let light = Light::new(tag(track.tags.primaries), tag(track.tags.transfer));
         if light.is_some() || index.canvas != (track.coding.height, track.coding.width) {
             hash.update(format!("{:?}", track.tags).as_bytes());
         }

@@ -2,7 +2,8 @@
 //!
 //! `container` lists the samples of a file, `index` puts them in display order, `cursor` drives a
 //! decoder to the frames that are wanted, and `picture` turns those into RGB. `cache` keeps
-//! indexes and cursors between calls, and `reader` ties it all together.
+//! indexes and cursors between calls, and `reader` ties it all together. `coded` hashes and inspects
+//! samples, with `headers` and `bitstream`.
 
 pub mod bitstream;
 mod cache;

@@ -6,7 +6,7 @@ use crate::geometry::{Orientation, Rect};
 use crate::video::index::{Index, is_nearly_one};
 
 /// H.273's number for a tag that nobody set.
-const UNSPECIFIED: i32 = 2;
+pub const UNSPECIFIED: i32 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Look {

@@ -16,7 +16,7 @@ mod view;
 mod yuv420;
 
 use self::colour::Colour;
-pub use self::look::Look;
+pub use self::look::{Look, UNSPECIFIED};
 use self::resize::{Resizer, Task};
 pub use self::tone::Light;
 use self::tone::Tone;

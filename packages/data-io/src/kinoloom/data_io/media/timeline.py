@@ -17,7 +17,7 @@ _JITTER, _DRIFT = 0.7, 0.05
 _GAP = 2.5
 """A step that takes this many times as long as those on both sides of it has lost two or more."""
 _NEIGHBOURS = 5
-LONGEST_PERIOD_S = 0.9
+_LONGEST_PERIOD_S = 0.9
 """Timestamps that are usually further apart may count frames or milliseconds."""
 _OTHER_UNIT = 4
 """They do, if they are also this many times too slow for the files' rate."""
@@ -45,13 +45,13 @@ class Timeline:
         periods = times[1:] - times[:-1]
         if rate and abs(periods * rate - 1).max() < _DRIFT:
             return None
-        if (typical := typical_period(periods)) is None:
+        if (typical := _typical(periods)) is None:
             return None
         period = 1 / rate if rate else typical
         times = times - times[0]
         if episode.dataset.fact("fps").origin == "user":
             times = times if _keeps(periods, period, _OTHER_RATE) else times * (period / typical)
-        elif typical > LONGEST_PERIOD_S and not _keeps(periods, period, _OTHER_UNIT):
+        elif typical > _LONGEST_PERIOD_S and not _keeps(periods, period, _OTHER_UNIT):
             times = times * (period / typical)
         if _is_even(times / period):
             return None
@@ -97,7 +97,13 @@ class Timeline:
         return self.handovers_s().searchsorted(ticks).astype(np.int64)
 
 
-def typical_period(periods: NDArray[np.float64]) -> float | None:
+def period_in_seconds(times: NDArray[np.float64]) -> float | None:
+    """The usual time between steps, if the timestamps give one that can only be in seconds."""
+    period = _typical(np.diff(times))
+    return period if period and period <= _LONGEST_PERIOD_S else None
+
+
+def _typical(periods: NDArray[np.float64]) -> float | None:
     """The median time between steps, or None for a clock that mostly stands still or gives no numbers."""
     if not len(periods) or not np.isfinite(periods).all():
         return None

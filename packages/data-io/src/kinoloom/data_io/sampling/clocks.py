@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
-from ..media.timeline import LONGEST_PERIOD_S, Timeline, typical_period
+from ..media.timeline import Timeline, period_in_seconds
 
 _KEPT_STEPS = 1 << 21
 
@@ -126,7 +126,6 @@ def _strides(
     for index in np.flatnonzero(np.isnan(strides) & by_time).tolist():
         with suppress(DatasetError):
             times = dataset[index].timestamps_s
-            period = None if times is None else typical_period(np.diff(times))
-            if period and period < LONGEST_PERIOD_S:
+            if times is not None and (period := period_in_seconds(times)):
                 strides[index] = 1 / (period * fps)
     return strides
