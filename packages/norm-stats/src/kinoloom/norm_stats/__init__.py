@@ -8,7 +8,7 @@ from .moments import Moments
 from .normalizer import Normalizer
 from .rotations import Angle, Quaternion
 from .running import RunningStats
-from .saving import LAYOUTS, dumps, save
+from .saving import LAYOUTS, dumps, file_to_save, save
 from .stats import NormStats
 from .transform import ActionTransform
 
@@ -24,6 +24,7 @@ __all__ = [
     "Quaternion",
     "RunningStats",
     "dumps",
+    "file_to_save",
     "infer_layout",
     "load",
     "loads",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .batches import as_rows
 from .moments import Moments
 from .sketch import weighted_quantiles
 from .stats import Array, NormStats
@@ -16,12 +18,16 @@ from .stream import RowStream
 
 # Every level that one of the file layouts stores.
 DEFAULT_QUANTILES = (0.01, 0.02, 0.1, 0.5, 0.9, 0.98, 0.99)
+_WIDEST_LONE_ROW = 128
+"""A first batch of one axis that is longer than this is likelier to be many values of one dimension."""
+_ONE_AXIS = "give batch[:, None] for many values of one dimension, or batch[None] for one row"
 
 
 class RunningStats:
     """Accumulates count, mean, std, min, max and quantiles in at most 1 MB per dimension.
 
-    Quantiles equal `numpy.quantile` up to 32,768 rows, and are within 0.02% in rank beyond.
+    Quantiles equal `numpy.quantile` up to 32,768 rows, and are within 0.02% in rank beyond. Threads may
+    share one.
 
     Args:
         per_step: Batches are (..., H, D), and statistics (H, D), one row for each step of a chunk.
@@ -42,6 +48,14 @@ class RunningStats:
         self._shape: tuple[int, ...] | None = None
         self._streams: list[RowStream] = []
         self._skipped = 0
+        self._began_with_one_axis = False
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_began_with_one_axis": False, "_lock": threading.RLock()} | state)
 
     @property
     def count(self) -> int:
@@ -57,10 +71,14 @@ class RunningStats:
         """Count a (..., D) batch of any real dtype. A batch that is refused changes nothing.
 
         `mask` has the batch's shape without D, and is false for padding, whose values are never looked at.
+        The masked rows of a masked array are padding too.
         """
-        values = _as_floats(batch)
+        values, keep = as_rows(batch, mask)
+        with self._lock:
+            self._add(values, keep)
+
+    def _add(self, values: NDArray[Any], keep: NDArray[np.bool_] | None) -> None:
         shape = self._shape_of(values)
-        keep = None if mask is None else _as_row_mask(mask, values.shape[:-1])
         skipped = 0
         if not (finite := np.isfinite(values)).all():
             bad = ~finite.all(axis=-1) if keep is None else ~finite.all(axis=-1) & keep
@@ -69,6 +87,8 @@ class RunningStats:
                 raise ValueError(_describe_nonfinite(values, ~finite & bad[..., None]))
             keep = ~bad if keep is None else keep & ~bad
 
+        if self._shape is None:
+            self._began_with_one_axis = values.ndim == 1 < len(values)
         self._start(shape)
         self._skipped += skipped
         steps = len(self._streams)
@@ -78,6 +98,11 @@ class RunningStats:
 
     def merge(self, other: RunningStats) -> None:
         """Add everything that `other` has counted, leaving `other` as it is."""
+        first, second = sorted((self, other), key=id)  # In one order, so that crossing merges cannot stall.
+        with first._lock, second._lock:
+            self._merge(other)
+
+    def _merge(self, other: RunningStats) -> None:
         if other._shape is None:
             return
         if other._per_step != self._per_step:
@@ -96,20 +121,22 @@ class RunningStats:
     def quantile(self, q: ArrayLike) -> Array:
         """The quantiles at level `q` in 0..1. Several levels add a leading axis, as in `numpy.quantile`."""
         levels = _as_levels(q)
-        moments = self._moments()
-        if not self._levels.size:
-            raise ValueError("these statistics were made with quantiles=(), so they hold no quantiles")
-        values = np.stack([weighted_quantiles(stream.runs(), levels) for stream in self._streams], axis=1)
-        values = values.reshape(len(levels), *moments.min.shape)
+        with self._lock:
+            moments = self._moments()
+            if not self._levels.size:
+                raise ValueError("these statistics were made with quantiles=(), so they hold no quantiles")
+            steps = [weighted_quantiles(stream.runs(), levels) for stream in self._streams]
+        values = np.stack(steps, axis=1).reshape(len(levels), *moments.min.shape)
         values[levels == 0], values[levels == 1] = moments.min, moments.max
         return values.reshape(np.shape(q) + moments.min.shape)
 
     def statistics(self) -> NormStats:
         """The statistics so far. Accumulation may go on afterwards."""
-        moments = self._moments()
-        quantiles = self.quantile(self._levels) if self._levels.size else np.empty(0)
+        with self._lock:
+            moments = self._moments()
+            quantiles = self.quantile(self._levels) if self._levels.size else np.empty(0)
         return NormStats(
-            count=self.count,
+            count=int(moments.mass),
             mean=moments.mean,
             std=moments.std,
             min=moments.min,
@@ -121,6 +148,8 @@ class RunningStats:
         if self._shape is None or not self.count:
             reason = f"all {self._skipped} held NaN or infinity" if self._skipped else "call update first"
             raise ValueError(f"no rows have been counted: {reason}")
+        if self._began_with_one_axis and self.count == 1:
+            raise ValueError(f"all that was counted is one batch of shape {self._shape}; {_ONE_AXIS}")
         for step, stream in enumerate(self._streams):
             if not stream.count:
                 raise ValueError(f"no rows have been counted at step {step}; use shorter chunks")
@@ -137,6 +166,8 @@ class RunningStats:
         if len(shape) < axes or 0 in shape:
             expected = "(..., H, D)" if self._per_step else "(..., D)"
             raise ValueError(f"a batch must have shape {expected} with D > 0, not {values.shape}")
+        if self._shape is None and values.ndim == 1 and len(values) > _WIDEST_LONE_ROW:
+            raise ValueError(f"a batch of shape {shape} can be read in two ways; {_ONE_AXIS}")
         if self._shape not in (None, shape):
             raise ValueError(f"a batch of shape {values.shape} does not end in {self._shape} as earlier ones")
         return shape
@@ -146,32 +177,6 @@ class RunningStats:
             self._shape = shape
             steps = shape[0] if self._per_step else 1
             self._streams = [RowStream(shape[-1], sketched=bool(self._levels.size)) for _ in range(steps)]
-
-
-def _as_numpy(values: Any) -> NDArray[Any]:
-    if hasattr(values, "detach"):  # A torch tensor, which may be on a GPU or of a dtype that numpy lacks.
-        values = values.detach().cpu()
-        if values.is_floating_point() and values.element_size() < 4:
-            values = values.float()
-    return np.asarray(values)
-
-
-def _as_floats(batch: ArrayLike) -> NDArray[Any]:
-    values = _as_numpy(batch)
-    if values.dtype == np.float32 or values.dtype == np.float64:
-        return values
-    if not np.can_cast(values.dtype, np.float64, "same_kind"):
-        raise ValueError(f"a batch must hold real numbers, not {values.dtype}")
-    return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
-
-
-def _as_row_mask(mask: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    flags = _as_numpy(mask)
-    if flags.shape != shape:
-        raise ValueError(f"mask must have the shape of the batch's rows, {shape}, not {flags.shape}")
-    if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
-        raise ValueError("mask must hold booleans: true for real rows and false for padding")
-    return flags.astype(bool, copy=False)
 
 
 def _as_levels(q: ArrayLike) -> Array:

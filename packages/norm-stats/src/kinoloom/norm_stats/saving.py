@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -18,22 +19,36 @@ def save(path: str | os.PathLike[str], stats_by_key: StatsByKey, layout: str = "
 
     Keys are written as given, so use those that the tool looks up. "openvla" and "gr00t_checkpoint" nest them
     at "/", as in "DATASET/action" and "EMBODIMENT/state/GROUP". Statistics that are None are left out.
+    As in openpi, "openpi" also takes a folder, and writes norm_stats.json there. A file that is replaced
+    keeps its mode, and a link to it stays a link.
     """
-    text, file = dumps(stats_by_key, layout), Path(path)
+    text, file = dumps(stats_by_key, layout), file_to_save(path, layout)
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder; name the file to write, such as norm_stats.json")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{os.urandom(8).hex()}.partial")
+    if file.exists() and not file.is_file():
+        raise OSError(f"{file} is a device or a pipe; name a file to write")
+    target = Path(os.path.realpath(file))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("w", encoding="utf-8") as stream:
             stream.write(text)
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(file)
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(file)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_to_save(path: str | os.PathLike[str], layout: str = "openpi") -> Path:
+    """The file that `save` writes. For "openpi", a new name with no ending such as .json is a folder."""
+    path = Path(path)
+    is_folder = path.is_dir() if path.exists() else not path.suffix[1:].isalpha()
+    return path / "norm_stats.json" if layout == "openpi" and is_folder else path
 
 
 def dumps(stats_by_key: StatsByKey, layout: str = "openpi") -> str:
