@@ -1,7 +1,7 @@
 """Fetches a dataset by its name in the catalogue, its Hub repository or its URL."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +13,7 @@ from ..catalogue import Entry, lookup
 from ..errors import DatasetError, StorageError
 from ..storage.retries import AccessDenied, RequestRefused
 from ..storage.store import ListedFile, ObjectStore
-from .remotes import store_for
+from .remotes import HubRepository, other_store_for, store_for
 from .subsets import first_episodes
 from .transfer import format_size, require_inside, transfer_to
 
@@ -51,7 +51,7 @@ def terms_of(entry: Entry) -> str:
 def list_files(source: DownloadSource, include: Sequence[str]) -> list[ListedFile]:
     """The files that `download` would fetch."""
     with _explained(source):
-        return _listed(source, store_for(source.url), include)
+        return _listed(source, include)[1]
 
 
 def download(
@@ -63,9 +63,8 @@ def download(
     workers: int = 8,
 ) -> None:
     """Fetch a dataset, or its first `episodes`, or the files that match `include`, into `folder`."""
-    store = store_for(source.url)
     with _explained(source):
-        files, finish = _listed(source, store, include), None
+        (store, files), finish = _listed(source, include), None
         with transfer_to(folder, store, workers) as transfer:
             if episodes is not None:
                 files, finish = first_episodes(files, episodes, transfer)
@@ -77,24 +76,36 @@ def download(
 
 @contextmanager
 def _explained(source: DownloadSource) -> Iterator[None]:
-    """Reword storage's errors for a download, which uses no credentials for a bucket, and resumes."""
+    """Reword storage's errors for a download, which resumes."""
     try:
         yield
-    except AccessDenied:
-        raise DatasetError(
-            f"{source.url} is private, gated or not there; check the name, and on the Hub accept the terms "
-            "on its page and log in with `hf auth login`"
-        ) from None
     except RequestRefused as error:
+        if isinstance(error, AccessDenied) and isinstance(store_for(source.url), HubRepository):
+            raise DatasetError(
+                f"{source.url} is private, gated or not there; check the name, accept the terms on its "
+                "page, and log in with `hf auth login`"
+            ) from None
         raise DatasetError(str(error)) from None
     except StorageError as error:
         raise StorageError(f"{error} to resume") from None
 
 
-def _listed(source: DownloadSource, store: ObjectStore, include: Sequence[str]) -> list[ListedFile]:
+def _walk(url: str) -> tuple[ObjectStore, list[ListedFile]]:
+    """The store that is let in, and all its files."""
+    try:
+        return (store := store_for(url)), list(store.walk())
+    except AccessDenied:
+        if other := other_store_for(url):
+            with suppress(AccessDenied):
+                return other, list(other.walk())
+        raise
+
+
+def _listed(source: DownloadSource, include: Sequence[str]) -> tuple[ObjectStore, list[ListedFile]]:
     say(f"listing {source.url}")
     skip = source.entry.skip if source.entry else ()
-    if not (listed := list(store.walk())):
+    store, listed = _walk(source.url)
+    if not listed:
         raise DatasetError(f"{source.url} holds no files, or does not exist; check the address")
     patterns = [each for pattern in include for each in (pattern, f"{pattern.rstrip('/')}/*")] or ["*"]
     if not any(_matches(file, patterns) for file in listed):
@@ -102,7 +113,7 @@ def _listed(source: DownloadSource, store: ObjectStore, include: Sequence[str]) 
     patterns += _METADATA
     files = [file for file in listed if _matches(file, patterns) and not _matches(file, skip)]
     require_inside(files, source.url)
-    return files
+    return store, files
 
 
 def _matches(file: ListedFile, patterns: Sequence[str]) -> bool:

@@ -30,7 +30,14 @@ def store_for(url: str) -> ObjectStore:
         raise UsageError(f"{url!r} is no dataset's address; give OWNER/REPOSITORY, or a URL such as gs://…")
     if url.startswith(("http://", "https://")):
         return WebStore(quote(url, safe=":/%?=&@[]"), {"encoded": True})  # A signed query must stay as it is.
-    return ObjectStore(url, {"anon": True} if url.startswith("s3://") else None)
+    return ObjectStore(url)
+
+
+def other_store_for(url: str) -> ObjectStore | None:
+    """The other way into a bucket that denies `store_for`: S3 without keys, or Google's with them."""
+    if url.startswith(("s3://", "s3a://")):
+        return ObjectStore(url, {"anon": True})
+    return ObjectStore(url) if url.startswith(("gs://", "gcs://")) else None
 
 
 class HubRepository(ObjectStore):
