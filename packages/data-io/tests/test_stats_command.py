@@ -14,6 +14,7 @@ from kinoloom.data_io.cli import main
 from kinoloom.norm_stats import load, save
 
 ODD_NAME = "<b>&\x1b[2J"
+OWN = ["timestamp", "frame_index", "episode_index", "index", "task_index"]
 
 
 @pytest.fixture
@@ -65,8 +66,8 @@ def test_the_default_file_table_and_warnings(episodes, arm):
     [
         ("openpi --rename observation.state=state action=actions", ["state", "actions"], "q99"),
         ("lingbot", ["observation.state", "action"], "q98"),
-        ("lerobot", ["observation.state", "action"], "q50"),
-        ("gr00t", ["observation.state", "action"], "q99"),
+        ("lerobot --columns observation.state action", ["observation.state", "action"], "q50"),
+        ("gr00t --skip-nonfinite", ["observation.state", "action", ODD_NAME, *OWN], "q99"),
         ("octo", ["proprio", "action"], "p99"),
         ("openvla", ["arm/proprio", "arm/action"], "num_trajectories"),
     ],
@@ -75,7 +76,8 @@ def test_each_layout_has_its_tools_keys_and_agrees_with_the_data(episodes, arm, 
     assert episodes(arm, "--out", tmp_path / "stats.json", "--layout", *words.split())[0] == 0
     assert list(load(tmp_path / "stats.json")) == keys
     assert f'"{field}"' in (tmp_path / "stats.json").read_text()
-    assert episodes(arm, "--compare", tmp_path / "stats.json")[1].count(": agrees") == 2
+    compared = episodes(arm, "--compare", tmp_path / "stats.json", "--skip-nonfinite")[1]
+    assert compared.count(": agrees") == len(keys)
 
 
 def test_options_reach_the_computation(episodes, arm):
@@ -111,9 +113,8 @@ def test_image_statistics_equal_numpy(episodes, tmp_path):
         for episode in frames:
             writer.add_episode("", {}, {"top": episode})
     for option, steps in (("all", range(20)), ("2", [5, 15])):
-        assert (
-            episodes(tmp_path / "film", "--images", option, "--out", "s.json", "--layout", "lerobot")[0] == 0
-        )
+        words = "--images", option, "--out", "s.json", "--layout", "lerobot", "--overwrite"
+        assert episodes(tmp_path / "film", *words)[0] == 0
         stats = load("s.json")["top"]
         decoded = np.concatenate(
             [episode.frames("top", steps) for episode in open_dataset(tmp_path / "film")]

@@ -22,7 +22,7 @@ from ..episode import Dataset
 from ..errors import StorageError
 from ..storage.fingerprints import folder_fingerprints
 
-VERSION = 1
+VERSION = 2
 """Rises when the files change their layout, or the same shard would give another result."""
 
 _ABANDONED_AFTER_S = 30 * 24 * 3600
@@ -121,7 +121,9 @@ def dataset_fingerprints(dataset: Dataset, *, pictures: bool) -> Iterator[object
     """The fingerprints of the files, and what the reader and the catalogue made of them."""
     yield dataset.format, dataset.fps, dataset.cameras, dataset.columns
     yield dataset.action_columns, dataset.state_columns, dataset.lengths.tolist()
-    yield from folder_fingerprints(dataset.path, user_cache(), pictures=pictures)
+    yield dict(dataset.meaning)
+    for path in (dataset.path, *dataset.source_paths):
+        yield from folder_fingerprints(path, user_cache(), pictures=pictures)
     if not pictures:
         return
     for index in range(len(dataset)):  # A manifest's videos may lie anywhere.

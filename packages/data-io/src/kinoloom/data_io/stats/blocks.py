@@ -21,6 +21,7 @@ FrameMask = NDArray[np.bool_] | None
 
 # Larger blocks fall out of the processor's cache, and smaller ones cost more calls.
 _BLOCK_VALUES = 1 << 19
+_EXACT_INTEGER, _LEAST_SPACINGS = 2**53, 1000
 
 
 def read_blocks(
@@ -115,7 +116,21 @@ def _join(
             )
     narrow = all(np.can_cast(dtype, np.float32) for dtype in {part.dtype for part in parts})
     block = np.empty((width, sum(lengths)), np.float32 if narrow else np.float64)
-    return np.concatenate([part.reshape(len(part), width).T for part in parts], axis=1, out=block)
+    np.concatenate([part.reshape(len(part), width).T for part in parts], axis=1, out=block)
+    if not narrow and parts[0].dtype.kind in "iu" and np.abs(block).max() > _EXACT_INTEGER:
+        _require_resolved(dataset, name, np.concatenate(parts).reshape(-1, width))
+    return block
+
+
+def _require_resolved(dataset: Dataset, name: str, rows: NDArray[Any]) -> None:
+    """Refuse large whole numbers that lie so close together that rounding them would show in their spread."""
+    for dimension, ends in enumerate(zip(rows.min(axis=0).tolist(), rows.max(axis=0).tolist(), strict=True)):
+        largest = max(map(abs, ends))
+        if largest > _EXACT_INTEGER and 0 < ends[1] - ends[0] < _LEAST_SPACINGS * np.spacing(float(largest)):
+            raise DatasetError(
+                f"{dataset.path}: column {name!r} has whole numbers beyond 2**53 in dimension {dimension}, "
+                "too close together for float64; store them from an origin, or choose other columns"
+            )
 
 
 def _finite_frames(

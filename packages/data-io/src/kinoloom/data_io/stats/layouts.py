@@ -9,6 +9,7 @@ import numpy as np
 
 from kinoloom.norm_stats import ActionLayout, Dimensions, infer_layout
 
+from ..editing import executed_steps
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..sampling import evenly
@@ -29,6 +30,7 @@ def action_layout(
     It reads up to 100 of the `episodes`, evenly spread, and passes over those that cannot be read. The
     options are those of `norm_stats.infer_layout`, and names are those of `Dataset.labels`.
     """
+    dataset = executed_steps(dataset)
     chosen = np.arange(len(dataset)) if episodes is None else np.fromiter(episodes, np.int64)
     pairs, fault = [], DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
     parts = dataset.state_columns, dataset.action_columns

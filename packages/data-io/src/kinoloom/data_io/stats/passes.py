@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from kinoloom.norm_stats import ActionLayout, Moments, NormStats
 
+from ..editing import executed_steps
 from ..episode import Dataset
 from ..errors import DatasetError
 from ..parallel import ResultSpec, Runner, split
@@ -110,10 +111,11 @@ def compute_statistics(
     """Statistics by column name, with the quantiles of `numpy.quantile`, in bounded memory.
 
     No picture is read and no process is started. The result does not depend on `workers` or `executor`.
+    Steps whose actions are filler, or were not executed, do not count.
 
     Args:
         columns: By default the state and the actions, which may be none at all.
-        episodes: Positions in the dataset, each counted once; by default all.
+        episodes: Positions in the dataset, each counted once; by default all but the failures.
         quantiles: The levels to find.
         chunk_steps: Count the actions as a policy sees them, in chunks of this many steps from every frame.
             50 if `relative`, `per_step` or `episode_end` is given.
@@ -134,6 +136,7 @@ def compute_statistics(
         DatasetError: A value is NaN or infinite, a file is damaged, or the arguments do not fit the dataset.
     """
     chunks = ActionChunks.from_options(chunk_steps, relative, per_step, episode_end)
+    dataset = executed_steps(dataset)
     plan = make_plan(dataset, columns, episodes, chunks, skip_nonfinite, layout)
     with Runner(dataset, workers, executor, show_progress, resume=resume) as runner:
         measured = measure(plan, quantiles, runner)

@@ -116,9 +116,9 @@ def make_plan(
 
 
 def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray[np.int64]:
-    """The chosen episodes that have frames, each once, in the order of the files."""
+    """The chosen episodes that have frames, each once, in the files' order. None is all but failures."""
     if episodes is None:
-        chosen = np.arange(len(dataset))
+        chosen = without_failures(dataset, np.arange(len(dataset)))
     else:
         chosen = np.array(sorted(set(map(operator.index, episodes))), dtype=np.int64)
     if (outside := chosen[(chosen < 0) | (chosen >= len(dataset))]).size:
@@ -127,6 +127,17 @@ def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray
     if not chosen.size:
         raise DatasetError(f"{dataset.path}: there are no frames to count; choose episodes that have some")
     return chosen
+
+
+def without_failures(dataset: Dataset, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
+    if dataset.failed is None or not len(episodes):
+        return episodes
+    if dataset.failed[episodes].all():
+        raise DatasetError(
+            f"{dataset.path}: every chosen episode is a failure, and those are not counted unasked; "
+            "add --with-failed, or in Python list them in `episodes`"
+        )
+    return episodes[~dataset.failed[episodes]]
 
 
 def default_columns(dataset: Dataset) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """What a dataset's episodes are usually like, judged from a few of them, evenly spread."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -33,6 +34,10 @@ class Survey:
     keyframes: bool
     failures: dict[str, str]
     """The first reason why a column or camera could not be read; under "", why an episode could not."""
+
+    def width(self, column: str) -> int:
+        """How many numbers a row of the column has; 0 if it cannot be read."""
+        return math.prod(self.kinds[column][1]) if column in self.kinds else 0
 
 
 def survey(dataset: Dataset) -> Survey:

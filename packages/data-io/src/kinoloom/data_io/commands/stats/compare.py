@@ -7,6 +7,7 @@ import numpy as np
 from kinoloom.norm_stats import NormStats
 
 from ...stats.passes import ColumnStats
+from .naming import Keys, entries_of
 from .report import align, as_ranges, by_step
 
 # Most tools compute and store in float32.
@@ -14,18 +15,13 @@ _ROUNDING = 1e-6
 
 
 def comparison(
-    measured: Mapping[str, ColumnStats],
-    stored: Mapping[str, NormStats],
-    keys: Mapping[str, str],
-    tolerance: float,
+    measured: Mapping[str, ColumnStats], stored: Mapping[str, NormStats], keys: Keys, tolerance: float
 ) -> Iterator[str]:
-    """Lines of text. `keys` maps columns to stored keys, and `tolerance` is in standard deviations."""
-    for name, column in measured.items():
-        if name not in keys:
-            yield f"{name}: not in the file"
-            continue
-        title = name if keys[name] == name else f"{name} (stored as {keys[name]})"
-        theirs, shape = stored[keys[name]], column.stats.mean.shape
+    """Lines of text. `keys` are those of `stored`, and `tolerance` is in standard deviations."""
+    for key, column in entries_of(keys, measured, None).items():
+        name = " + ".join(keys[key])
+        title = name if key == name else f"{name} (stored as {key})"
+        theirs, shape = stored[key], column.stats.mean.shape
         if theirs.mean.shape[:-1] == shape[:-1] and theirs.mean.shape[-1] > shape[-1]:
             title += f", first {shape[-1]} of {theirs.mean.shape[-1]} stored dimensions"
             theirs = theirs.take(range(shape[-1]))
@@ -36,12 +32,15 @@ def comparison(
             yield align([["statistic", "dimensions", "worst", "file", "data", "off by"], *rows])
         else:
             yield f"{title}: agrees"
-    if others := [key for key in stored if key not in keys.values()]:
+    for name in measured:
+        if not any(name in names for names in keys.values()):
+            yield f"{name}: not in the file"
+    if others := [key for key in stored if key not in keys]:
         yield f"not compared: {', '.join(others)}"
 
 
 def _differences(column: ColumnStats, theirs: NormStats, tolerance: float) -> Iterator[list[str]]:
-    is_picture = column.stats.mean.shape == (3, 1, 1)  # Tools differ in how many frames they sample.
+    is_picture = column.stats.mean.shape[1:] == (1, 1)  # Tools differ in how many frames they sample.
     if theirs.count not in (None, column.stats.count) and not is_picture:
         yield ["count", "", "", f"{theirs.count:,}", f"{column.stats.count:,}", ""]
     ours = by_step(column)

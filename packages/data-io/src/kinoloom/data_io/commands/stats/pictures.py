@@ -1,4 +1,4 @@
-"""The statistics of each camera's colour channels, for `--images`."""
+"""The statistics of each camera's colour channels and of each depth map, for `--images`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...episode import Dataset
+from ...formats.lerobot.reader import LeRobotDataset
 from ...parallel import ResultSpec, Runner, split
 from ...stats.passes import ColumnStats
 from ...stats.pictures import count_intensities, evenly_spaced, histogram_quantiles, histogram_stats
+from ...stats.pooling import measure_depth
 
 _SHARD_FRAMES = 100
 _DECODED_FRAMES = 16
@@ -18,7 +20,33 @@ _DECODED_FRAMES = 16
 def measure_pictures(
     episodes: NDArray[np.int64], frames_per_episode: int | None, levels: Sequence[float], runner: Runner
 ) -> dict[str, ColumnStats]:
-    """For each camera, (3, 1, 1) statistics on a scale of 0 to 1, whose count is in frames."""
+    """For each camera, (3, 1, 1) statistics on a scale of 0 to 1, whose count is in frames.
+
+    A depth map's are (1, 1, 1): in the unit that a LeRobot dataset stores it in, and otherwise in metres.
+    """
+    dataset = runner.dataset
+    measured = _measure_colours(episodes, frames_per_episode, levels, runner) if dataset.cameras else {}
+    for camera, name in depth_names(dataset).items():
+        unit_m = _stored_unit_m(dataset[int(episodes[0])].unedited.dataset, camera)
+        measured[name] = measure_depth(dataset, camera, episodes, levels, frames_per_episode, unit_m)
+    return measured
+
+
+def depth_names(dataset: Dataset) -> dict[str, str]:
+    """The name of each depth camera's statistics, which is its own unless a colour camera has that."""
+    return {name: f"depth.{name}" if name in dataset.cameras else name for name in dataset.depth_cameras}
+
+
+def _stored_unit_m(dataset: Dataset, camera: str) -> float:
+    if not isinstance(dataset, LeRobotDataset):
+        return 1
+    stated = dataset.files.info.depths.get(camera, {}).get("depth_unit")
+    return 0.001 if stated == "mm" else dataset.fact("depth", camera).value or 1
+
+
+def _measure_colours(
+    episodes: NDArray[np.int64], frames_per_episode: int | None, levels: Sequence[float], runner: Runner
+) -> dict[str, ColumnStats]:
     cameras, lengths = runner.dataset.cameras, runner.dataset.lengths[episodes]
     frames = lengths if frames_per_episode is None else np.minimum(lengths, frames_per_episode)
     histograms = np.zeros((len(cameras), 3, 256), np.int64)
