@@ -96,7 +96,7 @@ class ExpertSampler:
     negative_text: Tensor
     image: Tensor | None = None
     cached: bool = True
-    """Without the cache, every step computes the frames, text, state and timesteps again, with the same results."""
+    """Without the cache, every step computes all that the steps share again, with the same results."""
 
     @torch.no_grad()
     def imagine(self, noise: Tensor, side: Tensor | None = None) -> Tensor:
