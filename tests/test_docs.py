@@ -26,7 +26,7 @@ import reference
 from PIL import Image
 from simulators import Simulator, write_libero
 
-from kinoloom.data_io import open_dataset, tabletop, write_video
+from kinoloom.data_io import DatasetError, open_dataset, tabletop, write_video
 from kinoloom.data_io.cli import main as episodes
 from kinoloom.train import load_config
 from kinoloom.train.cli import main as train
@@ -175,8 +175,12 @@ def test_examples_run(page, checkout, monkeypatch):
 
 
 def check_config(text):
-    """A fragment is taken to change the default run."""
-    if "project" not in (settings := tomllib.loads(text)):
+    """A fragment that is no edit list is taken to change the default run."""
+    if "source" in (settings := tomllib.loads(text)):
+        Path("fragment.toml").write_text(text)
+        with pytest.raises(DatasetError, match="monday does not exist"):  # Every key is checked before that.
+            open_dataset("fragment.toml")
+    elif "project" not in settings:
         start = "" if {"recipe", "extends"} & set(settings) else 'extends = "wan_i2v.toml"\n'
         Path("fragment.toml").write_text(start + text)
         load_config("fragment.toml")

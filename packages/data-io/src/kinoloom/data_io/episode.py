@@ -12,10 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_128
 
+from kinoloom.runtime.files import user_cache
+
 from .catalogue import Entry
 from .errors import DatasetError
 from .meaning import SETTINGS, Fact, Origin, unstated
 from .storage import open_video
+from .storage.fingerprints import folder_fingerprints
 
 Size = tuple[int, int]
 """The (height, width) of a picture, in pixels."""
@@ -57,14 +60,24 @@ class Dataset(Sequence["Episode"]):
     """The columns that, side by side, make `Episode.actions`."""
     state_columns: tuple[str, ...] = ()
     """The columns that, side by side, make `Episode.state`."""
+    state_candidates: tuple[str, ...] = ()
+    """Where no column is known to be the state, those that may be."""
     notes: tuple[str, ...] = ()
     """Oddities of the files that the reader works around."""
     lengths: NDArray[np.int64]
     """The number of frames of each episode. It is 1 for one too damaged to tell, whose reading raises."""
     recordings: NDArray[np.int64] | None = None
     """Where several episodes are cut from one recording, the number of each episode's recording."""
+    inherited_keys: NDArray[np.uint64] | None = None
+    """In a reader's dataset that is a conversion, the key that each episode's recording had, or 0."""
     splits: Mapping[str, NDArray[np.int64]] = MappingProxyType({})
     """The episodes of each part that the files name, such as "train" and "val"."""
+    first_grouping: tuple[NDArray[np.int64] | None, Mapping[str, NDArray[np.int64]]] | None = None
+    """`recordings` and `splits` as release 0.2 read them, if it read others. Its runs are split by these."""
+    first_state: tuple[str, ...] | None = None
+    """The `state_columns` of release 0.2, if it guessed others. Its runs keep these."""
+    first_reading: Mapping[str, Any] | None = None
+    """Likewise its "action", "fps" and "channels", as `stated` takes them, where its reader gave others."""
     failed: NDArray[np.bool_] | None = None
     """Whether each episode is a failure, where anybody says."""
     meaning: Mapping[tuple[str, str], Fact] = MappingProxyType({})
@@ -123,6 +136,12 @@ class Dataset(Sequence["Episode"]):
         elif key in _HELD_IN:
             setattr(self, _HELD_IN[key], (value and float(value)) if key == "fps" else tuple(value))
 
+    def require_known_state(self) -> None:
+        """Raise if some columns may be the state, and nobody says whether they are."""
+        if self.state_candidates and self.fact("state").origin == "unknown":
+            cause = "nothing says which columns are the robot's own readings"
+            raise unstated(self.path, cause, "state", list(self.state_candidates))
+
     def depth_unit_m(self, camera: str) -> float:
         """The metres in one stored unit of a depth camera. Raises if nobody says."""
         if (unit := self.fact("depth", camera).value) is None:
@@ -150,6 +169,22 @@ class Dataset(Sequence["Episode"]):
     def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
         """The given episodes, without those that repeat an earlier one under another instruction."""
         return episodes
+
+    def origins(self) -> list[tuple["Dataset", NDArray[np.int64]]]:
+        """For a view, the datasets that its episodes come from in turn, each with their numbers there."""
+        return []
+
+    def cut_from(self, index: int) -> str | Path | None:
+        """The name of the take that an episode is a part of, or else the video file, if it is either.
+
+        The episodes of one recording then keep their side of a split when some of them are dropped.
+        """
+        return None
+
+    def fingerprints(self) -> Iterable[str] | None:
+        """Texts that change with any file that episodes are read from. None rules out caching the digests."""
+        is_told = self.needs_files and not self.reads_outside
+        return folder_fingerprints(self.path, user_cache(), pictures=True) if is_told else None
 
     def problems(self) -> Iterator[str]:
         """Where the metadata disagrees with the data, as a whole: each with its file, cause and remedy."""
@@ -183,6 +218,11 @@ class Episode(ABC):
     @abstractmethod
     def task(self) -> str:
         """The instruction, or "" where there is none."""
+
+    @property
+    def wordings(self) -> list[str]:
+        """Every instruction that the files give for this footage. Each is the `task` of one episode."""
+        return [self.task]
 
     def task_at(self, step: int) -> str:
         """The instruction at one step, for episodes in which it changes."""
@@ -236,6 +276,7 @@ class Episode(ABC):
     @property
     def state(self) -> NDArray[Any] | None:
         """The robot's state at each step, [T, D], or None where the dataset has no state."""
+        self.dataset.require_known_state()
         return self._side_by_side(self.dataset.state_columns)
 
     def frames(
@@ -289,6 +330,10 @@ class Episode(ABC):
         """Faults that only the format can see, since reading works around them or never meets them."""
         return iter(())
 
+    def verify(self) -> None:
+        """Raise `DatasetError` if the files hold a checksum that fails, and that reading does not test."""
+        return
+
     @abstractmethod
     def _column(self, name: str) -> NDArray[Any]: ...
 
@@ -304,6 +349,8 @@ class Episode(ABC):
         return () if self.dataset.has_fixed_tasks else range(1, len(self))
 
     def _steps(self, indices: ArrayLike) -> NDArray[np.int64]:
+        if isinstance(indices, range):  # One step too many is enough to refuse it, however long it is.
+            indices = indices[: 2 * len(self) + 1]
         steps = np.asarray(indices)
         if steps.ndim != 1 or (steps.size and steps.dtype.kind not in "iu"):
             raise TypeError(f"indices must be a sequence of integers, not {indices!r}")

@@ -34,6 +34,12 @@ class CorrectedDataset(View):
         super().__init__(source)
         self.axes = axes
 
+    def __getattr__(self, name: str) -> Any:
+        """It stands in for a reader's dataset, so it has the format's own attributes, as RLDS's `name`."""
+        if name.startswith("_") or name == "source":
+            raise AttributeError(name)
+        return getattr(self.source, name)
+
     def _episode(self, index: int) -> Episode:
         return CorrectedEpisode(self, index, self.source._episode(index))
 

@@ -105,6 +105,9 @@ class ViewEpisode(Episode):
     def problems(self) -> Iterator[str]:
         return self.source.problems()
 
+    def verify(self) -> None:
+        self.source.verify()
+
     def _column(self, name: str) -> NDArray[Any]:
         return self.source.column(name)
 

@@ -11,6 +11,7 @@ from kinoloom.data_io import Dataset, DatasetError, split_episodes
 
 _TRAINING = ("train", "training")
 _HELD_OUT = ("val", "valid", "validation", "eval", "test")
+_RATES = {"dobbe": 3.75, "libero_openvla": None}
 
 
 def first_facts(dataset: Dataset) -> dict[str, Any]:
@@ -20,9 +21,20 @@ def first_facts(dataset: Dataset) -> dict[str, Any]:
         key: each for key, each in usual.items() if dataset.fact(key).origin != "unknown"
     }
     for key, each in (("channels", "rgb"), ("way_up", "upright")):
-        if cameras := [name for name in dataset.cameras if dataset.fact(key, name).origin == "catalogue"]:
+        known = {name: dataset.fact(key, name) for name in dataset.cameras}
+        if cameras := [name for name, fact in known.items() if fact.origin == "catalogue" or not fact.value]:
             facts[key] = dict.fromkeys(cameras, each)
-    return facts
+    if dataset.first_state is not None and dataset.fact("state").origin != "catalogue":
+        facts["state"] = dataset.first_state
+    return facts | {key: value for key, value in (dataset.first_reading or {}).items() if key != "fps"}
+
+
+def restore_first_rate(dataset: Dataset) -> None:
+    """Undo what the catalogue or the reader has since learnt of a dataset's rate."""
+    if "fps" in (first := dataset.first_reading or {}):
+        dataset.know("fps", first["fps"])
+    if dataset.entry and dataset.entry.name in _RATES and dataset.fact("fps").origin == "catalogue":
+        dataset.know("fps", _RATES[dataset.entry.name], origin="catalogue")
 
 
 def count_of(dataset: Dataset, digest: str) -> int | None:

@@ -12,7 +12,7 @@ from kinoloom.data_io.storage import is_remote
 
 from ..config import Config
 from ..config.data import Member
-from .first_release import first_facts
+from .first_release import first_facts, restore_first_rate
 from .generated import generated_dataset
 
 _LAYOUT = ("cameras", "state_columns", "action_columns")
@@ -89,8 +89,10 @@ def open_member(key: str, member: Member, config: Config, *, acting: bool) -> Sp
             raise DatasetError(f"{fault}; set {setting}{fetch}")
     opened = partial(open_dataset, path, name=member.name, allow_outside=data.allow_outside)
     dataset = opened()
-    if config.version == 1 and (facts := first_facts(dataset)):
-        dataset = opened(stated=facts)
+    if config.version == 1:
+        if facts := first_facts(dataset):
+            dataset = opened(stated=facts)
+        restore_first_rate(dataset)
     view = EditedDataset(dataset, state=member.state, action=member.action, cameras=member.camera or None)
     return SplitDataset(view, executed_steps(view) if acting else view, member, catalogue_rules(member))
 

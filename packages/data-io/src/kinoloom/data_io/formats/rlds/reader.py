@@ -1,6 +1,6 @@
 """Joins the metadata, the index and the records of an RLDS dataset into episodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ...storage import as_path, is_remote, listdir, open_ranges
 from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import RESTORE
 from ..common.arrays import natural, read_rgb
+from ..common.depth import UNITS_M, in_metres, kind_of_depth
 from ..common.files import part_fingerprint
 from . import records
 from .index import LOST, choose_step_counter, load_index
@@ -28,8 +29,6 @@ from .values import EpisodeRecord
 
 _NAMES = ("episode_metadata/file_path", "episode_id", "episode_metadata/episode_id")
 _PROBED_EPISODES = 8
-_FARTHEST_M = 100
-"""Depth in an unknown unit is not taken for metres if half of a picture would lie further off."""
 
 
 class RldsDataset(Dataset):
@@ -71,9 +70,7 @@ class RldsDataset(Dataset):
             split: np.flatnonzero((splits == split)[self._index["shard"]])
             for split in dict.fromkeys(splits.tolist())
         }
-        assign_roles(
-            self, self._features, depths if isinstance(depths := stated.get("depth"), Mapping) else ()
-        )
+        assign_roles(self, self._features, stated)
         if (self._index["outcome"] != UNKNOWN).any():
             self.failed = self._index["outcome"] == FAILED
         self._find_filler()
@@ -165,11 +162,14 @@ class RldsEpisode(Episode):
     def fingerprint(self, camera: str) -> str | None:
         return part_fingerprint(self._path, f"{self.dataset._index['start'][self.index]}:{camera}")
 
+    def verify(self) -> None:
+        with self._reading("the record") as record:
+            if not records.is_intact(record.file, record.start):
+                raise ValueError("it fails its checksum")
+
     def problems(self) -> Iterator[str]:
         try:
-            with self._reading("the record") as record:
-                if not records.is_intact(record.file, record.start):
-                    raise ValueError("it fails its checksum")
+            self.verify()
         except DatasetError as error:
             yield str(error)
             return
@@ -199,14 +199,13 @@ class RldsEpisode(Episode):
 
     def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
         unit, stored = self.dataset.depth_unit_m(camera), self._numbers(camera, steps)
-        shape = (len(stored), *(side for side in stored.shape[1:] if side != 1))
-        metres: NDArray[np.float32] = stored.reshape(shape).astype(np.float32) / np.float32(1 / unit)
-        if self.dataset.fact("depth", camera).origin == "unknown":
-            measured = metres[np.isfinite(metres) & (metres > 0)]
-            if 2 * np.count_nonzero(measured > _FARTHEST_M) > measured.size:
-                cause = f"{camera} holds numbers too large for metres, and nothing says its unit"
-                raise unstated(self.dataset.path, cause, "depth", {camera: 0.001})
-        return metres
+        if (
+            self.dataset.fact("depth", camera).origin == "unknown"
+            and kind_of_depth(abs(stored)) not in UNITS_M
+        ):
+            cause = f"{camera} does not look like metres, and nothing says its unit"
+            raise unstated(self.dataset.path, cause, "depth", {camera: 0.001})
+        return in_metres(stored, unit, self._where(camera))
 
     def _numbers(self, name: str, steps: NDArray[np.int64] | None) -> NDArray[Any]:
         feature = self.dataset._features[name]

@@ -1,9 +1,12 @@
 """Which features of an RLDS dataset are its cameras, actions, state and instruction."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ...episode import Dataset
-from ..common.arrays import Role, names_by_role, role_of, state_of
+from ...meaning import Stated
+from ..common.arrays import Role, names_by_role, role_of
+from ..common.depth import UNITS_M, stated_depths
+from ..common.state import choose_state
 from .info import Feature
 
 _INSTRUCTIONS = (
@@ -18,9 +21,10 @@ _INSTRUCTIONS = (
 _STATES = ("observation/state", "observation/robot_state", "observation/proprio", "state", "observation")
 
 
-def assign_roles(dataset: Dataset, features: Mapping[str, Feature], stated_depths: Collection[str]) -> None:
+def assign_roles(dataset: Dataset, features: Mapping[str, Feature], stated: Stated) -> None:
+    depths = stated_depths(stated, ())
     roles = {
-        name: "depth" if name in stated_depths and len(feature.shape) > 1 else _role(name, feature)
+        name: "depth" if name in depths and len(feature.shape) > 1 else _role(name, feature)
         for name, feature in features.items()
         if feature.encoding != "text"
     }
@@ -29,9 +33,11 @@ def assign_roles(dataset: Dataset, features: Mapping[str, Feature], stated_depth
     for stem in ("action", "actions", "action_dict"):
         dataset.action_columns = dataset.action_columns or tuple(n for n in fixed if n.split("/")[0] == stem)
     observed = {name: shape for name, shape in fixed.items() if name.startswith("observation/")}
-    dataset.state_columns = next(((name,) for name in _STATES if name in fixed), None) or state_of(observed)
+    observed |= {name: fixed[name] for name in _STATES if name in fixed}
+    choose_state(dataset, observed, *([name] for name in _STATES))
     for name in dataset.depth_cameras:  # RLDS has no place for a unit. These are the customary ones.
-        dataset.know("depth", 1.0 if features[name].dtype.kind == "f" else 0.001, name, "unknown")
+        unit = "metres" if features[name].dtype.kind == "f" else "millimetres"
+        dataset.know("depth", UNITS_M[unit], name, "unknown")
 
 
 def instructions_among(features: Sequence[Feature]) -> list[Feature]:
