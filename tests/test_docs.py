@@ -178,7 +178,7 @@ def check_config(text):
     """A fragment that is no edit list is taken to change the default run."""
     if "source" in (settings := tomllib.loads(text)):
         Path("fragment.toml").write_text(text)
-        with pytest.raises(DatasetError, match="monday does not exist"):  # Every key is checked before that.
+        with pytest.raises(DatasetError, match="does not exist; give the path"):  # Every key is checked before that.
             open_dataset("fragment.toml")
     elif "project" not in settings:
         start = "" if {"recipe", "extends"} & set(settings) else 'extends = "wan_i2v.toml"\n'

@@ -91,7 +91,7 @@ def checked(stated: Stated, where: object, settings: Mapping[str, Setting] = SET
 
 def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
     """A table with its inner tables' keys joined by dots, since TOML parts a bare `a.b` into two keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = dotted(value) if isinstance(value, Mapping) else None
         flat |= {f"{key}.{name}": each for name, each in inner.items()} if inner else {key: value}

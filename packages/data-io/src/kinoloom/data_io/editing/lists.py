@@ -159,7 +159,7 @@ def _every(start: int, stop: int, stride: float) -> range | NDArray[np.int64]:
     stride = min(stride, max(stop, 1))
     if abs(stride / round(stride) - 1) <= SAME_RATE:
         return range(start, stop, round(stride))
-    steps = np.rint(np.arange(0, stop - start, stride)).astype(np.int64) + start
+    steps: NDArray[np.int64] = np.rint(np.arange(0, stop - start, stride)).astype(np.int64) + start
     return steps[steps < stop]
 
 

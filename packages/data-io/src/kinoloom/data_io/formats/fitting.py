@@ -78,8 +78,8 @@ def _know_facts(entry: Entry, dataset: Dataset) -> None:
             dataset.know("channels", order, camera, "catalogue" if order else "unknown")
     if not is_original:
         return
-    if entry.raw_depth:
-        dataset.know("depth", None, origin="unknown")
+    for camera in dataset.depth_cameras if entry.raw_depth else ():
+        dataset.know("depth", None, camera, "unknown")
     if entry.filler is not None:
         lacks_last = dataset.fact("filler") == Fact((), "file")  # As in a copy that was cut short.
         filler = tuple(step for step in entry.filler if step >= 0 or not lacks_last)

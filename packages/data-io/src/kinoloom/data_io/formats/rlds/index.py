@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kinoloom.runtime.terminal import progress
 
@@ -67,7 +68,8 @@ def choose_step_counter(features: Sequence[Feature]) -> Feature:
 def _scan(
     number: int, shard: Shard, slots: Mapping[str, int], counter: Feature, marks: OutcomeMarks
 ) -> Arrays:
-    episodes, fault, gap, found = [], "", 0, 0
+    episodes: list[tuple[int, int, NDArray[np.uint32], int]] = []
+    fault, gap, found = "", 0, 0
     lost = (LOST, 1, np.zeros((len(slots), 3), np.uint32), UNKNOWN)
     try:
         with ExitStack() as stack:
