@@ -98,8 +98,8 @@ def test_numbers_keep_their_bits_under_legal_names(tmp_path):
     source = Made(
         tmp_path, episodes, action_columns=("act/arm", "act/grip"), state_columns=("obs/pose",), splits=splits
     )
-    notes = "\n".join(convert_to_lerobot(source, tmp_path / "out", task="tidy"))
-    assert all(part in notes for part in ("10 fps was assumed", "episode 1: there are no steps", "'odd'"))
+    notes = "\n".join(convert_to_lerobot(source, tmp_path / "out", task="tidy", fps=10))
+    assert "episode 1: there are no steps" in notes
 
     result = open_dataset(tmp_path / "out")
     renamed = {"act/arm": "source.act.arm", "act/grip": "act.grip", "obs/pose": "obs.pose"}
@@ -127,6 +127,7 @@ def test_numbers_keep_their_bits_under_legal_names(tmp_path):
 def test_keyframes_are_kept_and_depth_on_request(tmp_path):
     depth = np.random.default_rng(0).random((3, 70, 60), np.float32)
     episode = {"tasks": ["a"] * 3, "columns": {"action": np.eye(3)}, "keyframes": [2], "depth": depth}
+    episode["fps"] = 10
     assert any("--depth" in note for note in convert_to_lerobot(Made(tmp_path, [episode]), tmp_path / "a"))
     convert_to_lerobot(Made(tmp_path, [episode]), tmp_path / "b", depth=True)
     [result] = open_dataset(tmp_path / "b")
@@ -135,26 +136,27 @@ def test_keyframes_are_kept_and_depth_on_request(tmp_path):
 
 
 X265 = "log-level=none:pools=none:scenecut=0:"
+STEADY = {"x264-params": "scenecut=0"}
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "copied"),
     [
-        ("b-frames.mp4", {"options": {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}}, "episodes 0-4"),
-        ("ntsc.mkv", {"rate": Fraction(30000, 1001), "start": 90}, "episodes 0-4"),
-        ("trimmed.mp4", {"start": -5}, "episodes 0-4"),
-        ("open.mp4", {"options": {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}}, "episodes 0, 2, 4"),
-        ("hevc.mp4", {"codec": "libx265", "options": {"x265-params": X265 + "open-gop=0"}}, "episodes 0-4"),
-        ("cra.mp4", {"codec": "libx265", "options": {"x265-params": X265}}, "episodes 0, 2, 4"),
-        ("vp9.webm", {"codec": "libvpx-vp9", "options": {"cpu-used": "8"}}, "episodes 0-4"),
-        ("av1.mp4", {"codec": "libsvtav1"}, "episodes 0-4"),
-        ("opencv.mp4", {"codec": "mpeg4"}, "episodes 0-4"),
+        ("b-frames.mp4", {"options": {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}}, "episodes 0-2"),
+        ("ntsc.mkv", {"rate": Fraction(30000, 1001), "start": 90, "options": STEADY}, "episodes 0-2"),
+        ("trimmed.mp4", {"start": -12, "options": STEADY}, "episodes 0-2"),
+        ("open.mp4", {"options": {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}}, None),
+        ("hevc.mp4", {"codec": "libx265", "options": {"x265-params": X265 + "open-gop=0"}}, None),
+        ("cra.mp4", {"codec": "libx265", "options": {"x265-params": X265}}, None),
+        ("vp9.webm", {"codec": "libvpx-vp9", "options": {"cpu-used": "8"}}, None),
+        ("av1.mp4", {"codec": "libsvtav1"}, "episodes 0-2"),
+        ("opencv.mp4", {"codec": "mpeg4"}, None),
         ("phone.mp4", {"rotation": 180}, None),
     ],
 )
 def test_clips_of_a_video_are_copied_where_they_can_stand_alone(tmp_path, numbered, name, settings, copied):
-    path = record(tmp_path / name, numbered.draw(range(70), 64), **settings)
-    spans = [(0, 7), (31, 20), (5, 1), (55, 10), (2, 30)]
+    path = record(tmp_path / name, numbered.draw(range(84), 64), **settings)
+    spans = [(0, 12), (24, 24), (12, 1), (55, 10), (2, 30)]  # There is a keyframe every 12 frames.
     source = Made(tmp_path, [{"tasks": ["a"] * n, "video": (path, first), "fps": 30} for first, n in spans])
     notes = convert_to_lerobot(source, tmp_path / "out")
     assert [note.split(":")[0] for note in notes if "copied" in note] == ([copied] if copied else [])
@@ -165,11 +167,12 @@ def test_clips_of_a_video_are_copied_where_they_can_stand_alone(tmp_path, number
         span = new.video(camera)
         with av.open(str(span.path)) as container:  # Straight through, as a player would.
             shown = [(frame.time, frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+        assert len(shown) == sum(len(each) for each in new.dataset if each.video(camera).path == span.path)
         np.testing.assert_allclose([time for time, _ in shown], np.arange(len(shown)) / 30, atol=1e-6)
         played = np.stack([pixels for _, pixels in shown[span.first_frame :][: len(new)]])
         for frames in (played, new.frames(camera, range(len(new)))):
             assert numbered.read(frames) == numbered.read(wanted)
-            assert copied != "episodes 0-4" or np.array_equal(frames, wanted)
+            assert not copied or old.index > 2 or np.array_equal(frames, wanted)
 
 
 def test_videos_of_other_sizes_and_rates_are_fitted(tmp_path, numbered):

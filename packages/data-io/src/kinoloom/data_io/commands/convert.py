@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--to", type=str.lower, choices=["lerobot"], default="lerobot", help="the format: LeRobot v3.0")
     add_workers(parser)
-    add("--fps", type=float, help="the rate of the result (default: the source's, or 10 if it has none)")
+    add("--fps", type=float, help="the rate of the result (default: the source's, if it has one)")
     add("--size", type=_size, metavar="WxH", help="fit every camera into this size, such as 320x240")
     add("--task", default="", metavar="TEXT", help="the instruction wherever the source has none")
     add(

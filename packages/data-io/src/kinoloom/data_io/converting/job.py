@@ -26,10 +26,10 @@ from .plan import ConversionOptions, ConversionPlan, make_plan, make_shards
 
 _TREATMENTS = {
     "copied": "video was copied as it is",
-    "encoded": "video was encoded as H.264",
-    "resized": "pictures were scaled to fit the camera's size, and encoded as H.264",
-    "resampled": "frames were dropped or repeated to reach {fps:g} fps",
-    "relabelled": "the source has another rate; every row was kept, and now counts as {fps:g} fps",
+    "encoded": "video was encoded",
+    "resized": "pictures were scaled to fit the camera's size, and encoded",
+    "resampled": "steps were dropped or repeated to keep their times at {fps:g} fps",
+    "relabelled": "the source has another or an uneven rate; every row was kept, at {fps:g} fps",
     "wordless": "there is no instruction; --task gives one",
     "empty": "there are no steps, so nothing was written",
 }
@@ -56,7 +56,7 @@ def convert_to_lerobot(
     does not depend on `workers` or `executor`.
 
     Args:
-        fps: The rate of the result; by default that of the source, or 10 if it has none.
+        fps: The rate of the result; by default that of the source. One that has none is refused.
         size: (height, width) for every camera; by default each camera's usual size.
         task: The instruction wherever the source has none.
         without: Columns and cameras to leave out.
@@ -82,7 +82,8 @@ def require_outside(out: Path, source: Path) -> None:
 
 def convert(runner: Runner, out: Path, options: ConversionOptions, skip_bad: bool) -> list[str]:
     dataset, out = runner.dataset, out.expanduser().resolve()
-    require_outside(out, dataset.path)
+    for source in dataset.source_paths or (dataset.path,):
+        require_outside(out, source)
     work = _work_folder(out)
     root, parts, receipt = work / "dataset", work / "parts", work / "joined"
     signature = ascii((str(dataset.path), options))

@@ -1,20 +1,33 @@
 """Joins converted parts into one dataset: rows are numbered and written, and videos are only linked."""
 
+import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset
-from ..writers.lerobot.assembly import Assembly, Numbering, write_recordings
+from ..formats.carried import CARRIED_FILE, carried_facts
+from ..formats.lerobot.reader import LeRobotDataset
+from ..formats.lerobot.recordings import write_recordings
+from ..formats.lerobot.splits import write_scattered_splits
+from ..identity import recording_keys
+from ..storage.reading import read_json
+from ..writers.lerobot.assembly import Assembly, Numbering
 from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, prepare_path
+from .inheriting import copy_metadata, declared_features, describes, lerobot_source
 from .parts import read_part, video_path
 from .plan import ConversionPlan
+
+_TIME_TOLERANCE_S = 1e-4
+"""Within this, LeRobot takes two times for the same."""
 
 
 def join(
@@ -22,9 +35,9 @@ def join(
 ) -> list[str]:
     """Write the dataset under `root`, from the source's episodes `kept`, and return notes."""
     own = {plan.columns[name]: name for name in OWN_COLUMNS if name in plan.columns}
-    repeated = _repeated(parts, own, plan.fps)
+    source, lengths = lerobot_source(dataset), []
+    repeated = _repeated(parts, own, plan.fps, is_lerobot=source is not None)
     files = dict.fromkeys(plan.cameras.values(), 0)
-    codecs: dict[str, set[str]] = {camera: set() for camera in files}
     with closing(Assembly(root, plan.fps)) as assembly:
         for part in parts:
             placed: dict[tuple[str, int], int] = {}
@@ -37,32 +50,44 @@ def join(
                         placed[camera, local.file] = files[camera]
                         files[camera] += 1
                     videos[camera] = replace(local, file=placed[camera, local.file])
-                    codecs[camera].add(local.codec)
                 columns = {name: values for name, values in episode.columns.items() if name not in repeated}
                 assembly.add(replace(episode, columns=columns, videos=videos))
-        splits, notes = _splits(dataset, kept)
+                lengths.append(episode.length)
+        labels, declared = _labels(dataset, plan), _still_true(source, dataset, plan) if source else {}
         no_tasks = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
-        assembly.finish(dataset.robot, _labels(dataset, plan), splits, no_tasks=no_tasks)
-    if dataset.recordings is not None:
-        write_recordings(root, dataset.recordings[kept])
-    for name in own.keys() - repeated:
-        notes.append(f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}")
-    for camera, used in codecs.items():
-        if len(used) > 1:
-            notes.append(f"{camera} mixes {' and '.join(sorted(used))}; --reencode would make it all h264")
+        ranges = _write_splits(root, dataset, kept)
+        assembly.finish(dataset.robot, labels, ranges, no_tasks=no_tasks, declared=declared)
+    renamed = plan.columns | plan.cameras | {name: name for name in OWN_COLUMNS}
+    facts = carried_facts(dataset, kept.tolist(), renamed) | {"lengths": lengths}
+    (root / CARRIED_FILE).write_text(json.dumps(facts), encoding="utf-8")
+    recordings = None if dataset.recordings is None else dataset.recordings[kept]
+    write_recordings(root, recordings, recording_keys(dataset)[kept])
+    notes = [
+        f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}"
+        for name in own.keys() - repeated
+    ]
+    if source:
+        notes += (*copy_metadata(source, root, renamed), *_obstacles_to_merging(source, root))
     return sorted(notes)
 
 
-def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float) -> set[str]:
-    """Those of the source's index columns that equal the new ones bit for bit, and so need no copy."""
+def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float, *, is_lerobot: bool) -> set[str]:
+    """Those of the source's index columns that say nothing more than the new ones, and so need no copy."""
     same, numbering = set(own), Numbering(fps)
     for part in parts:
         if not same:
             break
         for episode in read_part(part, set(same)):
             numbered = numbering.advance(episode)
+            for _, text in chain.from_iterable(episode.annotations.values()):
+                numbering.number_of(text)
             for name, old in episode.columns.items():
-                if old.dtype != (new := numbered[own[name]]).dtype or old.tobytes() != new.tobytes():
+                new = numbered[own[name]]
+                if is_lerobot and own[name] == "timestamp":
+                    is_same = np.abs(old.ravel() - old.flat[0] - new).max() <= _TIME_TOLERANCE_S
+                else:
+                    is_same = old.tobytes() == new.tobytes()
+                if old.dtype != new.dtype or not is_same:
                     same.discard(name)
     return same
 
@@ -78,15 +103,35 @@ def _labels(dataset: Dataset, plan: ConversionPlan) -> dict[str, list[str]]:
     return labels_of
 
 
-def _splits(dataset: Dataset, kept: NDArray[np.int64]) -> tuple[dict[str, range], list[str]]:
-    splits, notes = {}, []
-    for name, members in dataset.splits.items():
-        positions = np.flatnonzero(np.isin(kept, members))
-        if positions.size and positions[-1] - positions[0] + 1 == positions.size:
-            splits[name] = range(positions[0], positions[-1] + 1)
-        elif positions.size:
-            notes.append(f"the split {name!r} is not recorded, as LeRobot's splits are runs of episodes")
-    return splits, notes
+def _still_true(source: LeRobotDataset, dataset: Dataset, plan: ConversionPlan) -> dict[str, Any]:
+    """The source's declarations of those features whose rate, labels and encoding have stayed."""
+    declared = declared_features(source) if plan.fps == source.fps else {}
+    return {
+        name: feature
+        for name, feature in declared.items()
+        if name not in plan.joined
+        and list(dataset.labels.get(name, ())) == list(source.labels[name])
+        and (name not in plan.encodings or describes(feature, plan.encodings[name]))
+    }
+
+
+def _obstacles_to_merging(source: LeRobotDataset, root: Path) -> Iterator[str]:
+    theirs, ours = declared_features(source), read_json(root / "meta/info.json")["features"]
+    if source.files.info.shares_files and (
+        names := [n for n in theirs | ours if theirs.get(n) != ours.get(n)]
+    ):
+        yield f"LeRobot will not merge it with its source, as these features differ: {', '.join(names)}"
+
+
+def _write_splits(root: Path, dataset: Dataset, kept: NDArray[np.int64]) -> dict[str, range] | None:
+    """The splits that are ranges, as info.json holds no others. If any is not, a file lists them all."""
+    positions = {name: np.flatnonzero(np.isin(kept, members)) for name, members in dataset.splits.items()}
+    splits = {name: members for name, members in positions.items() if members.size}
+    spans = {name: range(members[0], members[-1] + 1) for name, members in splits.items()}
+    ranges = {name: span for name, span in spans.items() if len(span) == len(splits[name])}
+    if len(ranges) < len(splits):
+        write_scattered_splits(root, splits, len(kept))
+    return ranges if dataset.splits else None
 
 
 def _link(source: Path, target: Path) -> None:

@@ -7,34 +7,16 @@ from numpy.typing import NDArray
 
 from ..episode import Episode
 from ..errors import DatasetError
-from ..stats.surveying import describe, kind_of, rate_of
+from ..stats.surveying import describe, kind_of
 from ..writers.lerobot.assembly import EpisodeContent
+from .inheriting import annotations
 from .plan import KEYFRAME, ConversionPlan
 
-_RATE_TOLERANCE = 0.02
-"""Rates that differ by at most this share, as 29.97 and 30 do, count as one: only the clock changes."""
 _MOST_AXES = 5
 
 
-def choose_steps(episode: Episode, plan: ConversionPlan) -> tuple[NDArray[np.int64], str | None]:
-    """The steps to keep and, where the episode has another rate, "resampled" or "relabelled"."""
-    steps, rate = np.arange(len(episode)), rate_of(episode)
-    if rate is None or abs(rate / plan.fps - 1) <= _RATE_TOLERANCE:
-        return steps, None
-    if not plan.columns:
-        count = max(1, round(len(episode) * plan.fps / rate))
-        nearest = np.rint(np.arange(count) * rate / plan.fps).astype(np.int64)
-        return np.minimum(nearest, steps[-1]), "resampled"
-    if plan.options.fps or not episode.fps:
-        return steps, "relabelled"
-    raise DatasetError(
-        f"it runs at {rate:g} fps and others at {plan.fps:g}, but LeRobot has one rate, and dropping rows "
-        f"would change the actions; --fps {plan.fps:g} keeps every row and gives all episodes that rate"
-    )
-
-
 def read_numbers(episode: Episode, plan: ConversionPlan, steps: NDArray[np.int64]) -> EpisodeContent:
-    stored = {name: _column(episode, plan, name) for name in plan.columns}
+    stored = {name: _column(episode, plan, name)[steps] for name in plan.columns}
     columns = {
         name: np.concatenate([stored[source].reshape(len(steps), -1) for source in sources], axis=1)
         for name, sources in plan.joined.items()
@@ -45,14 +27,15 @@ def read_numbers(episode: Episode, plan: ConversionPlan, steps: NDArray[np.int64
         if columns[name].shape[1:] != plan.depth_sizes[camera]:
             raise DatasetError(f"the depth of {camera!r} has another size than elsewhere; leave out --depth")
     if plan.keyframes:
-        columns[KEYFRAME] = np.isin(steps, episode.keyframes or [])
+        nearest = np.minimum(steps.searchsorted(episode.keyframes or []), len(steps) - 1)
+        columns[KEYFRAME] = np.isin(np.arange(len(steps)), nearest)
     starts = {int(steps.searchsorted(step)): text for step, text in episode.tasks_by_step()}
     instructions = [
         (start, _storable(text if text.strip() else plan.options.task or text))
         for start, text in starts.items()
         if start < len(steps)
     ]
-    return EpisodeContent(len(steps), instructions, columns, {}, {})
+    return EpisodeContent(len(steps), instructions, columns, {}, {}, annotations(episode, columns))
 
 
 def _column(episode: Episode, plan: ConversionPlan, name: str) -> NDArray[Any]:
@@ -61,15 +44,26 @@ def _column(episode: Episode, plan: ConversionPlan, name: str) -> NDArray[Any]:
     values = episode.column(name)
     if len(values) != len(episode):
         raise DatasetError(f"its column {name!r} has {len(values)} rows for {len(episode)} steps")
-    if kind_of(values) != plan.kinds[name]:
+    dtype, shape = plan.kinds[name]
+    if kind_of(values)[1] != shape or not _fits(values, np.dtype(dtype)):
         raise DatasetError(
             f"its column {name!r} is {describe(kind_of(values))}, but {describe(plan.kinds[name])} "
             "elsewhere, and LeRobot allows only one; leave that out with --without"
         )
-    dtype, shape = plan.kinds[name]
     if len(shape) > _MOST_AXES:
         shape = (*shape[: _MOST_AXES - 1], -1)
-    return values.astype(dtype).reshape(len(values), *shape)  # A copy, in this machine's byte order.
+    return values.astype(dtype, copy=False).reshape(len(values), *shape)  # In this machine's byte order.
+
+
+def _fits(values: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` holds the values, or as floats at least six of their digits."""
+    if values.dtype.name == dtype.name:
+        return True
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = values.astype(dtype)
+    if dtype.kind == "f":
+        return np.allclose(cast, values, rtol=1e-6, atol=1e-30, equal_nan=True)
+    return np.array_equal(cast, values)
 
 
 def _storable(text: str) -> str:

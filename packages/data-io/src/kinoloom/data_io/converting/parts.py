@@ -1,6 +1,6 @@
 """A converted shard on disk: `part.json`, `numbers.npz`, and videos named `<camera number>-<file>.mp4`.
 
-A part appears whole or not at all. It is used again only if the plan and the source's episodes are unchanged.
+A part appears whole or not at all. It is used again if it, the plan and the source's episodes are unchanged.
 """
 
 import json
@@ -10,27 +10,31 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass, replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import xxhash
 
+from fastdecode import DecodeError
 from kinoloom.runtime.files import atomic_write, remove
 
 from ..episode import Dataset, Episode
 from ..errors import DatasetError
+from ..stats.surveying import rate_of
 from ..storage.lru import sweep_caches
 from ..writers.lerobot.assembly import EpisodeContent
 from ..writers.lerobot.rolling import VideoPosition
 from ..writers.lerobot.summary import PixelHistogram
-from .numbers import choose_steps, read_numbers
+from .numbers import read_numbers
 from .plan import ConversionPlan
+from .reusing import checksum, is_exact_copy, source_digest
 from .video import CameraWriter
 
 VERSION = 1
-
-_HASHED_FRAMES = 8
 
 
 @dataclass
@@ -57,7 +61,10 @@ def make_part(
         remove(folder)
         with atomic_write(folder) as partial_folder:
             partial_folder.mkdir()
-            _write(partial_folder, plan, skip_bad, dataset, shard)
+            skipped: dict[int, str] = {}
+            while not _write(partial_folder, plan, skip_bad, dataset, shard, skipped):
+                for video in list(partial_folder.iterdir()):
+                    video.unlink()
     index = _index(folder)
     return PartOutcome(
         folder.name, [row["episode"] for row in index["rows"]], index["treated"], index["skipped"], reused
@@ -88,14 +95,23 @@ def read_part(folder: Path, only: Collection[str] | None = None) -> Iterator[Epi
                 camera: PixelHistogram(counts.astype(np.int64), frames)
                 for (camera, frames), counts in zip(row["counted"].items(), of_cameras, strict=True)
             },
+            row.get("annotations", {}),
         )
         start = stop
 
 
-def _write(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset, shard: list[int]) -> None:
+def _write(
+    folder: Path,
+    plan: ConversionPlan,
+    skip_bad: bool,
+    dataset: Dataset,
+    shard: list[int],
+    skipped: dict[int, str],
+) -> bool:
+    """Write the episodes but those `skipped`, to which it adds. False if one of those left frames behind."""
     converted: dict[int, EpisodeContent] = {}
     treated: dict[str, list[int]] = defaultdict(list)
-    skipped, digests = [], {}
+    digests = {}
     with ExitStack() as stack:
         writers = {
             camera: stack.enter_context(
@@ -103,7 +119,7 @@ def _write(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset,
             )
             for number, camera in enumerate(plan.cameras)
         }
-        for index in shard:
+        for index in [index for index in shard if index not in skipped]:
             sweep_caches()
             if not dataset.lengths[index]:
                 treated["empty"].append(index)
@@ -111,8 +127,9 @@ def _write(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset,
             episode = None
             try:
                 episode = dataset[index]
+                episode.verify()
                 recorded, treatments = _convert(episode, plan, writers)
-                digests[index] = _digest(episode, plan, recorded)
+                digests[index] = source_digest(episode, plan, recorded)
             except DatasetError as error:
                 name = f" ({episode.name})" if episode is not None and episode.name else ""
                 if not skip_bad:
@@ -120,11 +137,13 @@ def _write(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset,
                         f"episode {index}{name} cannot be converted: {error}. `episodes check` lists all "
                         "such episodes, and --skip-bad leaves them out"
                     ) from error
-                skipped.append(f"episode {index}{name} was left out: {error}")
+                skipped[index] = f"episode {index}{name} was left out: {error}"
                 continue
             converted[index] = recorded
             for treatment in treatments:
                 treated[treatment].append(index)
+    if any(writer.begun > len(converted) for writer in writers.values()):
+        return False
 
     episodes = list(converted.values())
     names = list(episodes[0].columns) if episodes else []
@@ -137,24 +156,28 @@ def _write(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset,
         "columns": names,
         "rows": rows,
         "treated": treated,
-        "skipped": skipped,
+        "skipped": [skipped[index] for index in sorted(skipped)],
     }
+    contents["checksum"] = checksum(folder, contents, plan)
     (folder / "part.json").write_text(json.dumps(contents), encoding="utf-8")
     for path in folder.iterdir():
         with path.open("rb") as file:
             os.fsync(file.fileno())
+    return True
 
 
 def _convert(
     episode: Episode, plan: ConversionPlan, writers: dict[str, CameraWriter]
 ) -> tuple[EpisodeContent, set[str]]:
-    steps, retimed = choose_steps(episode, plan)
+    steps, retimed = plan.steps_of(episode)
     numbers = read_numbers(episode, plan, steps)
     videos, histograms = {}, {}
     treatments = {retimed} if retimed else set()
     for camera, name in plan.cameras.items():
         videos[name], histograms[name], how = writers[camera].add(episode, steps)
         treatments.add(how)
+    if len(episode) > 1 and not (plan.options.fps or rate_of(episode)):  # Last, as damage hides a rate too.
+        raise DatasetError(f"it does not say its rate; --fps {plan.fps:g} gives it that of the others")
     if not any(text.strip() for _, text in numbers.instructions):
         treatments.add("wordless")
     return replace(numbers, videos=videos, histograms=histograms), treatments
@@ -167,23 +190,43 @@ def _row(index: int, episode: EpisodeContent) -> dict[str, Any]:
         "instructions": episode.instructions,
         "footage": {camera: astuple(video) for camera, video in episode.videos.items()},
         "counted": {camera: each.frames for camera, each in episode.histograms.items()},
+        "annotations": episode.annotations,
     }
 
 
 def _is_current(folder: Path, plan: ConversionPlan, dataset: Dataset) -> bool:
     """Whether a part can be used again. One that left episodes out cannot, as they may be repaired by now."""
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, DecodeError):
         index = _index(folder)
-        if index["key"] != _key(plan, dataset) or index["skipped"]:
+        if (
+            index["key"] != _key(plan, dataset)
+            or index["skipped"]
+            or not _is_whole(folder, index, plan, dataset)
+        ):
             return False
         for row in index["rows"]:
             sweep_caches()
             episode = dataset[row["episode"]]
-            numbers = read_numbers(episode, plan, choose_steps(episode, plan)[0])
-            if _digest(episode, plan, numbers) != row["digest"]:
+            numbers = read_numbers(episode, plan, plan.steps_of(episode)[0])
+            if source_digest(episode, plan, numbers) != row["digest"]:
                 return False
         return not dataset.lengths[index["treated"].get("empty", [])].any()
     return False
+
+
+def _is_whole(folder: Path, index: Any, plan: ConversionPlan, dataset: Dataset) -> bool:
+    if "checksum" in index:
+        return bool(index["checksum"] == checksum(folder, index, plan))
+    stored = list(zip(index["rows"], read_part(folder), strict=True))  # The archive has checksums of its own.
+    for number, (camera, name) in enumerate(plan.cameras.items()):
+        wanted = plan.encodings[camera].codec, plan.encodings[camera].pixel_format
+        if any((each.videos[name].codec, each.videos[name].pixel_format) != wanted for _, each in stored):
+            return False
+        places = [(each.videos[name].file, row["episode"]) for row, each in stored]
+        for file, run in groupby(places, itemgetter(0)):
+            if not is_exact_copy(video_path(folder, number, file), [dataset[i] for _, i in run], camera):
+                return False
+    return True
 
 
 def _index(folder: Path) -> Any:
@@ -195,20 +238,3 @@ def _key(plan: ConversionPlan, dataset: Dataset) -> str:
     text = ascii((VERSION, str(dataset.path), plan))
     text = text.replace("ConversionPlan(options=ConversionOptions(", "Plan(options=Options(")
     return xxhash.xxh3_128_hexdigest(text.encode())
-
-
-def _digest(episode: Episode, plan: ConversionPlan, numbers: EpisodeContent) -> str:
-    pictures = [episode.fingerprint(camera) or _pixels(episode, camera) for camera in plan.cameras]
-    digest = xxhash.xxh3_64(ascii((numbers.length, numbers.instructions, pictures)).encode())
-    for values in numbers.columns.values():
-        digest.update(values.tobytes())
-    return digest.hexdigest()
-
-
-def _pixels(episode: Episode, camera: str) -> str:
-    """A hash of a camera's frames, for a format with no fingerprints. Reading costs less than encoding."""
-    digest = xxhash.xxh3_64()
-    for start in range(0, len(episode), _HASHED_FRAMES):
-        steps = range(start, min(start + _HASHED_FRAMES, len(episode)))
-        digest.update(episode.frames(camera, steps, episode.frame_size(camera)).tobytes())
-    return digest.hexdigest()

@@ -1,19 +1,24 @@
 """What the converted dataset will hold, and under which names."""
 
 import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..episode import Dataset, Size
+from ..episode import Dataset, Episode, Size
 from ..errors import DatasetError
+from ..media.encoding import Encoding, encoding_for
 from ..parallel import split
-from ..stats.surveying import Kind, Survey, survey
+from ..stats.surveying import Kind, Survey, probed_episodes, survey
 from ..writers.lerobot.rolling import OWN_COLUMNS
+from .codecs import choose_encoding
+from .inheriting import declared_features, lerobot_source
+from .naming import camera_name, claim, legal
+from .timing import choose_steps, usual_rate, whole_rate
 
-ASSUMED_FPS = 10.0
 KEYFRAME = "keyframe"
 
 _RESERVED = (*OWN_COLUMNS, "task", "language_persistent", "language_events")
@@ -50,32 +55,56 @@ class ConversionPlan:
     depth_sizes: dict[str, Size]
     keyframes: bool
     notes: tuple[str, ...]
+    encodings: dict[str, Encoding] = field(repr=False)  # Parts are known by the repr, and some lack this.
+
+    def steps_of(self, episode: Episode) -> tuple[NDArray[np.int64], str | None]:
+        """The steps to keep and, where they were not evenly at `fps`, "resampled" or "relabelled"."""
+        return choose_steps(
+            episode, self.fps, is_asked=bool(self.options.fps), has_columns=bool(self.columns)
+        )
 
 
 def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
     _check_options(dataset, options)
-    usual, notes = survey(dataset), []
-    columns = [name for name in dataset.columns if name not in options.without]
+    usual, source, notes = survey(dataset), lerobot_source(dataset), []
+    # A second copy of LeRobot's own numbering would keep the result from merging with its source.
+    without = (*options.without, *(OWN_COLUMNS[1:] if source and source.version != "v2.0" else ()))
+    columns = [name for name in dataset.columns if name not in without]
     cameras = [name for name in dataset.cameras if name not in options.without]
-    _require_readable(dataset, usual, columns, cameras)
+    depths = [name for name in dataset.depth_cameras if options.depth and f"depth.{name}" not in without]
+    _require_readable(dataset, usual, columns, cameras, depths)
     if empty := [name for name in columns if 0 in usual.kinds[name][1]]:
         notes.append(f"left out, as they hold no numbers: {', '.join(empty)}")
         columns = [name for name in columns if name not in empty]
     if not columns and not cameras:
         raise DatasetError(f"{dataset.path}: no column and no camera is left to convert; keep at least one")
-    if not (options.fps or usual.fps):
-        notes.append(
-            f"the source states no rate, so {ASSUMED_FPS:g} fps was assumed; give the true one with --fps"
-        )
+    probed = []
+    for index in probed_episodes(dataset):
+        with suppress(DatasetError):
+            probed.append(dataset[index])
+    if (fps := options.fps) is None:
+        if usual.fps is None:
+            raise DatasetError(f"{dataset.path} does not say how many steps it has a second; give --fps")
+        fps = found = usual_rate(probed, usual.fps, bool(columns))
+        if source is None and (fps := whole_rate(found)) != found:
+            notes.append(
+                f"{found:.5g} fps counts as {fps:g}, so that LeRobot can add episodes; --fps overrides"
+            )
+    if fps % 1:
+        notes.append(f"LeRobot reads {fps:g} fps, but can add episodes only at a whole rate; --fps sets one")
+    if dataset.state_candidates and not dataset.state_columns:
+        notes.append("there is no observation.state, as nothing says which columns it is; an edit list can")
 
     joined = {}
     for name, sources in (("action", dataset.action_columns), ("observation.state", dataset.state_columns)):
         kept = tuple(source for source in sources if source in columns)
-        if kept and (list(map(_legal, kept)) != [name] or len(usual.kinds[kept[0]][1]) > 1):
+        if kept and (list(map(legal, kept)) != [name] or len(usual.kinds[kept[0]][1]) > 1):
             joined[name] = kept
-    if usual.depth_sizes and not options.depth:
+    if (usual.depth_sizes or dataset.depth_cameras) and not options.depth:
         notes.append("the depth maps were left out; keep them with --depth")
-    depth_sizes = usual.depth_sizes if options.depth else {}
+    depth_sizes = {
+        n: size for n, size in usual.depth_sizes.items() if options.depth and f"depth.{n}" not in without
+    }
 
     taken = {*_RESERVED, *joined}
     if usual.keyframes:
@@ -83,22 +112,36 @@ def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
     # The actions and the state choose first, then the names that are legal as they stand.
     trained_on = {*dataset.action_columns, *dataset.state_columns}
     direct = [
-        name for name in columns if name in trained_on and _legal(name) in ("action", "observation.state")
+        name for name in columns if name in trained_on and legal(name) in ("action", "observation.state")
     ]
-    order = dict.fromkeys([*direct, *sorted(columns, key=lambda name: _legal(name) != name)])
-    names = {name: _claim(name, taken) for name in order}
+    order = dict.fromkeys([*direct, *sorted(columns, key=lambda name: legal(name) != name)])
+    # LeRobot's tools take a feature with "image" in its name for a camera, and stop at its statistics.
+    names = {name: claim(name.replace("image", "img"), taken) for name in order}
+    if shortened := [names[name] for name in columns if "image" in name]:
+        notes.append(
+            f'"image" marks a camera for LeRobot, so these columns have "img": {", ".join(shortened)}'
+        )
+    sizes = {camera: options.size or usual.sizes[camera] for camera in cameras}
+    declared = declared_features(source) if source else {}
+    encodings = {
+        camera: encoding_for("auto", size)
+        if options.reencode
+        else choose_encoding(probed, camera, size, declared.get(camera))
+        for camera, size in sizes.items()
+    }
     return ConversionPlan(
         options,
-        options.fps or usual.fps or ASSUMED_FPS,
+        fps,
         {name: names[name] for name in columns},
-        {name: usual.kinds[name] for name in columns},
+        {name: usual.widest[name] for name in columns},
         joined,
-        {camera: _claim(_camera_name(camera), taken) for camera in cameras},
-        {camera: options.size or usual.sizes[camera] for camera in cameras},
-        {camera: _claim(f"depth.{camera}", taken) for camera in depth_sizes},
+        {camera: claim(camera_name(camera), taken) for camera in cameras},
+        sizes,
+        {camera: claim(f"depth.{camera}", taken) for camera in depth_sizes},
         depth_sizes,
         usual.keyframes,
         tuple(notes),
+        encodings,
     )
 
 
@@ -118,41 +161,22 @@ def _check_options(dataset: Dataset, options: ConversionOptions) -> None:
         raise DatasetError(f"fps cannot be {options.fps}; give a rate from 0.01 to 10000")
     if options.size and not 0 < min(options.size) <= max(options.size) <= _LARGEST_SIDE:
         raise DatasetError(f"the size cannot be {options.size}; give sides from 1 to {_LARGEST_SIDE}")
+    known = (*dataset.columns, *dataset.cameras, *(f"depth.{name}" for name in dataset.depth_cameras))
     for name in options.without:
-        if name not in (known := (*dataset.columns, *dataset.cameras)):
+        if name not in known:
             raise DatasetError(f"{dataset.path} has no {name!r} to leave out; use any of: {', '.join(known)}")
     if not dataset.lengths.any():
         raise DatasetError(f"{dataset.path} has no steps to convert; `episodes check` may tell why")
 
 
 def _require_readable(
-    dataset: Dataset, usual: Survey, columns: Sequence[str], cameras: Sequence[str]
+    dataset: Dataset, usual: Survey, columns: Sequence[str], cameras: Sequence[str], depths: Sequence[str]
 ) -> None:
     unread = [name for name in columns if name not in usual.kinds]
     unread += [camera for camera in cameras if camera not in usual.sizes]
-    if unread:
-        cause = usual.failures.get(unread[0], usual.failures.get("", "no episode that was tried has it"))
+    names = {name: name for name in unread} | {f"depth.{n}": n for n in depths if n not in usual.depth_sizes}
+    for shown, name in names.items():
+        cause = usual.failures.get(name, usual.failures.get("", "no episode that was tried has it"))
         raise DatasetError(
-            f"{dataset.path}: {unread[0]!r} cannot be read, and --without would leave it out: {cause}"
+            f"{dataset.path}: {shown!r} cannot be read, and --without would leave it out: {cause}"
         )
-
-
-def _legal(name: str) -> str:
-    """A name that is fit for a folder and for LeRobot's metadata, whose keys slashes divide."""
-    return re.sub(r'[\x00-\x1f:*?"<>|{}]', "_", re.sub(r"[/\\]+", ".", name)).strip(". ") or "unnamed"
-
-
-def _claim(name: str, taken: set[str]) -> str:
-    name = _legal(name)
-    while name in taken:
-        name = f"source.{name}"
-    taken.add(name)
-    return name
-
-
-def _camera_name(camera: str) -> str:
-    """A camera's name, with the prefix under which LeRobot's policies look for pictures."""
-    name = _legal(camera)
-    if name == camera and name.startswith("observation.image"):
-        return name
-    return "observation.images." + re.sub(r"^((observations?|obs)\.)?(images\.)?", "", name)

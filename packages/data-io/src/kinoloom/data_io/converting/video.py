@@ -1,24 +1,23 @@
 """The video of one camera for one shard: copied where that gives the same pictures, else encoded."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 
-import fastdecode
-
 from ..episode import Episode, Size
-from ..media.remuxing import Cut, VideoSource
-from ..stats.pictures import evenly_spaced
+from ..media.remuxing import UNREADABLE, Cut, VideoSource
+from ..stats.pictures import count_intensities, evenly_spaced
 from ..writers.lerobot.rolling import VIDEO_FILE_MB, RollingVideo, VideoPosition
 from ..writers.lerobot.summary import PixelHistogram
 from .plan import ConversionPlan
 
 COUNTED_FRAMES = 8
-"""How many frames of each episode go into the statistics. Decoding them is most of the cost of a copy."""
+"""How many frames of each episode go into the statistics."""
 
 _DECODED_BYTES = 16 << 20
 
@@ -26,24 +25,34 @@ _DECODED_BYTES = 16 << 20
 class CameraWriter:
     def __init__(self, plan: ConversionPlan, camera: str, path_of: Callable[[int], Path]) -> None:
         self._camera, self._size, self._reencode = camera, plan.sizes[camera], plan.options.reencode
-        self._video = RollingVideo(path_of, plan.fps, VIDEO_FILE_MB, threads=1)
+        encoding = plan.encodings[camera]
+        self._video = RollingVideo(path_of, self._size, plan.fps, encoding, VIDEO_FILE_MB, threads=1)
         self._source: VideoSource | None = None
+        self.begun = 0
+        """How many episodes it has begun to write. One that then failed has left frames behind."""
 
     def add(self, episode: Episode, steps: NDArray[np.int64]) -> tuple[VideoPosition, PixelHistogram, str]:
         """Append an episode's frames. The last result is "copied", "encoded" or "resized"."""
-        size = episode.frame_size(self._camera)
-        counted = self._pictures(episode, steps[evenly_spaced(len(steps), COUNTED_FRAMES)], size)
-        histogram = sum(map(PixelHistogram.of, counted), PixelHistogram(np.zeros((3, 256), np.int64), 0))
+        size, counted = (
+            episode.frame_size(self._camera),
+            set(evenly_spaced(len(steps), COUNTED_FRAMES).tolist()),
+        )
+        histogram = PixelHistogram(np.zeros((3, 256), np.int64), len(counted))
+
+        def frames() -> Iterator[NDArray[np.uint8]]:
+            for number, frame in enumerate(chain.from_iterable(self._pictures(episode, steps, size))):
+                if number in counted:
+                    histogram.counts[:] += count_intensities(frame)
+                yield frame
+
         as_stored = size == self._size and np.array_equal(steps, np.arange(len(episode)))
         if as_stored and not self._reencode and (cut := self._cut(episode)):
             assert self._source is not None
+            deque(frames(), maxlen=0)  # Only decoding shows damage, which must not be copied.
+            self.begun += 1
             return self._video.copy(self._source, cut), histogram, "copied"
-        frames = (frame for batch in self._pictures(episode, steps, size) for frame in batch)
-        return (
-            self._video.encode(frames, self._size),
-            histogram,
-            "encoded" if size == self._size else "resized",
-        )
+        self.begun += 1
+        return self._video.encode(frames()), histogram, "encoded" if size == self._size else "resized"
 
     def close(self) -> None:
         self._close_source()
@@ -52,13 +61,12 @@ class CameraWriter:
     def _cut(self, episode: Episode) -> Cut | None:
         if (span := episode.video(self._camera)) is None:
             return None
-        # Whatever stands in the way of a copy, encoding either gets past it or explains it.
-        with suppress(av.FFmpegError, fastdecode.DecodeError, OSError, StopIteration, IndexError):
+        with suppress(*UNREADABLE):
             if self._source is None or self._source.path != span.path:
                 self._close_source()
                 self._source = VideoSource(span.path)
-            if self._source.size == self._size:
-                return self._source.cut(span.first_frame, len(episode))
+            cut = self._source.cut(span.first_frame, len(episode))
+            return cut if cut and self._video.can_copy(self._source, cut) else None
         return None
 
     def _pictures(

@@ -12,25 +12,26 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+import fastdecode
+
 from ..errors import DatasetError
 from ..storage import is_remote, open_video, reraise_storage_error
 from .encoding import exact_rate
 
-_CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4")
-_MOST_REORDERED = 16
-_LEAD_FRAMES = 300
-"""A run is copied from the keyframe before it, if that is no further off than this, or than its length."""
+UNREADABLE = (av.FFmpegError, fastdecode.DecodeError, OSError, StopIteration, IndexError)
+"""What opening or cutting a video may raise. Encoding it instead either gets past that or explains it."""
+
+_UNTAGGED_MATRICES, _FULL_RANGE = (2, 5, 6), 2
+"""FFmpeg's numbers for no matrix and for those of BT.601, which is then assumed; and AVCOL_RANGE_JPEG."""
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Packets that decode on their own, in the order of the file."""
+    """Packets that decode on their own and hold no other frames, in the order of the file."""
 
     start_pts: int
     ranks: NDArray[np.int64]
     """Where each packet's frame is shown among them."""
-    lead: int
-    """How many frames are shown before the first that was asked for."""
 
     @property
     def delay(self) -> int:
@@ -43,62 +44,69 @@ class VideoSource:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._shown_s = open_video(path).timestamps
+        self._video = open_video(path)
+        self._shown_s = self._video.timestamps
         self._file = path.open("rb") if is_remote(path) else str(path)
         with reraise_storage_error(self._file):
             self._container = av.open(self._file, "r", metadata_errors="ignore")
             self.stream = self._container.streams.video[0]
             context = self.stream.codec_context
             context.thread_count = 1
+            stated = _colours(context)
             first = next(self._container.decode(self.stream))
         self._origin_pts = first.pts or 0
         self.codec, self.pixel_format = context.codec.canonical_name, first.format.name
         self.size = first.height, first.width
-        self._header = context.extradata or b""
-        self._upright = first.side_data.get("DISPLAYMATRIX") is None
+        self.header, self.delay = context.extradata or b"", context.reorder_depth
         colour = context.colorspace, context.color_range, context.color_primaries, context.color_trc
-        self.signature = self.codec, self.pixel_format, self.size, self._header, colour
+        self.signature = self.codec, self.pixel_format, self.size, self.header, colour
         """Runs can share a file where this is equal."""
+        # Tags that only the container holds are lost, if not in our copy, then in the next tool's.
+        self._keeps_colours = stated == (None, False) or stated == self._coded_colours()
 
     def cut(self, first: int, count: int) -> Cut | None:
-        """The packets for `count` frames from frame `first`, or None where they cannot stand alone."""
-        if self.codec not in _CODECS or not self._upright:  # Not every reader applies a rotation.
-            return None
+        """The packets of just `count` frames from frame `first`, if they give any reader our pictures."""
         assert self.stream.time_base is not None
         ticks = self._shown_s[first : first + count] / float(self.stream.time_base)
         wanted = self._origin_pts + np.rint(ticks).astype(np.int64)
-        start, end = int(wanted[0]), int(wanted[-1])
-        limit = count + max(count, _LEAD_FRAMES) + _MOST_REORDERED
-        times: list[int] = []
-        found = 0
-        for packet in self._packets(start):
-            if packet.pts is None or len(times) > limit:
-                return None
-            if packet.is_keyframe and packet.pts <= start and self._starts_afresh(packet):
-                times, found = [], 0
-            elif not times:
-                return None
-            # The frames that are shown before the last packet taken come along, so as to leave no hole.
-            if found == count and packet.pts > max(times):
-                break
-            times.append(packet.pts)
-            found += start <= packet.pts <= end
-        shown = np.sort(times)
-        lead = int(shown.searchsorted(start))
-        if not times or shown[0] != times[0] or not np.array_equal(shown[lead : lead + count], wanted):
+        packets = self._from_keyframe(int(wanted[0]))
+        if (
+            not self._keeps_colours
+            or (start := next(packets, None)) is None
+            or not self._starts_afresh(start)
+        ):
             return None
-        return Cut(times[0], shown.searchsorted(times), lead) if np.diff(shown).all() else None
+        # A frame that is decoded among them but shown after them would come along, and belongs to no episode.
+        times = [start.pts, *(packet.pts for packet in islice(packets, count - 1))]
+        if None in times or not np.array_equal(np.sort(np.array(times)), wanted) or not np.diff(wanted).all():
+            return None
+        if not self._video.is_plain(np.arange(first, first + count)):
+            return None
+        return Cut(int(wanted[0]), wanted.searchsorted(np.array(times)))
 
     def packets(self, cut: Cut) -> Iterator[av.Packet[Any]]:
-        packets = self._packets(cut.start_pts)
-        for packet in packets:
-            if packet.pts == cut.start_pts:
-                yield packet
-                yield from islice(packets, len(cut.ranks) - 1)
-                return
+        return islice(self._from_keyframe(cut.start_pts), len(cut.ranks))
 
     def close(self) -> None:
         self._container.close()
+
+    def _coded_colours(self) -> tuple[int | None, bool] | None:
+        """The colours of the first frame for a decoder that is told nothing by the container."""
+        decoder = av.CodecContext.create(self.stream.codec_context.name, "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        decoder.extradata, decoder.thread_count = self.header or None, 1
+        frames = decoder.decode(av.Packet(bytes(next(self._packets(self._origin_pts))))) or decoder.decode()
+        return _colours(frames[0]) if frames else None
+
+    def _from_keyframe(self, pts: int) -> Iterator[av.Packet[Any]]:
+        """The packets from the one that is shown at `pts`, or none if that is no keyframe."""
+        packets = self._packets(pts)
+        for packet in packets:
+            if packet.pts == pts and packet.is_keyframe:
+                yield packet
+                yield from packets
+            if packet.pts is None or packet.pts >= pts:
+                return
 
     def _packets(self, pts: int) -> Iterator[av.Packet[Any]]:
         with reraise_storage_error(self._file):
@@ -117,9 +125,9 @@ class VideoSource:
         if self.codec not in ("h264", "hevc"):
             return True
         field = 4 if self.codec == "h264" else 21
-        if len(self._header) <= field or self._header[0] != 1:
+        if len(self.header) <= field or self.header[0] != 1:
             return False
-        data, width, position = bytes(keyframe), (self._header[field] & 3) + 1, 0
+        data, width, position = bytes(keyframe), (self.header[field] & 3) + 1, 0
         while position + width < len(data):
             kind = data[position + width]
             is_idr = (kind & 31) == 5 if self.codec == "h264" else ((kind >> 1) & 63) in (19, 20)
@@ -129,21 +137,23 @@ class VideoSource:
         return False
 
 
+def _colours(tagged: Any) -> tuple[int | None, bool]:
+    """The matrix, unless it is the one that goes without saying, and whether the range is full."""
+    matrix = int(tagged.colorspace)
+    return None if matrix in _UNTAGGED_MATRICES else matrix, tagged.color_range == _FULL_RANGE
+
+
 class VideoCopier:
     """Appends cuts to one MP4 file, and shows its frame n at exactly n / fps, whatever the source's clock."""
 
-    def __init__(self, path: Path, source: VideoSource, cut: Cut, fps: float) -> None:
+    def __init__(self, path: Path, source: VideoSource, fps: float, delay: int) -> None:
         self.frames = 0
         self.bytes = 0
-        self.codec, self.pixel_format = source.codec, source.pixel_format
-        self._signature, self._delay = source.signature, cut.delay
+        self.signature, self._delay = source.signature, delay
         self._period = 1 / exact_rate(fps)
         self._container = av.open(str(path), "w", format="mp4", options={"movflags": "faststart"})
         self._stream = self._container.add_stream_from_template(source.stream, opaque=True)
         self._stream.time_base = self._period
-
-    def takes(self, source: VideoSource, cut: Cut) -> bool:
-        return source.signature == self._signature and cut.delay <= self._delay
 
     def append(self, source: VideoSource, cut: Cut) -> None:
         start = self.frames

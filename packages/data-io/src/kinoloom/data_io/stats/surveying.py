@@ -34,6 +34,8 @@ class Survey:
     keyframes: bool
     failures: dict[str, str]
     """The first reason why a column or camera could not be read; under "", why an episode could not."""
+    widest: dict[str, Kind]
+    """As `kinds`, but with a dtype that holds the values of every episode that had the usual shape."""
 
     def width(self, column: str) -> int:
         """How many numbers a row of the column has; 0 if it cannot be read."""
@@ -42,9 +44,6 @@ class Survey:
 
 def survey(dataset: Dataset) -> Survey:
     """Read a few episodes, evenly spread, and tell the commonest shapes, sizes and rate."""
-    # Damaged episodes have one step, and in a partial download they may be most.
-    shortest = 2 if (dataset.lengths > 1).any() else 1
-    filled = np.flatnonzero(dataset.lengths >= shortest)
     kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
     sizes: dict[str, Counter[Size]] = defaultdict(Counter)
     depth_sizes: dict[str, Counter[Size]] = defaultdict(Counter)
@@ -60,10 +59,10 @@ def survey(dataset: Dataset) -> Survey:
         except Exception as error:  # Whoever goes on to read the episode meets it again, and reports it.
             failures.setdefault(name, str(error))
 
-    for position in np.linspace(0, len(filled) - 1, min(len(filled), _PROBED_EPISODES), dtype=int):
+    for index in probed_episodes(dataset):
         sweep_caches()
         with trying(""):
-            episode = dataset[int(filled[position])]
+            episode = dataset[index]
             for name in episode.columns:
                 with trying(name):
                     kinds[name].update([kind_of(episode.column(name))])
@@ -79,7 +78,20 @@ def survey(dataset: Dataset) -> Survey:
     every = dataset.rates()
     stated, counts = np.unique(every[every > 0], return_counts=True)
     fps = float(stated[counts.argmax()]) if stated.size else max(rates, key=rates.__getitem__, default=None)
-    return Survey(_commonest(kinds), _commonest(sizes), _commonest(depth_sizes), fps, keyframes, failures)
+    usual = _commonest(kinds)
+    widest = {
+        name: (np.result_type(*(dtype for dtype, other in kinds[name] if other == shape)).name, shape)
+        for name, (_, shape) in usual.items()
+    }
+    return Survey(usual, _commonest(sizes), _commonest(depth_sizes), fps, keyframes, failures, widest)
+
+
+def probed_episodes(dataset: Dataset) -> list[int]:
+    # Damaged episodes have one step, and in a partial download they may be most.
+    filled = np.flatnonzero(dataset.lengths >= (2 if (dataset.lengths > 1).any() else 1))
+    return list(
+        map(int, filled[np.linspace(0, len(filled) - 1, min(len(filled), _PROBED_EPISODES), dtype=int)])
+    )
 
 
 def kind_of(values: NDArray[Any]) -> Kind:

@@ -1,10 +1,9 @@
 """Turns a stream of episodes, whose videos are already in place, into LeRobot v3.0's tables and metadata."""
 
 import json
-import math
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...formats.lerobot.listing import NO_TASKS_KEY, RECORDINGS_FILE, RECORDINGS_VERSION
+from ...formats.lerobot.listing import NO_TASKS_KEY
 from ...stats.surveying import Kind, kind_of
 from . import summary
 from .rolling import (
@@ -46,6 +45,8 @@ class EpisodeContent:
     columns: Mapping[str, NDArray[Any]]
     videos: Mapping[str, VideoPosition]
     histograms: Mapping[str, PixelHistogram]
+    annotations: Mapping[str, Sequence[tuple[int, str]]] = field(default_factory=dict)
+    """The columns that point into the source's list of tasks, with the text that each value stands for."""
 
 
 class Numbering:
@@ -56,15 +57,26 @@ class Numbering:
         self.episodes = self.frames = 0
         self._fps = fps
 
+    def number_of(self, task: str) -> int:
+        return self.tasks.setdefault(task, len(self.tasks))
+
     def advance(self, episode: EpisodeContent) -> dict[str, NDArray[Any]]:
         steps, tasks = np.arange(episode.length), np.empty(episode.length, np.int64)
         for start, text in episode.instructions:
-            tasks[start:] = self.tasks.setdefault(text, len(self.tasks))
+            tasks[start:] = self.number_of(text)
         times, owner = (steps / self._fps).astype(np.float32), np.full(len(steps), self.episodes)
         values: list[NDArray[Any]] = [times, steps, owner, self.frames + steps, tasks]
         self.episodes += 1
         self.frames += len(steps)
         return dict(zip(OWN_COLUMNS, values, strict=True))
+
+    def repoint(self, episode: EpisodeContent) -> dict[str, NDArray[Any]]:
+        """The episode's annotations as numbers in the new list of tasks, to which their texts are added."""
+        columns = {name: episode.columns[name].copy() for name in episode.annotations}
+        for name, texts in episode.annotations.items():
+            for old, text in texts:
+                columns[name][episode.columns[name] == old] = self.number_of(text)
+        return columns
 
 
 class Assembly:
@@ -86,7 +98,7 @@ class Assembly:
 
     def add(self, episode: EpisodeContent) -> None:
         """Append an episode with the features of the first. Its arrays are kept, so they must not change."""
-        columns = {**episode.columns, **self.numbering.advance(episode)}
+        columns = {**episode.columns, **self.numbering.advance(episode), **self.numbering.repoint(episode)}
         if not self._kinds:
             self._kinds, self._videos = {n: kind_of(v) for n, v in columns.items()}, dict(episode.videos)
         size = sum(values.nbytes for values in columns.values())
@@ -117,16 +129,18 @@ class Assembly:
         splits: Mapping[str, range] | None = None,
         *,
         no_tasks: bool = False,
+        declared: Mapping[str, Any] | None = None,
     ) -> None:
-        """Write the metadata. `no_tasks` records that the source never had instructions."""
+        """Write the metadata. `no_tasks` records that the source never had instructions.
+
+        A feature is described in the words of `declared` wherever those have its dtype and shape.
+        """
         self._flush()
         self.close()
         meta, numbering = self._root / "meta", self.numbering
         pq.write_table(_task_table(list(numbering.tasks), no_tasks), meta / "tasks.parquet")
-        narrow = [name for name, (_, shape) in self._kinds.items() if math.prod(shape) <= summary.WIDEST_ROW]
-        statistics = summary.overall(
-            summary.WrittenColumns(self._root, narrow, self._lengths, self._files), self._histograms
-        )
+        written = summary.WrittenColumns(self._root, list(self._kinds), self._lengths, self._files)
+        statistics = summary.overall(written, self._kinds, self._histograms)
         (meta / "stats.json").write_text(json.dumps(statistics, indent=4), encoding="utf-8")
         columns = {
             name: {"dtype": dtype, "shape": shape, "names": list(names.get(name, ())) or None}
@@ -134,7 +148,9 @@ class Assembly:
         }
         cameras = {camera: self._describe(video) for camera, video in self._videos.items()}
         own = {name: columns.pop(name) for name in OWN_COLUMNS}
-        splits = splits or {"train": range(numbering.episodes)}
+        features = columns | cameras | own
+        features |= {n: each for n, each in (declared or {}).items() if _agree(each, features.get(n))}
+        splits = {"train": range(numbering.episodes)} if splits is None else splits
         info = {
             "codebase_version": "v3.0",
             "robot_type": robot,
@@ -148,7 +164,7 @@ class Assembly:
             "splits": {name: f"{span.start}:{span.stop}" for name, span in splits.items()},
             "data_path": DATA_PATH,
             "video_path": VIDEO_PATH if cameras else None,
-            "features": columns | cameras | own,
+            "features": features,
         }
         (meta / "info.json").write_text(json.dumps(info, indent=4), encoding="utf-8")
 
@@ -166,7 +182,11 @@ class Assembly:
         self._data.append({name: to_column(values) for name, values in columns.items()}, self._file)
         rows = pa.Table.from_pylist([self._row(episode) for episode in group])
         listing = dict(zip(rows.column_names, rows.columns, strict=True))
-        statistics = {name: summary.of_episodes(values, lengths) for name, values in columns.items()}
+        statistics = {
+            name: summary.of_episodes(values, lengths)
+            for name, values in columns.items()
+            if summary.has_statistics(name, values.shape[1:])
+        }
         for camera in self._videos:
             statistics[camera] = summary.of_episode_pictures(
                 [episode.histograms[camera] for episode in group]
@@ -198,7 +218,10 @@ class Assembly:
             "video.height": video.size[0],
             "video.width": video.size[1],
             "video.codec": video.codec,
-            "video.pix_fmt": video.pixel_format,
+            # LeRobot edits no dataset that names a format which its encoder for that codec lacks.
+            "video.pix_fmt": None
+            if (video.codec, video.pixel_format) == ("h264", "gbrp")
+            else video.pixel_format,
             "video.is_depth_map": False,
             "video.fps": self._fps,
             "video.channels": 3,
@@ -208,12 +231,12 @@ class Assembly:
         return {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"], "info": details}
 
 
-def write_recordings(root: Path, recordings: NDArray[np.int64]) -> None:
-    """Store which recording each `episode_index` was cut from, unless each has its own."""
-    distinct, numbers = np.unique(recordings, return_inverse=True)
-    if len(distinct) < len(numbers):
-        text = json.dumps({"version": RECORDINGS_VERSION, "recordings": numbers.tolist()})
-        (root / RECORDINGS_FILE).write_text(text, encoding="utf-8")
+def _agree(declared: Mapping[str, Any], ours: Mapping[str, Any] | None) -> bool:
+    """Whether two declarations have one dtype and shape. A camera's channels may come first."""
+    if ours is None or declared["dtype"] != ours["dtype"]:
+        return False
+    shape = list(ours["shape"])
+    return declared.get("shape") in (shape, [shape[-1], *shape[:-1]] if ours["dtype"] == "video" else shape)
 
 
 def _task_table(tasks: list[str], no_tasks: bool) -> pa.Table:

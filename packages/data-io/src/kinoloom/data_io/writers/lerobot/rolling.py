@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ...episode import Size
-from ...media.encoding import Quality, VideoEncoder
+from ...media.encoding import Encoding, VideoEncoder
 
 if TYPE_CHECKING:
     from ...media.remuxing import Cut, VideoCopier, VideoSource
@@ -73,63 +72,60 @@ class VideoPosition:
 
 
 class RollingVideo:
+    """Only the last file ever grows: LeRobot's `resume` writes over the one after the last episode's."""
+
     def __init__(
         self,
         path_of: Callable[[int], Path],
+        size: Size,
         fps: float,
+        encoding: Encoding,
         limit_mb: float,
         threads: int = 0,
-        quality: Quality = "auto",
     ) -> None:
-        self._path_of, self._fps, self._limit, self._threads = path_of, fps, limit_mb * 2**20, threads
-        self._quality, self._file_numbers = quality, count()
-        # One of each stays open, so that episodes which alternate between the two still share files.
-        self._encoder: VideoEncoder | None = None
-        self._copier: VideoCopier | None = None
-        self._encoder_file = self._copier_file = 0
+        self._path_of, self._size, self._fps, self._encoding = path_of, size, fps, encoding
+        self._limit, self._threads = limit_mb * 2**20, threads
+        self._open: VideoEncoder | VideoCopier | None = None
+        self._file = -1
 
-    def encode(self, frames: Iterable[NDArray[np.uint8]], size: Size) -> VideoPosition:
-        if self._encoder is None or self._encoder.bytes >= self._limit:
-            self._close_encoder()
-            self._encoder_file = next(self._file_numbers)
-            self._encoder = VideoEncoder(
-                self._path_of(self._encoder_file),
-                *size,
-                self._fps,
-                quality=self._quality,
-                threads=self._threads,
-            )
-        encoder = self._encoder
-        start = VideoPosition(self._encoder_file, encoder.frames, size, encoder.codec, encoder.pixel_format)
+    def encode(self, frames: Iterable[NDArray[np.uint8]]) -> VideoPosition:
+        if not isinstance(encoder := self._open, VideoEncoder) or encoder.bytes >= self._limit:
+            encoder = VideoEncoder(self._next_path(), self._size, self._fps, self._encoding, self._threads)
+            self._open = encoder
+        start = self._position(encoder.frames)
         encoder.append(frames)
         return start
+
+    def can_copy(self, source: VideoSource, cut: Cut) -> bool:
+        ours = self._size, self._encoding.codec, self._encoding.pixel_format
+        return (source.size, source.codec, source.pixel_format) == ours and cut.delay <= self._encoding.delay
 
     def copy(self, source: VideoSource, cut: Cut) -> VideoPosition:
         from ...media.remuxing import VideoCopier  # It imports PyAV, which is slow to load.
 
-        if self._copier is None or self._copier.bytes >= self._limit or not self._copier.takes(source, cut):
-            self._close_copier()
-            self._copier_file = next(self._file_numbers)
-            self._copier = VideoCopier(self._path_of(self._copier_file), source, cut, self._fps)
-        first = self._copier.frames + cut.lead
-        self._copier.append(source, cut)
-        return VideoPosition(self._copier_file, first, source.size, source.codec, source.pixel_format)
+        copier = self._open
+        if (
+            not isinstance(copier, VideoCopier)
+            or copier.bytes >= self._limit
+            or copier.signature != source.signature
+        ):
+            self._open = copier = VideoCopier(self._next_path(), source, self._fps, self._encoding.delay)
+        start = self._position(copier.frames)
+        copier.append(source, cut)
+        return start
 
     def close(self) -> None:
-        try:
-            self._close_encoder()
-        finally:
-            self._close_copier()
+        file, self._open = self._open, None
+        if file is not None:
+            file.close()
 
-    def _close_encoder(self) -> None:
-        encoder, self._encoder = self._encoder, None
-        if encoder is not None:
-            encoder.close()
+    def _next_path(self) -> Path:
+        self.close()
+        self._file += 1
+        return self._path_of(self._file)
 
-    def _close_copier(self) -> None:
-        copier, self._copier = self._copier, None
-        if copier is not None:
-            copier.close()
+    def _position(self, frame: int) -> VideoPosition:
+        return VideoPosition(self._file, frame, self._size, self._encoding.codec, self._encoding.pixel_format)
 
 
 def to_column(values: NDArray[Any]) -> pa.Array:

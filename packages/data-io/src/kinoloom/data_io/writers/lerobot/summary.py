@@ -1,6 +1,5 @@
 """The statistics that LeRobot expects beside a dataset: per episode, and in `meta/stats.json`."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,10 +17,9 @@ from ...formats.lerobot.info import PathTemplate
 from ...formats.lerobot.tables import EpisodeRows, Tables
 from ...stats.passes import compute_statistics
 from ...stats.pictures import count_intensities, histogram_stats
+from ...stats.pooling import MOST_VALUES, measure_pooled, pooled
+from ...stats.surveying import Kind
 from .rolling import DATA_PATH, position
-
-WIDEST_ROW = 4096
-"""Columns with more values in a row, such as depth maps and point clouds, get no statistics."""
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _MOMENTS = ("min", "max", "mean", "std")
@@ -44,32 +42,70 @@ class PixelHistogram:
         return PixelHistogram(self.counts + other.counts, self.frames + other.frames)
 
 
+def has_statistics(name: str, shape: tuple[int, ...]) -> bool:
+    """LeRobot's tools stop at statistics that are not a camera's under a name with "image" in it."""
+    return "image" not in name or len(shape) == 1
+
+
 def of_episodes(values: NDArray[Any], lengths: NDArray[np.int64]) -> Statistics:
-    """For the rows of consecutive episodes, each statistic as [episodes, ...]."""
-    if math.prod(values.shape[1:]) > WIDEST_ROW:
-        return {}
-    rows = values.astype(np.float64).reshape(len(values), *values.shape[1:] or (1,))
-    starts, counts = np.cumsum(lengths) - lengths, lengths.reshape(-1, *[1] * (rows.ndim - 1))
+    """For the steps of consecutive episodes, each statistic as [episodes, D], along the last axis.
+
+    They are all that LeRobot writes for an episode, since it reads no list of episodes whose files differ.
+    """
+    rows = pooled(values)
+    counts = lengths * rows.shape[1]
+    block = np.array(rows.reshape(-1, rows.shape[2]).T, np.float64, order="C")
+    if values.dtype.kind == "f" and not np.isfinite(block).all():
+        block, counts = _finite(block, counts)
+    starts = np.cumsum(counts) - counts
+    for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+        block[:, start : start + count].sort()
+    found = {"min": block[:, starts], "max": block[:, starts + counts - 1]}
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = np.add.reduceat(rows, starts) / counts
-        std = np.sqrt(np.add.reduceat((rows - mean.repeat(lengths, axis=0)) ** 2, starts) / counts)
-        least, greatest = np.minimum.reduceat(rows, starts), np.maximum.reduceat(rows, starts)
-    return {"min": least, "max": greatest, "mean": mean, "std": std, "count": lengths[:, None]}
+        for key, level in _QUANTILES.items():
+            rank, share = np.divmod(level * (counts - 1), 1)
+            below = starts + rank.astype(np.int64)
+            found[key] = block[:, below] + share * (block[:, below + (share > 0)] - block[:, below])
+        found["mean"] = np.add.reduceat(block, starts, axis=1) / counts
+        block -= found["mean"].repeat(counts, axis=1)
+        found["std"] = np.sqrt(np.add.reduceat(np.square(block, out=block), starts, axis=1) / counts)
+    moments, quantiles = ({key: found[key].T for key in keys} for keys in (_MOMENTS, _QUANTILES))
+    return moments | {"count": lengths[:, None]} | quantiles
+
+
+def _finite(block: NDArray[Any], counts: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """A (D, N) block without the rows that hold NaN or infinity, but for episodes that have no others."""
+    starts, finite = np.cumsum(counts) - counts, np.isfinite(block).all(axis=0)
+    kept = finite | ~np.logical_or.reduceat(finite, starts).repeat(counts)
+    return block.compress(kept, axis=1), np.add.reduceat(kept, starts, dtype=np.int64)
 
 
 def of_episode_pictures(histograms: Sequence[PixelHistogram]) -> Statistics:
-    each = [histogram_stats(one.counts, (), one.frames, 1) for one in histograms]
-    moments = {key: np.stack([getattr(stats, key) for stats in each]) for key in _MOMENTS}
-    return moments | {"count": np.array([[one.frames] for one in histograms])}
+    each = [
+        histogram_stats(one.counts, list(_QUANTILES.values()), one.frames, 1).arrays() for one in histograms
+    ]
+    moments, quantiles = (
+        {key: np.stack([arrays[key] for arrays in each]) for key in keys} for keys in (_MOMENTS, _QUANTILES)
+    )
+    return moments | {"count": np.array([[one.frames] for one in histograms])} | quantiles
 
 
-def overall(written: "WrittenColumns", histograms: Mapping[str, PixelHistogram]) -> dict[str, dict[str, Any]]:
+def overall(
+    written: "WrittenColumns", kinds: Mapping[str, Kind], histograms: Mapping[str, PixelHistogram]
+) -> dict[str, dict[str, Any]]:
     """The whole dataset's statistics. Quantiles do not merge, so the columns are read back, less NaN rows."""
     levels = list(_QUANTILES.values())
     features: dict[str, NormStats] = {}
-    for name in written.columns:
+    for name, (_, shape) in kinds.items():
+        if not has_statistics(name, shape) or shape[-1] > MOST_VALUES:
+            continue
         with suppress(DatasetError):  # A column with no finite row has no statistics.
-            features |= compute_statistics(written, [name], quantiles=levels, skip_nonfinite=True, workers=1)
+            if len(shape) > 1:
+                features[name] = measure_pooled(written, name, np.arange(len(written)), levels).stats
+            else:
+                features |= compute_statistics(
+                    written, [name], quantiles=levels, skip_nonfinite=True, workers=1
+                )
     for camera, total in histograms.items():
         features[camera] = histogram_stats(total.counts, levels, total.frames, len(written))
     return {name: _as_json(stats) for name, stats in features.items()}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from kinoloom.runtime.files import atomic_write, is_vacant
 
 from ...errors import DatasetError
-from ...media.encoding import Quality
+from ...media.encoding import Quality, encoding_for
 from ...stats.surveying import Kind, kind_of
 from ...storage import local_path
 from .assembly import Assembly, EpisodeContent
@@ -83,10 +83,10 @@ class LeRobotWriter:
         for camera, frames in videos.items():
             if camera not in self._videos:
                 path_of = partial(prepare_path, self._root, VIDEO_PATH, camera=camera)
-                self._videos[camera] = RollingVideo(
-                    path_of, self._fps, self._video_file_mb, quality=self._quality
-                )
-            positions[camera] = self._videos[camera].encode(frames, frames.shape[1:3])
+                size = frames.shape[1:3]
+                encoding = encoding_for(self._quality, size)
+                self._videos[camera] = RollingVideo(path_of, size, self._fps, encoding, self._video_file_mb)
+            positions[camera] = self._videos[camera].encode(frames)
         histograms = {camera: PixelHistogram.of(frames) for camera, frames in videos.items()}
         self._assembly.add(EpisodeContent(length, [(0, task)], arrays, positions, histograms))
 
