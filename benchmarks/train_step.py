@@ -21,9 +21,10 @@ from kinoloom.train.distributed.stopping import StopRequest
 from kinoloom.train.distributed.world import World
 from kinoloom.train.loop.batches import collated
 from kinoloom.train.loop.ema import Ema
+from kinoloom.train.loop.model import set_up_model
 from kinoloom.train.loop.optim import Optimizers, learning_rate
 from kinoloom.train.loop.train_step import TrainStep
-from kinoloom.train.loop.trainer import Trainer, set_up_model
+from kinoloom.train.loop.trainer import Trainer
 from kinoloom.train.recipes.base import Assets, Recipe, generators_for
 
 TURN, BATCHES = 25, 8

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 import weakref
 from collections import Counter
 from pathlib import Path
@@ -79,8 +78,8 @@ toy_recipe.ToyRecipe.loss = lambda *given: time.sleep(3000 * (next(calls) == 3))
 """
     first, second = forker.ranks(2, toy.words("parallel.timeout_minutes=0.05"), last_first=stall)
     until(lambda: first.poll() is not None)
-    assert first.wait() == 1 and "within parallel.timeout_minutes = 0.05" in first.output
-    second.signal(signal.SIGKILL)
+    assert first.wait() == second.wait() == 1
+    assert "rank 1 did not answer within parallel.timeout_minutes = 0.05" in first.output + second.output
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine's GPU may work")

@@ -13,6 +13,7 @@ from kinoloom.train.checkpoint import tensors as checkpoint
 from kinoloom.train.checkpoint.metadata import CheckpointMetadata
 from kinoloom.train.checkpoint.run_folder import RunFolder
 from kinoloom.train.cli import main
+from kinoloom.train.recipes.base import ParameterGroup
 
 ENDLESS = "train.steps=100000"
 
@@ -57,7 +58,10 @@ def test_twenty_kills_lose_only_the_steps_since_the_last_checkpoint(project, for
 
     last = f"train.steps={newest + 1}"
     assert newest >= 30 and main(project.words(last, *settings)) == 0
-    assert [path.name for path in project.run.glob("checkpoints/*")] == [f"step-{newest + 1:08d}"]
+    losses = project.curve("held_out_loss")
+    best = min((step for step in losses if step % 2 == 0 or step == newest + 1), key=losses.get)
+    kept = {f"step-{step:08d}" for step in (best, newest + 1)}
+    assert {path.name for path in project.run.glob("checkpoints/*")} == kept
     (tmp_path / "unbroken").mkdir()
     unbroken = type(project)(tmp_path / "unbroken", None)
     shutil.copy(project.config, unbroken.config)
@@ -146,7 +150,11 @@ def test_a_loss_that_is_not_finite_stops_the_run_or_drops_its_step(toys, refused
     assert list(toy.curve("dropped")) == [5, 6, 9] and len(toy.curve()) == 9 and all_finite(toy)
 
 
-def test_an_update_that_overflows_is_not_saved(toys, refused):
+def test_an_update_that_overflows_is_not_saved(toys, refused, monkeypatch):
+    def overflowing(recipe, model):
+        return [ParameterGroup(list(model.head.parameters()), lr_scale=1e300)]
+
     toy = toys("a")
-    assert "so nothing was saved" in refused(toy.words("optim.lr=1e300", "checkpoint.every=1"), status=1)
+    monkeypatch.setattr("toy_recipe.ToyRecipe.parameter_groups", overflowing)
+    assert "so nothing was saved" in refused(toy.words("checkpoint.every=1"), status=1)
     assert not toy.saved()

@@ -159,7 +159,7 @@ def test_compiled_and_sharded_wan_blocks_give_the_same_losses(project, forker):
 def test_skips_are_counted_once_across_resumes(toys, refused):
     toy = toys("a")
     assert "skipped 12" in refused(toy.words("toy.bad_every=3", "toy.most_skipped=10"), status=1)
-    assert toy.saved() == [4] and toy.logged() == 6
+    assert toy.saved() == [4, 6] and toy.logged() == 6
     assert main(toy.words("toy.bad_every=3")) == 0
     assert list(toy.curve("skipped").values()) == [2, 2, 1] * 4
     assert toy.figures()["skipped"] == {"episode 0: <cut>": 10, "episode 1: <cut>": 10}

@@ -1,6 +1,7 @@
 """Runs in one process."""
 
 import base64
+import json
 import pickle
 import re
 import shutil
@@ -112,6 +113,7 @@ def test_sample_starts_from_the_image_and_needs_no_dataset(finished, dataset, tm
                 episode.task,
                 "--out",
                 str(tmp_path / "a.mp4"),
+                "--overwrite",
             ],
         ]
 
@@ -200,7 +202,8 @@ def test_another_folders_files_are_not_replaced(project, refused):
 
 
 def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(project, refused):
-    assert "lower optim.lr" in refused(project.words("optim.lr=1e30", "checkpoint.every=5"), status=1)
+    diverging = project.words("optim.lr=1e6", "optim.weight_decay=1000", "checkpoint.every=5")
+    assert "lower optim.lr" in refused(diverging, status=1)
     assert np.isfinite(list(project.curve().values())).all() and not list(project.run.glob("checkpoints/*"))
 
 
@@ -208,7 +211,7 @@ def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(project, refused):
 def test_a_cut_checkpoint_is_named(copy, refused, part):
     (path,) = copy.run.glob(f"checkpoints/step-00000020/{part}")
     path.write_bytes(path.read_bytes()[:50])
-    assert "step-00000020 is damaged" in refused(copy.words())
+    assert "step-00000020 is damaged" in refused(["eval", *copy.words()])
 
 
 def test_a_checkpoint_cannot_run_code(copy, tmp_path, refused):
@@ -216,7 +219,11 @@ def test_a_checkpoint_cannot_run_code(copy, tmp_path, refused):
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
-    (copy.run / "checkpoints/step-00000020/tensors/.metadata").write_bytes(pickle.dumps(Touch()))
+    checkpoint = copy.run / "checkpoints/step-00000020"
+    (checkpoint / "tensors/.metadata").write_bytes(pickle.dumps(Touch()))
+    state = json.loads((checkpoint / "checkpoint.json").read_text())
+    del state["files"], state["checksum"]  # Whoever makes such a file can do this too.
+    (checkpoint / "checkpoint.json").write_text(json.dumps(state))
     assert "not plain data" in refused(["eval", "--run-dir", copy.run])
     assert not (tmp_path / "ran").exists()
 

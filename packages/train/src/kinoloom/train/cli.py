@@ -15,9 +15,9 @@ _COMMANDS = {
     "init": "Write a config to start from, and fill it in from a dataset.",
     "plan": "Work out a run's size and its memory on each GPU, with no weights or data.",
     "cache": "Encode a run's clips and instructions ahead of training; again, only what is missing.",
-    "export": "Write a run's newest checkpoint as a model that other programs load.",
-    "eval": "Evaluate a run's newest checkpoint, and write its eval.json, samples and report again.",
-    "sample": "Make a video from an image and an instruction, with a run's newest checkpoint.",
+    "export": "Write a run's checkpoint as a model that other programs load.",
+    "eval": "Evaluate a run's checkpoint. Earlier results stay in its evaluations.jsonl and its report.",
+    "sample": "Make a video from an image and an instruction, with a run's checkpoint.",
     "compare": "Write one page for several runs: the settings that differ, curves, and the same clips.",
     "serve": "Answer a robot's observations with a policy's actions, in openpi's websocket protocol.",
 }

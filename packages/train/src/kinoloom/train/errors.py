@@ -1,3 +1,6 @@
+from collections.abc import Sequence
+from typing import Self
+
 from kinoloom.runtime.errors import KinoloomError, UsageError
 from kinoloom.runtime.terminal import describe_os_error
 
@@ -7,12 +10,27 @@ TrainError = KinoloomError
 EXPECTED = (KinoloomError, OSError)
 """The errors that are no bug of ours, and get no traceback."""
 
+_NAMED_RANKS = 8
+
 
 class LostRankError(KinoloomError):
     """Another rank has ended. What ended it is the better message, where that is known."""
 
     def __str__(self) -> str:
         return "lost contact with another rank; see its machine's log, and run the command again to resume"
+
+
+class HungRankError(KinoloomError):
+    """A rank is still there, but has stopped working."""
+
+    @classmethod
+    def of(cls, ranks: Sequence[int], limit: str) -> Self:
+        more = f" and {len(ranks) - _NAMED_RANKS} more" if len(ranks) > _NAMED_RANKS else ""
+        named = f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:_NAMED_RANKS]))}{more}"
+        return cls(
+            f"{named if ranks else 'a rank'} did not answer within {limit}; "
+            "see its machine and its log, and run the command again to resume"
+        )
 
 
 def as_train_error(error: Exception) -> KinoloomError:

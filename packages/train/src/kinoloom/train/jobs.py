@@ -13,7 +13,7 @@ from kinoloom.runtime.terminal import say, show
 
 from .assets import Assets
 from .checkpoint.metadata import CheckpointMetadata
-from .checkpoint.run_folder import RunFolder
+from .checkpoint.run_folder import RunFolder, Step
 from .checkpoint.stored import StoredModel, first_model
 from .checkpoint.weights import trained
 from .config import Config
@@ -23,10 +23,13 @@ from .distributed.precision import compute_dtype, require_fp8
 from .distributed.stopping import StopRequest
 from .distributed.world import World, join_world, local_device, require_usable_gpu
 from .errors import TrainError
+from .loop.model import set_up_model
 from .loop.trackers import require_trackers
-from .loop.trainer import Trainer, set_up_model
+from .loop.trainer import Trainer
+from .plan.capacity import require_capacity
 from .recipes.base import Prompt, Recipe
 
+_NO_MEMORY = "the machine has run out of memory; ask `train plan` which settings fit"
 _UNTRAINED = "{} holds no checkpoint, so these are the pretrained weights, without any training"
 
 
@@ -35,12 +38,16 @@ def _explaining_pytorch() -> Iterator[None]:
     """Turn those of PyTorch's failures that a setting can mend into messages."""
     try:
         yield
+    except MemoryError:
+        raise TrainError(_NO_MEMORY) from None
     except torch.OutOfMemoryError as error:
         cause = ". ".join(str(error).split(". ")[:3]).rstrip(".")
         raise TrainError(
             f"{cause}; see that nothing else uses the GPU, and ask `train plan` which settings fit"
         ) from None
     except RuntimeError as error:
+        if "DefaultCPUAllocator" in str(error):
+            raise TrainError(_NO_MEMORY) from None
         # A kill while compiling can leave a cut file in PyTorch's cache, on which every resume would fail.
         from torch._dynamo.exc import ShortenTraceback
         from torch._inductor.runtime.cache_dir_utils import cache_dir
@@ -73,19 +80,19 @@ def train(config: Config) -> None:
 
 
 @_explaining_pytorch()
-def evaluate(config: Config) -> None:
-    """Evaluate the newest checkpoint, or the pretrained weights of a fine-tune that has none."""
+def evaluate(config: Config, step: Step = None) -> None:
+    """Evaluate a checkpoint, or the pretrained weights of a fine-tune that has none."""
     folder = RunFolder(config.run.dir)
     with join_world(config.parallel) as world, ExitStack() as stack:
 
-        def newest() -> CheckpointMetadata | None:
-            if (checkpoint := folder.newest_or_first(config)) is None:
+        def chosen() -> CheckpointMetadata | None:
+            if (checkpoint := folder.trained_or_first(config, step)) is None:
                 stack.enter_context(folder.claimed())
                 folder.start(config, 0)
                 say(_UNTRAINED.format(config.run.dir))
             return checkpoint
 
-        _report(_trainer(config, world, newest, training=False))
+        _report(_trainer(config, world, chosen, training=False))
 
 
 def cache(config: Config) -> None:
@@ -99,20 +106,22 @@ def cache(config: Config) -> None:
 
 
 @_explaining_pytorch()
-def sample(config: Config, prompt: Prompt, out: Path) -> None:
-    checkpoint, world = RunFolder(config.run.dir).newest_or_first(config), World(local_device())
+def sample(config: Config, prompt: Prompt, out: Path, step: Step = None) -> None:
+    checkpoint, world = RunFolder(config.run.dir).trained_or_first(config, step), World(local_device())
     require_usable_gpu()
     recipe = config.build()
     # Only a recipe that makes videos has to be able to build its model with no data open.
     if type(recipe).sample is Recipe.sample:
         raise UsageError(f"the recipe {config.recipe} makes no videos; see what it learned with `train eval`")
+    require_capacity(config, recipe, world, training=False)
     if checkpoint is None:
         say(_UNTRAINED.format(config.run.dir))
     assets = checkpoint.assets() if checkpoint else recipe.untrained_assets()
     model = set_up_model(config, recipe, assets, world, checkpoint, ema=True, for_inference=True)
     with evaluating(model, config, world.device):
-        write_video(out, *recipe.sample(model, prompt))
-    say(f"wrote {out}")
+        video, fps = recipe.sample(model, prompt)
+    write_video(out, video, fps)
+    say(f"wrote {out}" + (f", with the weights of step {checkpoint.step}" if checkpoint else ""))
 
 
 def _trainer(
@@ -123,7 +132,10 @@ def _trainer(
     checkpoint = world.on_main(find)
     require_one_folder(config.run.dir, "run.dir", world)
     recipe, assets, first = _recipe(config, world, checkpoint, training=training)
-    return Trainer(config, recipe, assets, world, checkpoint, training=training, first=first)
+    trainer = Trainer(config, recipe, assets, world, checkpoint, training=training, first=first)
+    if training or checkpoint is None:
+        world.on_main(lambda: RunFolder(config.run.dir).list_held_out(recipe.held_out_episodes()))
+    return trainer
 
 
 def _recipe(
@@ -148,9 +160,13 @@ def _recipe(
             raise UsageError(
                 f"the recipe {config.recipe} makes no video from a prompt alone; remove eval.prompts"
             )
+        if not caching:
+            require_capacity(config, recipe, world, training=training)
         recipe.open_data(part)
-        if origin:
-            recipe.check_data(stored, resuming=training and not first)
+        if first:
+            recipe.start_from(stored)
+        elif checkpoint:
+            recipe.check_data(stored, resuming=training)
     if (shared := recipe.cache_folder(asked=caching)) is not None:
         require_one_folder(shared, "cache.latents_dir", world)
     prepare = partial(recipe.prepare_from, stored) if first else recipe.prepare

@@ -1,6 +1,7 @@
 """Files of tensors, read and written a piece at a time. None of them can run code."""
 
 import errno
+import hashlib
 import json
 import pickle
 import re
@@ -16,6 +17,8 @@ from torch import Tensor
 
 from .errors import AGAIN, WeightsError, reading
 
+_CHECKSUM = "kinoloom_sha256_v1"
+"""The key, in a safetensors file's metadata, of the checksum of its tensors."""
 _STEM = "diffusion_pytorch_model"
 _SINGLE, _INDEX = f"{_STEM}.safetensors", f"{_STEM}.safetensors.index.json"
 
@@ -42,6 +45,11 @@ class TensorFiles(Mapping[str, Tensor]):
                 if file.suffix.lower() == ".safetensors":
                     with safe_open(file, "pt") as shard:
                         shapes = {name: tuple(shard.get_slice(name).get_shape()) for name in shard.keys()}  # noqa: SIM118
+                        expected = (shard.metadata() or {}).get(_CHECKSUM)
+                        if expected and expected != _checksum(
+                            {name: shard.get_tensor(name) for name in shapes}
+                        ):
+                            raise ValueError("its tensors have changed since it was written")
                     self._locations |= dict.fromkeys(shapes, file)
                 else:
                     tensors = _unpickled(file)
@@ -89,11 +97,21 @@ def _unpickled(file: Path) -> dict[str, Tensor]:
     return {name: each for name, each in content.items() if isinstance(each, Tensor)}
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, each in sorted(tensors.items()):
+        digest.update(f"{name} {each.dtype} {list(each.shape)}".encode())
+        digest.update(each.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], *, checksum: bool = False) -> None:
+    """Write a safetensors file. With `checksum` it holds one of its tensors, which `TensorFiles` checks."""
+    metadata = {"format": "pt"} | ({_CHECKSUM: _checksum(tensors)} if checksum else {})
     path.touch()
     usual = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
     try:
-        save_file({name: each.contiguous() for name, each in tensors.items()}, path, {"format": "pt"})
+        save_file({name: each.contiguous() for name, each in tensors.items()}, path, metadata)
     except SafetensorError as error:  # It stands for a failed write too, such as to a full disk.
         code = re.search(r"os error (\d+)", str(error))
         raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None

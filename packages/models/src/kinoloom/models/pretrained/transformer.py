@@ -88,7 +88,7 @@ def _config(
         ffn_dim=shapes[rename("blocks.0.ffn.0.weight")][0],
         num_heads=int(heads or dim // _PUBLISHED_HEAD_DIM),
         num_layers=len({name.split(".")[1] for name in shapes if name.startswith("blocks.")}),
-        in_channels=shapes.get("stem.convs.0.weight", (0, in_channels))[1],
+        in_channels=shapes.get("stem.layers.0.conv.weight", (0, in_channels))[1],
         out_channels=shapes[rename("head.head.weight")][0] // (rows * columns),
         text_dim=shapes[rename("text_embedding.0.weight")][-1],
         image_dim=shapes.get(rename("img_emb.proj.0.weight"), (None,))[0],
@@ -148,4 +148,5 @@ def write_lora(
     Both take a scale of 1 where a file states none, so it is folded into B.
     """
     scaled = {name: each * scale if name.endswith("lora_B") else each for name, each in adapters.items()}
-    write_tensors(path, {f"diffusion_model.{name}.weight": each.to(dtype) for name, each in scaled.items()})
+    named = {f"diffusion_model.{name}.weight": each.to(dtype) for name, each in scaled.items()}
+    write_tensors(path, named, checksum=True)

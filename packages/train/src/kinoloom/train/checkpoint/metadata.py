@@ -1,24 +1,41 @@
-"""What a checkpoint holds besides its tensors: its step, its config and its assets."""
+"""What a checkpoint holds besides its tensors: its step, its config, its assets and its checksums."""
 
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets, read_assets
+from ..checksums import Checksums, checksums_of, read_manifest, sealed, verify_files
 from ..config import Config, load_config
-from ..errors import require_version
 
 CHECKPOINT_VERSION = 2
-"""Version 2 has other names for some parameters; see `Config.parameters_of_version_1`."""
+"""Version 2 has checksums, and other names for some parameters; see `Config.parameters_of_version_1`."""
+
+BOOKKEEPING = ("run.dir", "log", "checkpoint", "cache.dir", "cache.latents_dir", "train.max_minutes")
+"""The keys and sections that say where and when things are written, and change no result."""
 
 _STREAM_KEYS = ("run.seed", "data", "optim.kind")
 _FREE_KEYS = re.compile(r"data\.(path|root|mix\..*\.path|allow_outside|skip_bad|workers|statistics)")
 """The keys of `data` that a resumed run may change. A dataset is known by its contents, so it may move."""
+
+
+class DamagedCheckpointError(UsageError):
+    """A checkpoint has a file that is missing or changed."""
+
+    @property
+    def finding(self) -> str:
+        """The message without its remedy."""
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"{self.finding}; restore it, or use another"
 
 
 @dataclass(frozen=True)
@@ -34,12 +51,18 @@ class CheckpointMetadata:
     skipped: dict[str, int] = field(default_factory=dict)
     """How many samples were replaced so far, by episode and cause."""
     version: int = CHECKPOINT_VERSION
+    held_out_loss: float | None = None
+    """That of this step, if it was measured."""
+    history: Sequence[str] = ()
+    """Each setting that a resume has changed so far, with its step, in words."""
+    files: Checksums = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "CheckpointMetadata":
-        try:
-            state = json.loads((path / "checkpoint.json").read_bytes())
-            require_version(path, state["version"], CHECKPOINT_VERSION)
+        """Read `checkpoint.json` and check the config. `verify` checks the large files too."""
+        with _as_damage(path):
+            state = read_manifest(path / "checkpoint.json", CHECKPOINT_VERSION)
+            verify_files(path, {name: each for name, each in state["files"].items() if name == "config.toml"})
             skipped = {cause: int(count) for cause, count in dict(state.get("skipped", {})).items()}
             return cls(
                 path,
@@ -48,35 +71,58 @@ class CheckpointMetadata:
                 dict(state["assets"]),
                 skipped,
                 state["version"],
+                state.get("held_out_loss"),
+                state.get("history", ()),
+                state["files"],
             )
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise damaged(path, f"checkpoint.json: {error}") from None
 
-    def write(self, config: Config, assets: Assets) -> None:
+    def verify(self) -> Self:
+        """Read every file, and refuse the checkpoint if one is not as it was written."""
+        with _as_damage(self.path):
+            verify_files(self.path, self.files)
+            if not self.files:
+                from .tensors import TensorReader  # It imports torch.
+
+                self.assets()
+                TensorReader(self).verify_archives()
+        return self
+
+    def write(self, config: Config, assets: Assets, known: Mapping[Path, str]) -> None:
+        """Write all but the tensors, whose files are there already and have the `known` checksums."""
+        (self.path / "assets").mkdir()
+        for name, content in assets.items():
+            _write_through(self.path / "assets" / name, content)
+        _write_through(self.path / "config.toml", config.to_toml().encode())
         state = {
             "version": self.version,
             "step": self.step,
             "position": self.position,
             "assets": self.digests,
             "skipped": self.skipped,
+            "held_out_loss": self.held_out_loss,
+            "history": self.history,
+            "files": checksums_of(self.path, known),
         }
-        files = {f"assets/{name}": content for name, content in assets.items()}
-        files |= {"config.toml": config.to_toml().encode(), "checkpoint.json": json.dumps(state).encode()}
-        (self.path / "assets").mkdir()
-        for name, content in files.items():
-            with (self.path / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+        _write_through(self.path / "checkpoint.json", json.dumps(sealed(state)).encode())
 
     def assets(self) -> Assets:
-        try:
+        with _as_damage(self.path):
             return read_assets(self.path, self.digests)
-        except ValueError as error:
-            raise damaged(self.path, str(error)) from None
 
     def config(self) -> Config:
         return load_config(self.path / "config.toml")
+
+    def is_finished(self) -> bool:
+        """Whether it is of the last step that the run had then, or may be, for all that can be read."""
+        try:
+            return self.step >= self.config().train.steps
+        except UsageError:
+            return True
+
+    def history_with(self, config: Config) -> list[str]:
+        """The `history` of a run that goes on from here with `config`."""
+        changed = [change for key, change in self.changes(config).items() if not is_within(key, BOOKKEEPING)]
+        return [*self.history, *(f"after step {self.step}, {change}" for change in changed)]
 
     def changes(self, config: Config) -> dict[str, str]:
         """A description of each setting that differs from the checkpoint's."""
@@ -97,6 +143,8 @@ class CheckpointMetadata:
                 f"{config.run.dir} holds a run with other settings: {', '.join(changes)}; "
                 f"restore them, or {remedy}"
             )
+        if not resuming:
+            config.require_trained_as(then)
 
 
 def changed_settings(before: Config, after: Config, among: Sequence[str] | None = None) -> dict[str, str]:
@@ -115,9 +163,24 @@ def is_within(name: str, parts: Sequence[str]) -> bool:
 
 
 def damaged(path: Path, cause: str) -> UsageError:
-    return UsageError(
-        f"the checkpoint {path} is damaged ({cause}); restore it, or delete it to use the one before"
-    )
+    return DamagedCheckpointError(f"the checkpoint {path} is damaged ({cause})")
+
+
+@contextmanager
+def _as_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError) as error:
+        raise damaged(path, f"checkpoint.json: {error}") from None
+    except ValueError as error:
+        raise damaged(path, str(error)) from None
+
+
+def _write_through(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _show(value: object) -> str:

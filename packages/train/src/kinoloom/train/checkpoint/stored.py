@@ -1,10 +1,10 @@
 """A trained model, wherever it is kept: in a run's checkpoint, or in a policy's export."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -12,15 +12,15 @@ from torch import Tensor
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets, read_assets
+from ..checksums import read_manifest, verify_files
 from ..config import Config, load_config
-from ..errors import require_version
 from .metadata import CheckpointMetadata, changed_settings
 from .run_folder import RunFolder
 from .tensors import read_weights
 from .weights import renamed
 
 EXPORT_VERSION = 2
-"""Version 2 has other names for some parameters; see `Config.parameters_of_version_1`."""
+"""Version 2 has checksums, and other names for some parameters; see `Config.parameters_of_version_1`."""
 EXPORT_MANIFEST, EXPORT_WEIGHTS = "policy.json", "weights.safetensors"
 
 
@@ -33,8 +33,13 @@ class StoredModel:
 
     @classmethod
     def at(cls, path: Path) -> "StoredModel":
-        is_checkpoint = (path / "checkpoint.json").exists()
-        return cls(path, CheckpointMetadata.read(path) if is_checkpoint else None)
+        """The model in that folder, once all its files are known to be as they were written."""
+        if (path / "checkpoint.json").exists() or (path / "tensors").is_dir():
+            return cls(path, CheckpointMetadata.read(path).verify())
+        stored = cls(path, None)
+        with stored._manifest() as manifest:
+            verify_files(path, manifest["files"])
+        return stored
 
     def config(self) -> Config:
         return load_config(self.path / "config.toml")
@@ -42,26 +47,24 @@ class StoredModel:
     def assets(self) -> Assets:
         if self.checkpoint:
             return self.checkpoint.assets()
-        with self._manifest() as (_, digests):
-            return read_assets(self.path, digests)
+        with self._manifest() as manifest:
+            return read_assets(self.path, manifest["assets"])
 
     def weights(self, *, ema: bool) -> Iterator[tuple[str, Tensor]]:
         """Whole CPU tensors by state-dict name, one at a time. With `ema`, a checkpoint gives its average."""
         if self.checkpoint:
             yield from read_weights(self.checkpoint, ema=ema)
             return
-        with self._manifest() as (version, _), safe_open(self.path / EXPORT_WEIGHTS, "pt") as file:
-            parts = self.config().parameters_of_version_1 if version == 1 else {}
+        with self._manifest() as manifest, safe_open(self.path / EXPORT_WEIGHTS, "pt") as file:
+            parts = self.config().parameters_of_version_1 if manifest["version"] == 1 else {}
             for name in file.offset_keys():
                 yield renamed(name, parts), file.get_tensor(name)
 
     @contextmanager
-    def _manifest(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """An export's version and the digests of its assets. A fault within the block is taken for damage."""
+    def _manifest(self) -> Iterator[dict[str, Any]]:
+        """What an export's `policy.json` says. A fault within the block is taken for damage."""
         try:
-            manifest = json.loads((self.path / EXPORT_MANIFEST).read_bytes())
-            require_version(self.path, manifest["version"], EXPORT_VERSION)
-            yield manifest["version"], manifest["assets"]
+            yield read_manifest(self.path / EXPORT_MANIFEST, EXPORT_VERSION)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
             raise UsageError(
                 f"the policy {self.path} is damaged ({error}); copy or export it again"

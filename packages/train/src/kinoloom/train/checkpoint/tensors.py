@@ -1,7 +1,9 @@
 """The tensors of a checkpoint, read through `torch.distributed.checkpoint`, which reshards them."""
 
+import io
 import pickle
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -13,6 +15,7 @@ from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex, TensorStorageMetadata
 
+from ..checksums import lost_as_damage
 from ..distributed.world import World
 from ..errors import cause_of
 from .metadata import CheckpointMetadata, damaged
@@ -65,6 +68,8 @@ class TensorReader(FileSystemReader):
                 isinstance(each, TensorStorageMetadata) for each in self._index.state_dict_metadata.values()
             ):
                 raise ValueError("it holds more than tensors")
+        except PermissionError:
+            raise
         except Exception as error:  # A broken pickle can raise nearly anything.
             raise damaged(checkpoint.path, f"tensors/.metadata: {error}") from None
         if checkpoint.version == 1:
@@ -80,6 +85,23 @@ class TensorReader(FileSystemReader):
             )
         except CheckpointException as error:
             raise damaged(self._checkpoint_path, first_cause(error)) from None
+
+    def verify_archives(self) -> None:
+        """In place of checksums: each tensor is a zip archive, whose CRCs PyTorch does not check.
+
+        Damage raises `ValueError`.
+        """
+        for place in self._index.storage_data.values():
+            name = f"tensors/{place.relative_path}"
+            with lost_as_damage(name), (self._checkpoint_path / name).open("rb") as file:
+                file.seek(place.offset)
+                content = io.BytesIO(file.read(place.length))
+            try:
+                sound = zipfile.ZipFile(content).testzip() is None
+            except Exception:  # A broken archive can raise nearly anything.
+                sound = False
+            if not sound:
+                raise ValueError(f"{name} is changed")
 
     def _rename(self, parts: Mapping[str, str]) -> None:
         def new(key: str) -> str:

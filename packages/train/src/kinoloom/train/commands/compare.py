@@ -3,7 +3,7 @@ from pathlib import Path
 
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.files import write_text
+from kinoloom.runtime.files import require_new_file, write_text
 from kinoloom.runtime.terminal import say
 
 from ..report.compare import MARK, MOST_RUNS, comparison_page
@@ -32,13 +32,13 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError(f"{len(arguments.runs)} runs are too many to tell apart; name at most {MOST_RUNS}")
     for folder in arguments.runs:
         require_run_folder(folder)
-    if out.is_dir():
-        raise UsageError(f"--out {out} is a folder; name the file to write, such as {out / 'compare.html'}")
-    if out.is_file() and not arguments.overwrite:
-        with out.open("rb") as file:
-            if MARK.encode() not in file.read(1000):
-                raise UsageError(
-                    f"{out} exists; choose another name with --out, or replace it with --overwrite"
-                )
+    require_new_file(out, overwrite=arguments.overwrite or _is_comparison(out))
     write_text(out, comparison_page(arguments.runs))
     say(f"wrote {out}")
+
+
+def _is_comparison(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return MARK.encode() in file.read(1000)

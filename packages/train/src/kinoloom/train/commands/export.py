@@ -6,11 +6,12 @@ from kinoloom.runtime.files import is_vacant, require_writable
 from kinoloom.runtime.terminal import say
 
 from ..checkpoint.run_folder import RunFolder
-from .settings import add_run, config_of
+from .settings import add_run, add_step, config_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    add_step(parser)
     parser.add_argument(
         "--out", type=path_only, required=True, metavar="PATH", help="a new folder, or for lora a new file"
     )
@@ -37,8 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--out {out}: this export {remedy} .safetensors")
     if out.exists() if one_file else not is_vacant(out):
         raise UsageError(f"--out {out} exists; remove it, or choose another name")
-    checkpoint = RunFolder(config.run.dir).trained(config)
     require_writable(out)
+    checkpoint = RunFolder(config.run.dir).trained(config, arguments.step)
     import torch
 
     from ..checkpoint.tensors import read_weights

@@ -30,7 +30,7 @@ def launched(
         if config.data.path is not None:
             open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
         if trained:
-            RunFolder(config.run.dir).newest_or_first(config)
+            RunFolder(config.run.dir).trained_or_first(config, arguments.step, verify=False)
         if trained or (training and nodes.count == 1):
             require_writable(config.run.dir)
     ranks = count_ranks(arguments.nproc)
@@ -48,6 +48,6 @@ def launched(
 
 
 def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    if not text.isdecimal() or not 1 <= int(text) <= 1024:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1, and at most 1024")
     return int(text)

@@ -6,16 +6,17 @@ from numpy.typing import NDArray
 
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.files import require_writable
+from kinoloom.runtime.files import require_new_file
 
 from ..checkpoint.run_folder import RunFolder
 from ..data.images import read_image
 from ..errors import cause_of
-from .settings import add_run, config_of
+from .settings import add_run, add_step, config_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    add_step(parser)
     parser.add_argument(
         "--image", type=path_only, metavar="FILE", help="the first frame, unless the run takes none"
     )
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--robot", metavar="NAME", help="the member of data.mix whose actions they are")
     parser.add_argument("--out", type=path_only, required=True, metavar="FILE", help="the MP4 file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
     parser.add_argument("--seed", type=int, default=0, help="chooses the noise (default: %(default)s)")
 
 
@@ -46,10 +48,8 @@ def run(arguments: argparse.Namespace) -> None:
     config = config_of(arguments)
     if arguments.out.suffix.lower() != ".mp4":
         raise UsageError(f"--out {arguments.out}: the video is an MP4 file; end its name with .mp4")
-    if arguments.out.is_dir():
-        raise UsageError(f"--out {arguments.out} is a folder; name the file to write")
-    RunFolder(config.run.dir).newest_or_first(config)
-    require_writable(arguments.out)
+    require_new_file(arguments.out, overwrite=arguments.overwrite)
+    RunFolder(config.run.dir).trained_or_first(config, arguments.step, verify=False)
     image = None if arguments.image is None else read_image(arguments.image)
     goals = [read_image(path) for path in arguments.goal]
     actions = None if arguments.actions is None else _read_actions(arguments.actions)
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..recipes.base import Prompt
 
     prompt = Prompt(arguments.instruction, arguments.seed, image, goals, actions, arguments.robot)
-    jobs.sample(config, prompt, arguments.out)
+    jobs.sample(config, prompt, arguments.out, arguments.step)
 
 
 def _read_actions(path: Path) -> NDArray[np.float32]:

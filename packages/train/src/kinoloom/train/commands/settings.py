@@ -9,6 +9,7 @@ import tomli_w
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
 
+from ..checkpoint.run_folder import RunFolder, Step
 from ..config import Config, load_config
 
 
@@ -17,6 +18,23 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--run-dir", type=path_only, metavar="DIR", help="the run folder")
     source.add_argument("--config", type=path_only, metavar="FILE", help="or the run's TOML config")
     add_overrides(parser)
+
+
+def add_step(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--step",
+        type=_step,
+        metavar="N|best",
+        help="the checkpoint of that step, or that with the lowest held-out loss (default: the newest)",
+    )
+
+
+def _step(text: str) -> Step:
+    if text.lower() == "best":
+        return "best"
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is neither the number of a step nor best")
+    return int(text)
 
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
@@ -37,4 +55,6 @@ def require_run_folder(path: Path) -> None:
     if not path.exists():
         raise UsageError(f"{path} does not exist; give the run.dir of a run")
     if not (path / "config.toml").is_file():
+        if stored := RunFolder(path).checkpoint_folders():
+            raise UsageError(f"{path} has lost its config.toml; copy {stored[-1] / 'config.toml'} into it")
         raise UsageError(f"{path} is not a run folder, as it has no config.toml; give the run.dir of a run")

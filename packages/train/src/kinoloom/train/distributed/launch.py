@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,7 @@ def _supervise(torchrun: Callable[[], object], folder: Path, nodes: Nodes) -> No
     def pass_on(each: signal.Signals) -> None:
         received.append(each)
         (folder / each.name).touch()
+        _signal_ranks(folder, signal.SIGCONT)  # One that was stopped could not save.
 
     os.environ[LAUNCHER] = f"{os.getpid()}:{folder}"
     logging.disable(logging.ERROR)  # We say in one line what torchrun says in many.
@@ -69,16 +71,27 @@ def _supervise(torchrun: Callable[[], object], folder: Path, nodes: Nodes) -> No
             thread.start()
             while not outcome.done() and (not received or (folder / "started").exists()):
                 wait([outcome], POLL_S)
+                if (folder / "hung").exists():  # torchrun would ask it to end, and wait.
+                    _signal_ranks(folder, signal.SIGKILL)
         if received and not outcome.done():
             raise _stopped(received[0])
         outcome.result()
     finally:
         if not outcome.done():
             (folder / "abandoned").touch()
+            _signal_ranks(folder, signal.SIGCONT)
             wait([outcome], 30 if nodes.count == 1 else 2)  # It may be waiting for other machines.
         del os.environ[LAUNCHER]
         if outcome.done():
             logging.disable(logging.NOTSET)
+
+
+def _signal_ranks(folder: Path, number: signal.Signals) -> None:
+    for note in folder.glob("pid-*"):
+        with suppress(ProcessLookupError):
+            os.kill(int(note.name.removeprefix("pid-")), number)
+        if number == signal.SIGKILL:
+            note.unlink()
 
 
 def _first_cause(failures: Mapping[int, Any], folder: Path) -> TrainError:

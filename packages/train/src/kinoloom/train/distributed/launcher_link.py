@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kinoloom.runtime.files import discard_unfinished
 
-from ..errors import LostRankError, TrainError
+from ..errors import HungRankError, LostRankError, TrainError
 from .stopping import SIGNALS
 
 LAUNCHER = "KINOLOOM_LAUNCHER"
@@ -37,6 +37,7 @@ def link_to_launcher() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The launcher reports an interrupt, once.
     try:
+        (folder / f"pid-{os.getpid()}").touch()
         (folder / "started").touch()
     except FileNotFoundError:  # The launcher gave up while this rank was starting.
         os._exit(1)
@@ -53,6 +54,8 @@ def hand_to_launcher(error: TrainError) -> bool:
         note.write_text(f"{error.status}\n{error}", encoding="utf-8", errors="replace")
         lost = isinstance(error, LostRankError)
         note.rename(folder / (f"lost-{os.environ['RANK']}" if lost else f"error-{time.time_ns()}"))
+        if isinstance(error, HungRankError):
+            (folder / "hung").touch()
     except OSError:
         return False
     return True

@@ -7,7 +7,6 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -25,7 +24,7 @@ from kinoloom.runtime.errors import UsageError
 from ..config import Config
 from ..recipes.base import Recipe
 from .precision import autocast, compute_dtype
-from .world import World
+from .world import World, collective_timeout
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -66,7 +65,7 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
     )
     mesh = init_device_mesh(world.device.type, tuple(shape.values()), mesh_dim_names=tuple(shape))
     for group in mesh.get_all_groups():  # They would otherwise have PyTorch's own timeout.
-        _set_pg_timeout(timedelta(minutes=config.parallel.timeout_minutes), group)
+        _set_pg_timeout(collective_timeout(config.parallel), group)
     for parameter in model.parameters():  # FSDP refuses other layouts, such as channels last.
         parameter.data = parameter.data.contiguous()
     halved = compute_dtype(config, world.device) == torch.bfloat16

@@ -3,16 +3,18 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 
 @contextmanager
-def catching(handle: Callable[[signal.Signals], object]) -> Iterator[None]:
-    """Send `SIGNALS` to `handle` inside the block. Outside the main thread this does nothing."""
-    caught = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+def catching(
+    handle: Callable[[signal.Signals], object], signals: Sequence[signal.Signals] = SIGNALS
+) -> Iterator[None]:
+    """Send `signals` to `handle` inside the block. Outside the main thread this does nothing."""
+    caught = signals if threading.current_thread() is threading.main_thread() else ()
     before = {each: signal.signal(each, lambda number, _: handle(signal.Signals(number))) for each in caught}
     try:
         yield

@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,12 +16,13 @@ from torch._C._distributed_c10d import HashStore
 from kinoloom.runtime.errors import UsageError
 
 from ..config.schema import Parallel
-from ..errors import EXPECTED, LostRankError, TrainError, as_train_error, cause_of
+from ..errors import EXPECTED, HungRankError, LostRankError, as_train_error, cause_of
+from .watch import PATIENCE_S, Watch
 
 T = TypeVar("T")
 
-_PATIENCE = timedelta(hours=6)
-"""How long ranks wait for one that prepares the data alone. A rank that dies is noticed at once."""
+_GRACE_S = 60
+"""PyTorch's own timeouts name no rank, so they come this much later than the watch's."""
 
 _DEVICES = Path("/dev")
 
@@ -41,6 +42,8 @@ class World:
     nodes: int = 1
     context: int = 1
     """This many consecutive ranks work on the same samples, and so have one data-parallel rank."""
+    watch: Watch | None = None
+    _raised_by_all: list[Exception] = field(default_factory=list, compare=False)
 
     @property
     def dp_rank(self) -> int:
@@ -96,7 +99,16 @@ class World:
         except EXPECTED as error:
             failure = as_train_error(error)
         if any(self.exchange(failure is not None)[0]):
-            raise next(each for each in self.gather(failure) if each is not None)
+            self._raised_by_all.append(next(each for each in self.gather(failure) if each is not None))
+            raise self._raised_by_all[-1]
+
+    def all_raised(self, error: Exception) -> bool:
+        """Whether every rank has met this error at the same place, so that they can still work together."""
+        return self.size == 1 or error in self._raised_by_all
+
+    def stepping(self) -> AbstractContextManager[None]:
+        """A block in which no rank works alone for long, so one that keeps the others waiting is stuck."""
+        return self.watch.stepping() if self.watch else nullcontext()
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone, and give all ranks its result or its error."""
@@ -156,28 +168,42 @@ def join_world(parallel: Parallel) -> Iterator[World]:
     if alone and not parallel.single_rank:
         yield World(device)
         return
+    watch = None
     try:
         own: dict[str, Any] = {"store": HashStore(), "rank": 0, "world_size": 1} if alone else {}
-        timeout = timedelta(minutes=parallel.timeout_minutes)
+        timeout = collective_timeout(parallel)
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout, **own)
-        context = 1 if alone else parallel.context
-        world = World(device, dist.get_rank(), dist.get_world_size(), _control_group(), context=context)
+        context, watch = 1 if alone else parallel.context, Watch(parallel.timeout_minutes)
+        world = World(
+            device, dist.get_rank(), dist.get_world_size(), _control_group(), context=context, watch=watch
+        )
         sizes = set(world.gather(int(os.environ.get("LOCAL_WORLD_SIZE", world.size))))
         if context > 1:
             world = replace(world, context_group=dist.new_subgroups(context, timeout=timeout)[0])
         yield replace(world, nodes=world.size // sizes.pop() if len(sizes) == 1 else 1)
+        world.exchange(0)  # The watches end together, and before the store that they use.
+        watch.close()
+        world.exchange(0)
     except RuntimeError as error:
         if _BROKEN_LINK.search(str(error)):
             raise LostRankError from None
         if _TIMED_OUT.search(str(error)):
-            raise TrainError(
-                f"a rank did not answer within parallel.timeout_minutes = {parallel.timeout_minutes:g}; "
-                "see its machine's log, and run the command again to resume"
-            ) from None
+            limit = f"parallel.timeout_minutes = {parallel.timeout_minutes:g}"
+            raise HungRankError.of(watch.behind() if watch else (), limit) from None
         raise
+    finally:
+        if watch:
+            watch.close()
     dist.destroy_process_group()
 
 
+def collective_timeout(parallel: Parallel) -> timedelta:
+    """The timeout of a group that exchanges tensors."""
+    return timedelta(minutes=parallel.timeout_minutes, seconds=_GRACE_S)
+
+
 def _control_group() -> dist.ProcessGroup:
-    group: dist.ProcessGroup = dist.new_group(backend="gloo", timeout=_PATIENCE)
+    group: dist.ProcessGroup = dist.new_group(
+        backend="gloo", timeout=timedelta(seconds=PATIENCE_S + _GRACE_S)
+    )
     return group

@@ -1,9 +1,11 @@
 """Which samples each rank takes, for training and for evaluation."""
 
 import math
+import re
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -16,7 +18,7 @@ from ..config import Config
 from ..config.schema import Train
 from ..distributed.parallel import gathered, unsplit
 from ..distributed.spool import Spool
-from ..distributed.stopping import SIGNALS
+from ..distributed.stopping import SIGNALS, catching
 from ..distributed.world import World
 from ..errors import EXPECTED, TrainError, as_train_error
 from ..recipes.base import Batch, Item, Recipe, SampleStream
@@ -25,6 +27,8 @@ T = TypeVar("T")
 
 _RANKS_SIGNALS = (signal.SIGINT, *SIGNALS)
 """Terminals and schedulers send them to the loader's workers too, which the rank needs until it has saved."""
+
+_WORKER_DIED = re.compile(r"DataLoader worker \(pid|Pin memory thread exited")
 
 
 def share(positions: range, part: int, parts: int) -> range:
@@ -76,9 +80,12 @@ class TrainingBatches:
             pin_memory=world.device.type == "cuda",
             worker_init_fn=_leave_signals_to_the_rank,
         )
+        self._stack, self._has_workers = ExitStack(), loader.num_workers > 0
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _RANKS_SIGNALS)  # Until the workers ignore them.
         try:
             self._items: Iterator[Any] = iter(loader)
+            if loader.num_workers:  # PyTorch's handler would raise anywhere, even in the middle of an update.
+                self._stack.enter_context(catching(lambda _: None, [signal.SIGCHLD]))
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         self._world, self._micro_batches = world, config.train.accumulation
@@ -87,7 +94,19 @@ class TrainingBatches:
     def load_next(self) -> float:
         """Load the next step's batches, and return the seconds that it took."""
         began = time.perf_counter()
-        self._next = list(islice(self._items, self._micro_batches))
+        try:
+            self._next = list(islice(self._items, self._micro_batches))
+        except (RuntimeError, OSError, EOFError) as error:
+            if not self._has_workers or (
+                isinstance(error, RuntimeError) and not _WORKER_DIED.match(str(error))
+            ):
+                raise
+            self._next = [
+                TrainError(
+                    f"a worker of rank {self._world.rank}'s loader has ended, likely for want of memory; "
+                    "lower data.workers, and run the command again to resume"
+                )
+            ]
         self.failure = next((each for each in self._next if isinstance(each, TrainError)), None)
         """Why the next step cannot be taken."""
         return time.perf_counter() - began
@@ -98,20 +117,24 @@ class TrainingBatches:
 
     def close(self) -> None:
         self._items = iter(())
+        self._stack.close()
 
 
 class RankSpread:
     """The `Spread` that recipes evaluate with. Its batches are as large as training's micro-batches."""
 
+    items: int
+    """How many items it has been called with in all."""
+
     def __init__(self, config: Config, world: World, recipe: Recipe, model: nn.Module) -> None:
-        self._recipe = recipe
+        self._recipe, self.items = recipe, 0
         self._world, self._model, self.spool = world, model, Spool(config.run.dir, world)
         self._batch_size = math.ceil(config.train.batch_size / world.dp_size / config.train.accumulation)
 
     def __call__(
         self, count: int, load: Callable[[int], Batch], compute: Callable[[Batch], Sequence[T]]
     ) -> list[T]:
-        world = self._world
+        world, self.items = self._world, self.items + count
         rounds = math.ceil(count / world.dp_size / self._batch_size)
         results: list[T] = []
         for number in range(rounds):

@@ -31,8 +31,10 @@ class Ema:
     def applied(self) -> Iterator[None]:
         """The model holds the average inside the block."""
         self._swap()
-        yield
-        self._swap()
+        try:
+            yield
+        finally:  # The weights may yet be saved.
+            self._swap()
 
     @torch.no_grad()
     def _swap(self) -> None:

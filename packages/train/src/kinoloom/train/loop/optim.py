@@ -82,13 +82,21 @@ def epoch_samples(config: Config, recipe: Recipe) -> int:
     return len(samples)
 
 
-def learning_rate(config: Config, step: int, epoch_samples: int) -> float:
-    """The rate of a step, counted from 1. It keeps no state, so a resumed run needs none."""
-    optim, steps = config.optim, config.train.steps
-    epoch = (step - 1) * config.train.batch_size // epoch_samples
-    warmup = optim.warmup_steps or -(-optim.warmup_epochs * epoch_samples // config.train.batch_size)
-    if step <= warmup:
-        return optim.warmup_lr or optim.lr * step / warmup
-    cuts = (epoch - optim.warmup_epochs) // optim.decay_epochs if optim.decay_epochs else 0
-    falling = min(optim.cooldown * steps, steps - warmup)
+def learning_rate(config: Config, step: int, epoch_samples: int, seen: int | None = None) -> float:
+    """The rate of a step, counted from 1. It keeps no state, so a resumed run needs none.
+
+    Epochs follow the samples `seen` before the step; by default, all steps had the present batch size.
+    """
+    optim, steps, batch_size = config.optim, config.train.steps, config.train.batch_size
+    seen = (step - 1) * batch_size if seen is None else seen
+    if optim.warmup_epochs:  # As many steps of this batch size as its samples take.
+        warmup, reached = -(-optim.warmup_epochs * epoch_samples // batch_size), seen // batch_size + 1
+        warming = seen < optim.warmup_epochs * epoch_samples
+    else:
+        warmup, reached, warming = optim.warmup_steps, step, step <= optim.warmup_steps
+    if warming:
+        return optim.warmup_lr or optim.lr * reached / warmup
+    cuts = (seen // epoch_samples - optim.warmup_epochs) // optim.decay_epochs if optim.decay_epochs else 0
+    after_warmup = steps - step + max(reached - warmup, 1)
+    falling = min(optim.cooldown * steps, after_warmup)
     return optim.lr * optim.decay_factor**cuts * min(1.0, (steps - step + 1) / (falling + 1))

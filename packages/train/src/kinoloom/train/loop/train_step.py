@@ -47,6 +47,10 @@ class TrainStep:
             self._model = DistributedDataParallel(model, gradient_as_bucket_view=True)
         self.optimizers = Optimizers(config, recipe, model, world.device)
         self._dropped_in_a_row = 0
+        self.position = 0
+        """How many samples of the stream the steps so far have used."""
+        self.sound = True
+        """False in the middle of an update, and while the loss or the gradient is not finite."""
         self._epoch_samples = epoch_samples(config, recipe)
 
     def __call__(
@@ -82,8 +86,14 @@ class TrainStep:
             name: total / world.context / config.train.batch_size
             for name, total in zip(sums, totals, strict=True)
         }
-        loss, rate = means.pop("loss"), learning_rate(config, step, self._epoch_samples)
+        loss, rate = means.pop("loss"), learning_rate(config, step, self._epoch_samples, self.position)
+        if skipped:  # Before the update, so that a step which ends the run counts for nothing.
+            more = Counter(cause for some in world.gather(causes) for cause in some)
+            with world.synchronized_errors():
+                self._recipe.check_skipped(dict(self._skipped + more))
+            self._skipped.update(more)
         applied = self._update(step, rate, loss, norm)
+        self.position += config.train.batch_size
         seconds = time.perf_counter() - began
         row = {
             "step": step,
@@ -98,10 +108,6 @@ class TrainStep:
             row |= {"tokens_per_s": round(tokens / seconds, 2), "flops_per_s": round(flops / seconds)}
         if skipped or "skipped" in batch:
             row["skipped"] = round(skipped)
-        if skipped:
-            self._skipped.update(cause for some in world.gather(causes) for cause in some)
-            with world.synchronized_errors():
-                self._recipe.check_skipped(dict(self._skipped))
         return row, [bool(count) for count in raised]
 
     def state(self, names: Sequence[str]) -> dict[str, Tensor]:
@@ -117,7 +123,7 @@ class TrainStep:
 
     def load_state(self, checkpoint: CheckpointMetadata) -> None:
         """Load all but the weights. An average that the checkpoint lacks starts from its weights."""
-        world, ema = self._world, self._ema
+        world, ema, self.position = self._world, self._ema, checkpoint.position
         with world.synchronized_errors():
             reader = TensorReader(checkpoint)
         targets = {reader.key(name, ema=True): each for name, each in ema.weights.items()} if ema else {}
@@ -132,6 +138,7 @@ class TrainStep:
 
     def _update(self, step: int, rate: float, loss: float, norm: float) -> bool:
         config, finite = self._config, math.isfinite(loss) and math.isfinite(norm)
+        self.sound = False
         self._dropped_in_a_row = 0 if finite else self._dropped_in_a_row + 1
         if self._dropped_in_a_row > config.train.drop_non_finite:
             raise TrainError(
@@ -144,6 +151,7 @@ class TrainStep:
             if self._ema:
                 self._ema.update(step)
         self.optimizers.zero_grad()
+        self.sound = finite
         return finite
 
 

@@ -1,14 +1,12 @@
-"""Sets up a model, and takes its steps, with the logs, evaluations and checkpoints between them."""
+"""Takes a model's steps, with the logs, evaluations and checkpoints between them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 
 import torch
-from torch import nn
 
-from kinoloom.runtime.files import atomic_write, write_text
 from kinoloom.runtime.terminal import progress, say
 
 from ..assets import Assets
@@ -16,11 +14,9 @@ from ..checkpoint.metadata import CheckpointMetadata
 from ..checkpoint.run_folder import RunFolder
 from ..checkpoint.saver import Saver
 from ..checkpoint.stored import StoredModel
-from ..checkpoint.tensors import load_weights
-from ..checkpoint.weights import FrozenDigest, checkpointed, fill_checkpointed, freeze, materialize
+from ..checkpoint.weights import checkpointed, freeze
 from ..config import Config
-from ..distributed.parallel import distribute, evaluating
-from ..distributed.precision import cast_for_inference, use_fp8
+from ..distributed.parallel import evaluating
 from ..distributed.stopping import StopRequest, catching
 from ..distributed.world import World
 from ..errors import EXPECTED
@@ -28,47 +24,10 @@ from ..recipes.base import Evaluation, Figure, Recipe
 from ..report.run import Report
 from .batches import RankSpread, TrainingBatches
 from .ema import Ema
+from .model import set_up_model
+from .profiling import profiled
 from .trackers import tracking
 from .train_step import TrainStep
-
-
-def set_up_model(
-    config: Config,
-    recipe: Recipe,
-    assets: Assets,
-    world: World,
-    checkpoint: CheckpointMetadata | None,
-    *,
-    ema: bool,
-    first: StoredModel | None = None,
-    for_inference: bool = False,
-) -> nn.Module:
-    """The recipe's model, spread over the ranks, with the weights of `checkpoint`, of `first`, or its own.
-
-    For a new run it adds a digest of the frozen weights to `assets`; later they must match it.
-    """
-    torch.manual_seed(config.run.seed)  # Every rank must start from the same weights.
-    with world.synchronized_errors():
-        recipe.load_assets(assets, world.device)
-        model = recipe.build_model(assets, world.device)
-    frozen = FrozenDigest(model)
-    if for_inference:
-        cast_for_inference(recipe, model, config, world.device)
-    elif config.train.fp8:
-        use_fp8(list(recipe.blocks(model)), world.device)
-    distribute(recipe, model, config, world)
-    origin = checkpoint or first
-    with world.synchronized_errors():
-        materialize(model, world.device, frozen.watch(recipe.initial_weights), restoring=origin is not None)
-        if origin is None:
-            assets.update(frozen.assets())
-        else:
-            frozen.require_same(assets, origin.path)
-        if first is not None:
-            fill_checkpointed(model, first.weights(ema=True), first.path)
-    if checkpoint is not None:
-        load_weights(checkpoint, model, world, ema=ema and config.ema.decay > 0)
-    return model
 
 
 class Trainer:
@@ -86,26 +45,33 @@ class Trainer:
         """A new run, which has no `checkpoint`, may take its weights from a `first` model."""
         self.config, self.recipe, self.assets, self.world = config, recipe, assets, world
         self.model = set_up_model(config, recipe, assets, world, checkpoint, ema=not training, first=first)
-        self._stored = list(
-            checkpointed(self.model)
-        )  # Unlike the recipe's frozen weights, these have no source.
+        # Unlike the recipe's frozen weights, those of train.freeze have no source.
+        self._stored = list(checkpointed(self.model))
         if training and config.train.freeze:
             freeze(self.model, config.train.freeze)
         self.parameters = sum(parameter.numel() for parameter in self.model.parameters())
         self.spread = RankSpread(config, world, recipe, self.model)
         self.skipped = Counter(checkpoint.skipped if checkpoint else {})
         self.step = checkpoint.step if checkpoint else 0
-        self.report = Report(config, self.parameters, self.skipped)
+        self._saved = self.step
+        """The step of the newest checkpoint that was begun."""
+        trained_with, self._history = config, checkpoint.history_with(config) if checkpoint else []
+        if checkpoint and not (training and self.step < config.train.steps):
+            trained_with, self._history = checkpoint.config(), list(checkpoint.history)
+        self.report = Report(config, trained_with, self._history, self.parameters, self.skipped)
         self.checkpoint, self.first = checkpoint, first
         self._ema = Ema(self.model, config.ema.decay) if training and config.ema.decay else None
 
     def fit(self, stop: StopRequest) -> str:
-        """Take the steps that remain. If any rank is asked to stop, save first, and return the reason."""
+        """Take the steps that remain. If any rank is asked to stop, save first, and return the reason.
+
+        Before an error ends the run, weights that are sound are saved.
+        """
         config, world, folder = self.config, self.world, RunFolder(self.config.run.dir)
         train_step = TrainStep(config, self.recipe, self.model, self._ema, self.skipped, world)
         if self.checkpoint is not None:
             train_step.load_state(self.checkpoint)
-        position, last = self.checkpoint.position if self.checkpoint else 0, config.train.steps
+        last = config.train.steps
         if self.step >= last:
             return ""
         world.on_main(self.recipe.check_evaluation)
@@ -125,9 +91,11 @@ class Trainer:
             if videos_every and self.step == 0:
                 self._make_videos()
             batches = stack.enter_context(
-                closing(TrainingBatches(samples, config, world, position, last - self.step))
+                closing(TrainingBatches(samples, config, world, train_step.position, last - self.step))
             )
-            saver = stack.enter_context(Saver(config, self.assets, world))
+            saver = stack.enter_context(Saver(config, self.assets, world, self._history))
+            stack.enter_context(world.stepping())
+            stack.enter_context(self._saving_on_error(saver, train_step))
             advance = stack.enter_context(progress("training", last, start=self.step, show=world.is_main))
             if world.device.type == "cuda":  # The cache's encoders are gone, and are no part of training.
                 torch.cuda.reset_peak_memory_stats(world.device)
@@ -138,6 +106,18 @@ class Trainer:
             def flags() -> tuple[bool, bool]:
                 return bool(stop.reason), bool(batches.failure or saver.failed or log_failure)
 
+            def log(row: dict[str, float], *, sync: bool) -> None:
+                nonlocal log_failure
+                if world.is_main and log_failure is None:
+                    try:
+                        folder.log(row, sync=sync)
+                    except EXPECTED as error:
+                        log_failure = error
+                    track(row)
+                    self.report.refresh(self.step)
+                    if "dropped" in row:
+                        say(f"step {self.step} was dropped, as its loss or gradient is not finite")
+
             def raise_any_failure(failure: Exception | None) -> None:
                 with world.synchronized_errors():
                     if failure is not None:
@@ -146,30 +126,21 @@ class Trainer:
             raise_any_failure(batches.failure)
             stopping = False
             while self.step < last and not stopping:
-                self.step += 1
-                position += config.train.batch_size
-                profiling = world.is_main and self.step == config.log.profile_step
-                with _profiled(folder.path, world.device) if profiling else nullcontext():
-                    row, (stopping, failed) = train_step(self.step, batches, flags)
-                if (self.step == 1 or due(config.eval.every)) and (loss := self._held_out_loss()) is not None:
-                    row["held_out_loss"] = loss
+                profiling = world.is_main and self.step + 1 == config.log.profile_step
+                with profiled(folder.path, world.device) if profiling else nullcontext():
+                    row, (stopping, failed) = train_step(self.step + 1, batches, flags)
+                    self.step += 1
                 saving = stopping or due(config.checkpoint.every)
-                if world.is_main and log_failure is None:
-                    try:
-                        folder.log(row, sync=saving)  # First, so that a checkpoint never lacks its rows.
-                    except EXPECTED as error:
-                        log_failure = error
-                    track(row)
-                    self.report.refresh(self.step)
-                    if "dropped" in row:
-                        say(f"step {self.step} was dropped, as its loss or gradient is not finite")
+                try:
+                    measuring = self.step == 1 or due(config.eval.every)
+                    if (loss := self._held_out_loss() if measuring else None) is not None:
+                        row["held_out_loss"] = loss
+                finally:
+                    log(row, sync=saving)  # Even after an error, so that a checkpoint never lacks its rows.
                 if saving or failed:
                     raise_any_failure(log_failure)
                 if saving:
-                    ending = stopping or self.step == last
-                    saver.save(
-                        train_step.state(self._stored), self.step, position, dict(self.skipped), last=ending
-                    )
+                    self._save(saver, train_step, loss, last=stopping or self.step == last)
                 if failed:
                     saver.wait()
                     raise_any_failure(None if stopping else batches.failure)
@@ -178,6 +149,33 @@ class Trainer:
                 shown |= row
                 advance(self.step, _note(shown))
             return next(filter(None, world.gather(stop.reason)), "") if stopping else ""
+
+    def _save(
+        self, saver: Saver, train_step: TrainStep, loss: float | None, *, last: bool, prune: bool = True
+    ) -> None:
+        saver.wait()
+        self._saved, tensors = self.step, train_step.state(self._stored)
+        loss = loss if loss is not None and math.isfinite(loss) else None
+        saver.save(tensors, self.step, train_step.position, dict(self.skipped), loss, last=last, prune=prune)
+
+    @contextmanager
+    def _saving_on_error(self, saver: Saver, train_step: TrainStep) -> Iterator[None]:
+        """Save the steps that an error would lose. It takes all ranks, so all must have met the error.
+
+        The first step is a trial, after which any setting may still be changed. Nothing is pruned, in case
+        the weights are to blame.
+        """
+        try:
+            yield
+        except Exception as error:
+            if train_step.sound and self.step > max(self._saved, 1) and self.world.all_raised(error):
+                with suppress(*EXPECTED):
+                    saver.wait()
+                with suppress(*EXPECTED, RuntimeError):  # The first failure is the one to report.
+                    self._save(saver, train_step, None, last=True, prune=False)
+                    if self.world.is_main:
+                        say(f"saved step {self.step} before stopping")
+            raise
 
     def _make_videos(self) -> None:
         with closing(self.spread.spool):
@@ -188,10 +186,13 @@ class Trainer:
     def evaluate(self) -> Evaluation:
         with self._evaluating():
             evaluation = self.recipe.evaluate(self.model, self.spread)
+        before = self.spread.items
         if (loss := self._held_out_loss()) is not None:
+            evaluation.counts["held_out_samples"] = self.spread.items - before
             evaluation.figures["held_out_loss"] = Figure(
                 loss, "The training loss on held-out samples, with any noise fixed."
             )
+        self.recipe.describe_held_out(evaluation)
         return evaluation
 
     def _held_out_loss(self) -> float | None:
@@ -203,21 +204,6 @@ class Trainer:
         averaged = self._ema.applied() if self._ema else nullcontext()
         with averaged, evaluating(self.model, self.config, self.world.device):
             yield
-
-
-@contextmanager
-def _profiled(folder: Path, device: torch.device) -> Iterator[None]:
-    """Profile the block, and write a table of the slowest operations and a trace that Perfetto opens."""
-    with torch.profiler.profile() as profile:
-        yield
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-    order = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
-    write_text(
-        folder / "profile.txt", profile.key_averages().table(order, row_limit=40, max_name_column_width=80)
-    )
-    with atomic_write(folder / "profile.json.gz") as partial:
-        profile.export_chrome_trace(str(partial))
 
 
 def _note(row: dict[str, float]) -> str:

@@ -6,20 +6,25 @@ from pathlib import Path
 from torch import Tensor
 
 from kinoloom.models.pretrained import write_tensors
-from kinoloom.runtime.files import atomic_write
+from kinoloom.runtime.files import atomic_output
 
 from ..assets import Assets, digests_of
 from ..checkpoint.stored import EXPORT_MANIFEST, EXPORT_VERSION, EXPORT_WEIGHTS
+from ..checksums import checksums_of, sealed
 from ..config import Config
 
 
 def write_policy(out: Path, config: Config, assets: Assets, weights: dict[str, Tensor]) -> None:
     """The stored config names no cache, as that of this machine may be out of reach on the robot's."""
-    manifest = {"version": EXPORT_VERSION, "assets": digests_of(assets)}
-    with atomic_write(out) as partial:
+    with atomic_output(out) as partial:
         (partial / "assets").mkdir(parents=True)
         for name, content in assets.items():
             (partial / "assets" / name).write_bytes(content)
         (partial / "config.toml").write_text(config.to_toml(without="cache"), encoding="utf-8")
-        (partial / EXPORT_MANIFEST).write_text(json.dumps(manifest, indent=1))
         write_tensors(partial / EXPORT_WEIGHTS, weights)
+        manifest = {
+            "version": EXPORT_VERSION,
+            "assets": digests_of(assets),
+            "files": checksums_of(partial, {}),
+        }
+        (partial / EXPORT_MANIFEST).write_text(json.dumps(sealed(manifest), indent=1))

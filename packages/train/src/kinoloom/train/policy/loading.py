@@ -1,16 +1,21 @@
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kinoloom.runtime.errors import UsageError
 
+from ..checkpoint.metadata import changed_settings
 from ..checkpoint.run_folder import RunFolder
-from ..config import load_config
+from ..config import Config, load_config
 from .config import PolicyConfig
 
 if TYPE_CHECKING:
     from .policy import Policy
+
+_OF_THE_ROBOT = re.compile(r"data\.(mix\.[^.]+\.)?(camera|state|action|crop|crop_scale|source_fps)")
+"""What a policy takes from its assets, whatever its config says."""
 
 
 def load_policy(
@@ -41,8 +46,10 @@ def load_policy(
     from .recipe import PolicyRecipe
 
     is_run = (folder / "checkpoints").is_dir()
-    stored = StoredModel.at(RunFolder(folder).trained(config).path if is_run else folder)
+    stored = StoredModel.at(RunFolder(folder).trained(config, verify=False).path if is_run else folder)
     assets = stored.assets()
+    if overrides:
+        _require_as_trained(config, stored.config(), folder)
     recipe, target = config.build(), torch.device(device) if device else local_device()
     assert isinstance(recipe, PolicyRecipe)
     recipe.load_assets(assets, target)
@@ -55,3 +62,13 @@ def load_policy(
     fill_checkpointed(model, stored.weights(ema=config.ema.decay > 0), folder)
     recipe.load_encoders()
     return recipe.policy(model.eval(), config.inputs.robot)
+
+
+def _require_as_trained(config: Config, trained: Config, folder: Path) -> None:
+    fixed = [*config.model_keys, *filter(_OF_THE_ROBOT.fullmatch, config.flat())]
+    if changes := changed_settings(trained, config, fixed):
+        raise UsageError(
+            f"the policy {folder} was trained with other settings: {', '.join(changes.values())}; "
+            "leave them as they were, and describe another robot's observations in [inputs]"
+        )
+    config.require_trained_as(trained)

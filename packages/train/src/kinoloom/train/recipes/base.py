@@ -98,6 +98,8 @@ class Evaluation:
     caption: str = "Each video shows the sample on the left and the true held-out clip on the right."
     tables: dict[str, list[dict[str, str | float | bool | None]]] = field(default_factory=dict)
     """Rows of results by the table's name, such as each task's."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """What the figures rest on, for the run's record, besides the figures that are whole numbers."""
 
 
 @dataclass(frozen=True)
@@ -152,12 +154,23 @@ class Recipe(ABC):
     def check_data(self, assets: Assets, *, resuming: bool) -> None:  # noqa: B027 - optional
         """Refuse data that does not fit the assets of the checkpoint being resumed or evaluated."""
 
+    def start_from(self, earlier: Assets) -> None:
+        """In place of `check_data`, for a new run with `train.from`, with the assets of that model."""
+        self.check_data(earlier, resuming=False)
+
+    def held_out_episodes(self) -> list[dict[str, Any]] | None:
+        """For the run's `held_out.json`: the `source`, `episode` and `name` of each, if it holds some out."""
+        return None
+
+    def describe_held_out(self, evaluation: Evaluation) -> None:  # noqa: B027 - optional
+        """Add to an evaluation how many held-out episodes it rests on, and which it had to leave out."""
+
     def prepare(self) -> Assets:
         """Fit what must be fitted before training. Called once for a new run, on one rank."""
         return {}
 
     def prepare_from(self, earlier: Assets) -> Assets:
-        """In place of `prepare`, for a run with `train.from`, after `check_data` with that model's assets.
+        """In place of `prepare`, for a run with `train.from`, after `start_from` with that model's assets.
 
         Keep those that the weights depend on, and make anew those that describe the data.
         """

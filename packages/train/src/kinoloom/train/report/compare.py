@@ -3,16 +3,18 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kinoloom.runtime.errors import UsageError
 
+from ..checkpoint.metadata import BOOKKEEPING, is_within
 from ..checkpoint.run_folder import RunFolder
 from ..config import load_config
-from ..errors import cause_of
 from .charts import chart, titles_of
+from .evaluations import changes_of, read_records
 from .page import render
 from .videos import Video, read_videos, side_by_side, step_folder, steps_with_videos
 
@@ -67,15 +69,18 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 
 def _read(folder: Path) -> _Run:
-    settings, rows = load_config(folder / "config.toml").flat(), RunFolder(folder).metrics()
+    run = RunFolder(folder)
+    settings, rows = load_config(folder / "config.toml").flat(), run.metrics()
+    with suppress(UsageError):  # A command may have stored other settings, and then taken no step with them.
+        if checkpoint := run.latest():
+            settings |= {
+                key: v for key, v in checkpoint.config().flat().items() if not is_within(key, BOOKKEEPING)
+            }
+            settings["changed at a resume"] = "; ".join(checkpoint.history) or None
     figures: dict[str, Any] = {}
-    if (path := folder / "eval.json").exists():
-        try:
-            figures = {k: v for k, v in json.loads(path.read_bytes()).items() if isinstance(v, int | float)}
-        except (ValueError, AttributeError) as error:
-            raise UsageError(
-                f"{path} is damaged ({cause_of(error)}); write it again with `train eval`"
-            ) from None
+    for record in read_records(folder)[-1:]:
+        figures = {"step": record["step"], **record["figures"], **record.get("counts", {})}
+        settings["evaluated with"] = changes_of(record) or None
     # The newest video of each clip, which for a run that goes on is not that of its last evaluation.
     by_step = [(step, step_folder(folder, step)) for step in steps_with_videos(folder)[-1:]]
     by_step += [(figures["step"], folder / "samples")] if "step" in figures else []

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +18,7 @@ from kinoloom.runtime.files import remove, write_text
 from ..checkpoint.run_folder import RunFolder
 from ..config import Config
 from .charts import chart, titles_of
+from .evaluations import add_record, changes_of, read_records, record_of
 from .page import render
 from .videos import (
     SHOWN_HEIGHT,
@@ -34,7 +33,6 @@ from .videos import (
 if TYPE_CHECKING:
     from ..recipes.base import Comparison, Evaluation
 
-_TABLES = "eval_tables.json"
 _STRIP_FRAMES = 9
 _SHOWN_STEPS = 5
 """The page holds the videos of at most this many steps, from the first to the newest. `samples/` has all."""
@@ -44,10 +42,19 @@ _REFRESH_S, _REFRESH_SHARE = 15.0, 0.01
 
 
 class Report:
-    """The page, the videos and `eval.json` of a run. Only one rank may write them."""
+    """The page, the videos and the evaluations of a run. Only one rank may write them."""
 
-    def __init__(self, config: Config, parameters: int, skipped: Counter[str]) -> None:
-        self._config, self._parameters, self._skipped = config, parameters, skipped
+    def __init__(
+        self,
+        config: Config,
+        trained_with: Config,
+        history: Sequence[str],
+        parameters: int,
+        skipped: Counter[str],
+    ) -> None:
+        """The command has `config`. The newest steps had `trained_with`, after the changes of `history`."""
+        self._config, self._trained_with, self._history = config, trained_with, history
+        self._parameters, self._skipped = parameters, skipped
         self._folder, self._step, self._due = config.run.dir, 0, 0.0
 
     @contextmanager
@@ -79,33 +86,27 @@ class Report:
             self.refresh(step)
 
     def finish(self, step: int, evaluation: Evaluation) -> None:
-        """Write `eval.json`, the evaluation's tables and videos, and the page with all of them."""
-        figures = {name: _finite(figure.value) for name, figure in evaluation.figures.items()}
-        tables = {
-            name: [{key: _finite(value) for key, value in row.items()} for row in rows]
-            for name, rows in evaluation.tables.items()
-        }
-        if tables:
-            write_text(self._folder / _TABLES, json.dumps({"step": step, **tables}, indent=1) + "\n")
-        else:
-            remove(self._folder / _TABLES)
-        causes = {"skipped": dict(self._skipped.most_common())} if self._skipped else {}
-        write_text(
-            self._folder / "eval.json", json.dumps({"step": step, **figures, **causes}, indent=2) + "\n"
+        """Record an evaluation, and write its videos and the page with all of it."""
+        record = record_of(
+            step, evaluation, self._config, self._trained_with, dict(self._skipped.most_common())
         )
+        add_record(self._folder, record)
         videos = write_videos(self._folder / "samples", evaluation.comparisons)
         self._step = step
         samples = list(zip(videos, map(_strips, evaluation.comparisons), strict=True))
         self._write(
             "evaluated",
             figures=evaluation.figures,
-            tables=tables,
+            tables=record["tables"],
+            counts=record["counts"],
+            changes=changes_of(record),
             samples=samples,
             caption=evaluation.caption,
         )
 
     def _write(self, state: str, **results: object) -> None:
         rows = RunFolder(self._folder).metrics()
+        records = read_records(self._folder)
         charts = [
             chart(title, {"training": (rows, "loss"), "held out": (rows, "held_out_loss")}, log=log)
             if name == "loss"
@@ -117,11 +118,15 @@ class Report:
         page = render(
             "run.html",
             config=self._config,
+            trained_with=self._trained_with,
+            history=self._history,
+            evaluations=[(each, changes_of(each)) for each in records],
+            figure_names=list({name: None for each in records for name in each["figures"]}),
             state=state,
             refresh_s=round(_REFRESH_S) if state == "training" else None,
             step=self._step,
             parameters=self._parameters,
-            minutes=sum(row.get("step_s", 0) for row in rows) / 60,
+            minutes=sum(row.get("step_s", 0) for row in rows if row["step"] <= self._step) / 60,
             charts=[each for each in charts if each],
             steps=[f"step {step:,}" for step in steps],
             clips=side_by_side([read_videos(step_folder(self._folder, step)) for step in steps]),
@@ -129,11 +134,6 @@ class Report:
             **results,
         )
         write_text(self._folder / "report.html", page)
-
-
-def _finite(value: object) -> object:
-    """JSON has no NaN or infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _strips(comparison: Comparison) -> dict[str, str]:

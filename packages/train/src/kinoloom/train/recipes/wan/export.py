@@ -9,7 +9,7 @@ from torch import Tensor
 from kinoloom.models import LoRA
 from kinoloom.models.pretrained import write_lora, write_official, write_pipeline, write_transformer
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.files import atomic_write
+from kinoloom.runtime.files import atomic_output
 from kinoloom.runtime.terminal import say
 
 from ...assets import Assets
@@ -18,6 +18,7 @@ from .config import WanI2VConfig
 from .encoders import CODEC_ASSET
 from .pretrained_source import PretrainedSource
 from .spec import ModelSpec, stored_spec
+from .sums import write_sums
 from .videos import sampler_for
 
 
@@ -40,18 +41,19 @@ def export(
             raise UsageError(
                 f"{config.run.dir} trained all weights, with no lora.rank; use --to diffusers or official"
             )
-        with atomic_write(out) as partial:
+        with atomic_output(out) as partial:
             write_lora(partial, dict(weights), lora.scale, dtype)
         return
     if config.pretrained.has_encoders:
         _require_runs_there(config, spec, layout)
+        source.require_sound()
     for part, digest in spec.digests.items():
         source.require_same(part, digest)
     if lora.rank:
         weights = lora.merged(source.weights.items(), dict(weights))
     tensors = ((name, tensor.to(dtype)) for name, tensor in weights)
     expert = config.pretrained.expert
-    with atomic_write(out) as partial:
+    with atomic_output(out) as partial:
         if not config.pretrained.has_encoders:
             write_transformer(partial, sizes, tensors, layout, first_frame=way)
             (partial / CODEC_ASSET).write_bytes(assets[CODEC_ASSET])
@@ -67,6 +69,7 @@ def export(
             write_pipeline(partial, source.model, sizes, tensors, sampler, first_frame=way, expert=expert)
             if config.flow.history > 1 or (config.flow.goal and (spec.replaces or sizes.image_dim)):
                 say("diffusers gives this model its first frame alone, not flow.history or flow.goal")
+        write_sums(partial)
 
 
 def _require_runs_there(config: WanI2VConfig, spec: ModelSpec, layout: str) -> None:

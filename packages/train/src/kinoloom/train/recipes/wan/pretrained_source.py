@@ -13,6 +13,7 @@ from kinoloom.runtime.files import locked, write_text
 
 from ..pretrained import as_usage_errors
 from .config import WanI2VConfig
+from .sums import require_as_exported, sha256_of
 
 _PARTS = {"vae": "VAE", "text": "text encoder", "image": "image encoder", "transformer": "transformer"}
 
@@ -59,6 +60,11 @@ class PretrainedSource:
             with as_usage_errors():
                 _ = self.model
 
+    def require_sound(self) -> None:
+        """Refuse files that `train export` wrote, and that have changed since."""
+        for place in filter(None, (self._settings.path, self._settings.transformer)):
+            require_as_exported(place, self._digest)
+
     def digest(self, part: str) -> str:
         files = self.weights.files if part == "transformer" else self.model.files(part)
         return hashlib.sha256("".join(sorted(map(self._digest, files))).encode()).hexdigest()
@@ -79,7 +85,6 @@ class PretrainedSource:
             with suppress(FileNotFoundError):
                 if len(known := note.read_text(errors="replace")) == 64:
                     return known
-            with file.open("rb") as content:
-                digest = hashlib.file_digest(content, "sha256").hexdigest()
+            digest = sha256_of(file)
             write_text(note, digest)
             return digest
