@@ -174,7 +174,7 @@ class Clips(EpisodeSamples[Clip]):
 
     def _spare(self, lengths: ArrayLike, spans: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many clips of `"every_start"` follow an episode's first."""
-        return np.maximum(np.asarray(lengths, np.int64) - spans, 0) // self._start_every
+        return np.asarray(np.maximum(np.subtract(lengths, spans), 0) // self._start_every, np.int64)
 
     def _steps(self, episode: Episode, number: int, rng_key: str | None) -> tuple[NDArray[np.int64], int]:
         if clock := self._clocks.of(episode):
