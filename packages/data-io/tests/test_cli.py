@@ -18,8 +18,8 @@ def test_generate_then_inspect(tmp_path, capsys):
 
 
 def test_text_from_a_dataset_cannot_drive_the_terminal(v2, capsys):
-    path = v2 / "meta/episodes.jsonl"
-    path.write_text(path.read_text().replace("task 0", r"\u001b[2Jwipe"))
+    for path in (v2 / "meta/episodes.jsonl", v2 / "meta/tasks.jsonl"):
+        path.write_text(path.read_text().replace("task 0", r"\u001b[2Jwipe"))
     assert main(["inspect", str(v2)]) == 0
     assert r"\x1b[2Jwipe" in capsys.readouterr().out
 

@@ -110,7 +110,8 @@ def _located(text: str, path: Path, allow_outside: bool) -> Path:
         return path.parent / inside("/" + text if is_remote(text) else text, path)
     if is_remote(text):
         return as_path(text)
-    return path.parent / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path's raises for ~nobody
+    text = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 - Path's raises for ~nobody
+    return Path(text) if text.startswith("/") else path.parent / text
 
 
 def _edited(source: Dataset, table: Mapping[str, Any], top: Mapping[str, Any], path: Path) -> Dataset:
