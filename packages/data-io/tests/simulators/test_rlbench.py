@@ -119,8 +119,8 @@ def test_a_damaged_episode_leaves_the_others_readable(raw, tmp_path, capsys):
     out = str(tmp_path / "out")
     for words, status in (
         (["stats"], 2),
-        (["convert", out, "--workers=1"], 2),
-        (["convert", out, "--workers=1", "--skip-bad"], 0),
+        (["convert", out, "--fps=20", "--workers=1"], 2),
+        (["convert", out, "--fps=20", "--workers=1", "--skip-bad"], 0),
     ):
         assert cli.main([words[0], str(raw), *words[1:]]) == status
         assert "episode2/low_dim_obs.pkl is cut off" in capsys.readouterr().err.replace(dataset.notes[0], "")
@@ -164,5 +164,7 @@ def test_tasks_with_different_arms_under_one_root(raw, simulator):
     simulator.write(raw / "lift_box/episode0", 3, arms=2)
     dataset = open_dataset(raw)
     assert dataset[0].column("left.action").shape == (3, 8)
-    assert dataset[0].actions is None
-    assert "gripper_pose" in dataset.notes[0]
+    assert dataset.action_columns == ("action",) and dataset[1].actions.shape == (10, 8)
+    with pytest.raises(DatasetError, match="has no column 'action'"):
+        dataset[0].column("action")
+    assert "wrist_left" in dataset.notes[0] and "left.gripper_pose" in dataset.notes[-1]

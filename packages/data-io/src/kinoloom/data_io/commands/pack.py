@@ -53,9 +53,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="0 leaves out the trajectories between keyframes",
     )
     option("--seed", type=int, help="has no effect, as nothing is random")
-    option("--every_step", action="store_true", help="keep every step, where they are keyframes already")
+    option(
+        "--every_step",
+        action=argparse.BooleanOptionalAction,
+        help="keep every step (default: where the steps are keyframes already)",
+    )
     option("--wrap", action="store_true", help="find keyframes as AnyBimanual does, false ones included")
-    option("--overwrite", action="store_true", help="pack finished episodes again")
+    option("--overwrite", action="store_true", help="pack finished episodes again, and replace others' files")
     add_workers(parser, "--num_workers", "--num-workers")
 
 

@@ -30,16 +30,16 @@ def pack(
 ) -> PackReport:
     """Write each raw RLBench episode under `source` as `output`/TASK+VARIATION/epNUMBER.dat.
 
-    Finished packages are skipped. An episode that fails is logged and counted, and the others go on. The
-    packages do not depend on `workers` or `executor`.
+    Finished packages are skipped, unless their pictures have changed. An episode that fails is logged and
+    counted, and the others go on. The packages do not depend on `workers` or `executor`.
 
     Args:
         tasks: The names of their folders; by default all.
-        overwrite: Pack finished episodes again.
+        overwrite: Pack finished episodes again, and replace files that others wrote.
         workers: By default one per core, up to 8. They are processes from 32 episodes on, so a script needs
             its `__main__` guard.
         executor: Run the shards here instead, such as on a cluster that shares both folders.
-        log: Gets each failure, and each damaged package that was replaced.
+        log: Gets each failure, and each damaged or outdated package that was replaced.
     """
     job = make_job(source, output, tasks, variations)
     return pack_all(Runner(job.dataset, workers, executor, show_progress), job, settings, overwrite, log)

@@ -35,7 +35,8 @@ def make_job(
     if not is_remote(source := dataset_path(source)):
         source = Path(os.path.abspath(source))  # noqa: PTH100 - links keep their names
     output = local_path(output).expanduser().absolute()  # Workers may have another working directory.
-    places = _choose_tasks(source, tasks)
+    unlisted: list[str] = []
+    places = _choose_tasks(source, tasks, unlisted)
     _check_output(source, output, places)
     chosen: dict[Path, DemoFolder] = {}
     left_out, refused = 0, []
@@ -55,17 +56,18 @@ def make_job(
         raise DatasetError(
             f"{source} has no episode in the chosen variations; change --offset or --max_variations"
         )
-    return PackJob(RLBenchDataset(source, list(chosen.values())), output, list(chosen), left_out, refused)
+    dataset = RLBenchDataset(source, list(chosen.values()), unlisted)
+    return PackJob(dataset, output, list(chosen), left_out, refused)
 
 
 def package_path(output: Path, place: DemoFolder, variation: int) -> Path:
     return output / f"{place.task_folder.name}+{variation}" / f"ep{place.number}.dat"
 
 
-def _choose_tasks(source: Path, tasks: Sequence[str] | None) -> list[DemoFolder]:
+def _choose_tasks(source: Path, tasks: Sequence[str] | None, unlisted: list[str]) -> list[DemoFolder]:
     if not source.exists():
         raise DatasetError(f"{source} does not exist; give the folder of the raw demonstrations")
-    places = find_places(source)
+    places = find_places(source, unlisted) if holds_episodes(source) else []
     if not places:
         deeper = [str(folder) for folder in sorted(source.glob("*/"))[:20] if holds_episodes(folder)]
         advice = f"did you mean {' or '.join(deeper)}?" if deeper else f"expected {LOOKS_LIKE}"

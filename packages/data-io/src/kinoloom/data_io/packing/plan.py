@@ -6,13 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128
 
 from ..episode import Size
 from ..errors import DatasetError
 from ..formats.rlbench import geometry
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.packages.package import RGB, XYZ, Arm, Package
-from ..formats.rlbench.steps import RECORD_AGAIN
+from ..formats.rlbench.steps import CALIBRATION, RECORD_AGAIN
 from ..writers.keyframes import MAX_OBSERVATION_BYTES
 
 _ONE_ARM_CAMERAS = ("left_shoulder", "right_shoulder", "wrist", "front")
@@ -25,6 +26,9 @@ _TWO_ARM_CAMERAS = (
     "front",
 )
 _OTHER_SIDE = {"right.": "left", "left.": "right"}
+_MOST_KEYFRAMES = 32
+_LONGEST_STEP_M = 0.05
+"""At RLBench's 20 Hz, a gripper that usually moves this far in a step would go at 1 m/s."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ class Settings:
     """The (height, width) of the pictures. None keeps the stored size."""
     trajectories: bool = True
     """Store the poses between keyframes too."""
-    every_step: bool = False
-    """Keep every step, for episodes whose steps are keyframes already."""
+    every_step: bool | None = None
+    """Keep every step, as for episodes whose steps are keyframes already. By default, where they are."""
     wrap: bool = False
     """Find keyframes as AnyBimanual does; see `find_keyframes`."""
 
@@ -49,15 +53,16 @@ class PackagePlan:
         steps = demo.steps
         if len(steps) < 2:
             raise DatasetError(f"{steps.path} has only one step, so there is no keyframe; {RECORD_AGAIN}")
-        found = range(1, len(steps)) if settings.every_step else demo.keyframes(wrap=settings.wrap)
-        self.frames = [0, *found]
         self._poses = [steps.poses(arm) for arm in steps.arms]
         if broken := np.flatnonzero(~np.isfinite(np.hstack(self._poses)).all(axis=1)).tolist():
             raise DatasetError(
                 f"{steps.path} has a pose that is not finite at step {broken[0]}; {RECORD_AGAIN}"
             )
+        every_step = _are_keyframes(self._poses) if settings.every_step is None else settings.every_step
+        found = range(1, len(steps)) if every_step else demo.keyframes(wrap=settings.wrap)
+        self.frames = [0, *found]
         self._cameras = [self._cameras_of(arm) for arm in steps.arms]
-        used = list(dict.fromkeys(camera for cameras in self._cameras for camera in cameras))
+        self._used = used = list(dict.fromkeys(camera for cameras in self._cameras for camera in cameras))
         for camera in used:  # A gap anywhere casts doubt on the numbers of the frames that are there.
             for kind in ("rgb", "depth"):
                 demo.paths(camera, kind, range(len(steps)))
@@ -77,11 +82,22 @@ class PackagePlan:
         if package.size != self._size:
             return "another image size"
         for arm, poses in zip(package.arms, self._poses, strict=True):
-            if not np.array_equal(arm.targets, poses[self.frames[1:]]):
+            if not np.array_equal(np.vstack([arm.currents[:1], arm.targets]), poses[self.frames]):
                 return "other keyframes"
             if bool(arm.trajectories) != self._settings.trajectories:
                 return "trajectories" if arm.trajectories else "no trajectories"
         return None
+
+    def digest(self) -> str:
+        """A hash of the poses, matrices and picture files that the package is made from. None is decoded."""
+        demo, digest = self._demo, xxh3_128(np.hstack(self._poses).tobytes())
+        for camera in self._used:
+            for part in CALIBRATION:
+                digest.update(demo.steps.calibration(camera, part, self.frames).tobytes())
+            for kind in ("rgb", "depth"):
+                for path in demo.paths(camera, kind, self.frames[:-1]):
+                    digest.update(demo.read(path))
+        return digest.hexdigest()
 
     def arms(self) -> list[Arm]:
         frames, arms = self.frames, []
@@ -94,7 +110,7 @@ class PackagePlan:
                     observations[:, number] = seen[camera][0]
                 else:
                     seen[camera] = observations[:, number], self._observe(camera, observations[:, number])
-                intrinsics = self._demo.steps.calibration(camera, "intrinsics", frames)
+                intrinsics = self._demo.intrinsics(camera, frames, seen[camera][1])
                 extrinsics = self._demo.steps.calibration(camera, "extrinsics", frames)
                 attention[:, number] = geometry.project(
                     poses[frames, :3], intrinsics, extrinsics, seen[camera][1], self._size
@@ -135,3 +151,12 @@ class PackagePlan:
         if len(sizes) > 1:
             raise DatasetError(f"{self._demo.folder} has cameras of different sizes; choose an --image_size")
         return sizes.pop()
+
+
+def _are_keyframes(poses: Sequence[NDArray[np.float32]]) -> bool:
+    """Whether the steps are too few and too far apart for a recording of the whole motion."""
+    changes = np.diff(poses, axis=1)
+    moves = np.linalg.norm(changes[..., :3], axis=2).max(axis=0)
+    grips = changes[..., 7].any(axis=0)  # A keyframe may only open or close a gripper.
+    moves = moves if grips.all() else moves[~grips]
+    return len(poses[0]) <= _MOST_KEYFRAMES and bool(np.median(moves) > _LONGEST_STEP_M)

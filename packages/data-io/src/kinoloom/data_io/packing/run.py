@@ -15,7 +15,7 @@ from ..formats.rlbench.listing import DemoFolder
 from ..formats.rlbench.packages.package import Package
 from ..formats.rlbench.reader import RLBenchDataset
 from ..parallel import ResultSpec, Runner, split
-from ..writers.keyframes import remove_partials, write_package
+from ..writers.keyframes import is_made_from, is_ours, remove_partials, write_package
 from .job import PackJob, package_path
 from .plan import PackagePlan, Settings
 
@@ -54,6 +54,7 @@ def pack_all(
             if message:
                 log(message)
 
+    merge([("failed", cause) for cause in job.dataset.unlisted])
     merge([_failed(place, cause) for place, cause in job.refused])
     shards = split(np.arange(count), np.ones(count, np.int64), 1 + count // _MOST_SHARDS)
     work = partial(_pack_shard, job.output, settings, overwrite)
@@ -76,31 +77,40 @@ def _pack_shard(
     output: Path, settings: Settings, overwrite: bool, dataset: Dataset, shard: list[int]
 ) -> list[_Outcome]:
     assert isinstance(dataset, RLBenchDataset)
-    return [_pack_one(Demo(dataset.places[index]), output, settings, overwrite) for index in shard]
+    places = (dataset.places[index] for index in shard)
+    return [_pack_one(Demo(place, keep_files=True), output, settings, overwrite) for place in places]
 
 
 def _pack_one(demo: Demo, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
     """Pack one episode. A fault of the episode is its outcome; a fault of the output ends the whole run."""
     path = package_path(output, demo.place, demo.variation)
     remove_partials(path)
-    finished, message = None, ""
-    if not overwrite and path.exists():
-        try:
-            finished = Package(path)
-        except DatasetError as error:
-            message = f"packed again, since {str(error).rpartition(';')[0] or error}"
     try:
         plan = PackagePlan(demo, settings)
-        if finished is not None:
-            if difference := plan.difference(finished):
-                remedy = "use --overwrite or another --output"
-                return _failed(demo.place, f"{path} exists with {difference}; {remedy}")
-            return "skipped", ""
+        source, message = plan.digest(), ""
+        if not overwrite and path.exists():
+            if not (cause := _why_again(path, plan, source)):
+                return "skipped", ""
+            message = f"packed again, since {cause}"
         arms = plan.arms()
     except DatasetError as error:
         return _failed(demo.place, str(error))
     except OSError as error:
         cause = f"{error.filename} cannot be read ({error.strerror}); check its permissions"
         return _failed(demo.place, cause)
-    write_package(path, arms)
+    write_package(path, arms, source)
     return "packed", message
+
+
+def _why_again(path: Path, plan: PackagePlan, source: str) -> str:
+    """Why an existing file must be replaced, or "" if it is finished. Raises if it is not ours to replace."""
+    remedy = "use --overwrite or another --output"
+    if not is_ours(path):
+        raise DatasetError(f"{path} exists, and `episodes pack` did not write it; {remedy}")
+    try:
+        package, is_current = Package(path), is_made_from(path, source)
+    except DatasetError as error:
+        return str(error).rpartition(";")[0] or str(error)
+    if difference := plan.difference(package):
+        raise DatasetError(f"{path} exists with {difference}; {remedy}")
+    return "" if is_current else f"{path} was not made from the episode's present pictures and matrices"

@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from kinoloom.runtime.errors import suggest
 
 from ..errors import DatasetError
-from ..formats.rlbench.packages.listing import task_and_variation
+from ..formats.rlbench.packages.listing import episode_number, task_and_variation
 from ..formats.rlbench.packages.package import RGB, XYZ, Arm, open_package
 from ..formats.rlbench.packages.reader import PackageDataset
 from ..opening import open_dataset
@@ -23,10 +23,11 @@ _HISTORY = 3
 class KeyframeDataset(Dataset[dict[str, Any]]):
     """A sample for each keyframe of the packages under a path, with the keys of 3D Diffuser Actor.
 
-    `rgbs` (from 0 to 1) and `pcds` (world points in metres) are [cameras, 3, H, W]. `action` and
-    `curr_gripper` are poses of 8 numbers, and `curr_gripper_history` is [3, 8]. With a `trajectory_length`,
-    `trajectory` is the way from one to the other in that many poses. With two arms, each of these four has a
-    first axis for right and left. `task`, `variation`, `episode` and `keyframe` say where it is from.
+    `rgbs` (from 0 to 1) and `pcds` (world points in metres, NaN where a camera had no reading) are
+    [cameras, 3, H, W]. `action` and `curr_gripper` are poses of 8 numbers, and `curr_gripper_history` is
+    [3, 8]. With a `trajectory_length`, `trajectory` is the way from one to the other in that many poses. With
+    two arms, each of these four has a first axis for right and left. `task`, `variation`, `episode` (the
+    number in the file's name) and `keyframe` say where it is from.
 
     Only the sample's own pictures are decompressed.
     """
@@ -80,7 +81,8 @@ class KeyframeDataset(Dataset[dict[str, Any]]):
         for name, first in poses[0].items():
             arrays[name] = np.stack([each[name] for each in poses]) if len(poses) > 1 else first.copy()
         task, variation = task_and_variation(package.path.parent)
-        origin = {"task": task, "variation": variation, "episode": episode, "keyframe": keyframe}
+        number = episode_number(package.path)
+        origin = {"task": task, "variation": variation, "episode": number, "keyframe": keyframe}
         return {name: torch.from_numpy(values) for name, values in arrays.items()} | origin
 
     def _poses(self, arm: Arm, keyframe: int) -> dict[str, NDArray[np.float32]]:
@@ -94,8 +96,14 @@ class KeyframeDataset(Dataset[dict[str, Any]]):
 
 
 def _resample(poses: NDArray[np.float32], length: int) -> NDArray[np.float32]:
-    """Evenly in time: a cubic spline for the position and the quaternion, and lines for the gripper."""
+    """Evenly in time: a cubic spline for the position and the quaternion, and lines for the gripper.
+
+    A quaternion and its negative are one rotation, so each is taken on the side of the one before it.
+    """
     values = np.repeat(poses, 2 if len(poses) == 1 else 1, axis=0).astype(np.float64)
+    turns = values[:, 3:7]
+    cosines = (turns[1:] * turns[:-1]).sum(axis=1, keepdims=True)
+    turns[1:] *= np.cumprod(np.where(cosines < 0, -1, 1), axis=0)
     times = np.linspace(0, len(values) - 1, length)
     left = np.minimum(times.astype(int), len(values) - 2)
     late = (times - left)[:, None]
@@ -104,6 +112,9 @@ def _resample(poses: NDArray[np.float32], length: int) -> NDArray[np.float32]:
     curves[:, 7] = 0
     result = early * values[left] + late * values[left + 1]
     result += ((early**3 - early) * curves[left] + (late**3 - late) * curves[left + 1]) / 6
+    if len(values) == 2:  # Two poses may be far apart, and a chord would not turn at an even speed.
+        arc = np.arccos(min(abs(cosines.item()), 1)) / np.pi
+        result[:, 3:7] = early * np.sinc(early * arc) * turns[0] + late * np.sinc(late * arc) * turns[1]
     result[:, 3:7] /= np.linalg.norm(result[:, 3:7], axis=1, keepdims=True).clip(1e-10)
     return np.asarray(result, np.float32)
 

@@ -2,8 +2,10 @@
 
 import pickle
 import secrets
+import shutil
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,18 @@ from numpy.typing import NDArray
 
 from fastdecode import blosc_write
 
+from ..errors import DatasetError
+from ..formats.common.unpickling.sources import BloscFile
 from ..formats.common.unpickling.tensors import STREAM_MAGIC, STREAM_VERSION
 from ..formats.rlbench.packages.package import Arm
 
 MAX_OBSERVATION_BYTES = 2_147_483_631 - (16 << 20)
 """What one Blosc 1 frame holds, less room for the other slots."""
+
+_BLOSC_SETTINGS = (2, 1, 4)
+"""The version, the codec (LZ4) and the type size in a frame's header. python-blosc's own are 2, 0 and 8."""
+_OPENING = pickle.PROTO + b"\x04" + pickle.EMPTY_LIST + pickle.MARK
+"""Python's own pickler would open a frame before the list."""
 
 _STREAM_START = b"".join(
     pickle.dumps(value, 2)
@@ -32,23 +41,49 @@ _STREAM_START = b"".join(
 )
 
 
-def write_package(path: Path, arms: Sequence[Arm]) -> None:
-    """Write a package under another name, and then rename it.
+def write_package(path: Path, arms: Sequence[Arm], source: str) -> None:
+    """Write a package under another name, and then rename it. `source` is a digest of what it is made from.
 
     That name does not end in .dat, since trainers take every such file, hidden or not, for a package.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
+    path = path.resolve()  # A link stays one.
     partial = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
             # With the shuffle at a float32's width, LZ4 gives smaller packages than python-blosc's defaults.
-            blosc_write(file, list(_pickle(arms)), typesize=4, codec="lz4", level=5)
+            blosc_write(file, [*_pickle(arms), _stamp(source)], typesize=4, codec="lz4", level=5)
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, partial)
         partial.replace(path)
     except OSError as error:
         error.filename, error.filename2 = str(path), None
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `write_package` wrote a file, even if it is cut off. An empty file is nobody else's."""
+    with path.open("rb") as file:
+        header = file.read(4)
+    if len(header) < 4 or (header[0], header[2] >> 5, header[3]) != _BLOSC_SETTINGS:
+        return not header
+    try:
+        return bytes(BloscFile(path).read(0, len(_OPENING))) == _OPENING
+    except DatasetError:
+        return True
+
+
+def is_made_from(path: Path, source: str) -> bool:
+    """Whether a sound package of ours was written with this digest of its source."""
+    data, stamp = BloscFile(path), _stamp(source)
+    return data.size > len(stamp) and bytes(data.read(data.size - len(stamp), len(stamp))) == stamp
+
+
+def _stamp(source: str) -> bytes:
+    """What follows the pickle, where no unpickler looks."""
+    return f"kinoloom package 1 {source}".encode()
 
 
 def remove_partials(path: Path) -> None:
@@ -61,7 +96,7 @@ def _pickle(arms: Sequence[Arm]) -> Iterator[Any]:
     slots = [list(_slots(arm)) for arm in arms]
     if len(arms) == 1 and not arms[0].trajectories:
         slots[0].pop()  # 3D Diffuser Actor can do without this slot, but fails on an empty one.
-    yield pickle.PROTO + b"\x04" + pickle.EMPTY_LIST + pickle.MARK
+    yield _OPENING
     for of_all_arms in zip(*slots, strict=True):
         for parts in of_all_arms:
             yield from parts

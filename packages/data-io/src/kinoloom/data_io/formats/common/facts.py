@@ -17,6 +17,7 @@ from ...errors import DatasetError
 from ...storage import map_concurrently
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
+from .folders import splits_by_folder
 
 _QUIET_EPISODES = 200
 
@@ -37,34 +38,51 @@ class Facts:
 class FactsDataset(Dataset):
     needs_files = has_fixed_tasks = True
     facts: list[Facts]
+    unlisted: Sequence[str] = ()
+    """Why some folders could not be looked through."""
     _state_names: Sequence[str]
     """The columns that make the state, where the dataset has them."""
     _action_names: Sequence[str]
     """The columns that make the actions, where the dataset has them."""
 
     @abstractmethod
-    def _files(self) -> Iterator[Sequence[Path]]:
-        """For each episode, the files and folders that its facts come from."""
+    def _places(self) -> Sequence[Path]:
+        """The file or folder of each episode."""
+
+    def _parts(self, place: Path) -> Sequence[Path]:
+        """The files and folders that the facts of the episode at a place come from."""
+        return [place]
 
     @abstractmethod
     def _facts(self, index: int) -> Facts: ...
 
     def gather(self) -> Self:
-        """Find the lengths, the cameras of any episode and the columns of every episode."""
-        fingerprints = list(map_concurrently(_fingerprint, self._files(), self.path))
+        """Find the lengths, and the cameras and columns that are usual among the episodes."""
+        fingerprints = list(map_concurrently(self._fingerprint, self._places(), self.path))
         count = len(fingerprints)
-        index = cached_index(f"{self.format}-2", self.path, fingerprints, lambda: self._build(count))
-        self.facts = [Facts(**each) for each in json.loads(index["facts"].tobytes())]
+        index = cached_index(f"{self.format}-3", self.path, fingerprints, lambda: self._build(count))
+        # A fault may have lain outside the files, as a lack of permission does, and be gone by now.
+        self.facts = [
+            self._facts_or_fault(number) if each["fault"] else Facts(**each)
+            for number, each in enumerate(json.loads(index["facts"].tobytes()))
+        ]
+        self.splits = splits_by_folder(self.path, self._places())
         self.lengths = np.array([1 if each.fault else each.length for each in self.facts], np.int64)
         sound = [each for each in self.facts if each.fault is None]
         if faults := [each.fault for each in self.facts if each.fault]:
             if not sound:
                 raise DatasetError(faults[0])
             self.notes += (f"{len(faults)} of the episodes cannot be read, the first as {faults[0]}",)
-        self.cameras = tuple(dict.fromkeys(camera for each in sound for camera in each.cameras))
-        self.depth_cameras = tuple(dict.fromkeys(name for each in sound for name in each.depth_cameras))
+        self.notes += tuple(self.unlisted)
+        self.cameras = self._usual([each.cameras for each in sound], "cameras")
+        self.depth_cameras = self._usual([each.depth_cameras for each in sound], "depth cameras")
         shapes = Counter((name, tuple(shape)) for each in sound for name, shape in each.columns.items())
-        self.columns = tuple(name for (name, _), episodes in shapes.items() if episodes == len(sound))
+        needed = {*self._state_names, *self._action_names}  # An episode that differs in these is at fault.
+        self.columns = tuple(
+            name
+            for (name, _), episodes in shapes.items()
+            if episodes == len(sound) or (name in needed and 2 * episodes > len(sound))
+        )
         self.state_columns = tuple(name for name in self._state_names if name in self.columns)
         self.action_columns = tuple(name for name in self._action_names if name in self.columns)
         if uneven := dict.fromkeys(name for name, _ in shapes if name not in self.columns):
@@ -73,11 +91,32 @@ class FactsDataset(Dataset):
             )
         return self
 
+    def problems(self) -> Iterator[str]:
+        return iter(self.unlisted)
+
+    def _usual(self, listed: list[list[str]], kind: str) -> tuple[str, ...]:
+        """The names that at least half of the episodes list."""
+        counts = Counter(name for names in listed for name in names)
+        if rare := [name for name, count in counts.items() if 2 * count < len(listed)]:
+            self.notes += (
+                f"most episodes lack the {kind} {', '.join(rare)}; open those that have them alone",
+            )
+        return tuple(name for name in counts if name not in rare)
+
+    def _fingerprint(self, place: Path) -> str:
+        try:
+            return " ".join(map(fingerprint_or_absent, self._parts(place)))
+        except OSError:
+            return f"{place}:unlisted"
+
     def _facts_or_fault(self, index: int) -> Facts:
         try:
             return self._facts(index)
         except DatasetError as error:
             return Facts(fault=str(error))
+        except OSError as error:
+            place = error.filename or self._places()[index]
+            return Facts(fault=f"{place} cannot be read ({error.strerror or error}); check its permissions")
 
     def _build(self, count: int) -> Arrays:
         facts = []
@@ -86,10 +125,6 @@ class FactsDataset(Dataset):
                 facts.append(found)
                 advance(len(facts), "episodes")
         return {"facts": np.frombuffer(json.dumps([asdict(each) for each in facts]).encode(), np.uint8)}
-
-
-def _fingerprint(files: Sequence[Path]) -> str:
-    return " ".join(map(fingerprint_or_absent, files))
 
 
 class FactsEpisode(Episode):

@@ -4,12 +4,13 @@ LIBERO's own files are HDF5, which `formats.hdf5` reads.
 """
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from ...episode import Dataset
+from ...errors import DatasetError
 from ...storage import lexists
-from ..common.folders import DETECTION_LIMIT, numbered, subfolders
+from ..common.arrays import natural
+from ..common.folders import DETECTION_LIMIT, episode_folders, numbered, subfolders
 
 LOOKS_LIKE = "LIBERO folders with demo_*/robot0_joint_pos.npy"
 
@@ -18,28 +19,39 @@ _SIGNS = ("robot0_joint_pos.npy", "robot0_eef.npy")
 
 
 def detect(path: Path) -> bool:
-    return any(map(_is_demo, _demo_folders(path, DETECTION_LIMIT)))
+    suite = _suite(path)
+    tasks = (suite, *subfolders(suite, DETECTION_LIMIT))
+    demos = (task / name for task in tasks for _, name in numbered(task, _DEMO, DETECTION_LIMIT))
+    return _is_demo(path) or any(map(_is_demo, demos))
 
 
 def read(path: Path) -> Dataset:
     from .reader import LiberoDataset
 
-    return LiberoDataset(path, find_demos(path)).gather()
+    unlisted: list[str] = []
+    dataset = LiberoDataset(path, _demos_under(path, unlisted), unlisted).gather()
+    if "object_states" in dataset.columns:
+        dataset.first_state = (*dataset.state_columns, "object_states")
+    return dataset
 
 
 def find_demos(path: Path) -> list[Path]:
-    """The demos under the data directory, a suite, a task or one demo, by task and then by number."""
-    return [folder for folder in _demo_folders(path, None) if not folder.is_file()]
+    """The demos of a suite, a task or one demo. Of the data directory, those of LIBERO-Goal."""
+    unlisted: list[str] = []
+    demos = _demos_under(_suite(path), unlisted) if detect(path) else []
+    if unlisted:
+        raise DatasetError(unlisted[0])
+    return demos
 
 
-def _demo_folders(path: Path, limit: int | None) -> Iterator[Path]:
-    if _is_demo(path):
-        yield path
-        return
-    suite = path / "libero_goal" if lexists(path / "libero_goal") else path
-    for task in (suite, *subfolders(suite, limit)):
-        if task is suite or not _DEMO.fullmatch(task.name):
-            yield from (task / name for _, name in numbered(task, _DEMO, limit))
+def _demos_under(path: Path, unlisted: list[str]) -> list[Path]:
+    """The demos at any depth, by task and then by number."""
+    demos = episode_folders(path, _DEMO, _SIGNS, unlisted)
+    return sorted(demos, key=lambda demo: (demo.parent.parts, natural(demo.name)))
+
+
+def _suite(path: Path) -> Path:
+    return path / "libero_goal" if lexists(path / "libero_goal") else path
 
 
 def _is_demo(folder: Path) -> bool:

@@ -19,6 +19,7 @@ from ...episode import Crop, Size
 from ...errors import DatasetError
 from ...media.pictures import fit_frames
 from ...storage import open_binary, open_video
+from ...storage.lfs import refuse_lfs_pointer
 from ...storage.reading import RESTORE
 from ..common.unpickling import StoredArray, load_pth
 
@@ -53,6 +54,7 @@ def _parse_npy(data: bytes, path: str) -> NDArray[Any]:
     try:
         shape, fortran, dtype = _parse_header(data[:start])
     except (ValueError, SyntaxError, TokenError, TypeError, RecursionError):
+        refuse_lfs_pointer(path)
         raise DatasetError(f"{path} is cut off or no .npy file; {RESTORE}") from None
     if dtype.kind not in "biuf" or len(shape) != 2 or min(shape) < 0:
         raise DatasetError(

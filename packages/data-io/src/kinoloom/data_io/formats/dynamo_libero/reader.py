@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,17 @@ class LiberoDataset(FactsDataset):
     format = "libero"
     fps = 20.0
     """The rate of LIBERO's controller. The files do not record it."""
-    _state_names = STATE_COLUMNS
+    _state_names = tuple(name for name in STATE_COLUMNS if name.startswith("robot0_"))
     _action_names = ("actions",)
 
-    def __init__(self, path: Path, folders: list[Path]) -> None:
-        self.path, self.folders = path, folders
+    def __init__(self, path: Path, folders: list[Path], unlisted: Sequence[str] = ()) -> None:
+        self.path, self.folders, self.unlisted = path, folders, unlisted
 
-    def _files(self) -> Iterator[Sequence[Path]]:
-        return ([folder, *sorted(folder.glob("*.npy"))] for folder in self.folders)
+    def _places(self) -> Sequence[Path]:
+        return self.folders
+
+    def _parts(self, place: Path) -> Sequence[Path]:
+        return [place, *sorted(place.glob("*.npy"))]
 
     def _facts(self, index: int) -> Facts:
         folder = self.folders[index]

@@ -15,4 +15,5 @@ def detect(path: Path) -> bool:
 def read(path: Path) -> Dataset:
     from .reader import RLBenchDataset
 
-    return RLBenchDataset(path, find_places(path)).gather()
+    unlisted: list[str] = []
+    return RLBenchDataset(path, find_places(path, unlisted), unlisted).gather()

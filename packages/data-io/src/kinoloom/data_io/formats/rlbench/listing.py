@@ -10,9 +10,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...storage import is_remote, lexists
-from ..common.folders import DETECTION_LIMIT, numbered, subfolders
+from ..common.folders import DETECTION_LIMIT, episode_folders, numbered, subfolders
 
 STEPS_FILE = "low_dim_obs.pkl"
 
@@ -38,16 +39,23 @@ def holds_episodes(path: Path) -> bool:
     return any(lexists(folder / STEPS_FILE) for folder in _episode_folders(path, DETECTION_LIMIT))
 
 
-def find_places(path: Path) -> list[DemoFolder]:
-    """The episodes by task, variation and number. One that is linked into several places counts once."""
-    places: dict[Path, DemoFolder] = {}
-    for folder in _episode_folders(path, None):
-        if not folder.is_file():
-            places.setdefault(folder if is_remote(folder) else Path(os.path.realpath(folder)), _place(folder))
+def find_places(path: Path, unlisted: list[str]) -> list[DemoFolder]:
+    """The episodes at any depth, by task, variation and number. One that is linked twice counts once."""
+    root, places = path.parent if path.name == STEPS_FILE else path, dict[Path, DemoFolder]()
+    for place in sorted(map(_place, episode_folders(root, _EPISODE, [STEPS_FILE], unlisted)), key=_order):
+        places.setdefault(place.folder if is_remote(root) else Path(os.path.realpath(place.folder)), place)
     return list(places.values())
 
 
-def _episode_folders(path: Path, limit: int | None) -> Iterator[Path]:
+def _order(place: DemoFolder) -> tuple[Any, ...]:
+    folder = place.folder
+    form = (place.variation is None, place.variation or 0, _POOLED not in folder.parts[-3:])
+    is_odd = not _EPISODE.fullmatch(folder.name)
+    return place.task_folder.parts, form, folder.parent.name != "episodes", is_odd, place.number, folder.name
+
+
+def _episode_folders(path: Path, limit: int) -> Iterator[Path]:
+    """The episodes in the usual places."""
     if path.name == STEPS_FILE:
         yield path.parent
     elif lexists(path / STEPS_FILE):
@@ -59,7 +67,7 @@ def _episode_folders(path: Path, limit: int | None) -> Iterator[Path]:
                 yield from _in_task(folder, limit)
 
 
-def _in_task(task: Path, limit: int | None) -> Iterator[Path]:
+def _in_task(task: Path, limit: int) -> Iterator[Path]:
     variations = [task / name for _, name in numbered(task, _VARIATION, limit)]
     for parent in (*variations, task / _POOLED, task):
         for folder in (parent / "episodes", parent):

@@ -26,12 +26,14 @@ class RLBenchDataset(FactsDataset):
     _state_names = tuple(arm + name for arm in _ARMS for name in ("gripper_pose", "gripper_open"))
     _action_names = tuple(f"{arm}action" for arm in _ARMS)
 
-    def __init__(self, path: Path, places: list[DemoFolder]) -> None:
-        self.path, self.places = path, places
+    def __init__(self, path: Path, places: list[DemoFolder], unlisted: Sequence[str] = ()) -> None:
+        self.path, self.places, self.unlisted = path, places, unlisted
 
-    def _files(self) -> Iterator[Sequence[Path]]:
-        for place in self.places:
-            yield [place.folder / STEPS_FILE, *(subfolders(place.folder) if place.folder.exists() else ())]
+    def _places(self) -> Sequence[Path]:
+        return [place.folder for place in self.places]
+
+    def _parts(self, place: Path) -> Sequence[Path]:
+        return [place / STEPS_FILE, *subfolders(place)]
 
     def _facts(self, index: int) -> Facts:
         demo = Demo(self.places[index])
@@ -78,15 +80,19 @@ class RLBenchEpisode(FactsEpisode):
         return list(self.dataset.depth_cameras) if len(self) and not self._fault else []
 
     def intrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
-        """A camera's intrinsic matrix at each step, [N, 3, 3], for pictures of the stored size."""
-        return self._demo.steps.calibration(camera, "intrinsics", self._steps(indices).tolist())
+        """A camera's intrinsic matrix at each step, [N, 3, 3], for depth maps of the stored size."""
+        demo, steps = self._demo, self._steps(indices).tolist()
+        for kind in ("depth", "rgb"):
+            if camera in demo.cameras(kind):
+                return demo.intrinsics(camera, steps, demo.stored_size(camera, kind))
+        return demo.steps.calibration(camera, "intrinsics", steps)
 
     def extrinsics(self, camera: str, indices: ArrayLike) -> NDArray[np.float64]:
         """A camera's pose at each step, [N, 4, 4], from the camera to the world."""
         return self._demo.steps.calibration(camera, "extrinsics", self._steps(indices).tolist())
 
     def point_cloud(self, camera: str, indices: ArrayLike, size: Size | None = None) -> NDArray[np.float32]:
-        """The world point of each pixel, [N, H, W, 3] in metres."""
+        """The world point of each pixel, [N, H, W, 3] in metres, and NaN for a missing reading."""
         self._require("depth camera", camera, self.depth_cameras)
         steps = self._steps(indices).tolist()
         points = np.empty((len(steps), 3, *(size or self._demo.stored_size(camera, "depth"))), np.float32)
@@ -108,7 +114,12 @@ class RLBenchEpisode(FactsEpisode):
             return
         for kind in ("rgb", "depth"):
             for camera in self._demo.cameras(kind):
-                if (last := max(self._demo.pictures(camera, kind))) >= len(self):
+                try:
+                    last = max(self._demo.pictures(camera, kind))
+                except DatasetError as error:
+                    yield str(error)
+                    continue
+                if last >= len(self):
                     yield (
                         f"{self._demo.folder}/{camera}_{kind} has a frame for step {last}, but the episode "
                         f"has {len(self)} steps; {RECORD_AGAIN}"

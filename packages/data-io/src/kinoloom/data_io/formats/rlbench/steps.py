@@ -14,7 +14,7 @@ RECORD_AGAIN = "record or copy the episode again, or remove it"
 TWO_ARMS = ("right.", "left.")
 CALIBRATION = {"intrinsics": (3, 3), "extrinsics": (4, 4), "near": (), "far": ()}
 
-_CLASSES = (
+CLASSES = (
     "rlbench.demo.Demo",
     "rlbench.backend.observation.Observation",
     "rlbench.backend.observation.UnimanualObservation",
@@ -29,7 +29,7 @@ _MAX_FIELDS = 512
 class Steps:
     def __init__(self, path: Path) -> None:
         self.path = path
-        steps = load_pickle(path, classes=_CLASSES)
+        steps = load_pickle(path, classes=CLASSES)
         if isinstance(steps, PickledObject):
             steps = steps.fields.get("_observations")
         if not isinstance(steps, list | tuple) or not all(isinstance(step, PickledObject) for step in steps):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import DatasetError
+from ....storage.lfs import refuse_lfs_pointer
 from ....storage.reading import RESTORE
 from .arrays import NUMPY, StoredArray, as_numbers
 from .sources import BloscFile, FileBytes
@@ -36,12 +37,15 @@ def _explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except DatasetError:
+        refuse_lfs_pointer(path)
         raise
     except UnsafePickle as error:
         raise DatasetError(
             f"{path} is refused, and nothing in it was run: it {error}; save it again with plain data only"
         ) from None
     except EOFError:
+        refuse_lfs_pointer(path)
         raise DatasetError(f"{path} is cut off; {RESTORE}") from None
     except (ValueError, TypeError, LookupError, OverflowError) as error:
+        refuse_lfs_pointer(path)
         raise DatasetError(f"{path} is damaged or of another format ({error}); {RESTORE}") from None

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from ....episode import Dataset
-from ...common.folders import DETECTION_LIMIT
-from .listing import find_packages
+from .listing import find_packages, holds_packages
 
 LOOKS_LIKE = "keyframe packages named TASK+0/ep0.dat"
 
 
 def detect(path: Path) -> bool:
-    return bool(find_packages(path, DETECTION_LIMIT))
+    return holds_packages(path)
 
 
 def read(path: Path) -> Dataset:
     from .reader import PackageDataset
 
-    return PackageDataset(path, find_packages(path, None)).gather()
+    unlisted: list[str] = []
+    return PackageDataset(path, find_packages(path, unlisted), unlisted).gather()

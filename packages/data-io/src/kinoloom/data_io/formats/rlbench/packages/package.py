@@ -30,7 +30,7 @@ class Arm:
 
     cameras: list[str]
     observations: Any
-    """[K][camera][RGB or XYZ] gives [3, H, W]: colour from -1 to 1, or world points in metres."""
+    """[K][camera][RGB or XYZ] gives [3, H, W]: colour from -1 to 1, or world points in metres or NaN."""
     targets: NDArray[np.float32]
     """The pose to reach from each keyframe, [K, 8]."""
     currents: NDArray[np.float32]
@@ -44,6 +44,8 @@ class Arm:
 class Package:
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.suffix.lower() == ".npy":
+            raise DatasetError(f"{path} is an array of objects, which is not read; pack the episode again")
         slots = load_pickle(path, blosc=path.suffix.lower() != ".pkl")
         self._check(
             isinstance(slots, list | tuple) and len(slots) in _ARMS_BY_SLOTS, "a list of 6 or 12 slots"

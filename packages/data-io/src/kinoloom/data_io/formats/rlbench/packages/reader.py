@@ -23,11 +23,11 @@ class PackageDataset(FactsDataset):
     _state_names = ("gripper", "right.gripper", "left.gripper")
     _action_names = ("action", "right.action", "left.action")
 
-    def __init__(self, path: Path, files: list[Path]) -> None:
-        self.path, self.files = path, files
+    def __init__(self, path: Path, files: list[Path], unlisted: Sequence[str] = ()) -> None:
+        self.path, self.files, self.unlisted = path, files, unlisted
 
-    def _files(self) -> Iterator[Sequence[Path]]:
-        return ([file] for file in self.files)
+    def _places(self) -> Sequence[Path]:
+        return self.files
 
     def _facts(self, index: int) -> Facts:
         package = open_package(self.files[index])
@@ -70,7 +70,7 @@ class PackageEpisode(FactsEpisode):
         return np.hstack([arm.trajectories[step] for arm in arms])
 
     def point_cloud(self, camera: str, indices: ArrayLike) -> NDArray[np.float32]:
-        """The world point of each pixel, [N, H, W, 3] in metres."""
+        """The world point of each pixel, [N, H, W, 3] in metres, and NaN for a missing reading."""
         self._require("camera", camera, self.cameras)
         return np.ascontiguousarray(self._read(camera, self._steps(indices), XYZ))
 
@@ -81,7 +81,8 @@ class PackageEpisode(FactsEpisode):
         try:
             package = open_package(self._file)
             for arm in package.arms:
-                if not all(np.isfinite(np.asarray(stored)).all() for stored in arm.observations):
+                pictures = map(np.asarray, arm.observations)
+                if any(np.isinf(each).any() or np.isnan(each[:, RGB]).any() for each in pictures):
                     yield f"{self._file} has colours or points that are not finite; pack it again"
                 ends = np.array([path[[0, -1]] for path in arm.trajectories])
                 poses = np.stack([arm.currents, arm.targets], 1)
