@@ -217,7 +217,7 @@ def test_files_that_are_no_dataset(tmp_path):
     with pytest.raises(DatasetError, match="circle"):
         open_dataset(tmp_path / "weights.h5")
     (tmp_path / "weights.h5").write_text("version https://git-lfs")
-    with pytest.raises(DatasetError, match=r"weights\.h5 cannot be read"):
+    with pytest.raises(DatasetError, match=r"weights\.h5 is a Git LFS pointer"):
         open_dataset(tmp_path / "weights.h5")
 
 

@@ -121,8 +121,10 @@ def test_absent_and_damaged_chunks(tmp_path):
     (path / "data/img/3.1.0.0").unlink()
     (path / "data/action/0.0").write_bytes((path / "data/action/0.0").read_bytes()[:-3])
     dataset = open_dataset(path)
-    assert np.array_equal(dataset[2].frames("img", range(5)), zarr.open_array(path / "data/img")[4:])
-    assert "img/3.1.0.0 is missing, so img of episode 2" in faults(dataset)
+    assert np.array_equal(dataset[2].frames("img", [0, 1, 4]), PICTURES[[4, 5, 8]])
+    with pytest.raises(DatasetError, match=r"img/3\.1\.0\.0 is missing"):
+        dataset[2].frames("img", [2])
+    assert "img/3.1.0.0 is missing" in faults(dataset)
     assert "img/3.1.0.0 are absent" in dataset.notes[0]
     assert dataset[0].fingerprint("img") == before[0] and dataset[2].fingerprint("img") != before[2]
     with pytest.raises(DatasetError, match=r"action/0\.0 is cut off"):

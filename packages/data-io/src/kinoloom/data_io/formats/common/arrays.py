@@ -14,8 +14,11 @@ Role = Literal["camera", "depth", "column"]
 _PICTURE = re.compile(r"image|img|rgb|cam|pixel|view|frame|video|colou?r", re.IGNORECASE)
 _NO_PICTURE = re.compile(r"point|cloud|xyz|flow|normal|feature|embed|intrinsic|extrinsic", re.IGNORECASE)
 _SECONDARY = re.compile(r"wrist|hand|gripper|depth|mask|seg|goal", re.IGNORECASE)
-_NO_STATE = re.compile(r"embed|language|instruction|time|demo_(start|end)|intrinsic|extrinsic", re.IGNORECASE)
-_STATE_WIDTH = 64
+_UNIT_RANGE = 2
+"""Float pixels that stay below this span 0..1 or -1..1, and others 0..255."""
+_OVERSHOOT = 1.25
+_CENTRED = 2e-4
+"""How near to 0 rounding leaves the mean of a centred picture, as a share of its largest value."""
 
 
 def natural(name: str) -> str:
@@ -42,42 +45,41 @@ def role_of(name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> Role:
     return "camera" if is_picture else "column"
 
 
-def state_of(shapes: Mapping[str, Sequence[int]], *usual: Sequence[str]) -> tuple[str, ...]:
-    """The first of the usual choices that is there in full, or else every short vector."""
-    for names in usual:
-        if all(name in shapes for name in names):
-            return tuple(names)
-    short = [name for name, shape in shapes.items() if len(shape) < 2 and 0 < np.prod(shape) <= _STATE_WIDTH]
-    return tuple(name for name in short if not _NO_STATE.search(name))
-
-
 def read_rgb(
     read: Callable[[NDArray[np.int64]], NDArray[Any]], steps: NDArray[np.int64], length: int, where: str
 ) -> NDArray[np.uint8]:
     """Steps of an episode's raw pictures as [N, H, W, 3], whatever their channels, axes and range."""
-    pixels = read(steps)
+    pixels = _channels_last(read(steps), where)
     if pixels.dtype.kind == "f" and pixels.size:
         low, high = pixels.min(), pixels.max()
         if not np.isfinite([low, high]).all():
             raise DatasetError(f"{where} has pixels that are NaN or infinite; leave the episode out")
-        if high < 2:  # Perhaps only a dark moment, so the rest of the episode has a say.
-            others = read(np.unique([0, length // 2, length - 1]))
-            if not others.max() >= 2:
-                pixels = (pixels + 1) * 127.5 if min(low, others.min()) < -0.1 else pixels * np.float32(255)
+        if high < _UNIT_RANGE or low < 0:  # A dark moment tells little, so the rest of the episode has a say.
+            others = _channels_last(read(np.unique([0, length // 2, length - 1])), where)
+            low, high = min(low, others.min()), max(high, others.max())
+            if low < 0 and (low < -max(_OVERSHOOT, high / 4) or _are_centred(others)):
+                raise DatasetError(
+                    f"{where} is normalized by a mean that is not stored, so its colours cannot be restored; "
+                    "record it as bytes (normalize=False in Isaac Lab), or leave it out with `cameras`"
+                )
+            if high < _UNIT_RANGE:
+                pixels = (pixels + 1) * 127.5 if low < -0.1 else pixels * np.float32(255)
         pixels = np.rint(pixels)
     elif pixels.dtype == np.uint16:
         pixels = pixels >> 8
     if pixels.dtype != np.uint8:
         pixels = pixels.clip(0, 255).astype(np.uint8)
-    pixels = pixels[..., None] if pixels.ndim == 3 else pixels
-    if pixels.ndim != 4 or not {pixels.shape[1], pixels.shape[3]} & {1, 3, 4}:
-        raise DatasetError(f"{where} has the shape {pixels.shape[1:]}, which is no picture; export it again")
-    if pixels.shape[3] not in (1, 3, 4):
-        pixels = pixels.transpose(0, 2, 3, 1)
     return pixels.repeat(3, axis=3) if pixels.shape[3] == 1 else pixels[..., :3]
 
 
-def to_metres(depth: NDArray[Any]) -> NDArray[np.float32]:
-    """Depth as [N, H, W] metres. No format stores the unit: integers are millimetres, as from a camera."""
-    values = depth.reshape(len(depth), *(n for n in depth.shape[1:] if n != 1)).astype(np.float32)
-    return values if depth.dtype.kind == "f" else values / np.float32(1000)
+def _channels_last(stored: NDArray[Any], where: str) -> NDArray[Any]:
+    pixels = stored[..., None] if stored.ndim == 3 else stored
+    if pixels.dtype.kind not in "biuf" or pixels.ndim != 4 or not {*pixels.shape[1::2]} & {1, 3, 4}:
+        raise DatasetError(f"{where} has the shape {pixels.shape[1:]}, which is no picture; export it again")
+    return pixels if pixels.shape[3] in (1, 3, 4) else pixels.transpose(0, 2, 3, 1)
+
+
+def _are_centred(pixels: NDArray[Any]) -> bool:
+    """Whether each picture has had its own mean taken away."""
+    means = pixels[..., :3].mean(axis=(1, 2, 3), dtype=np.float64)
+    return bool(np.abs(means).max() <= _CENTRED * np.abs(pixels[..., :3]).max())

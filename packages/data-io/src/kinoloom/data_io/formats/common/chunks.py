@@ -32,11 +32,10 @@ def read_rows(
 
 
 def blosc_rows(
-    frame: bytes, chunk: Sequence[int], dtype: np.dtype[Any], rows: NDArray[np.int64]
+    reader: fastdecode.BloscReader, chunk: Sequence[int], dtype: np.dtype[Any], rows: NDArray[np.int64]
 ) -> NDArray[Any]:
     """Rows of a chunk in C order, decoding only the blocks from the first row's to the last's."""
     row_bytes = math.prod(chunk[1:]) * dtype.itemsize
-    reader = fastdecode.BloscReader(frame)
     if reader.size != row_bytes * chunk[0]:
         raise ValueError(f"it holds {reader.size} bytes, where its shape needs {row_bytes * chunk[0]}")
     first, stop = int(rows.min()), int(rows.max()) + 1

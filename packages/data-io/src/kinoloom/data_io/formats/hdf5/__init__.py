@@ -1,46 +1,71 @@
-"""HDF5 as robomimic, LIBERO and ALOHA write it: one file, or a folder of them."""
+"""HDF5 as robomimic, Isaac Lab, LIBERO, ALOHA and RoboMIND write it: one file, or a folder of them."""
 
-from itertools import islice
+import re
 from pathlib import Path
 
 from ...episode import Dataset
-from ...storage import scandir
+from ...errors import DatasetError
+from ...meaning import Stated
 from ..common.arrays import natural
-from ..common.folders import DETECTION_LIMIT
+from ..common.folders import DETECTION_LIMIT, visible, walk
 
 LOOKS_LIKE = "an HDF5 file of robomimic, LIBERO or ALOHA, or a folder of them"
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_DEPTH = 2
+_EPISODES = re.compile(r"episode|demo|traj", re.IGNORECASE)
+_DEPTH = 6
+"""RoboMIND's files lie this many folders below that of a robot."""
+_SAMPLE = 3
 
 
 def detect(path: Path) -> bool:
     if path.is_file():
         with path.open("rb") as file:
             return path.suffix.lower() in _SUFFIXES or file.read(len(_SIGNATURE)) == _SIGNATURE
-    try:
-        return bool(_files(path, _DEPTH, DETECTION_LIMIT))
-    except OSError:
-        return False
+    files, is_alone = _glance(path, _DEPTH)
+    # Among other things, such as videos, a file may only hold their features or a model's weights.
+    return bool(files) and (
+        is_alone or any(_EPISODES.search(file.name) or _has_episodes(file) for file in files[:_SAMPLE])
+    )
 
 
-def read(path: Path, *, allow_outside: bool = False) -> Dataset:
+def read(path: Path, *, allow_outside: bool = False, stated: Stated | None = None) -> Dataset:
     from .reader import Hdf5Dataset
 
-    files = [path] if path.is_file() else _files(path, _DEPTH, None)
-    return Hdf5Dataset(path, sorted(files, key=lambda file: natural(str(file))), allow_outside)
+    files, unread, unlisted = [path] if path.is_file() else [], [], list[str]()
+    for folder, _, names in () if files else walk(path, unlisted):
+        files += [folder / name for name in names if name.lower().endswith(_SUFFIXES)]
+        unread += [folder / name for name in names if re.search(r"\.h(df)?5\W", name, re.IGNORECASE)]
+    files.sort(key=lambda file: (file.parent != path, natural(str(file))))
+    return Hdf5Dataset(
+        path, files, allow_outside=allow_outside, stated=stated or {}, unlisted=unlisted, unread=unread
+    )
 
 
-def _files(folder: Path, depth: int, limit: int | None) -> list[Path]:
-    """The files in a folder, or else those of the folders in it, provided that each of them has some."""
-    with scandir(folder) as listing:
-        entries = [entry for entry in islice(listing, limit) if not entry.name.startswith((".", "__MACOSX"))]
-    files = [folder / e.name for e in entries if e.name.lower().endswith(_SUFFIXES) and not e.is_dir()]
+def _glance(folder: Path, depth: int) -> tuple[list[Path], bool]:
+    """Some files in a folder, or else in half of a few folders in it, and whether nothing else is there."""
+    try:
+        folders, names = visible(folder, DETECTION_LIMIT)
+    except OSError:
+        return [], False
+    files = [folder / name for name in names if name.lower().endswith(_SUFFIXES)]
     if files or not depth:
-        return files
-    for entry in (entry for entry in entries if entry.is_dir()):
-        if not (found := _files(folder / entry.name, depth - 1, limit)):
-            return []
-        files += found
-    return files
+        return files, len(files) == len(names) and not folders
+    sample, misses, is_alone = folders[:: max(len(folders) // _SAMPLE, 1)][: _SAMPLE + 1], 0, not names
+    for name in sample:
+        found, is_all = _glance(folder / name, depth - 1)
+        files, misses, is_alone = files + found, misses + (not found), is_alone and is_all
+        if 2 * misses > len(sample):
+            return [], False
+    return files, is_alone
+
+
+def _has_episodes(path: Path) -> bool:
+    from .files import opened
+
+    try:
+        with opened(str(path), str(path), path.parent, allow_outside=False) as (_, file):
+            return bool({"data", "observations"} & set(file))
+    except DatasetError:
+        return False

@@ -1,12 +1,9 @@
-"""What one file holds, by the conventions of robomimic, LIBERO and ALOHA. It is kept as JSON in the index."""
+"""What one file holds, by the conventions of the tool that wrote it. It is kept as JSON in the index."""
 
-import json
-import math
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import PurePosixPath
 from typing import Any
 
 import h5py
@@ -14,50 +11,76 @@ import numpy as np
 
 from ...errors import DatasetError
 from ...storage.reading import RESTORE
-from ..common.arrays import natural, role_of
-from .files import OpenFiles, rows_of
+from ..common.arrays import natural
+from ..common.depth import Kind
+from .files import DAMAGE, OpenFiles, explained
+from .probing import Array, motions_of, survey
+from .values import as_rate, as_table, as_text, as_truth
 
-ENCODED = ["camera", []]
-"""The entry in `Contents.arrays` of a camera whose rows are JPEG or PNG files."""
+INSTRUCTIONS = ("language_instruction", "instruction", "language_raw", "task_description", "task")
 
 _DEMO = re.compile(r"(demo|episode|traj)_?\d+")
-_INSTRUCTIONS = ("language_instruction", "instruction", "language_raw", "task_description", "task")
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PN")
-_PROBED_DEMOS = 5
-_RATES = {"aloha": 50.0, "libero": 20.0}
+_ACTIONS = ("actions", "action")
+_SUCCESS = ("success", "is_success")
+_RATES = {"aloha": 50.0, "libero": 20.0, "robomind": 30.0}
 """The rates that these layouts record at, and do not always store."""
+_SWAPPED_ROBOMIND = re.compile(r"/h5_(agilex|tienkung|sim)[^/]*/")
+"""RoboMIND's folders for the robots whose RGB went through OpenCV's encoder as if it were BGR."""
+_AGILEX = {"master/joint_effort_left", "observations/rgb_images/camera_left_wrist"}
+_ROBOSUITE = 1
+"""The type of environment in robomimic's `env_args`."""
 
 
 @dataclass
 class Contents:
     layout: str = ""
-    """One of "robomimic", "libero" and "aloha"; empty for a file that holds no episodes."""
+    """One of "robomimic", "libero", "aloha" and "robomind"; empty for a file that holds no episodes."""
     fault: str = ""
+    faults: dict[str, str] = field(default_factory=dict)
+    """Why some groups could not be looked into."""
     episodes: list[tuple[str, int, str]] = field(default_factory=list)
     """The group, length and instruction of each episode."""
-    arrays: dict[str, list[Any]] = field(default_factory=dict)
-    """The role of each array of an episode, and the shape of one step."""
-    unread: list[str] = field(default_factory=list)
-    """The arrays that do not have a number for each step."""
+    successes: dict[str, bool] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    shares: dict[str, float] = field(default_factory=dict)
+    """The share of the episodes that have a row of each array for each step. It may be 0."""
+    depths: dict[str, Kind] = field(default_factory=dict)
+    motions: list[str] = field(default_factory=list)
+    """Digests of the robot's readings in a few episodes, by which a copy of them is known."""
+    others: list[str] = field(default_factory=list)
+    """What the file holds outside its episodes."""
     fps: float | None = None
     fps_is_assumed: bool = False
+    fps_is_derived: bool = False
+    """Whether the rate comes from a simulator's time step."""
     robot: str | None = None
-    upside_down: bool = False
+    way_up: str = "upright"
+    swapped: bool = False
+    """Whether its JPEG and PNG files have red and blue swapped."""
+    observation: str = "before"
     linked: bool = False
     """Whether the file draws on other files, whose changes its own fingerprint does not show."""
     splits: dict[str, list[str]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.arrays = {
+            name: Array(role, tuple(shape), dtype) for name, (role, shape, dtype) in self.arrays.items()
+        }
 
-def contents_of(open_files: OpenFiles, file: Any) -> Contents:
+    def channels(self, camera: str) -> str:
+        is_encoded = camera in self.arrays and not self.arrays[camera].dtype
+        return "bgr" if self.swapped and is_encoded else "rgb"
+
+
+def contents_of(open_files: OpenFiles, file: Any, path: str, *, compared: bool) -> Contents:
+    """Only a file that is `compared` with others gets its `motions`."""
     data = open_files.get(file, "data")
-    names = sorted(filter(_DEMO.fullmatch, data), key=natural) if isinstance(data, h5py.Group) else []
-    if names:
-        found = _demonstrations(open_files, file, data, names)
+    if isinstance(data, h5py.Group) and (names := [n for n in data if _is_demo(open_files, data, n)]):
+        found = _demonstrations(open_files, file, data, sorted(names, key=natural), path)
+        found.motions = motions_of(open_files, file, found.arrays, found.episodes) if compared else []
     elif isinstance(open_files.get(file, "observations"), h5py.Group):
-        found = Contents("aloha", episodes=[("/", _length(open_files, file), _instruction(open_files, file))])
-        _find_arrays(open_files, file, found)
-        found.fps = _rate(file.attrs.get("fps", file.attrs.get("frame_rate")))
+        found = _recording(open_files, file, path)
     else:
         return Contents()
     found.linked = open_files.linked
@@ -66,106 +89,126 @@ def contents_of(open_files: OpenFiles, file: Any) -> Contents:
     return found
 
 
-def _is_encoded(array: Any) -> bool:
-    """Whether each row is a JPEG or PNG file: padded bytes, a string, or bytes of variable length."""
-    is_bytes = array.dtype.kind in "SVO" if array.ndim == 1 else array.ndim == 2 and array.dtype == np.uint8
-    return is_bytes and len(array) > 0 and bytes(rows_of(array, np.array([0]))[0])[:3] in _SIGNATURES
+def _is_demo(open_files: OpenFiles, data: Any, name: str) -> bool:
+    if _DEMO.fullmatch(name):
+        return True
+    try:
+        return any(open_files.get(data, f"{name}/{part}") is not None for part in (*_ACTIONS, "obs"))
+    except DAMAGE:
+        return False
 
 
-def _demonstrations(open_files: OpenFiles, file: Any, data: Any, names: list[str]) -> Contents:
-    found, path = Contents("robomimic"), file.filename
+def _recording(open_files: OpenFiles, file: Any, path: str) -> Contents:
+    """A file that is one episode, as ALOHA and RoboMIND record them."""
+    found = Contents("robomind" if {"master", "puppet"} & set(file) else "aloha")
+    _add_episode(open_files, file, "/", found)
+    _add_arrays(open_files, file, path, found, is_robosuite=False)
+    found.fps = as_rate(file.attrs.get("fps", file.attrs.get("frame_rate")))
+    # Mobile ALOHA hands RGB to OpenCV's encoder, which takes it for BGR. RoboMIND has its attribute too.
+    is_mobile_aloha = "compress_len" in found.shares or (
+        bool(as_truth(file.attrs.get("compress", False)))
+        and any(name.startswith("observations/images/") for name in found.arrays)
+    )
+    found.swapped = is_mobile_aloha or bool(_SWAPPED_ROBOMIND.search(path)) or found.arrays.keys() >= _AGILEX
+    return found
+
+
+def _demonstrations(open_files: OpenFiles, file: Any, data: Any, names: list[str], path: str) -> Contents:
+    found = Contents("robomimic")
     for name in names:
         try:
-            demo = open_files.get(data, name)
-            found.episodes.append((f"data/{name}", _length(open_files, demo), _instruction(open_files, demo)))
-        except DatasetError:
-            raise
-        except (OSError, KeyError, RuntimeError, ValueError):
-            found.episodes.append((f"data/{name}", 1, ""))  # Reading it gives the cause.
-    _find_arrays(open_files, file, found)
-    settings = _json(_json(data.attrs.get("env_args")).get("env_kwargs"))
-    found.fps = _rate(settings.get("control_freq"))
-    found.robot = _text(settings.get("robots"), ", ") or None
+            _add_episode(open_files, open_files.get(data, name), f"data/{name}", found)
+        except DAMAGE as error:
+            found.episodes.append((f"data/{name}", 1, ""))
+            found.faults[f"data/{name}"] = explained(error, f"{path}: {name}")
+    environment = as_table(data.attrs.get("env_args"))
+    _add_arrays(open_files, file, path, found, is_robosuite=environment.get("type") == _ROBOSUITE)
+    settings = as_table(environment.get("env_kwargs"))
+    simulator = as_table(environment.get("sim_args"))  # Isaac Lab
+    period_s = (as_rate(simulator.get("dt")) or 0) * (as_rate(simulator.get("decimation")) or 0)
+    found.fps = as_rate(settings.get("control_freq")) or (round(1 / period_s, 4) if period_s else None)
+    found.fps_is_derived = bool(period_s) and "control_freq" not in settings
+    found.robot = as_text(settings.get("robots"), ", ") or None
+    found.others = sorted(({*file} | {f"data/{name}" for name in {*data} - {*names}}) - {"data", "mask"})
 
-    task = _text(_json(data.attrs.get("problem_info")).get("language_instruction")).strip('"')
-    convention = _text(data.attrs.get("macros_image_convention"))
+    task = as_text(as_table(data.attrs.get("problem_info")).get("language_instruction")).strip('"')
+    convention = as_text(data.attrs.get("macros_image_convention"))
     if convention or {"obs/agentview_rgb", "obs/ee_states"} <= set(found.arrays):
-        # OpenVLA's regenerated files have no attributes, and keep the names and the orientation.
-        found.layout, found.upside_down = "libero", convention != "opencv"
-        if named := re.fullmatch(r"(?:[A-Z_]+SCENE\d+_)?(.+)_demo", Path(path).stem):
+        found.layout, found.way_up = "libero", "upright" if convention == "opencv" else "upside_down"
+        # OpenVLA's regenerated files have no attributes. They keep the way up, but observe before acting.
+        is_original = {"macros_image_convention", "problem_info", "bddl_file_name"} & set(data.attrs)
+        found.observation = "after" if is_original else "before"
+        if named := re.fullmatch(r"(?:[A-Z_]+SCENE\d+_)?(.+)_demo", PurePosixPath(path).stem):
             task = task or named[1].replace("_", " ")
-    task = task or _instruction(open_files, data)
+    task = task or _instruction(open_files, data, set(data.attrs), set(data))
     found.episodes = [(group, length, own or task) for group, length, own in found.episodes]
 
     actual = {"total": sum(length for _, length, _ in found.episodes), "num_demos": len(names)}
     for key, value in actual.items():
-        if not np.array_equal(stated := data.attrs.get(key, value), value):
+        if not found.faults and not np.array_equal(stated := data.attrs.get(key, value), value):
             found.problems.append(f'{path}: "{key}" is {stated}, but the demos make it {value}; correct it')
-    masks = open_files.get(file, "mask")
-    for split, array in open_files.arrays(masks):
-        listed = [_text(name) for name in np.ravel(array[()])]
-        found.splits[split] = [f"data/{name}" for name in listed]
-        if absent := sorted(set(listed) - set(names), key=natural):
-            found.problems.append(f"{path}: mask/{split} lists {absent[0]}, which is not there; {RESTORE}")
+    try:
+        _add_masks(open_files, file, names, path, found)
+    except DAMAGE as error:
+        found.problems.append(found.faults.setdefault("mask", explained(error, f"{path}: mask")))
     return found
 
 
+def _add_masks(open_files: OpenFiles, file: Any, names: list[str], path: str, found: Contents) -> None:
+    for split, array in open_files.arrays(open_files.get(file, "mask")):
+        listed = [as_text(name) for name in np.ravel(array[()])]
+        found.splits[split] = [f"data/{name}" for name in listed]
+        if absent := sorted(set(listed) - set(names), key=natural):
+            found.problems.append(f"{path}: mask/{split} lists {absent[0]}, which is not there; {RESTORE}")
+
+
+def _add_episode(open_files: OpenFiles, group: Any, name: str, found: Contents) -> None:
+    if not isinstance(group, h5py.Group):
+        raise ValueError("it is no group")
+    attributes, members = set(group.attrs), set(group)
+    for key in _SUCCESS:
+        flag = open_files.get(group, key) if key in members else None
+        value = (
+            group.attrs[key] if key in attributes else flag[()] if isinstance(flag, h5py.Dataset) else None
+        )
+        if value is not None and (success := as_truth(value)) is not None:
+            found.successes.setdefault(name, success)
+    found.episodes.append(
+        (name, _length(open_files, group), _instruction(open_files, group, attributes, members))
+    )
+
+
+def _add_arrays(open_files: OpenFiles, file: Any, path: str, found: Contents, *, is_robosuite: bool) -> None:
+    filled = [(group, length) for group, length, _ in found.episodes if length and group not in found.faults]
+    seen = survey(open_files, file, path, filled)
+    found.faults |= seen.faults
+    if found.faults and not seen.arrays:
+        raise DatasetError(next(iter(found.faults.values())))
+    found.arrays, found.shares, found.depths = seen.arrays, seen.shares, seen.depths
+    if is_robosuite:  # It gives its renderer's buffer, from 0 to 1, which robomimic turns into metres.
+        found.depths = dict.fromkeys(seen.depths, "buffer" if seen.farthest <= 1 else "metres")
+
+
 def _length(open_files: OpenFiles, group: Any) -> int:
-    for name in ("actions", "action", "observations/qpos"):
+    for name in (*_ACTIONS, "observations/qpos"):
         if isinstance(array := open_files.get(group, name), h5py.Dataset) and array.shape:
             return len(array)
+    if np.array_equal(group.attrs.get("num_samples"), 0) and "obs" not in group:  # Reset before a step.
+        return 0
     if not (lengths := Counter(len(array) for _, array in open_files.arrays(group) if array.shape)):
         raise ValueError("an episode has no arrays")
     return max(lengths, key=lambda length: (lengths[length], length))
 
 
-def _find_arrays(open_files: OpenFiles, file: Any, found: Contents) -> None:
-    """Fill in `found.arrays` from several episodes, so that a flaw in the first hides no array."""
-    filled = [episode for episode in found.episodes if episode[1]]
-    seen: set[str] = set()
-    for name, length, _ in filled[:: max(len(filled) // _PROBED_DEMOS, 1)]:
-        group = open_files.get(file, name)
-        for key, array in open_files.arrays(group):
-            seen.add(key)
-            observed = key.startswith(("obs/", "observations/")) and array.ndim > 1
-            if key in found.arrays or key.startswith("compress") or not array.shape:
-                continue
-            if len(array) != length and not (observed and len(array) > 1):
-                continue
-            if _is_encoded(array) or (key.startswith("observations/images/") and array.ndim < 3):
-                found.arrays[key] = ENCODED
-            elif array.dtype.kind in "biuf":
-                found.arrays[key] = [role_of(key, array.dtype, array.shape[1:]), list(array.shape[1:])]
-    found.unread = sorted(k for k in seen - {*found.arrays, *_INSTRUCTIONS} if not k.startswith("compress"))
-
-
-def _instruction(open_files: OpenFiles, group: Any) -> str:
-    attributes = set(group.attrs)
-    if "ep_meta" in attributes and (text := _text(_json(group.attrs["ep_meta"]).get("lang"))):  # RoboCasa
+def _instruction(open_files: OpenFiles, group: Any, attributes: set[str], members: set[str]) -> str:
+    if "ep_meta" in attributes and (
+        text := as_text(as_table(group.attrs["ep_meta"]).get("lang"))
+    ):  # RoboCasa
         return text
-    members = set(group)
-    for name in _INSTRUCTIONS:
+    for name in INSTRUCTIONS:
         if name in attributes:
-            return _text(group.attrs[name])
+            return as_text(group.attrs[name])
         array = open_files.get(group, name) if name in members else None
         if isinstance(array, h5py.Dataset) and array.dtype.kind in "SO" and array.size:
-            return _text(array[(0,) * array.ndim])
+            return as_text(array[(0,) * array.ndim])
     return ""
-
-
-def _text(value: Any, separator: str = "") -> str:
-    if isinstance(value, list | np.ndarray):
-        return separator.join(_text(part) for part in np.ravel(value))
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return str(value) if isinstance(value, str) else ""
-
-
-def _json(value: Any) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        value = json.loads(value) if isinstance(value, str | bytes) else value
-    return value if isinstance(value, dict) else {}
-
-
-def _rate(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float | np.number) and 0 < value < math.inf else None

@@ -13,10 +13,16 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+import fastdecode
+
 from ...errors import DatasetError
 from ...storage import as_path, is_remote, open_binary, open_for_library
+from ...storage.lfs import refuse_lfs_pointer
 from ...storage.reading import RESTORE, inside
 from ..common.chunks import blosc_rows, read_rows
+
+DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
+"""What HDF5 raises for a damaged file. `DatasetError` is among them."""
 
 _BLOSC = 32001
 _MAX_LINKS = 16
@@ -126,8 +132,13 @@ def opened(path: str, what: str, root: Path, *, allow_outside: bool) -> Iterator
         raise DatasetError(f"{path} is missing; {RESTORE}") from None
     except BlockingIOError:
         raise DatasetError(f"{path} is locked; close the program that is writing it") from None
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise DatasetError(f"{what} cannot be read ({error}); {RESTORE}") from None
+    except DAMAGE as error:
+        refuse_lfs_pointer(path)
+        raise DatasetError(explained(error, what)) from None
+
+
+def explained(error: Exception, what: str) -> str:
+    return str(error) if isinstance(error, DatasetError) else f"{what} cannot be read ({error}); {RESTORE}"
 
 
 def rows_of(array: Any, rows: NDArray[np.int64]) -> NDArray[Any]:
@@ -152,6 +163,20 @@ def rows_of(array: Any, rows: NDArray[np.int64]) -> NDArray[Any]:
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
 
 
+def unwritten_row(array: Any, rows: NDArray[np.int64], values: NDArray[Any]) -> int | None:
+    """One of these rows whose chunk was never written, though others were. HDF5 reads it as filler."""
+    if not values.size or values.dtype.kind not in "iuf" or not array.chunks:
+        return None
+    flat, fill = values.reshape(len(values), -1), array.fillvalue
+    suspects = np.flatnonzero(flat[:, -1] == fill)
+    blank = rows[suspects[(flat[suspects] == fill).all(axis=1)]]
+    if blank.size and array.id.get_num_chunks():
+        for row in np.unique(blank - blank % array.chunks[0]).tolist():
+            if array.id.get_chunk_info_by_coord((row, *[0] * (array.ndim - 1))).byte_offset is None:
+                return int(row)
+    return None
+
+
 def _blosc_chunk(array: Any, place: tuple[int, ...], rows: NDArray[np.int64]) -> NDArray[Any]:
     corner = tuple(n * side for n, side in zip(place, array.chunks, strict=True))
     if array.id.get_chunk_info_by_coord(corner).byte_offset is None:
@@ -159,7 +184,7 @@ def _blosc_chunk(array: Any, place: tuple[int, ...], rows: NDArray[np.int64]) ->
     skipped, data = array.id.read_direct_chunk(corner)
     if skipped:  # The filter steps aside where it would not make a chunk smaller.
         return np.frombuffer(data, array.dtype).reshape(array.chunks)[rows]
-    return blosc_rows(data, array.chunks, array.dtype, rows)
+    return blosc_rows(fastdecode.BloscReader(data), array.chunks, array.dtype, rows)
 
 
 @dataclass(frozen=True)
@@ -178,7 +203,8 @@ class ContiguousArray:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         raw = values.reshape(-1).view(np.uint8).data
-        edges = [0, *(np.flatnonzero(rows[1:] - rows[:-1] != 1) + 1).tolist(), len(rows)] if raw else []
+        breaks = (np.flatnonzero(rows[1:] - rows[:-1] != 1) + 1).tolist() if len(rows) > 1 else []
+        edges = [0, *breaks, len(rows)] if raw else []
         try:
             with open_binary(self.path) as file:
                 for first, stop in pairwise(edges):

@@ -6,27 +6,30 @@ from pathlib import Path
 
 from ...episode import Dataset
 from ...errors import DatasetError
+from ...meaning import Stated
 from ...storage import open_for_library, scandir
-from ..common.folders import DETECTION_LIMIT
+from ..common.folders import DETECTION_LIMIT, walk
 from .stores import ENDS
 
 LOOKS_LIKE = "a zarr replay buffer with meta/episode_ends, as a folder or a zip file"
+
+_SUFFIXES = (".zarr", ".zarr.zip")
 
 
 def detect(path: Path) -> bool:
     return bool(_find(path))
 
 
-def read(path: Path) -> Dataset:
+def read(path: Path, *, stated: Stated | None = None) -> Dataset:
     from .reader import ZarrDataset
 
     # A link into the Hub's cache has lost its name by now.
-    found = [path] if path.is_file() else _find(path)
+    found = [path] if path.is_file() or _find(path) == [path] else _at_any_depth(path)
     found = [one for one in found if one.suffix != ".zip" or one.with_suffix("") not in found]
     if len(found) > 1:
-        names = ", ".join(one.name for one in found)
+        names = ", ".join(one.relative_to(path).as_posix() for one in found)
         raise DatasetError(f"{path} holds {len(found)} replay buffers; give one of them: {names}")
-    return ZarrDataset(found[0])
+    return ZarrDataset(found[0], stated or {})
 
 
 def _find(path: Path) -> list[Path]:
@@ -38,9 +41,18 @@ def _find(path: Path) -> list[Path]:
             return [path]
         with scandir(path) as entries:
             names = [e.name for e in islice(entries, DETECTION_LIMIT) if not e.name.startswith(".")]
-        return sorted(path / name for name in names if name.lower().endswith((".zarr", ".zarr.zip")))
+        return sorted(path / name for name in names if name.lower().endswith(_SUFFIXES))
     except OSError:
         return []
+
+
+def _at_any_depth(root: Path) -> list[Path]:
+    """The stores under a folder that are replay buffers, or all of them if none is."""
+    stores: list[Path] = []
+    for folder, folders, files in walk(root, []):
+        stores += [folder / name for name in (*folders, *files) if name.lower().endswith(_SUFFIXES)]
+        folders[:] = [name for name in folders if name != "videos" and not name.lower().endswith(_SUFFIXES)]
+    return [store for store in stores if store.is_file() or (store / ENDS).is_dir()] or stores
 
 
 def _zip_has_buffer(path: Path) -> bool:

@@ -5,23 +5,29 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+import fastdecode
+
 from ...errors import DatasetError, StorageError
 from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
 from ..common.chunks import blosc_rows, read_rows
 from . import codecs
+from .absent import may_be_left_out
 from .stores import METADATA, ZarrStore
 
 _CHUNKS = LruCache[NDArray[Any]](256 << 20)
 _LARGE_BYTES = 1 << 20
-"""A blosc chunk beyond this is decoded in part, and not cached."""
+"""A blosc chunk of pictures beyond this is decoded in part, and not cached."""
+_NARROW_ROW_BYTES, _LARGE_NARROW_BYTES = 4096, 32 << 20
+"""A chunk of narrow rows serves many episodes, and so is cached up to a larger size."""
 _ABSENT = 2**64 - 1
 _NUMERIC = re.compile(r"[<>|]?[biuf][1248]|bool|u?int(8|16|32|64)|float(16|32|64)")
 
@@ -40,6 +46,7 @@ def open_array(store: ZarrStore, key: str) -> "ZarrArray | None":
             except DatasetError:
                 raise
             except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, zlib.error) as error:
+                store.refuse_lfs_pointer(f"{key}/{name}")
                 raise DatasetError(f"{store.path}/{key}/{name} is damaged ({error!r}); {RESTORE}") from None
     raise DatasetError(f"{store.path}/{key}/.zarray is missing; {RESTORE}, with its hidden files")
 
@@ -62,17 +69,25 @@ class ZarrArray:
             raise DatasetError(f"{self} has the codec {unknown[0]!r}, which is not read; save it with blosc")
         if not self.shape:
             raise UnsupportedArray(f"{self} is a single number")
-        if len(self._chunk) != len(self.shape) or min(self._chunk) < 1 or min(self.shape) < 0:
-            raise ValueError(f"chunks of {self._chunk} in an array of {self.shape}")
+        if len(self.chunk) != len(self.shape) or min(self.chunk) < 1 or min(self.shape) < 0:
+            raise ValueError(f"chunks of {self.chunk} in an array of {self.shape}")
         fill = metadata.get("fill_value") or 0
         if isinstance(fill, str) and fill.startswith("0x"):
             fill = np.frombuffer(bytes.fromhex(fill[2:]), self.dtype.newbyteorder(">"))[0]
-        self._fill = np.array(float(fill) if isinstance(fill, str) else fill, self.dtype)
+        self.fill = np.array(float(fill) if isinstance(fill, str) else fill, self.dtype)
         self._described = json.dumps(metadata)
+        self._left_out: dict[tuple[int, ...], bool] = {}
+        row_bytes = math.prod(self.chunk[1:]) * self.dtype.itemsize
+        self._decodes_in_part = (
+            row_bytes * self.chunk[0]
+            > (_LARGE_BYTES if row_bytes > _NARROW_ROW_BYTES else _LARGE_NARROW_BYTES)
+            and [codec["id"] for codec in self._codecs] == ["blosc"]
+            and self._axes == sorted(self._axes)
+        )
 
     def _describe_v2(self, metadata: dict[str, Any]) -> None:
         self.dtype = self._numeric(metadata["dtype"])
-        self._chunk = self._file_shape = tuple(map(int, metadata["chunks"]))
+        self.chunk = self.file_shape = tuple(map(int, metadata["chunks"]))
         self._separator = _separator(metadata.get("dimension_separator") or ".")
         self._codecs = [
             codec for codec in (*(metadata.get("filters") or ()), metadata["compressor"]) if codec
@@ -83,7 +98,7 @@ class ZarrArray:
     def _describe_v3(self, metadata: dict[str, Any]) -> None:
         self.dtype = self._numeric(metadata["data_type"])
         grid = metadata["chunk_grid"]["configuration"]
-        self._chunk = self._file_shape = tuple(map(int, grid["chunk_shape"]))
+        self.chunk = self.file_shape = tuple(map(int, grid["chunk_shape"]))
         keys = metadata["chunk_key_encoding"]
         is_default = keys["name"] == "default"
         self._separator = _separator(
@@ -93,7 +108,7 @@ class ZarrArray:
         chain = metadata["codecs"]
         if [codec["name"] for codec in chain] == ["sharding_indexed"]:
             shard = self._shard = chain[0]["configuration"]
-            self._chunk, chain = tuple(map(int, shard["chunk_shape"])), shard["codecs"]
+            self.chunk, chain = tuple(map(int, shard["chunk_shape"])), shard["codecs"]
         for codec in chain:
             name, settings = codec["name"], codec.get("configuration", {})
             if name == "transpose":
@@ -109,19 +124,41 @@ class ZarrArray:
         return np.dtype(name)
 
     def rows(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        return read_rows(self.shape, self._chunk, self.dtype, rows, self._load)
+        """Rows in any order. A chunk that was lost raises `DatasetError`."""
+        return read_rows(self.shape, self.chunk, self.dtype, rows, partial(self._load, self._refuse_lost))
 
-    def _files(self, start: int, stop: int) -> Iterator[str]:
-        """The key of each file that holds a part of these rows."""
-        bands = range(start // self._file_shape[0], math.ceil(stop / self._file_shape[0]))
-        others = [range(math.ceil(a / b)) for a, b in zip(self.shape[1:], self._file_shape[1:], strict=True)]
-        return map(self._key, itertools.product(bands, *others))
+    def rows_or_fill(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        return read_rows(self.shape, self.chunk, self.dtype, rows, partial(self._load, lambda place: None))
+
+    def is_absent(self, place: tuple[int, ...]) -> bool:
+        return self._store.fingerprint(self._key(place)) is None
+
+    def require_chunks(self, start: int, stop: int) -> None:
+        """Raise if a chunk of these rows was lost, without decoding the others."""
+        for place in filter(self.is_absent, self._places(start, stop)):
+            self._refuse_lost(place)
+
+    def _refuse_lost(self, absent: tuple[int, ...]) -> None:
+        if (across := absent[1:]) not in self._left_out:
+            self._left_out[across] = may_be_left_out(self, across)
+        if not self._left_out[across]:
+            raise DatasetError(
+                f"{self._store.path}/{self._key(absent)} is missing, and no stored row is all {self.fill} "
+                f"as its rows would be; {RESTORE}"
+            )
+
+    def _places(self, start: int, stop: int) -> Iterator[tuple[int, ...]]:
+        """The place in the grid of each file that holds a part of these rows."""
+        bands = range(start // self.file_shape[0], math.ceil(stop / self.file_shape[0]))
+        others = [range(math.ceil(a / b)) for a, b in zip(self.shape[1:], self.file_shape[1:], strict=True)]
+        return itertools.product(bands if start < stop else (), *others)
 
     def absent_files(self, start: int, stop: int) -> Iterator[str]:
-        return (key for key in self._files(start, stop) if self._store.fingerprint(key) is None)
+        return map(self._key, filter(self.is_absent, self._places(start, stop)))
 
     def fingerprint(self, start: int, stop: int) -> str:
-        fingerprints = "".join(str(self._store.fingerprint(key)) for key in self._files(start, stop))
+        keys = map(self._key, self._places(start, stop))
+        fingerprints = "".join(str(self._store.fingerprint(key)) for key in keys)
         return xxhash.xxh3_128_hexdigest(
             f"{self}{self._described}{start}:{stop}{fingerprints}".encode(errors="replace")
         )
@@ -129,26 +166,39 @@ class ZarrArray:
     def _key(self, place: Iterable[int]) -> str:
         return f"{self.key}/{self._prefix}{self._separator.join(map(str, place))}"
 
-    def _load(self, place: tuple[int, ...], rows: NDArray[np.int64]) -> NDArray[Any]:
-        counts = [outer // inner for outer, inner in zip(self._file_shape, self._chunk, strict=True)]
-        key = self._key(n // count for n, count in zip(place, counts, strict=True))
+    def _load(
+        self, if_absent: Callable[[tuple[int, ...]], None], place: tuple[int, ...], rows: NDArray[np.int64]
+    ) -> NDArray[Any]:
+        counts = [outer // inner for outer, inner in zip(self.file_shape, self.chunk, strict=True)]
+        key = self._key(outer := tuple(n // count for n, count in zip(place, counts, strict=True)))
         try:
             fingerprint = self._store.fingerprint(key)
             span = None if fingerprint is None else self._span(key, place, counts)
-            if span is None:
-                return np.broadcast_to(self._fill, (len(rows), *self._chunk[1:]))
-            is_large = math.prod(self._chunk) * self.dtype.itemsize > _LARGE_BYTES
-            if is_large and [c["id"] for c in self._codecs] == ["blosc"] and self._axes == sorted(self._axes):
-                return blosc_rows(self._store.read(key, *span), self._chunk, self.dtype, rows)
-            return _CHUNKS.get((fingerprint, span, self._described), lambda: self._decode(key, span))[rows]
+            if span is not None and self._decodes_in_part:
+                return blosc_rows(self._blosc_reader(key, *span), self.chunk, self.dtype, rows)
+            if span is not None:
+                return _CHUNKS.get((fingerprint, span, self._described), partial(self._decode, key, span))[
+                    rows
+                ]
         except DatasetError as error:
             raise DatasetError(f"{self}: {error}") from None
         except StorageError:
             raise
         except Exception as error:  # Each codec has its own kinds of error.
+            self._store.refuse_lfs_pointer(key)
             raise DatasetError(
                 f"{self._store.path}/{key} is cut off or damaged ({error}); {RESTORE}"
             ) from None
+        if fingerprint is None:
+            if_absent(outer)
+        return np.broadcast_to(self.fill, (len(rows), *self.chunk[1:]))
+
+    def _blosc_reader(self, key: str, start: int, size: int) -> fastdecode.BloscReader:
+        """Of a large file, only the blocks that are asked for are read."""
+        size = self._store.seekable_bytes(key) if size < 0 else size
+        if size <= _LARGE_BYTES or self._store.seekable_bytes(key) < 0:
+            return fastdecode.BloscReader(self._store.read(key, start, size))
+        return fastdecode.BloscReader(lambda at, count: self._store.read(key, start + at, count), size)
 
     def _span(self, key: str, place: tuple[int, ...], counts: list[int]) -> tuple[int, int] | None:
         """Where a chunk lies in its file. A shard has a table of that at one of its ends."""
@@ -166,7 +216,7 @@ class ZarrArray:
         for codec in reversed(self._codecs):
             data = codecs.decode(codec, data)
         flat = np.frombuffer(np.ascontiguousarray(data) if isinstance(data, np.ndarray) else data, self.dtype)
-        return flat.reshape([self._chunk[axis] for axis in self._axes]).transpose(np.argsort(self._axes))
+        return flat.reshape([self.chunk[axis] for axis in self._axes]).transpose(np.argsort(self._axes))
 
     def __str__(self) -> str:
         return f"{self._store.path}/{self.key}"

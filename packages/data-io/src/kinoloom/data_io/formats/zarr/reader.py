@@ -1,65 +1,150 @@
 """Cuts the arrays of a replay buffer, which join all episodes, at `meta/episode_ends`."""
 
+import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...episode import Crop, Dataset, Episode, Size
+from ...episode import Dataset, Episode
 from ...errors import DatasetError
-from ...media.pictures import fit_frames
+from ...meaning import Stated
+from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.reading import RESTORE
-from ..common.arrays import names_by_role, natural, read_rgb, role_of, state_of, to_metres
+from ..common.arrays import names_by_role, natural, role_of
+from ..common.depth import UNITS_M, Kind, kind_of_depth, stated_depths
+from ..common.state import choose_state
 from .array import UnsupportedArray, ZarrArray, open_array
+from .episode import ZarrEpisode
 from .stores import ENDS, FolderStore, ZarrStore, ZipStore
+from .videos import find_cameras
 
 _PROBED_ROWS = 32
+_PROBED_EPISODES = 5
+_UMI_POSE = ("eef_pos", "eef_rot_axis_angle", "gripper_width")
+_SLOWEST_HZ, _FASTEST_HZ = 0.5, 2000
+"""Timestamps that give a rate outside these are not seconds."""
 
 
 class ZarrDataset(Dataset):
     format = "zarr"
     needs_files = has_fixed_tasks = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stated: Stated) -> None:
         self.path = path
         store = ZipStore(path) if path.is_file() else FolderStore(path)
         self._edges = np.array([0, *self._read_ends(store)], np.int64)
         self.lengths = np.diff(self._edges)
         self._arrays: dict[str, ZarrArray] = {}
         self._faults: list[str] = []
+        self._open_arrays(store)
+        roles: dict[str, str] = {n: role_of(n, a.dtype, a.shape[1:]) for n, a in self._arrays.items()}
+        self._find_depths(roles, stated)
+        is_recorded = "timestamp" in roles or path.name.startswith("replay_buffer")
+        videos, notes = find_cameras(path.parent / "videos", len(self)) if is_recorded else ({}, [])
+        self._videos = {camera: name for camera, name in videos.items() if camera not in roles}
+        """The name of each filmed camera's file within the folder of an episode."""
+        self.notes += tuple(notes)
+        roles |= dict.fromkeys(self._videos, "camera")
+        self.cameras, self.depth_cameras, self.columns = names_by_role(roles)
+        self._choose_columns()
+        self.fps = self._rate()
+        self.first_reading = ({"fps": None} if self.fps else {}) | dict.fromkeys(self._joined, ())
+        if absent := next(self._absent_chunks(), None):
+            self.notes += (f"chunks such as {absent} are absent; is the download whole?",)
+
+    def _open_arrays(self, store: ZarrStore) -> None:
         for key in sorted(store.below("data"), key=natural):
             try:
-                if array := open_array(store, key):
-                    self._arrays[key.removeprefix("data/")] = array
+                array = open_array(store, key)
             except UnsupportedArray as error:
                 self.notes += (str(error),)
             except DatasetError as error:
                 self._faults.append(str(error))
+            else:
+                if array:
+                    self._arrays[key.removeprefix("data/")] = array
         self.notes += tuple(self._faults)
         if not self._arrays:
             raise DatasetError(
-                self.notes[0] if self.notes else f"{path} has no arrays under data/; {RESTORE}"
+                self.notes[0] if self.notes else f"{self.path} has no arrays under data/; {RESTORE}"
             )
-        roles = {name: role_of(name, array.dtype, array.shape[1:]) for name, array in self._arrays.items()}
-        self.cameras, self.depth_cameras, self.columns = names_by_role(roles)
+        longest = min(max(array.shape[0] for array in self._arrays.values()), self._edges[-1])
+        for name, array in list(self._arrays.items()):
+            is_column = role_of(name, array.dtype, array.shape[1:]) == "column"
+            if (
+                is_column
+                and 2 * array.shape[0] < longest
+                and not name.startswith(("action", "state", "robot"))
+            ):
+                self.notes += (f"{self._arrays.pop(name)} is not read, as it has no row for each step",)
+        if others := sorted({*store.below("meta"), *store.top_level()} - {ENDS, "meta", "data"}):
+            self.notes += (f"what lies outside data/ is not read: {', '.join(others)}",)
+
+    def _find_depths(self, roles: dict[str, str], stated: Stated) -> None:
+        """Give each depth map its unit. A renderer's buffer stays a column."""
+        maps = [name for name, role in roles.items() if role == "depth"]
+        for name in maps:
+            if (kind := self._kind_of_depth(self._arrays[name])) == "buffer":
+                roles[name] = "column"
+                self.notes += (f"{name} is a renderer's buffer and not a distance, so it is a column",)
+            elif kind in UNITS_M:
+                self.know("depth", UNITS_M[kind], name, "unknown")
+        roles |= {name: "depth" for name in stated_depths(stated, maps) if name in roles}
+
+    def _kind_of_depth(self, array: ZarrArray) -> Kind:
+        for row in self._spread(array, _PROBED_EPISODES):
+            with suppress(DatasetError):
+                if (maps := array.rows(np.array([row]))).any():
+                    return kind_of_depth(maps)
+        return kind_of_depth(np.empty(0, array.dtype))
+
+    def _choose_columns(self) -> None:
+        robots = ([f"robot{number}_{part}" for part in _UMI_POSE] for number in itertools.count())
+        arms = itertools.takewhile(lambda names: names[0] in self.columns, robots)
+        poses = [name for names in arms for name in names if name in self.columns]
         whole = [name for name in ("action", "actions") if name in self.columns]
-        parts = [name for name in self.columns if name.startswith("action/")]
-        self.action_columns = tuple(whole[:1] or parts)
-        robot = {n: self._arrays[n].shape[1:] for n in self.columns if n.startswith(("robot", "obs/"))}
-        usual = [name for name in ("state", "agent_pos", "obs") if name in self.columns]
-        self.state_columns = tuple(usual[:1]) or state_of(robot)
-        if absent := next(self._absent_chunks(), None):
-            self.notes += (f"chunks such as {absent} are absent, and read as blank; is the download whole?",)
+        parts = [name for name in self.columns if name.startswith(("action/", "actions/"))]
+        # UMI records no commands. A buffer whose own actions are damaged must not get these instead.
+        is_umi = f"robot0_{_UMI_POSE[1]}" in poses and not any("/data/action" in f for f in self._faults)
+        self._joined = {"action": poses} if is_umi and not whole and not parts else {}
+        """The columns that are others side by side."""
+        self.columns += tuple(self._joined)
+        self.action_columns = tuple(whole[:1] or parts or self._joined)
+        usual = [[name] for name in ("state", "agent_pos", "obs")]
+        observed = {
+            name: self._arrays[name].shape[1:]
+            for name in self.columns
+            if name.startswith(("robot", "obs/")) or [name] in usual
+        }
+        choose_state(self, observed, *([poses] if self._joined else []), *usual)
+
+    def _rate(self) -> float | None:
+        """The usual rate of the timestamps in a few episodes, where they are seconds."""
+        if "timestamp" not in self.columns or self._arrays["timestamp"].dtype.kind != "f":
+            return None
+        periods = [np.empty(0)]
+        for index in np.unique(np.linspace(0, len(self) - 1, _PROBED_EPISODES, dtype=int)).tolist():
+            with suppress(DatasetError):
+                periods.append(np.diff(self[index].column("timestamp").reshape(-1)))
+        joined = np.concatenate(periods)
+        if not joined.size or not 1 / _FASTEST_HZ <= (period := np.median(joined)) <= 1 / _SLOWEST_HZ:
+            return None
+        return float(f"{1 / joined[np.abs(joined - period) < period / 2].mean():.4g}")
+
+    def _spread(self, array: ZarrArray, count: int) -> list[int]:
+        rows = min(array.shape[0], int(self._edges[-1]))
+        return [int(row) for row in np.linspace(0, rows - 1, min(rows, count))]
 
     def _absent_chunks(self) -> Iterator[str]:
         """The keys of missing chunks. Few rows are tried, since a store can have a file for each frame."""
         for name in (*self.cameras, *self.action_columns, *self.state_columns):
-            array = self._arrays[name]
-            rows = min(array.shape[0], int(self._edges[-1]))
-            for row in np.linspace(0, rows - 1, min(rows, _PROBED_ROWS), dtype=int).tolist():
-                yield from array.absent_files(row, row + 1)
+            if array := self._arrays.get(name):
+                for row in self._spread(array, _PROBED_ROWS):
+                    yield from array.absent_files(row, row + 1)
 
     def _read_ends(self, store: ZarrStore) -> NDArray[Any]:
         if ENDS not in store.below("meta") or not (array := open_array(store, ENDS)):
@@ -77,67 +162,13 @@ class ZarrDataset(Dataset):
     def _episode(self, index: int) -> Episode:
         return ZarrEpisode(self, index)
 
+    def fingerprints(self) -> Iterator[str]:
+        files = itertools.product(range(len(self)), self._videos.values())
+        videos = (fingerprint_or_absent(f"{self.path.parent}/videos/{index}/{name}") for index, name in files)
+        return itertools.chain(super().fingerprints() or (), videos)
+
     def problems(self) -> Iterator[str]:
         yield from self._faults
         for array in self._arrays.values():
             if array.shape[0] != self._edges[-1]:
                 yield f"{array} has {array.shape[0]} rows, but {ENDS} ends at {self._edges[-1]}; {RESTORE}"
-
-
-class ZarrEpisode(Episode):
-    dataset: ZarrDataset
-
-    @property
-    def task(self) -> str:
-        return ""
-
-    @property
-    def timestamps_s(self) -> NDArray[np.float64] | None:
-        return self._seconds_in("timestamp")
-
-    def fingerprint(self, camera: str) -> str | None:
-        try:
-            return self.dataset._arrays[camera].fingerprint(*self._span)
-        except OSError:
-            return None
-
-    def problems(self) -> Iterator[str]:
-        """zarr leaves out a chunk that is all filler, so only one that can hardly be that is named."""
-        dataset = self.dataset
-        for name in (*dataset.cameras, *dataset.action_columns, *dataset.state_columns):
-            if absent := list(dataset._arrays[name].absent_files(*self._span)):
-                others = f" with {len(absent) - 1} more chunks" if absent[1:] else ""
-                yield (
-                    f"{dataset.path}/{absent[0]} is missing{others}, so {name} of episode {self.index} reads "
-                    f"as blank there; unless it was, {RESTORE}"
-                )
-
-    def _column(self, name: str) -> NDArray[Any]:
-        return self._rows(name, np.arange(len(self)))
-
-    def _frames(
-        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
-    ) -> NDArray[np.uint8]:
-        where = f"{self.dataset._arrays[camera]} of episode {self.index}"
-        frames = read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), where)
-        return fit_frames(frames, size, crop)
-
-    def _depth(self, camera: str, steps: NDArray[np.int64]) -> NDArray[np.float32]:
-        return to_metres(self._rows(camera, steps))
-
-    def _frame_size(self, camera: str) -> Size:
-        _, height, width, _ = self._frames(camera, np.empty(0, np.int64), None, None).shape
-        return height, width
-
-    @property
-    def _span(self) -> tuple[int, int]:
-        start, stop = self.dataset._edges[self.index : self.index + 2].tolist()
-        return start, stop
-
-    def _rows(self, name: str, steps: NDArray[np.int64]) -> NDArray[Any]:
-        array, (start, stop) = self.dataset._arrays[name], self._span
-        if stop > array.shape[0]:
-            raise DatasetError(
-                f"{array} has {array.shape[0]} rows, but episode {self.index} ends at {stop}; {RESTORE}"
-            )
-        return array.rows(start + steps)

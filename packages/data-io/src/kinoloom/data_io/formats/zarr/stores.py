@@ -13,13 +13,15 @@ from ...errors import DatasetError
 from ...storage import open_for_library
 from ...storage.fingerprints import file_fingerprint
 from ...storage.indexes import Arrays, cached_index
+from ...storage.lfs import refuse_lfs_pointer
 from ...storage.reading import RESTORE
+from ..common.folders import visible
 
 ENDS = "meta/episode_ends"
 METADATA = (".zarray", "zarr.json")
 """The file with an array's metadata, in zarr v2 and v3."""
 
-_MAX_DEPTH = 4
+_MAX_DEPTH = 16
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -33,6 +35,13 @@ class FolderStore:
             file.seek(start, os.SEEK_END if start < 0 else os.SEEK_SET)
             return file.read(size)
 
+    def seekable_bytes(self, key: str) -> int:
+        """The size of a file of which a part costs less to read than the whole, or else -1."""
+        return (self.path / key).stat().st_size
+
+    def refuse_lfs_pointer(self, key: str) -> None:
+        refuse_lfs_pointer(self.path / key)
+
     def fingerprint(self, key: str) -> str | None:
         """Text that changes with the file, or None where there is none."""
         try:
@@ -43,6 +52,9 @@ class FolderStore:
     def below(self, key: str) -> Iterable[str]:
         """The folders under `key`, down to those that hold an array or its chunks."""
         return self._below(key) if (self.path / key).is_dir() else ()
+
+    def top_level(self) -> Iterable[str]:
+        return visible(self.path)[0]
 
     def _below(self, key: str) -> Iterator[str]:
         for entry in (self.path / key).iterdir():
@@ -84,11 +96,21 @@ class ZipStore:
             raise ValueError("it fails the zip's checksum")
         return data[start : start + size]
 
+    def seekable_bytes(self, key: str) -> int:
+        _, size, _, method, _ = self._member(key) or [-1] * 5
+        return size if method == zipfile.ZIP_STORED else -1
+
+    def refuse_lfs_pointer(self, key: str) -> None:
+        """Git sees only the zip as a whole."""
+
     def fingerprint(self, key: str) -> str | None:
         return f"{file_fingerprint(self.path)}:{key}" if self._member(key) else None
 
     def below(self, key: str) -> Iterable[str]:
         return [name for name in self._arrays.tolist() if name.startswith(f"{key}/")]
+
+    def top_level(self) -> Iterable[str]:
+        return {name.partition("/")[0] for name in self._arrays.tolist() if name}
 
     def _member(self, key: str) -> list[int] | None:
         name = key.encode()
@@ -103,6 +125,7 @@ class ZipStore:
                     m.filename: m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")
                 }
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+            refuse_lfs_pointer(self.path)
             raise DatasetError(f"{self.path} is cut off or no zip file ({error}); {RESTORE}") from None
         roots = {name.partition(f"{ENDS}/")[0] for name in members if f"{ENDS}/" in name}
         if len(roots) != 1:
