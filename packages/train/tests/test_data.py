@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from collections import Counter
@@ -109,8 +110,9 @@ def test_mistakes_are_named(project, refused, settings, message):
 
 
 def test_a_catalogue_name_brings_its_rules_and_settings_override_them(project):
-    assert len(clip_data(project, "data.name=dummy").training) == 6
-    assert len(clip_data(project, "data.name=dummy", "data.long=every_start").training) == 6 * 13
+    data = clip_data(project, "data.name=dummy")
+    assert len(data.training) == (count := len(data.sources.named[""].training))
+    assert len(clip_data(project, "data.name=dummy", "data.long=every_start").training) == count * 13
 
 
 @pytest.mark.parametrize(("name", "count"), [("mixture", 8), ("mixture_robot", 1)])
@@ -126,7 +128,8 @@ def test_a_bad_episode_stops_the_run_or_is_replaced_and_counted(project, tmp_pat
     for number in range(8):
         write_video(path / f"{number}.mp4", np.full((7, 16, 16, 3), 20 * number, np.uint8), 10)
     settings = (f"data.path={path}", *SHORT)
-    first, second = Sources(load_config(project.config, settings)).named[""].training[:2]
+    settings += ("data.held_out=0",)
+    first, second = 1, 5
     videos = [path / f"{index}.mp4" for index in (first, second)]
     videos[0].write_bytes(videos[0].read_bytes()[:300])
     message = refused(project.words(*settings))
@@ -142,7 +145,7 @@ def test_a_bad_episode_stops_the_run_or_is_replaced_and_counted(project, tmp_pat
 
     shutil.rmtree(project.run)
     videos[1].write_bytes(b"no video")
-    assert "2 of the 6 training episodes" in refused(project.words(*settings, "data.skip_bad=0.2"), status=1)
+    assert "2 of the 8 training episodes" in refused(project.words(*settings, "data.skip_bad=0.2"), status=1)
 
 
 def test_nothing_is_left_out_in_silence(project, tmp_path, capsys):
@@ -173,8 +176,10 @@ def test_a_run_that_was_parted_by_share_stays_so(project, tmp_path):
     (path / "meta/info.json").write_text(json.dumps(info | {"splits": {"train": "0:7", "val": "7:8"}}))
     sources = Sources(load_config(project.config, [f"data.path={path}"]))
     assert sources.named[""].held_out == [7]
-    record = json.loads(sources.assets()["data.json"])
-    del record["split"], record["members"], record["version"]
+    dataset = sources.named[""].dataset
+    held = b"".join(f"{each.fps}:{each.task}".encode() + each.actions.tobytes() for each in dataset)
+    digest = hashlib.blake2b(dataset.lengths.tobytes() + held, digest_size=16).hexdigest()
+    record = {"digest": digest, "held_out": 0.25}
     sources.check_against({"data.json": json.dumps(record).encode()}, resuming=True)
     assert len(sources.named[""].held_out) == 2
 
@@ -187,6 +192,7 @@ def test_one_run_mixes_every_real_sample_that_has_a_camera(project):
     weights |= {"rlds-bridge": 2, "zarr2-pusht": 2, "rlbench": 1}
     mix = ["data.path=none", f"data.root={samples}", "data.fps=5", "train.batch_size=10", "eval.clips=10"]
     mix += [f"data.mix.{name}.weight={weight}" for name, weight in weights.items()]
+    mix += ["data.mix.zarr2-pusht.source_fps=10", "data.mix.rlbench.source_fps=20"]
     drawn = clip_data(project, *mix).training.batch(range(20))
     assert Counter(clip.source for clip in drawn) == {name: 2 * weight for name, weight in weights.items()}
     assert main(project.words(*mix, *SHORT)) == 0

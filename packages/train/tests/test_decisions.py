@@ -1,6 +1,5 @@
 """A run keeps the defaults, the episodes and the rules that it began with."""
 
-import json
 import shutil
 import tomllib
 from dataclasses import replace
@@ -61,18 +60,9 @@ def test_a_version_that_does_not_exist_is_refused(project, version, message):
 def test_the_sides_are_stored_and_not_derived_again(finished, project, monkeypatch):
     shutil.copytree(finished.run, project.run)
     without_the_last_checkpoint(project)
-    monkeypatch.setattr(sources, "split_dataset", lambda *_, **__: ([0, 1, 2], [3, 4, 5, 6, 7]))
+    monkeypatch.setattr(sources, "split_together", lambda *_, **__: [([0, 1, 2], [3, 4, 5, 6, 7])])
     assert main(project.words()) == 0
     assert project.curve() == finished.curve() and project.figures() == finished.figures()
-
-
-def test_a_run_that_stored_no_sides_stores_them_when_it_resumes(finished, project):
-    shutil.copytree(finished.run, project.run)
-    config = load_config(project.config)
-    record = json.loads(sources.Sources(config).assets()["data.json"])
-    assets = {"data.json": json.dumps({key: record[key] for key in ("digest", "held_out", "split")}).encode()}
-    sources.Sources(config).check_against(assets, resuming=True)
-    assert json.loads(assets["data.json"]) == record and len(record["members"][""]["held_out"]) == 2
 
 
 def test_a_corrected_catalogue_entry_does_not_change_a_run(project, monkeypatch):

@@ -21,6 +21,7 @@ from ..errors import DatasetError
 from ..storage import open_video
 from .tables import episode_table, remembered
 
+_LOWER = np.uint64(2**32 - 1)
 _BULK_EPISODES = 10_000
 _PICTURE_BYTES = 256 << 10
 """How much of a camera that is no video is hashed, unless three pictures are more."""
@@ -65,11 +66,17 @@ def number_digests(dataset: Dataset, columns: Sequence[str] | None = None) -> Nu
 
 
 def picture_digests(dataset: Dataset, cameras: Sequence[str]) -> NDArray[np.uint64]:
-    """One digest of these cameras for each episode."""
+    """One digest of these cameras for each episode.
+
+    Its upper half stays as it is when bytes within a video are damaged, unless the frames' sizes are too
+    alike to know the video by.
+    """
     digests = np.ones(len(dataset), np.uint64)
     for number, camera in enumerate(cameras):
         own = _camera_digests(dataset, camera)
-        digests = combined(digests, own) if number else own
+        upper = combined(digests | _LOWER, own | _LOWER) & ~_LOWER
+        both = combined(digests, own)
+        digests = np.where(both == 0, 0, upper | (both & _LOWER)) if number else own
     return digests
 
 

@@ -4,7 +4,7 @@ The cache is one sparse file of the size that the user sets:
 
     head      8 bytes: how many bytes were ever put into the ring
     index     buckets of 16 entries, each an 8-byte tag of a key and the 8-byte position of its record
-    ring      records, each an 8-byte checksum and then the pixels; new ones overwrite the oldest
+    ring      records, each an 8-byte checksum and then the pixels, or a digest; new ones overwrite the oldest
 
 The checksum covers the key as well as the pixels. A record that is overwritten, half written or another
 frame's fails it and counts as a miss, so readers take no lock and a kill needs no repair.
@@ -23,11 +23,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_digest, xxh3_128_intdigest
+from xxhash import xxh3_64_digest, xxh3_128_digest, xxh3_128_intdigest
 
 from fastdecode import _native
 
-from ..episode import Size
+from ..episode import Episode, Size
 from ..errors import DatasetError
 from ..storage import local_path
 
@@ -76,6 +76,24 @@ class FrameCache:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameCache, (self._folder, self._max_bytes)
+
+    def source_of(self, episode: Episode, camera: str) -> str | None:
+        """What a camera's frames are kept under, or None if its format cannot tell when they change.
+
+        A video goes by its digest, so a move or a copy finds its frames. That is noted under its fingerprint,
+        to be read only once. Other pictures would have to be decoded for a digest, and go by fingerprint.
+        """
+        if not (fingerprint := episode.fingerprint(camera)):
+            return None
+        key, digest = xxh3_128_intdigest(_encoded(f"{self._decoder}:{fingerprint}")), bytearray(16)
+        if not self._read(key, memoryview(digest)):
+            try:
+                source = episode.digest(camera) if self._writable and episode.video(camera) else fingerprint
+            except (DatasetError, OSError):  # The damage may lie in other frames than the wanted ones.
+                return fingerprint
+            digest[:] = xxh3_128_digest(_encoded(source))
+            self._store({key: memoryview(digest)})
+        return digest.hex()
 
     def frames(
         self,
@@ -126,7 +144,7 @@ class FrameCache:
         return count * (_WORD.size + 3 * size[0] * size[1]) <= self._ring_bytes
 
     def _keys(self, source: str, steps: list[int], size: Size) -> list[int]:
-        prefix = f"{self._decoder}:{size[0]}x{size[1]}:{source}:".encode(errors="surrogateescape")
+        prefix = _encoded(f"{self._decoder}:{size[0]}x{size[1]}:{source}:")
         return [xxh3_128_intdigest(b"%b%d" % (prefix, step)) for step in steps]
 
     def _fill_runs(
@@ -201,6 +219,10 @@ class FrameCache:
         else:
             slot = tags.index(0) if 0 in tags else positions.index(min(positions))
         os.pwrite(self._file, _ENTRY.pack(_tag(key), position), offset + slot * _ENTRY.size)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _tag(key: int) -> int:

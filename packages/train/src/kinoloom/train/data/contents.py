@@ -17,9 +17,11 @@ from kinoloom.data_io.sampling import evenly, named_parts
 
 from .members import SplitDataset
 
-LENGTH, STATE, ACTIONS, PICTURES, RATE, PART = range(6)
-"""The columns of a table. A digest is 0 for what cannot be read."""
+LENGTH, STATE, ACTIONS, PICTURES, OUTLINE, RATE, PART = range(7)
+"""The columns of a table. A digest is 0 for what cannot be read. `OUTLINE` is the part of the pictures'
+digest that damage within a video leaves as it is."""
 _DIGESTS = {STATE: "another state", ACTIONS: "other actions", PICTURES: "other pictures"}
+_ANY_PICTURES = 1
 _CHECKED_INSTRUCTIONS = 128
 
 
@@ -34,9 +36,13 @@ class Contents:
         view, numbers = source.view, number_digests(source.view)
         table = np.zeros((len(view), PART + 1), np.uint32)
         table[:, LENGTH], table[:, RATE] = view.lengths, np.rint(np.nan_to_num(view.rates()) * 1000) % 2**32
-        digests = numbers.state * numbers.finite, numbers.actions * numbers.finite
-        for column, each in zip(_DIGESTS, (*digests, picture_digests(view, source.cameras)), strict=True):
+        pictures = picture_digests(view, source.cameras)
+        if source.is_generated:
+            pictures = np.minimum(pictures, _ANY_PICTURES)
+        digests = numbers.state * numbers.finite, numbers.actions * numbers.finite, pictures
+        for column, each in zip(_DIGESTS, digests, strict=True):
             table[:, column] = each.astype(np.uint32) | (each != 0)
+        table[:, OUTLINE] = pictures >> np.uint64(32)
         for bit, part in enumerate(named_parts(view) if by_files else ()):
             table[:, PART] |= part.astype(np.uint32) << (bit + 1)
         if not keep_failed and view.failed is not None:
@@ -74,6 +80,7 @@ class Contents:
             by(PICTURES),
             by(ACTIONS),
             by(STATE),
+            by(OUTLINE),
             lambda _, name, index: name or (index + 1 if same_count else None),
         ]
         for way in ways:
@@ -99,7 +106,18 @@ def differences(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> list[str]:
         return [*said, f"{now[LENGTH]} steps in place of {then[LENGTH]}"] if is_read else said
     if is_read and then[RATE] != now[RATE]:
         said.append(f"{now[RATE] / 1000:g} fps in place of {then[RATE] / 1000:g}")
-    return said + [text for column, text in _DIGESTS.items() if 0 != then[column] != now[column] != 0]
+    differing = [column for column in _DIGESTS if 0 != then[column] != now[column] != 0]
+    if PICTURES in differing and _ANY_PICTURES in (then[PICTURES], now[PICTURES]):
+        differing.remove(PICTURES)
+    return said + [_DIGESTS[column] for column in differing]
+
+
+def is_mended(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> bool:
+    """Whether an episode differs only in what could not be read, or in bytes within the same video."""
+    said, digests = differences(then, now), list(_DIGESTS)
+    if said:
+        return said == [_DIGESTS[PICTURES]] and bool(then[OUTLINE] == now[OUTLINE])
+    return np.count_nonzero(now[digests]) > np.count_nonzero(then[digests])
 
 
 def instruction_digests(dataset: Dataset) -> dict[str, int]:

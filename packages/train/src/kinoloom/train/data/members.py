@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from kinoloom.data_io import Dataset, DatasetError, EditedDataset, catalogue, open_dataset
 from kinoloom.data_io.editing import executed_steps, stated_facts
 from kinoloom.data_io.storage import is_remote
@@ -27,6 +29,8 @@ class SplitDataset:
     settings: Member
     catalogue_rules: dict[str, Any]
     """The arguments of `Clips` that its entry in the catalogue gives."""
+    is_generated: bool
+    """Whether the run makes it, and so may make it again with another build of the encoder."""
     training: list[int] = field(default_factory=list)
     held_out: list[int] = field(default_factory=list)
     absent: Mapping[str, list[str]] = field(default_factory=dict)
@@ -39,12 +43,13 @@ class SplitDataset:
 
     def decisions(self) -> dict[str, Any]:
         """All that a later release, or a later catalogue, might derive in another way."""
-        unused = set(range(len(self.view))).difference(self.training, self.held_out)
+        unused = np.ones(len(self.view), bool)
+        unused[self.training] = unused[self.held_out] = False
         return {name: list(getattr(self.view, name)) for name in _LAYOUT} | {
             "fps": self.view.fps,
             "facts": stated_facts(self.view),
             "held_out": self.held_out,
-            "unused": sorted(unused) if len(self.training) + len(self.held_out) < len(self.view) else [],
+            "unused": np.flatnonzero(unused).tolist(),
             "rules": self.catalogue_rules,
         }
 
@@ -77,8 +82,8 @@ class SplitDataset:
 def open_member(key: str, member: Member, config: Config, *, acting: bool) -> SplitDataset:
     """The dataset of `data.mix.KEY`, or for the key "" the only one, with no episode on either side yet."""
     data, path = config.data, member.path
-    generated = catalogue.lookup(member.name).source == "generated" if member.name else not key
-    if path is None and (generated or data.demonstrations.benchmark):
+    is_ours = catalogue.lookup(member.name).source == "generated" if member.name else not key
+    if generated := path is None and (is_ours or bool(data.demonstrations.benchmark)):
         path = generated_dataset(config)
     elif path is None:
         path = data.root / key if key and data.root else None
@@ -94,7 +99,8 @@ def open_member(key: str, member: Member, config: Config, *, acting: bool) -> Sp
             dataset = opened(stated=facts)
         restore_first_rate(dataset)
     view = EditedDataset(dataset, state=member.state, action=member.action, cameras=member.camera or None)
-    return SplitDataset(view, executed_steps(view) if acting else view, member, catalogue_rules(member))
+    steps = executed_steps(view) if acting else view
+    return SplitDataset(view, steps, member, catalogue_rules(member), generated)
 
 
 def catalogue_rules(member: Member) -> dict[str, Any]:

@@ -148,6 +148,7 @@ class RunData(ABC, Generic[S]):
     def _take_held_out(self) -> bool:
         """Choose samples of the episodes that are not known to be bad. Returns whether more proved so."""
         data, unreadable, members, weights = self._config.data, self.sources.unreadable, {}, {}
+        is_settled = True
         for key, source in self.sources.named.items():
             weight = source.settings.held_out_weight
             sound = [index for index in source.held_out if index not in unreadable[key]]
@@ -156,10 +157,11 @@ class RunData(ABC, Generic[S]):
                     members[key] = self._samples(source, sound)
                     weights[key] = weight or source.settings.weight
             found = self._unopenable(source, members[key]) if key in members else {}
+            is_settled &= not found
             unreadable[key] |= found
             require_share(source, "held-out", unreadable[key].values(), data.skip_bad)
-            if found:
-                return True
+        if not is_settled:
+            return True
         self._held_out: Mixture[S] | None = Mixture(members, weights) if members else None
         self._chosen: Sequence[int] = self._held_out.spread(self._config.eval.clips) if self._held_out else []
         # Each would be replaced by another, and so give a figure that counts some samples twice.

@@ -1,6 +1,7 @@
 """The datasets of a run: opened, split, stored with its checkpoints, and recognized again."""
 
 import json
+import math
 import zlib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -17,7 +18,6 @@ from ..assets import Assets
 from ..config import Config
 from ..errors import require_version
 from .contents import PICTURES, Contents, instruction_digests, packed, unpacked
-from .damage import OR_SKIP
 from .first_release import count_of, first_sides
 from .members import SplitDataset, open_member
 from .recognizing import recognize
@@ -96,13 +96,9 @@ class Sources:
         if resuming:
             assets[_ASSET] = json.dumps(then).encode()
         elif (share := self._config.data.held_out) < then["held_out"]:
-            self.named = {
-                key: replace(
-                    each,
-                    held_out=each.held_out[: int(np.ceil(len(each.held_out) * share / then["held_out"]))],
-                )
-                for key, each in self.named.items()
-            }
+            for key, each in self.named.items():
+                count = math.ceil(len(each.held_out) * share / then["held_out"])
+                self.named = self.named | {key: replace(each, held_out=each.held_out[:count])}
         return any(_differs(each, derived[key]) for key, each in self.named.items())
 
     def start_from(self, assets: Assets) -> None:
@@ -111,9 +107,8 @@ class Sources:
         if "marks" in then:
             history = _history_of(then)
         else:
-            history = (
-                self._history_with(History()) if self._take_first_sides(then, exactly=False) else History()
-            )
+            is_known = self._take_first_sides(then, exactly=False)
+            history = self._history_with(History()) if is_known else History()
             self.named, self._by_files = derived, self._config.data.split == "files"
         known = np.concatenate([history.trained, history.held_out])
         used = (marks_of(each.view)[each.training + each.held_out] for each in derived.values())
@@ -121,6 +116,7 @@ class Sources:
             self._require_unseen(then)
             members = {key: each | {"facts": {}} for key, each in then.get("members", {}).items()}
             self._read_as_decided(members)
+            self._require_columns(derived)
         self._follow(history, then["held_out"])
 
     def _split(self, history: History | None) -> None:
@@ -149,66 +145,26 @@ class Sources:
 
     def _take_over(self, then: _Record, *, resuming: bool, skipped: Collection[str]) -> bool:
         """Find the run's own episodes. Returns False where an evaluation was given other data."""
-        data, run = self._config.data, self._config.run.dir
-        if then["members"].keys() != self.named.keys():
+        members, derived, history = then["members"], self.named, _history_of(then)
+        if members.keys() != derived.keys():
             return False
-        derived, self._by_files, history = self.named, then["split"] == "files", _history_of(then)
-        self._read_as_decided(then["members"], check=False)
-        found = {
-            key: recognize(
-                each,
-                self.contents(key),
-                then["members"][key],
-                history,
-                skipped,
-                skips=data.skip_bad > 0,
-                acting=self._acting,
+        self._read_as_decided(members)
+        found = {}
+        for key, each in self.named.items():
+            now = Contents.of(each, by_files=then["split"] == "files", keep_failed=self.keeps_failed)
+            found[key] = recognize(
+                each, now, members[key], history, skipped, resuming=resuming, acting=self._acting
             )
-            for key, each in self.named.items()
-        }
-        if not resuming and then["place"] != self._place():
-            each_found = found.values()
-            if any(each.changed["held-out"] for each in each_found) or not any(
-                each.intact for each in each_found
-            ):
-                self._by_files = data.split == "files"
-                return False
+        is_alike = any(it.is_scored for it in found.values()) and not any(it.changed for it in found.values())
+        if not (resuming or is_alike or then["place"] == self._place()):
+            return False
         self._require_columns(derived)
-        for key, each in found.items():
-            source = each.source
-            if not resuming:  # An evaluation needs no training episode, but there are always some samples.
-                absent = {"held-out": source.absent["held-out"]}
-                source = replace(source, training=source.training or source.held_out, absent=absent)
-            changed = [
-                text
-                for side, texts in each.changed.items()
-                if resuming or side == "held-out"
-                for text in texts
-            ]
-            if changed:
-                more = f" ({len(changed):,} episodes have changed)" if changed[1:] else ""
-                remedy = (
-                    f"set train.from = {run} and another run.dir" if resuming else "give a copy as data.path"
-                )
-                raise UsageError(
-                    f"{source.view.path} does not hold the episodes that the run in {run} began with: "
-                    f"{changed[0]}{more}; restore them, or to go on with the data as it is, {remedy}"
-                )
-            if resuming and each.added:
-                raise UsageError(
-                    f"{source.view.path} does not hold the episodes that the run in {run} began with: "
-                    f"{len(each.added):,} are new, such as {each.added[0]}; to go on from its weights, with "
-                    f"the old episodes on their old sides, set train.from = {run} and another run.dir"
-                )
-            if not data.skip_bad and (
-                absent_ones := [text for texts in source.absent.values() for text in texts]
-            ):
-                raise UsageError(f"{absent_ones[0]}; restore it {OR_SKIP}")
-            self.named[key] = source
-        if resuming:
-            if any(each.stored != then["members"][key] for key, each in found.items()):
-                then["marks"] = _stored(self._history_with(history))
-            then |= {"place": self._place(), "members": {key: each.stored for key, each in found.items()}}
+        for recognized in found.values():
+            recognized.require_same(self._config, resuming=resuming)
+        self.named = {key: it.source for key, it in found.items()}
+        if any(it.stored != members[key] for key, it in found.items()):
+            then["marks"] = _stored(self._history_with(history))
+        then |= {"place": self._place(), "members": {key: it.stored for key, it in found.items()}}
         return True
 
     def _take_first_sides(self, then: _Record, *, exactly: bool) -> bool:
@@ -226,14 +182,11 @@ class Sources:
         self.named = self.named | named
         return True
 
-    def _read_as_decided(self, members: Mapping[str, _Record], *, check: bool = True) -> None:
-        derived = self.named
+    def _read_as_decided(self, members: Mapping[str, _Record]) -> None:
         self.named = {
             key: each.as_decided(members[key], self._config, acting=self._acting) if key in members else each
-            for key, each in derived.items()
+            for key, each in self.named.items()
         }
-        if check:
-            self._require_columns(derived)
 
     def _require_columns(self, asked: Mapping[str, SplitDataset]) -> None:
         for key, each in self.named.items():
@@ -251,9 +204,6 @@ class Sources:
                 f"data.held_out = {share} would evaluate on episodes that the run was trained on; "
                 f"use at most {then['held_out']}"
             )
-
-    def contents(self, key: str) -> Contents:
-        return Contents.of(self.named[key], by_files=self._by_files, keep_failed=self.keeps_failed)
 
     def _read(self, assets: Assets) -> _Record:
         then: _Record = json.loads(assets[_ASSET])
@@ -278,7 +228,7 @@ class Sources:
     def _record(self) -> _Record:
         members = {}
         for key, each in self.named.items():
-            contents = self.contents(key)
+            contents = Contents.of(each, by_files=self._by_files, keep_failed=self.keeps_failed)
             contents.table[list(self.unreadable[key]), PICTURES] = 0
             members[key] = (
                 each.decisions() | contents.stored() | {"instructions": instruction_digests(each.view)}

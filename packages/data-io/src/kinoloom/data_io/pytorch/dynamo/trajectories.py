@@ -12,8 +12,11 @@ from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
 from ...episode import Dataset, Size
+from ...sampling.splitting import split_dataset
 
 FrameIndices = Iterable[SupportsIndex]
+
+_USUAL_SEED = 42
 
 
 class TrajectoryDataset(TorchDataset[tuple[Tensor, ...]], ABC):
@@ -112,11 +115,24 @@ def random_split_traj(
 
 
 def split_traj_datasets(
-    dataset: Any, train_fraction: float = 0.95, random_seed: int = 42
+    dataset: Any, train_fraction: float = 0.95, random_seed: int = _USUAL_SEED
 ) -> tuple[TrajectorySubset, TrajectorySubset]:
-    """Split into (training, validation) by whole trajectories."""
+    """Split into (training, validation) by whole trajectories.
+
+    A dataset from `open_dataset`, also as `EpisodeTrajectories` or a subset of those, is split as by
+    `split_dataset`. Any other gets DynaMo's permutation, as nothing is known of its recordings.
+    """
     if not 0 <= train_fraction <= 1:
         raise ValueError(f"train_fraction must be from 0 to 1, not {train_fraction}")
+    episodes, numbers = as_trajectories(dataset), list(range(len(dataset)))
+    while isinstance(episodes, TrajectorySubset):
+        episodes, numbers = episodes.dataset, [episodes.indices[number] for number in numbers]
+    if isinstance(episodes, EpisodeTrajectories) and 1 - train_fraction < 1:
+        sides = split_dataset(episodes.dataset, 1 - train_fraction, seed=random_seed - _USUAL_SEED)
+        training, validation = (
+            TrajectorySubset(dataset, np.flatnonzero(np.isin(numbers, side)).tolist()) for side in sides
+        )
+        return training, validation
     count = int(train_fraction * len(dataset))
     generator = torch.Generator().manual_seed(random_seed)
     training, validation = random_split_traj(dataset, [count, len(dataset) - count], generator)
