@@ -197,7 +197,7 @@ def test_splits(v2):
     assert len(dataset.notes) == 2
     edit_info(v2, splits={"train": "0:1"})
     dataset = open_dataset(v2)
-    assert dataset.splits["train"].tolist() == [0, 1, 2] and "lacks 2 of the episodes" in dataset.notes[0]
+    assert dataset.splits["train"].tolist() == [0] and "lacks 2 of the episodes" in dataset.notes[0]
 
 
 def test_recordings_of_our_own(v2):
@@ -249,7 +249,7 @@ def edit_text(path, old, new):
             lambda root: shutil.copy(root / V2_TABLE, (root / V2_TABLE).with_stem("episode_9")),
             "not listed",
         ),
-        ("v2", lambda root: edit_text(root / "meta/tasks.jsonl", "task 1", "x"), "1: .*'task 1' is not in"),
+        ("v2", lambda root: edit_text(root / "meta/episodes.jsonl", "task 1", "task 2"), "1: .*rows say"),
         ("v2", lambda root: edit_table(root / V2_TABLE, task_index=[9] * 12), '0: .*"task_index" 9 is not'),
         (
             "v2",

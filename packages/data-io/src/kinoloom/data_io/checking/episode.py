@@ -70,12 +70,12 @@ def check_timestamps(episode: Episode, found: Recorder) -> None:
         found.fault("timestamps", f"the timestamps are no numbers at {steps}")
         return
     periods = np.diff(times)
-    if (stalled := np.flatnonzero(periods <= 0) + 1).size:
-        found.fault("timestamps", f"the timestamps repeat or go back at {listed('step', stalled)}")
-    if stalled.size == periods.size:
-        return
     # Video alone may have a variable rate by design, and has no actions to fall out of step with.
     report = found.fault if episode.columns else found.note
+    if (stalled := np.flatnonzero(periods <= 0) + 1).size:
+        report("timestamps", f"the timestamps repeat or go back at {listed('step', stalled)}")
+    if stalled.size == periods.size:
+        return
     period = float(np.quantile(periods[periods > 0], 0.5, method="lower"))
     if episode.fps and abs((times[-1] - times[0]) / len(periods) * episode.fps - 1) <= _RATE_TOLERANCE:
         period = 1 / episode.fps  # A coarse clock makes the median misleading.

@@ -1,3 +1,5 @@
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -7,6 +9,10 @@ import numpy as np
 from ..errors import DatasetError, StorageError
 
 _LISTED_RANGES = 8
+_LINES_OF_A_KIND = 3
+_EPISODE = re.compile(r"\bepisode \d+\b( \([^()]*\)(?= of))?")
+_PARTICULARS = re.compile(r"((?<!\w)'[^']*')|/.*?\.\w{1,8}(?![^\s,:;)])|\d(?:[\d.,\- ]*\d)?|(?<=step)s")
+"""Paths and numbers, but for those in quoted names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +65,23 @@ class Recorder:
         if message not in self._seen:
             self._seen.add(message)
             findings.append(Finding(self._episode, kind, message))
+
+
+def by_cause(findings: Iterable[Finding]) -> Iterator[tuple[str, list[int]]]:
+    """Each cause once, with its episodes. Of many that differ only in files and numbers, one is told."""
+    kinds: dict[tuple[bool, str], dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    for finding in findings:
+        cause = _EPISODE.sub("the episode", finding.message).removeprefix("the episode: ")
+        cause = finding.message if finding.episode is None else cause
+        kind = _PARTICULARS.sub(lambda found: found[1] or "", cause)
+        kinds[finding.episode is None, kind][cause].append(finding)
+    for causes in kinds.values():
+        if len(causes) > _LINES_OF_A_KIND:
+            alike = [finding for some in causes.values() for finding in some]
+            causes = {f"{alike[0].message} (and {len(causes) - 1} more like it, which --json lists)": alike}
+        for cause, some in causes.items():
+            episodes = sorted({finding.episode for finding in some if finding.episode is not None})
+            yield cause if some[1:] else some[0].message, episodes
 
 
 def listed(noun: str, numbers: Iterable[int], *, whole: bool = False) -> str:

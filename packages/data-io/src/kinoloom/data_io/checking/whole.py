@@ -11,6 +11,7 @@ from ..episode import Dataset, Episode
 from ..parallel import ResultSpec, Runner, split
 from ..stats.surveying import Survey, survey
 from ..storage.lru import sweep_caches
+from ..storage.reading import well_formed
 from .episode import check_camera, check_columns, check_depth, check_timestamps
 from .findings import Finding, Findings, Recorder, listed
 
@@ -115,6 +116,10 @@ def _check_episode(
         check_timestamps(episode, found)
     with found.reading("instruction", "the instruction"):
         instructions = episode.tasks_by_step()
+        if any(well_formed(text) != text for _, text in instructions):
+            found.fault(
+                "instruction", "the instruction has half of a character, so it is no text; correct it"
+            )
         blank = [step for step, text in instructions if not text.strip()]
         if len(blank) == len(instructions):
             seen.without_task.append(episode.index)
@@ -126,6 +131,9 @@ def _check_episode(
         with found.reading("pictures", f"camera {camera!r}"):
             check_camera(episode, camera, usual, quick, found)
     for camera in episode.depth_cameras:
+        if (unit := episode.dataset.meaning.get(("depth", camera))) and unit.value is None:
+            found.note("pictures", f"the depth of {camera!r} is not checked, until `depth` states its unit")
+            continue
         with found.reading("pictures", f"the depth of {camera!r}"):
             check_depth(episode, camera, quick, found)
 

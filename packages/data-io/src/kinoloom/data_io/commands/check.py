@@ -1,6 +1,5 @@
 import argparse
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -9,7 +8,7 @@ from typing import Any
 from kinoloom.runtime.terminal import show
 
 from ..catalogue import lookup
-from ..checking.findings import Finding, Findings, listed
+from ..checking.findings import Finding, Findings, by_cause, listed
 from ..checking.whole import check
 from ..episode import Dataset
 from ..errors import DatasetError
@@ -57,13 +56,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _lines(dataset: Dataset | None, findings: Findings) -> Iterator[str]:
-    """Episodes with the same finding share a line. Faults come last, nearest the prompt."""
+    """A line for each cause. Faults come last, nearest the prompt."""
     for label, some in (("note ", findings.notes), ("fault", findings.faults)):
-        groups = defaultdict(list)
-        for finding in some:
-            groups[finding.message].append(finding.episode)
-        for message, owners in groups.items():
-            episodes = [index for index in owners if index is not None]
+        for message, episodes in by_cause(some):
             where = listed("episode", episodes, whole=label == "fault") if episodes else "dataset"
             if dataset is not None and len(episodes) == 1:
                 with suppress(DatasetError):

@@ -19,11 +19,17 @@ _CACHE_KEY = "_seal"
 Arrays = dict[str, NDArray[Any]]
 
 
-def cached_index(kind: str, source: Path, fingerprints: Iterable[str], build: Callable[[], Arrays]) -> Arrays:
+def cached_index(
+    kind: str,
+    source: Path,
+    fingerprints: Iterable[str],
+    build: Callable[[], Arrays],
+    keep: Callable[[Arrays], bool] = lambda arrays: True,
+) -> Arrays:
     """The arrays that `build` gives for `source`, built again only when the `fingerprints` change.
 
     `kind` names the reader and the version of its arrays, as in "rlds-1". Where the cache cannot be
-    written, the index is built every time.
+    written, the index is built every time. So is one not to `keep`, such as after an error that may pass.
     """
     path = user_cache() / "indexes" / f"{kind}-{_digest([str(source)])}.v{FORMAT_VERSION}.npz"
     cache_key = _digest(fingerprints)
@@ -33,8 +39,9 @@ def cached_index(kind: str, source: Path, fingerprints: Iterable[str], build: Ca
         with suppress(OSError):  # Of the ranks on a machine, one builds it and the others wait.
             stack.enter_context(locked(lock := path.with_suffix(".lock")))
             stack.callback(_discard, lock)
-        if (arrays := _stored(path, cache_key)) is None:
-            arrays = build()
+        if (arrays := _stored(path, cache_key)) is not None:
+            return arrays
+        if keep(arrays := build()):
             stored: dict[str, Any] = arrays | {_CACHE_KEY: np.array(cache_key)}
             with suppress(OSError), atomic_write(path) as partial:
                 np.savez(partial, **stored)

@@ -8,6 +8,7 @@ from typing import Any
 from kinoloom.runtime.text import decode_text
 
 from ..errors import DatasetError
+from .lfs import refuse_lfs_pointer
 
 RESTORE = "download or export the dataset again"
 """The remedy for a missing or damaged file, to end a message with."""
@@ -29,12 +30,20 @@ def inside(relative: str, named_by: object, *, allow_outside: bool = False) -> s
     return relative
 
 
+def well_formed(text: str) -> str:
+    """Text without the halves of characters that JSON's escapes allow, as where an emoji was cut in two."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
+
+
 def read_text(path: Path) -> str:
     """The text of a dataset's file. One that is missing or wrongly encoded raises `DatasetError`."""
     try:
-        return decode_text(path.read_bytes(), path, DatasetError)
+        data = path.read_bytes()
     except FileNotFoundError:
         raise DatasetError(f"{path} is missing; {RESTORE}") from None
+    if data.startswith(b"version "):
+        refuse_lfs_pointer(path)
+    return decode_text(data, path, DatasetError)
 
 
 def read_json(path: Path) -> Any:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ...episode import Dataset
+from ...meaning import Stated
 
 LOOKS_LIKE = "a LeRobot folder with meta/info.json"
 
@@ -11,7 +12,7 @@ def detect(path: Path) -> bool:
     return (path / "meta" / "info.json").is_file()
 
 
-def read(path: Path, *, allow_outside: bool = False) -> Dataset:
+def read(path: Path, *, allow_outside: bool = False, stated: Stated | None = None) -> Dataset:
     from .reader import LeRobotDataset
 
-    return LeRobotDataset(path, allow_outside)
+    return LeRobotDataset(path, allow_outside, stated)

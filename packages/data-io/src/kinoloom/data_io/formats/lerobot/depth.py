@@ -1,4 +1,4 @@
-"""Depth maps in metres: TIFF or PNG files in the tables, or 12-bit codes in a video."""
+"""Depth maps as TIFF or PNG files in the tables, or as 12-bit codes in a video."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import av
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ...errors import DatasetError
 from ...storage import open_for_library
@@ -16,14 +16,14 @@ from ...storage.reading import RESTORE
 _TOP_CODE = 4095
 
 
-def from_files(files: Sequence[bytes], details: Mapping[str, Any], where: str) -> NDArray[np.float32]:
+def from_files(files: Sequence[bytes], where: str) -> NDArray[Any]:
+    """The maps in the unit and the dtype that they are stored in."""
     try:
-        depth = np.stack([np.asarray(Image.open(io.BytesIO(f), formats=("TIFF", "PNG"))) for f in files])
+        pictures = (Image.open(io.BytesIO(file), formats=("TIFF", "PNG")) for file in files)
+        depth = np.stack([np.asarray(ImageOps.exif_transpose(picture)) for picture in pictures])
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DatasetError(f"{where} cannot be decoded ({error}); {RESTORE}") from None
-    unit = details.get("depth_unit") or ("m" if depth.dtype.kind == "f" else "mm")
-    depth = depth if depth.ndim == 3 else depth[..., 0]
-    return depth.astype(np.float32) / np.float32(1 if unit == "m" else 1000)
+    return depth if depth.ndim == 3 else depth[..., 0]
 
 
 def from_video(path: str, times_s: Sequence[float], details: Mapping[str, Any]) -> NDArray[np.float32]:

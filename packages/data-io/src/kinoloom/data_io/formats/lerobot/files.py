@@ -1,20 +1,29 @@
 """Where each episode's rows and frames lie, according to a LeRobot dataset's metadata."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import fastdecode
 
 from ...errors import DatasetError
 from ...storage import open_video
+from ...storage.fingerprints import file_fingerprint
+from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
+from .bookkeeping import Bookkeeping
 from .info import read_info
-from .listing import read_listing, read_tasks
+from .listing import UNKNOWN, read_listing, read_tasks
 from .tables import EpisodeRows, Tables
+
+_TIMESTAMPS = LruCache[NDArray[np.float64]](128 << 20)
+"""When each frame of a video is shown. A shared file has too many to list them for each clip."""
+_MANY_FRAMES = 1000
 
 
 class LeRobotFiles:
@@ -25,9 +34,11 @@ class LeRobotFiles:
         self.info = read_info(path, allow_outside=allow_outside)
         self.listing = read_listing(path, self.info)
         self.tables = Tables(self.info.data, self.info.shares_files)
+        self.bookkeeping = Bookkeeping(self.tables, self.info.fps)
         self.lengths = self.listing.numbers["length"]
         for camera in self.info.videos:
             self._place_unlisted_videos(camera)
+        self._starts_s: dict[str, NDArray[np.float64]] = {}
 
     def rows(self, index: int) -> EpisodeRows:
         """Where the metadata says that an episode's rows are."""
@@ -44,21 +55,23 @@ class LeRobotFiles:
         duration = int(self.lengths[index]) / self.info.fps
         if (starts := numbers.get(f"videos/{camera}/from_timestamp")) is not None:
             ends = numbers.get(f"videos/{camera}/to_timestamp")
-            return float(starts[index]), float(starts[index] + duration if ends is None else ends[index])
+            end = starts[index] + duration if ends is None or ends[index] == UNKNOWN else ends[index]
+            return float(starts[index]), float(end)
         assert self.info.video is not None
         if not self.info.shares_files or "{episode_index" in self.info.video.pattern:
             return 0.0, np.inf
-        earlier = np.arange(len(self.lengths)) < index
-        for name in ("chunk_index", "file_index"):
-            if (column := numbers.get(f"videos/{camera}/{name}")) is not None:
-                earlier &= column == column[index]
-        start = int(self.lengths[earlier].sum()) / self.info.fps
+        if camera not in self._starts_s:
+            self._starts_s[camera] = self._frames_before(camera) / self.info.fps
+        start = float(self._starts_s[camera][index])
         return start, start + duration
 
     @cached_property
     def tasks(self) -> dict[int, str]:
-        """The instruction for each `task_index`."""
-        return read_tasks(self.path)
+        """The instruction for each `task_index`. It is empty if their list is damaged, which is a problem."""
+        try:
+            return read_tasks(self.path)
+        except DatasetError:
+            return {}
 
     @cached_property
     def task_texts(self) -> set[str]:
@@ -67,9 +80,11 @@ class LeRobotFiles:
     @contextmanager
     def video(self, index: int, camera: str) -> Iterator[fastdecode.VideoReader]:
         """The video file that holds an episode. Failures within the block become `DatasetError`s."""
-        if self._fields(index, f"videos/{camera}")["file_index"] < 0:
+        place = self._fields(index, f"videos/{camera}")
+        if UNKNOWN in (place["chunk_index"], place["file_index"], self.span_s(index, camera)[0]):
             raise DatasetError(
-                f"{self.path / 'meta'} does not say which video of {camera} holds each episode; {RESTORE}"
+                f"{self.path / 'meta'} does not say which video of {camera} holds episode {index}, as when a "
+                f"recording stops before it is encoded; leave the episode out, or {RESTORE}"
             )
         path = self.video_path(index, camera)
         try:
@@ -84,8 +99,24 @@ class LeRobotFiles:
     def frame_range(self, video: fastdecode.VideoReader, index: int, camera: str) -> tuple[int, int]:
         """The first frame of an episode in its video, and the one after its last."""
         span_s = np.subtract(self.span_s(index, camera), 0.5 / video.fps)
-        first, stop = video.timestamps.searchsorted(span_s).tolist()
+        first, stop = self.shown_s(video, index, camera).searchsorted(span_s).tolist()
         return first, stop
+
+    def shown_s(self, video: fastdecode.VideoReader, index: int, camera: str) -> NDArray[np.float64]:
+        """The `timestamps` of the video that holds an episode."""
+        if len(video) < _MANY_FRAMES:
+            return video.timestamps
+        return _TIMESTAMPS.get(file_fingerprint(self.video_path(index, camera)), lambda: video.timestamps)
+
+    def _frames_before(self, camera: str) -> NDArray[np.int64]:
+        """For each episode, the rows of the earlier ones in its video."""
+        places = (self.listing.numbers.get(f"videos/{camera}/{name}_index") for name in ("chunk", "file"))
+        zeros = np.zeros(len(self.lengths), np.int64)
+        counted, before = Counter[tuple[int, ...]](), zeros.copy()
+        for index, file in enumerate(zip(*(zeros if each is None else each for each in places), strict=True)):
+            before[index] = counted[file]
+            counted[file] += int(self.lengths[index])
+        return before
 
     def _fields(self, index: int, prefix: str) -> dict[str, int]:
         """The values for a path template, from the listing's columns under `prefix`."""
@@ -110,12 +141,13 @@ class LeRobotFiles:
         ):
             return
         if (starts := numbers.get(f"{prefix}/from_timestamp")) is not None:
-            files = np.cumsum(np.diff(starts, prepend=-1) <= 0, dtype=np.int64)
+            files, known = np.full(len(starts), UNKNOWN), starts != UNKNOWN
+            files[known] = np.cumsum(np.diff(starts[known], prepend=-1) <= 0)
         elif (count := len(template.existing(camera))) == len(self.lengths):
             files = np.arange(count)
         elif count > 1:
-            files = np.full(len(self.lengths), -1)
+            files = np.full(len(self.lengths), UNKNOWN)
         else:
             return
-        numbers[f"{prefix}/file_index"] = np.where(files < 0, -1, files % self.info.chunks_size)
+        numbers[f"{prefix}/file_index"] = np.where(files < 0, UNKNOWN, files % self.info.chunks_size)
         numbers.setdefault(f"{prefix}/chunk_index", np.maximum(files, 0) // self.info.chunks_size)

@@ -116,6 +116,11 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         raise DatasetError(
             f"{path}: LeRobot {version} is not supported; convert the dataset to v2.0, v2.1 or v3.0"
         )
+    if (storage := field("storage_format", str, "lerobot")).lower() != "lerobot":
+        raise DatasetError(
+            f"{path}: the episodes are stored as {storage.capitalize()}, which is not read; use a copy of "
+            "the dataset in LeRobot's usual layout, with parquet and video files"
+        )
     fps, chunks_size = field("fps", int | float), field("chunks_size", int | float, 1000)
     for key, value in (("fps", fps), ("chunks_size", chunks_size)):
         if not (math.isfinite(value) and value > 0):

@@ -12,7 +12,7 @@ from ...media.pictures import decode_frames, fit_frames
 from ...storage.reading import RESTORE, inside
 from ..common.arrays import read_rgb
 from .info import Info
-from .tables import to_array
+from .parquet import to_array
 
 
 def decode_pictures(

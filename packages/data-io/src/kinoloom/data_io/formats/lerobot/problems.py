@@ -10,15 +10,17 @@ from ...episode import Dataset, Episode
 from ...errors import DatasetError
 from ...storage.reading import RESTORE
 from .files import LeRobotFiles
+from .listing import UNKNOWN, read_tasks
 
 
 def dataset_problems(files: LeRobotFiles, dataset: Dataset) -> Iterator[str]:
+    yield from files.listing.faults
     actual = {"total_episodes": len(dataset), "total_frames": int(dataset.lengths.sum())}
     for key, value in actual.items():
         if (stated := files.info.stated.get(key, value)) != value:
             yield f'{files.path}/meta/info.json: "{key}" is {stated}, but {value} are listed; correct it'
     try:
-        if not files.tasks and "task_index" in dataset.columns:
+        if not read_tasks(files.path) and "task_index" in dataset.columns:
             yield f"{files.path}/meta has no list of tasks, or an empty one; {RESTORE}"
     except DatasetError as error:
         yield str(error)
@@ -70,7 +72,7 @@ def _overlaps(files: LeRobotFiles, camera: str) -> Iterator[str]:
     zeros, fps = np.zeros(len(files.lengths)), files.info.fps
     chunks, videos = (numbers.get(f"videos/{camera}/{name}", zeros) for name in ("chunk_index", "file_index"))
     order = np.lexsort((starts, videos, chunks))
-    order = order[files.lengths[order] > 0]
+    order = order[(files.lengths[order] > 0) & (starts[order] != UNKNOWN) & (videos[order] != UNKNOWN)]
     earlier, later = order[:-1], order[1:]
     is_same_file = (chunks[earlier] == chunks[later]) & (videos[earlier] == videos[later])
     is_early = starts[later] < starts[earlier] + (files.lengths[earlier] - 0.5) / fps
@@ -108,9 +110,10 @@ def _tasks(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
     listed = files.listing.tasks_of(episode.index)
     if not files.tasks:
         return
-    if unknown := [task for task in listed if task not in files.task_texts]:
-        yield f"{files.path}/meta: its task {unknown[0]!r} is not in the list of tasks; add it"
     used = np.unique(episode.column("task_index")).tolist() if "task_index" in episode.columns else []
+    # Renaming a task changes only the list of tasks, and leaves the old text here.
+    if (unknown := [task for task in listed if task not in files.task_texts]) and not used:
+        yield f"{files.path}/meta: its task {unknown[0]!r} is not in the list of tasks; add it"
     for number in used:
         if (text := files.tasks.get(number)) is None:
             yield f'{files.path}/meta: its "task_index" {number} is not in the list of tasks; add it'
@@ -131,16 +134,18 @@ def _shapes(files: LeRobotFiles, episode: Episode) -> Iterator[str]:
 
 def _pictures(files: LeRobotFiles, episode: Episode, camera: str) -> Iterator[str]:
     size, declared = episode.frame_size(camera), files.info.shapes.get(camera, ())
-    if len(declared) == 3 and size not in (declared[:2], declared[1:]):
+    sizes = {size}
+    if camera in files.info.videos:
+        with files.video(episode.index, camera) as video:
+            first, stop = files.frame_range(video, episode.index, camera)
+            sizes.add(video.stored_size)
+    if len(declared) == 3 and sizes.isdisjoint((declared[:2], declared[1:])):
         yield (
             f"{files.path}/meta/info.json gives {camera} the shape {[*declared]}, but its pictures are "
             f"{size[0]} high and {size[1]} wide; correct it"
         )
-    if camera in files.info.videos:
-        with files.video(episode.index, camera) as video:
-            first, stop = files.frame_range(video, episode.index, camera)
-        if stop - first != len(episode):
-            yield (
-                f"{files.video_path(episode.index, camera)} has {stop - first} frames for {len(episode)} "
-                f"rows, so they are matched by time and may be misaligned; {RESTORE}"
-            )
+    if camera in files.info.videos and stop - first != len(episode):
+        yield (
+            f"{files.video_path(episode.index, camera)} has {stop - first} frames for {len(episode)} "
+            f"rows, so they are matched by time and may be misaligned; {RESTORE}"
+        )

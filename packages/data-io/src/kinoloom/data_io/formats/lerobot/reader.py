@@ -1,8 +1,9 @@
 """Joins the metadata, the tables and the videos of a LeRobot dataset into episodes."""
 
-import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +15,48 @@ import fastdecode
 
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
+from ...meaning import Stated
 from ...storage import as_path
 from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import RESTORE
+from .declared import depth_units, read_splits
 from .files import LeRobotFiles
-from .listing import has_no_tasks, read_recordings
+from .listing import has_no_tasks
 from .pictures import decode_pictures, named_files, stored_files
 from .problems import dataset_problems, episode_problems
+from .recordings import read_recordings
 
 _PROBED_EPISODES = 64
 """How many episodes are tried, evenly spread, before a camera or a table counts as absent."""
+_PROBED_TABLES = 4
+"""How many tables must lack a declared column before it counts as absent."""
 
 
 class LeRobotDataset(Dataset):
     format = "lerobot"
     needs_files = reads_in_bulk = True
 
-    def __init__(self, path: Path, allow_outside: bool = False) -> None:
+    def __init__(self, path: Path, allow_outside: bool = False, stated: Stated | None = None) -> None:
         self.path, self.reads_outside = path, allow_outside
         self.files = LeRobotFiles(path, allow_outside)
         info = self.files.info
         self.version, self.robot, self.fps, self.labels = info.version, info.robot, info.fps, info.labels
         self.lengths = self.files.lengths
-        self.recordings = read_recordings(path, self.files.listing.numbers["episode_index"])
+        episode_ids = self.files.listing.numbers["episode_index"]
+        self.recordings, self.inherited_keys = read_recordings(path, episode_ids)
         probes = np.linspace(0, len(self) - 1, min(len(self), _PROBED_EPISODES), dtype=int).tolist()
         pictured = self._find_cameras(probes)
-        self.cameras = tuple(name for name in pictured if name not in info.depths)
-        self.depth_cameras = tuple(name for name in pictured if name in info.depths)
-        self._find_splits()
+        depths = depth_units(self.files, probes, (stated or {}).get("depth"))
+        self.cameras = tuple(name for name in pictured if name not in depths)
+        self.depth_cameras = tuple(name for name in pictured if name in depths)
+        for name in self.depth_cameras:
+            if depths[name]:
+                self.know("depth", depths[name], name)
+        self.splits, notes = read_splits(self.files)
+        self.notes += (*notes, *(f"episodes may be missing: {each}" for each in self.files.listing.faults))
+        if list(self.splits) == ["train"]:
+            self.first_grouping = self.recordings, {"train": np.arange(len(self))}
+        self._tasks: dict[int, list[tuple[int, str]]] = {}
         self.columns = self._find_columns(probes)
         self._embedded: set[str] = set()
         read = {*info.videos, *info.images, *info.numeric}
@@ -66,25 +81,6 @@ class LeRobotDataset(Dataset):
     def problems(self) -> Iterator[str]:
         return dataset_problems(self.files, self)
 
-    def _find_splits(self) -> None:
-        """Read the splits, each of which is a range of `episode_index`, such as "0:50"."""
-        stated, ids = self.files.info.stated.get("splits"), self.files.listing.numbers["episode_index"]
-        splits = {}
-        ranges = stated if isinstance(stated, dict) else {}
-        for name, text in ranges.items():
-            if not (ends := re.fullmatch(r"\s*(\d{0,18})\s*:\s*(\d{0,18})\s*", str(text))):
-                self.notes += (f"split {name} is left out, as {text!r} is no range of episodes",)
-                continue
-            start, stop = int(ends[1] or 0), int(ends[2] or ids[-1] + 1)
-            splits[name] = np.flatnonzero((ids >= start) & (ids < stop))
-            if len(splits[name]) < stop - start:
-                self.notes += (f"split {name} is {text}, but has only {len(splits[name])} episodes",)
-        if list(splits) == ["train"] and (others := len(self) - len(splits["train"])):
-            # Tools that append or merge episodes leave the old range, since LeRobot never reads it.
-            self.notes += (f"the only split, train, lacks {others} of the episodes; it is taken to be all",)
-            splits["train"] = np.arange(len(self))
-        self.splits = splits
-
     def _find_cameras(self, probes: list[int]) -> tuple[str, ...]:
         declared = self.files.info.videos
         found = [c for c in declared if any(as_path(self.files.video_path(i, c)).exists() for i in probes)]
@@ -96,15 +92,16 @@ class LeRobotDataset(Dataset):
         return tuple(name for name in self.files.info.dtypes if name in kept)
 
     def _find_columns(self, probes: list[int]) -> tuple[str, ...]:
-        declared = self.files.info.numeric
+        declared, stored, seen = self.files.info.numeric, set[str](), set[str]()
         for index in probes:
             with suppress(DatasetError):
-                stored = self.files.tables.names_in(self.files.rows(index).path)
-                self.notes += tuple(
-                    f"column {c} is declared but not stored" for c in declared if c not in stored
-                )
-                return tuple(name for name in declared if name in stored)
-        return tuple(declared)
+                stored.update(self.files.tables.names_in(path := self.files.rows(index).path))
+                seen.add(path)
+            if seen and (stored.issuperset(declared) or len(seen) == _PROBED_TABLES):
+                break
+        absent = [name for name in declared if seen and name not in stored]
+        self.notes += tuple(f"column {name} is declared but not stored" for name in absent)
+        return tuple(name for name in declared if name not in absent)
 
 
 class LeRobotEpisode(Episode):
@@ -119,17 +116,18 @@ class LeRobotEpisode(Episode):
         return self.task_at(0)
 
     def task_at(self, step: int) -> str:
-        # Where an episode lists several tasks their order means nothing, so the row decides.
-        listed = self._files.listing.tasks_of(self.index)
-        if len(listed) != 1 and "task_index" in self.dataset.columns and len(self):
-            text = self._files.tasks.get(int(self._column("task_index")[step].item()))
-            if text is not None:
-                return text
-        return listed[0] if listed else ""
+        step += len(self) if step < 0 else 0
+        tasks = self._known_tasks()
+        return tasks[bisect_right(tasks, step, key=itemgetter(0)) - 1][1]
+
+    def tasks_by_step(self) -> list[tuple[int, str]]:
+        return list(self._known_tasks())
 
     @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
-        return self._seconds_in("timestamp")
+        if "timestamp" not in self.dataset.columns:
+            return None
+        return self._files.bookkeeping.timestamps_s(self._files.rows(self.index))
 
     def column(self, name: str) -> NDArray[Any]:
         """Pictures that are plain arrays count as a camera, and can be had as they are stored too."""
@@ -170,10 +168,28 @@ class LeRobotEpisode(Episode):
         self.dataset._embedded.add(camera)
         return ""
 
-    def _possible_task_changes(self) -> Sequence[int]:
-        if len(self._files.listing.tasks_of(self.index)) == 1 or "task_index" not in self.dataset.columns:
-            return ()
-        return [int(step) + 1 for step in np.flatnonzero(np.diff(self._column("task_index").ravel()))]
+    def _known_tasks(self) -> list[tuple[int, str]]:
+        """As in LeRobot, each row's `task_index` decides. The episode's own list stands in for it."""
+        if (known := self.dataset._tasks.get(self.index)) is not None:
+            return known
+        listed, texts = self._files.listing.tasks_of(self.index), self._files.tasks
+        own = listed[0] if listed else ""
+        if not texts or not len(self) or "task_index" not in self.dataset.columns:
+            return [(0, own)]
+        if len(texts) == 1 and listed == list(texts.values()):
+            return [(0, own)]
+        try:
+            changes = self._files.bookkeeping.task_changes(self._files.rows(self.index))
+        except DatasetError:
+            if len(listed) != 1 or own not in self._files.task_texts:
+                raise
+            return [(0, own)]  # Clips can be had without the tables.
+        known = []
+        for step, number in changes:
+            if (text := texts.get(number, own)) != (known[-1][1] if known else None):
+                known.append((step, text))
+        self.dataset._tasks[self.index] = known
+        return known
 
     def _column(self, name: str) -> NDArray[Any]:
         return self._files.tables.read(self._files.rows(self.index), name)
@@ -195,10 +211,12 @@ class LeRobotEpisode(Episode):
         if camera in info.images:
             path, column = self._files.tables.read_arrow(self._files.rows(self.index), camera)
             where = f"{path}: {camera} of episode {self.index}"
-            maps = from_files(stored_files(column, chosen, info, where), info.depths[camera], where)
+            maps = from_files(stored_files(column, chosen, info, where), where)
+            maps = maps.astype(np.float32) / np.float32(1 / self.dataset.depth_unit_m(camera))
         else:
             with self._files.video(self.index, camera) as video:
-                times_s = video.timestamps[self._frame_numbers(video, camera, chosen)] - video.timestamps[0]
+                shown_s = self._files.shown_s(video, self.index, camera)
+                times_s = shown_s[self._frame_numbers(video, camera, chosen)] - shown_s[0]
             path = self._files.video_path(self.index, camera)
             maps = from_video(path, times_s.tolist(), info.depths[camera])
         return maps[: len(steps)]
@@ -218,13 +236,17 @@ class LeRobotEpisode(Episode):
         if stop - first == len(self):
             return steps + first
         start_s, _ = self._files.span_s(self.index, camera)
-        shown_s, half_frame_s = video.timestamps, 0.5 / video.fps
+        # Only the episode's own frames, and one on either side, so that a shared file costs no more.
+        before = max(first - 1, 0)
+        shown_s = self._files.shown_s(video, self.index, camera)[before : stop + 1]
+        half_frame_s = 0.5 / video.fps
         if "timestamp" in self.dataset.columns:
             wanted_s = start_s + self._column("timestamp").reshape(-1)[steps].astype(np.float64)
         else:
             wanted_s = start_s + steps / self._files.info.fps
         numbers = ((shown_s[1:] + shown_s[:-1]) / 2).searchsorted(wanted_s)
         is_near = np.abs(shown_s[numbers] - wanted_s) <= half_frame_s + 1e-4
+        numbers += before
         off = ~is_near | (numbers < first) | (numbers >= stop)
         if off.any():
             raise DatasetError(

@@ -1,11 +1,10 @@
 """The rows of an episode in the parquet files under `data/`."""
 
 from collections.abc import Collection, Container, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,32 +13,20 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ...errors import DatasetError
-from ...storage import as_path, is_remote, open_for_library
+from ...storage import as_path, is_file
 from ...storage.fingerprints import file_fingerprint
 from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
 from .info import PathTemplate
+from .parquet import ColumnArrays, parquet_file, read_column, runs_in, stream, to_array
 
 _GROUPS = LruCache[pa.ChunkedArray](256 << 20)
 """Decoded columns of row groups."""
 
-_SCANNED_ROWS = 1 << 14
-
-ColumnArrays = dict[str, NDArray[Any]]
-
-
-@contextmanager
-def parquet_file(path: str | Path, **options: Any) -> Iterator[pq.ParquetFile]:
-    if is_remote(path):
-        options["pre_buffer"] = False  # Arrow's own threads would call into Python, even while it exits.
-    try:
-        with open_for_library(path) as source, pq.ParquetFile(source, **options) as file:
-            yield file
-    except FileNotFoundError:
-        raise DatasetError(f"{path} is missing; {RESTORE}") from None
-    except (pa.ArrowException, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise DatasetError(f"{path} is cut off, damaged or not parquet ({cause}); {RESTORE}") from None
+_FOOTERS = LruCache["_Footer"](512 << 20)
+"""The footers of shared files that are read at random. One that is scanned once is not kept here."""
+_PARSED_FOOTER_FACTOR = 10
+"""About how many times larger a footer is in memory than in its file."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +45,15 @@ class _Layout:
     """The row ranges of each episode."""
 
 
+@dataclass(frozen=True)
+class _Footer:
+    metadata: pq.FileMetaData
+
+    @property
+    def nbytes(self) -> int:
+        return _PARSED_FOOTER_FACTOR * int(self.metadata.serialized_size)
+
+
 def _fingerprint(path: str) -> str:
     try:
         return file_fingerprint(path)
@@ -72,17 +68,25 @@ def _footer(path: str, fingerprint: str) -> pq.FileMetaData:
         return file.metadata
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def _layout(path: str, fingerprint: str, shared: bool) -> _Layout:
     with parquet_file(path, metadata=_footer(path, fingerprint)) as file:
         counts = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         runs: dict[int, list[tuple[int, int]]] = {}
         if shared and sum(counts):
-            ids = to_array(_read(file, path, None, "episode_index"), f"{path}: episode_index").reshape(-1)
-            edges = [0, *(np.flatnonzero(ids[1:] != ids[:-1]) + 1).tolist(), len(ids)]
-            for start, stop in pairwise(edges):
-                runs.setdefault(int(ids[start]), []).append((start, stop))
+            column = to_array(read_column(file, path, None, "episode_index"), f"{path}: episode_index")
+            starts, ids = runs_in(column)
+            for number, run in zip(ids.tolist(), pairwise([*starts.tolist(), len(column)]), strict=True):
+                runs.setdefault(int(number), []).append(run)
     return _Layout(np.cumsum([0, *counts]), runs)
+
+
+def whole_column(
+    path: str, fingerprint: str, name: str
+) -> tuple[NDArray[Any], dict[int, list[tuple[int, int]]]]:
+    """One column of a shared file, and the row ranges of each episode."""
+    with parquet_file(path, metadata=_footer(path, fingerprint)) as file:
+        return to_array(read_column(file, path, None, name), path), _layout(path, fingerprint, True).runs
 
 
 class Tables:
@@ -112,6 +116,13 @@ class Tables:
                 column = self._group(path, fingerprint, group, name)
                 chunks += column.slice(first - starts[group], last - first).chunks
         return path, pa.chunked_array(chunks, None if chunks else pa.null())
+
+    def shared_start(self, place: EpisodeRows) -> tuple[str, str, int] | None:
+        """The file, its fingerprint and the first row, for an episode in one piece of a shared file."""
+        if not self._shared:
+            return None
+        path, fingerprint, _, runs = self._locate(place)
+        return (path, fingerprint, runs[0][0]) if len(runs) == 1 else None
 
     def actual_path(self, place: EpisodeRows) -> str:
         """The file that really holds an episode."""
@@ -165,11 +176,11 @@ class Tables:
             with parquet_file(
                 path, metadata=_footer(path, fingerprint), buffer_size=1 << 20, pre_buffer=False
             ) as file:
-                yield from _stream(file, path, layout.group_starts, spans, names)
+                yield from stream(file, path, layout.group_starts, spans, names)
 
     def _locate(self, place: EpisodeRows) -> tuple[str, str, _Layout, list[tuple[int, int]]]:
         path = place.path
-        if self._shared and not (as_path(path).exists() and place.episode_id in self._open(path)[1].runs):
+        if self._shared and not (is_file(path) and place.episode_id in self._open(path)[1].runs):
             path = self._search(place)
         fingerprint, layout = self._open(path)
         runs = layout.runs[place.episode_id] if self._shared else [(0, int(layout.group_starts[-1]))]
@@ -198,83 +209,12 @@ class Tables:
 
     def _group(self, path: str, fingerprint: str, group: int, name: str) -> pa.ChunkedArray:
         def read() -> pa.ChunkedArray:
-            with parquet_file(path, metadata=_footer(path, fingerprint)) as file:
-                return _read(file, path, group, name)
+            with parquet_file(path, metadata=metadata()) as file:
+                return read_column(file, path, group, name)
+
+        def metadata() -> pq.FileMetaData:
+            if not self._shared:
+                return _footer(path, fingerprint)
+            return _FOOTERS.get(fingerprint, lambda: _Footer(_footer(path, fingerprint))).metadata
 
         return _GROUPS.get((fingerprint, group, name), read)
-
-
-def _stream(
-    file: pq.ParquetFile,
-    path: str,
-    group_starts: NDArray[np.int64],
-    spans: list[tuple[int, int]],
-    names: Sequence[str],
-) -> Iterator[ColumnArrays]:
-    """The rows of ascending spans, decoding only the row groups that they touch, a batch at a time."""
-    starts, stops = np.array(spans).T
-    firsts, ends = group_starts.searchsorted(starts, "right") - 1, group_starts.searchsorted(stops)
-    groups = sorted(
-        {group for pair in zip(firsts.tolist(), ends.tolist(), strict=True) for group in range(*pair)}
-    )
-    passed_over = np.diff(group_starts)
-    passed_over[groups] = 0
-    shifts = passed_over.cumsum()[firsts]
-    batches = file.iter_batches(_SCANNED_ROWS, groups, names, use_threads=False)
-    held: ColumnArrays = {}
-    first = end = 0
-    for start, stop in zip((starts - shifts).tolist(), (stops - shifts).tolist(), strict=True):
-        pieces = []
-        while start < stop:
-            if start >= end:
-                batch = next(batches, None)
-                if batch is None or not set(names) <= set(batch.schema.names):
-                    return
-                first, end = end, end + len(batch)
-                if start >= end:
-                    continue
-                held = {name: to_array(pa.chunked_array([batch[name]]), path) for name in names}
-            pieces.append({name: values[start - first : stop - first] for name, values in held.items()})
-            start = min(stop, end)
-        if len(pieces) == 1:
-            yield pieces[0]
-        elif len({tuple(values.shape[1:] for values in piece.values()) for piece in pieces}) == 1:
-            yield {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
-        else:
-            return
-
-
-def _read(file: pq.ParquetFile, path: str, group: int | None, name: str) -> pa.ChunkedArray:
-    # No threads: Arrow's pool is not worth starting for one column, least of all in a loader's workers.
-    groups = range(file.num_row_groups) if group is None else [group]
-    table = file.read_row_groups(groups, [name], use_threads=False)
-    if name not in table.column_names:
-        raise DatasetError(f"{path} has no column {name!r}, which the dataset needs; {RESTORE}")
-    return table[name]
-
-
-def to_array(column: pa.ChunkedArray, where: str) -> NDArray[Any]:
-    """Nested lists of equal lengths become the trailing axes of a new array."""
-    values = column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
-    shape = [len(values)]
-    while True:
-        if isinstance(values, pa.ExtensionArray):
-            values = values.storage
-        if values.null_count and not pa.types.is_floating(values.type):  # pandas writes NaN as null.
-            raise DatasetError(f"{where} has empty values; fill them in, or {RESTORE}")
-        if isinstance(values, pa.FixedSizeListArray):
-            width, first = values.type.list_size, values.offset * values.type.list_size
-        elif isinstance(values, pa.ListArray | pa.LargeListArray):
-            offsets = values.offsets.to_numpy()
-            widths = np.diff(offsets)
-            width, first = int(widths[0]) if widths.size else 0, int(offsets[0])
-            if (widths != width).any():
-                raise DatasetError(f"{where} has rows of different lengths; pad them, or {RESTORE}")
-        else:
-            break
-        shape.append(width)
-        values = values.values.slice(first, len(values) * width)
-    array: NDArray[Any] = values.to_numpy(zero_copy_only=False, writable=True)
-    if array.dtype.kind not in "biuf":
-        raise DatasetError(f"{where} holds {values.type}, not numbers; correct its dtype in meta/info.json")
-    return array.reshape(shape)

@@ -1,9 +1,18 @@
 """Parses a table's cells, however they were typed. An empty cell gives None, or as text ""."""
 
+import ast
+import json
 import math
 import re
+import unicodedata
+import warnings
 
-_EMPTY = {"", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "\\n"}
+from ...storage.reading import well_formed
+
+_UNKNOWN = {"na", "n/a", "#n/a", "nan", "<na>"}
+_EMPTY = {"", "-", "none", "null", "\\n", *_UNKNOWN}
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
+_QUOTED_LIST = re.compile(rf"\[\s*+(?:(?:{_QUOTED.pattern})[\s,]*+)*+\]", re.DOTALL)
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d*)?)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,.' \u00a0\u202f])\d{3})(?:\1\d{3})*")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n"), False)
@@ -15,6 +24,40 @@ def text(cell: object) -> str:
         raise ValueError("is not text")
     is_nan = isinstance(cell, float) and math.isnan(cell)
     return "" if cell is None or is_nan else str(cell).strip()
+
+
+def caption(cell: object) -> str:
+    """Text, or "" for what tables write where there is none, such as "nan"."""
+    if not (words := text(cell)).isascii():
+        words = unicodedata.normalize("NFC", well_formed(words)).replace("\u00a0", " ").strip()
+    return "" if len(words) < 5 and words.lower() in _EMPTY else words
+
+
+def wordings(cell: object) -> list[str]:
+    """The captions in a cell: one, or a list, also as JSON, Python or numpy print it."""
+    if isinstance(cell, str) and _QUOTED_LIST.fullmatch(cell := cell.strip()):
+        cell = list(map(_unquoted, _QUOTED.findall(cell)))
+    return [words for words in map(caption, cell if isinstance(cell, list) else [cell]) if words]
+
+
+def has_words(cell: object) -> bool:
+    is_text = isinstance(cell, str | list | dict) and str(cell).strip().lower() not in _EMPTY
+    return is_text and any(map(str.isalpha, str(cell)))
+
+
+def unknown(cell: object) -> str:
+    """The word by which a cell says that its value is not known, or ""."""
+    return word if (word := str(cell).strip()).lower() in _UNKNOWN else ""
+
+
+def _unquoted(literal: str) -> str:
+    if "\\" not in literal:
+        return literal[1:-1]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of a backslash that escapes nothing.
+            return str(json.loads(literal) if literal[0] == '"' else ast.literal_eval(literal))
+    except (ValueError, SyntaxError):
+        return literal[1:-1]
 
 
 def number(cell: object) -> float | None:
@@ -54,6 +97,12 @@ def seconds(cell: object) -> float | None:
         return number(word)
     except ValueError:
         raise ValueError("is not a time, such as 83.5 or 00:01:23.5") from None
+
+
+def pair(cell: object) -> list[str]:
+    """The two times in a cell such as [1, 3] or "0:01-0:03", or else none."""
+    times = re.findall(r"\d[\d:.]*", str(cell)[:200])
+    return times if len(times) == 2 else []
 
 
 def milliseconds(cell: object) -> float | None:

@@ -15,22 +15,18 @@ from numpy.typing import NDArray
 from kinoloom.runtime.terminal import say
 
 from ...episode import Crop
-from ...storage.fingerprints import file_fingerprint
+from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
+from ..common.folders import split_named
 
-_VERSION = 2
-_SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+_VERSION = 3
 _ROW = np.dtype(
     [
         *((name, np.int32) for name in ("video", "caption", "name", "recording", "split", "frames")),
         ("start", np.float64),
         ("end", np.float64),
         ("fps", np.float64),
-        ("timed", np.bool_),
+        *((name, np.bool_) for name in ("timed", "caption_is_file")),
         ("crop", np.int32, 4),
     ]
 )
@@ -40,12 +36,13 @@ _SLOW_BYTES = 20 << 20
 
 def split_in(name: str) -> str:
     """The split that a file or folder is named after, or ""."""
-    return next((_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS), "")
+    return next(filter(None, map(split_named, re.findall("[a-z]+", name.lower()))), "")
 
 
-def split_named(name: str) -> str:
-    """The split whose name is all of `name`, or ""."""
-    return _SPLITS.get(name.lower().rstrip("."), "")
+def first_of_each(values: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
+    """For each row, the value that the first row of its group has."""
+    _, firsts, owners = np.unique(groups, return_index=True, return_inverse=True)
+    return values[firsts][owners]
 
 
 @dataclass(frozen=True)
@@ -84,6 +81,8 @@ class VideoListing:
     captions: PackedStrings
     names: PackedStrings
     splits: PackedStrings
+    takes: PackedStrings
+    """The name of each recording, or "" where it is just one video."""
     notes: PackedStrings
     faults: PackedStrings
     """Why recordings that ought to be listed are not."""
@@ -112,8 +111,11 @@ class ListingBuilder:
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.faults: list[str] = []
+        self.may_pass = False
+        """Whether one of the faults, such as a lack of permission, may be gone the next time."""
         self._texts: dict[str, dict[str, int]] = {n: {} for n in ("videos", "captions", "names", "splits")}
         self._recordings: dict[str, int] = {}
+        self._takes: set[str] = set()
         self._blocks: list[NDArray[Any]] = []
         self._rows: list[tuple[Any, ...]] = []
 
@@ -122,6 +124,7 @@ class ListingBuilder:
         video: str,
         caption: str = "",
         *,
+        caption_is_file: bool = False,
         start: float | None = None,
         end: float | None = None,
         timed: bool = False,
@@ -140,6 +143,8 @@ class ListingBuilder:
         videos, captions, names, splits = self._texts.values()
         split = unicodedata.normalize("NFKC", split)
         split = split_named(split) or split
+        if recording:
+            self._takes.add(recording)
         self._rows.append(
             (
                 videos.setdefault(video, len(videos)),
@@ -152,6 +157,7 @@ class ListingBuilder:
                 math.inf if end is None else end,
                 fps or math.nan,
                 timed,
+                caption_is_file,
                 crop or (0, 0, 0, 0),
             )
         )
@@ -161,7 +167,9 @@ class ListingBuilder:
 
     def arrays(self) -> Arrays:
         arrays: Arrays = {"rows": np.concatenate([*self._blocks, np.array(self._rows, _ROW)])}
-        for name, strings in (*self._texts.items(), ("notes", self.notes), ("faults", self.faults)):
+        takes = (name if name in self._takes else "" for name in self._recordings)
+        others = {"takes": takes, "notes": self.notes, "faults": self.faults}
+        for name, strings in (*self._texts.items(), *others.items()):
             texts = PackedStrings.of(strings)
             arrays |= {f"{name}_data": texts.data, f"{name}_bounds": texts.bounds}
         return arrays
@@ -180,18 +188,17 @@ def cached_listing(
     """What `fill` lists, parsed again only when the annotation `files` or the `settings` change."""
 
     def build() -> Arrays:
-        if sum(file.stat().st_size for file in files) > _SLOW_BYTES:
+        if sum(file.stat().st_size for file in files if file.exists()) > _SLOW_BYTES:
             say(f"reading the annotations of {source}, which is needed only once")
         fill(builder := ListingBuilder())
-        return builder.arrays()
+        return builder.arrays() | {"may_pass": np.array(builder.may_pass)}
 
-    return _unpack(
-        cached_index(f"{kind}-{_VERSION}", source, [*map(file_fingerprint, files), *settings], build)
-    )
+    keys = [*map(fingerprint_or_absent, files), *settings]
+    return _unpack(cached_index(f"{kind}-{_VERSION}", source, keys, build, lambda made: not made["may_pass"]))
 
 
 def _unpack(arrays: Arrays) -> VideoListing:
-    names = ("videos", "captions", "names", "splits", "notes", "faults")
+    names = ("videos", "captions", "names", "splits", "takes", "notes", "faults")
     return VideoListing(
         arrays["rows"], *(PackedStrings(arrays[f"{n}_data"], arrays[f"{n}_bounds"]) for n in names)
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 import fastdecode
 from kinoloom.runtime.terminal import progress
@@ -19,7 +20,16 @@ from ...storage.indexes import Arrays, cached_index
 from .listing import VideoListing
 from .walking import folder_of
 
-SPAN_DTYPE = np.dtype([("first", np.int64), ("length", np.int64), ("fps", np.float64), ("unread", np.bool_)])
+SPAN_DTYPE = np.dtype(
+    [
+        ("first", np.int64),
+        ("length", np.int64),
+        ("fps", np.float64),
+        ("unread", np.bool_),
+        ("files", np.uint64),
+    ]
+)
+"""`files` changes with the fingerprint of the video, and is 0 where that was not taken."""
 
 _FILES_PER_INDEX = 4096
 """How many videos share a cached index. A changed video, or a kill, costs only this many probes."""
@@ -61,12 +71,19 @@ def probe_spans(
             cuts = bounds[done : done + len(paths) + 1]
             chosen = doubtful[cuts[0] : cuts[-1]]
             asked = hashlib.blake2b(rows[chosen].tobytes()).hexdigest()
+            fingerprints = list(map(fingerprint_or_absent, paths))
             spans[chosen] = cached_index(
-                f"{kind}-1",
+                f"{kind}-3",
                 source / str(done),
-                [asked, str(slack), *map(fingerprint_or_absent, paths)],
+                [asked, str(slack), *fingerprints],
                 partial(probe_all, paths, rows[chosen], cuts - cuts[0], done),
             )["spans"]
+            # What kept a video from opening may have passed, so a failure is never taken on trust.
+            for number in np.flatnonzero(spans["unread"][doubtful[cuts[:-1]]]).tolist():
+                if not fingerprints[number].endswith(":absent"):
+                    own = doubtful[cuts[number] : cuts[number + 1]]
+                    spans[own] = _probe(paths[number], rows[own], slack or 0)
+            spans["files"][chosen] = xxh3_64_intdigest("".join(fingerprints).encode(errors="surrogatepass"))
     return spans
 
 

@@ -1,22 +1,22 @@
 """The base of all video datasets: an episode is a caption and a span of frames, in one file per camera."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
 
-import fastdecode
-
-from ...episode import Crop, Dataset, Episode, Size, VideoSpan
+from ...episode import Dataset, Episode
 from ...errors import DatasetError
-from ...storage import open_video
-from ...storage.reading import read_text
-from ..common.files import part_fingerprint
+from ...storage import map_concurrently
+from ...storage.fingerprints import fingerprint_or_absent
+from .episode import SpanEpisode
 from .listing import VideoListing
 from .probing import probe_spans
 from .walking import folder_of
@@ -29,6 +29,8 @@ class SpanDataset(Dataset):
 
     needs_files = has_fixed_tasks = True
     cameras: tuple[str, ...] = ("video",)
+    takes: Mapping[int, str] = MappingProxyType({})
+    """For each video that is a scene of a longer take, the name of that take."""
 
     def __init__(
         self, format: str, path: Path, listing: VideoListing, spans: NDArray[Any] | None = None
@@ -61,9 +63,42 @@ class SpanDataset(Dataset):
         return np.where(np.isnan(self.spans["fps"]), self.fps or np.nan, self.spans["fps"])
 
     def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        rows, spans = self.listing.rows[episodes], self.spans[episodes]
-        footage = np.column_stack([rows["video"], rows["crop"], spans["first"], spans["length"]])
-        return episodes[np.sort(np.unique(footage, axis=0, return_index=True)[1])]
+        return episodes[np.sort(np.unique(self.footage[episodes], return_index=True)[1])]
+
+    @cached_property
+    def footage(self) -> NDArray[np.int64]:
+        """A number for each episode, which it shares with those that show the same frames."""
+        rows, spans = self.listing.rows, self.spans
+        shown = np.column_stack([rows["video"], rows["crop"], spans["first"], spans["length"]])
+        return np.unique(shown, axis=0, return_inverse=True)[1].reshape(-1).astype(np.int64)
+
+    @cached_property
+    def _by_footage(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        order = np.argsort(self.footage, kind="stable")
+        return order, self.footage[order]
+
+    def showing_the_same(self, index: int) -> list[int]:
+        """The episodes that differ from this one in their caption alone, and itself."""
+        order, footage = self._by_footage
+        first, stop = footage.searchsorted(self.footage[index] + np.arange(2))
+        return [int(each) for each in order[first:stop]]
+
+    def cut_from(self, index: int) -> str | Path | None:
+        row = self.listing.rows[index]
+        if take := self.listing.takes[row["recording"]] or self.takes.get(int(row["video"])):
+            return take
+        is_whole = row["start"] == 0 and np.isinf(row["end"]) and not row["crop"].any()
+        return None if is_whole else self.root / self.file(index, self.cameras[0])
+
+    def fingerprints(self) -> Iterable[str] | None:
+        listing = self.listing
+        described = (listing.rows, self.spans, listing.names.data, listing.takes.data)
+        unprobed = np.unique(listing.rows["video"][self.spans["files"] == 0])
+        videos = (f"{self.root}/{listing.videos[video]}" for video in unprobed)
+        return [
+            *(xxh3_128_hexdigest(each.tobytes()) for each in described),
+            *map_concurrently(fingerprint_or_absent, videos, self.root),
+        ]
 
     def file(self, index: int, camera: str) -> str:
         """The video of one camera, as a path from `root`."""
@@ -82,106 +117,3 @@ class SpanDataset(Dataset):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return copy.copy(self)  # The arrays are large and never change.
-
-
-class SpanEpisode(Episode):
-    """A span of a video. Without a caption in the listing, its task is the text file beside the video."""
-
-    dataset: SpanDataset
-
-    def __init__(self, dataset: SpanDataset, index: int) -> None:
-        super().__init__(dataset, index)
-        self._row, self._first = dataset.listing.rows[index], int(dataset.spans["first"][index])
-
-    @property
-    def name(self) -> str:
-        listing = self.dataset.listing
-        return listing.names[self._row["name"]] or listing.videos[self._row["video"]]
-
-    @property
-    def task(self) -> str:
-        if caption := self.dataset.listing.captions[self._row["caption"]]:
-            return caption
-        video = self._path(self.dataset.cameras[0])
-        for beside in (
-            video.with_suffix(".txt"),
-            video.with_suffix(".TXT"),
-            video.with_name(f"{video.name}.txt"),
-        ):
-            try:
-                if beside.is_file():
-                    return " ".join(read_text(beside).split())
-            except OSError as error:
-                raise DatasetError(f"{beside} cannot be read ({error.strerror or error}); check it") from None
-        return ""
-
-    @property
-    def fps(self) -> float | None:
-        rate = float(self.dataset.spans["fps"][self.index])
-        return self.dataset.fps if np.isnan(rate) else rate
-
-    def video(self, camera: str) -> VideoSpan | None:
-        self.frame_size(camera)
-        return None if self._row["crop"].any() else VideoSpan(self._path(camera), self._first)
-
-    def fingerprint(self, camera: str) -> str | None:
-        return part_fingerprint(self._path(camera), f"{self._first}:{len(self)}:{self._row['crop'].tolist()}")
-
-    def problems(self) -> Iterator[str]:
-        declared = int(self._row["frames"])
-        is_whole_video = self._row["start"] == 0 and np.isinf(self._row["end"])
-        if declared and is_whole_video and declared != len(self):
-            yield (
-                f"{self._path(self.dataset.cameras[0])} has {len(self)} frames, but {self.dataset.path} says "
-                f"{declared}; correct that, or restore the video"
-            )
-
-    def _column(self, name: str) -> NDArray[Any]:
-        raise NotImplementedError
-
-    def _frames(
-        self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
-    ) -> NDArray[np.uint8]:
-        with self._video(camera) as video:
-            if self._row["crop"].any():
-                top, left, height, width = self._window(video, camera)
-                crop = crop or (0, 0, height, width)
-                if min(crop) < 0 or crop[0] + crop[2] > height or crop[1] + crop[3] > width:
-                    raise ValueError(f"the crop {crop} leaves the pictures")
-                crop = (top + crop[0], left + crop[1], crop[2], crop[3])
-            return video.frames(steps + self._first, size, crop=crop)
-
-    def _frame_size(self, camera: str) -> Size:
-        with self._video(camera) as video:
-            return self._window(video, camera)[2:]
-
-    def _window(self, video: fastdecode.VideoReader, camera: str) -> Crop:
-        top, left, height, width = self._row["crop"].tolist()
-        height, width = height or video.height - top, width or video.width - left
-        if not (0 < height <= video.height - top and 0 < width <= video.width - left):
-            raise DatasetError(
-                f"the crop of episode {self.index} leaves {self._path(camera)}, which is {video.width} wide "
-                f"and {video.height} high; correct it in {self.dataset.path}"
-            )
-        return top, left, height, width
-
-    def _path(self, camera: str) -> Path:
-        return self.dataset.root / self.dataset.file(self.index, camera)
-
-    @contextmanager
-    def _video(self, camera: str) -> Iterator[fastdecode.VideoReader]:
-        path = self._path(camera)
-        try:
-            if not path.is_file():
-                raise DatasetError(f"{path}, the video of episode {self.index}, is missing; download it")
-            video = open_video(path)
-            if len(video) < self._first + len(self):
-                raise DatasetError(
-                    f"{path} has {len(video)} frames, but episode {self.index} runs from frame "
-                    f"{self._first} to {self._first + len(self)}; correct that, or download the video again"
-                )
-            yield video
-        except OSError as error:
-            raise DatasetError(f"{path} cannot be read ({error.strerror or error}); check it") from None
-        except fastdecode.DecodeError as error:
-            raise DatasetError(f"episode {self.index}: {error}") from error

@@ -1,115 +1,84 @@
-"""The rows of a CSV, JSON Lines or JSON file, as people and spreadsheets save them, read as a stream."""
+"""The rows of a CSV, JSON or parquet file, as people and spreadsheets save them, read as a stream."""
 
 import csv
 import io
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 
 from kinoloom.runtime.text import open_text, preview_text
 
 from ...errors import DatasetError
+from ...storage.lfs import refuse_lfs_pointer
+from .table_row import ColumnAliases, Header, TableRow, key, positions_of
 from .walking import is_video
 
 CSV_SUFFIXES = (".csv", ".tsv")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
-SUFFIXES = (*CSV_SUFFIXES, *JSON_LINES_SUFFIXES, ".json")
-
-ColumnAliases = Mapping[str, Sequence[str]]
-"""The names that each wanted column may have, the preferred one first."""
-
-Value = TypeVar("Value")
+JSON_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json")
+SUFFIXES = (*CSV_SUFFIXES, *JSON_SUFFIXES)
 
 _HEAD_BYTES = 1 << 16
 _MAX_TITLE_LINES = 50
-_LONGEST_CELL = 1 << 26
+_LONGEST_CELL = _LONGEST_FIRST_ROW = 1 << 26
+_LONGEST_FIRST_OBJECT = 1 << 20
+"""A .json file that begins with a longer object is taken to be that one object, and no rows."""
 
 
-@lru_cache(maxsize=1024)
-def key(name: str) -> str:
-    """A column's name without its letter case, its punctuation, and a unit that says seconds."""
-    return re.sub(r"[(\[](s|secs?|seconds|h+:mm:ss[.\w]*)[)\]]|[\W_]", "", name.lower())
-
-
-class TableRow:
-    """A row of a table. As text it is the file and the line, for messages."""
-
-    def __init__(
-        self, where: tuple[Path, str, int], cells: Any, positions: Mapping[str, Sequence[Any]]
-    ) -> None:
-        self._where, self._cells, self._positions = where, cells, positions
-
-    def get(self, column: str, parse: Callable[[Any], Value]) -> Value | None:
-        """The value under the first of the column's names whose cell is not empty."""
-        for position in self._positions.get(column, ()):
-            try:
-                value = parse(self._cells[position])
-            except ValueError as error:
-                raise self.error(f"its {column}, {str(self._cells[position])[:80]!r}, {error}") from None
-            if value is not None and value != "" and value != []:
-                return value
-        return None
-
-    def need(self, column: str, parse: Callable[[Any], Value | None]) -> Value:
-        """The value that `get` finds, or an error that names the row."""
-        if (value := self.get(column, parse)) is None:
-            raise self.error(f"it has no {column}")
-        return value
-
-    def error(self, cause: str) -> DatasetError:
-        return DatasetError(f"{self}: {cause}; correct or remove that row")
-
-    def __str__(self) -> str:
-        return "{}, {} {}".format(*self._where)
+def head_of(path: Path) -> str:
+    """What is legible in the start of a file."""
+    refuse_lfs_pointer(path)
+    with path.open("rb") as file:
+        return preview_text(file.read(_HEAD_BYTES))
 
 
 def columns_in(path: Path, columns: ColumnAliases) -> set[str]:
-    """Which of the wanted columns a file has, judging by its start."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(_HEAD_BYTES)
-    except OSError:
-        return set()
-    head = preview_text(start)
-    if not _is_json(path, head):
-        return set(_positions(_header(head, columns)[2], columns))
-    with suppress(ValueError, RecursionError):
-        first, end = json.JSONDecoder().raw_decode(head, head.index("{"))
-        # A .json file that is one object holds settings, not rows.
-        has_several = head.lstrip().startswith("[") or head[end:].lstrip().startswith("{")
-        if has_several or path.suffix.lower() != ".json":
-            return set(_positions(list(first), columns))
+    """Which of the wanted columns a file has, judging by its header or its first row."""
+    with suppress(OSError, DatasetError, ValueError, RecursionError):
+        return set(positions_of(_first_names(path, columns), columns))
     return set()
 
 
 def read_rows(path: Path, columns: ColumnAliases) -> Iterator[TableRow]:
     """The rows of a table, without blank ones, comments, titles and repeated headers."""
+    refuse_lfs_pointer(path)
+    if path.suffix.lower() == ".parquet":
+        yield from _object_rows(path, _parquet_records(path), columns)
+        return
     with open_text(path, DatasetError) as file:
         head = file.read(_HEAD_BYTES)
+        head += "" if _is_json(path, head) else file.readline(_LONGEST_FIRST_ROW)
         file.seek(0)
         if _is_json(path, head):
-            yield from _json_rows(path, file, head, columns)
+            yield from _object_rows(path, _records(path, file, head), columns)
         else:
             yield from _csv_rows(path, file, head, columns)
 
 
+def _first_names(path: Path, columns: ColumnAliases) -> Sequence[str]:
+    if path.suffix.lower() == ".parquet":
+        return next((list(record) for *_, record in _parquet_records(path)), [])
+    with path.open("rb") as file:
+        head = preview_text(start := file.read(_HEAD_BYTES))
+        if not _is_json(path, head):
+            return _header(head, columns)[2]
+        # A .json file that is one object holds settings, not rows.
+        may_be_one = path.suffix.lower() == ".json" and not head.lstrip().startswith("[")
+        while True:
+            with suppress(json.JSONDecodeError):
+                first, end = json.JSONDecoder().raw_decode(head, head.index("{"))
+                return [] if may_be_one and not head[end:].lstrip().startswith("{") else list(first)
+            longest = _LONGEST_FIRST_OBJECT if may_be_one else _LONGEST_FIRST_ROW
+            if len(start) >= longest or not (more := file.read(3 * len(start))):
+                return []
+            head = preview_text(start := start + more)
+
+
 def _is_json(path: Path, head: str) -> bool:
-    return path.suffix.lower() in (*JSON_LINES_SUFFIXES, ".json") or head.lstrip().startswith('{"')
-
-
-def _positions(names: Sequence[str], columns: ColumnAliases) -> dict[str, list[int]]:
-    """For each wanted column that is among `names`, its positions there, the preferred one first."""
-    keys = [key(name) for name in names]
-    found = {
-        column: [position for alias in aliases for position, each in enumerate(keys) if each == key(alias)]
-        for column, aliases in columns.items()
-    }
-    return {column: positions for column, positions in found.items() if positions}
+    return path.suffix.lower() in JSON_SUFFIXES or head.lstrip().startswith('{"')
 
 
 def _header(head: str, columns: ColumnAliases) -> tuple[int, str, list[str]]:
@@ -119,7 +88,7 @@ def _header(head: str, columns: ColumnAliases) -> tuple[int, str, list[str]]:
         for separator in ",;\t|":
             with suppress(csv.Error):
                 names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                known = len(_positions(names, columns))
+                known = len(positions_of(names, columns))
                 if known and (known, len(names)) > best_score:
                     best_score, best = (known, len(names)), (number, separator, names)
     return best
@@ -130,7 +99,7 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> It
     if not names:
         raise DatasetError(f"{path} has no header; add a line that names its columns: {', '.join(columns)}")
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    positions, width = _positions(names, columns), len(names)
+    header, width = Header(names, columns), len(names)
     quotes = 0
 
     def lines() -> Iterator[str]:
@@ -143,7 +112,7 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> It
     ended = 0
     try:
         for cells in reader:
-            row = TableRow((path, "line", titles + 2 + ended), cells, positions)
+            row = TableRow((path, "line", titles + 2 + ended), cells, header)
             if quotes % 2 and any("\n" in cell or "\r" in cell for cell in cells):
                 raise row.error("a quotation mark is never closed")
             ended, quotes = reader.line_num, 0
@@ -164,15 +133,24 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> It
         raise DatasetError(f"{path}, line {titles + 2 + ended}: {error}; correct that row") from None
 
 
-def _json_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> Iterator[TableRow]:
-    names: list[str] = []
-    positions: dict[str, list[int]] = {}
-    for unit, number, record in _records(path, file, head):
+def _object_rows(
+    path: Path, records: Iterator[tuple[str, int, Any]], columns: ColumnAliases
+) -> Iterator[TableRow]:
+    header = Header([], columns)
+    for unit, number, record in records:
         if not isinstance(record, dict):
             raise DatasetError(f"{path}, {unit} {number}, is not a JSON object; correct or remove it")
-        if list(record) != names:
-            positions = _positions(names := list(record), columns)
-        yield TableRow((path, unit, number), list(record.values()), positions)
+        if list(record) != header.names:
+            header = Header(list(record), columns)
+        yield TableRow((path, unit, number), list(record.values()), header)
+
+
+def _parquet_records(path: Path) -> Iterator[tuple[str, int, Any]]:
+    from ..lerobot.parquet import parquet_file  # It imports Arrow, which is slow to load.
+
+    with parquet_file(path) as file:
+        rows = (row for batch in file.iter_batches(256, use_threads=False) for row in batch.to_pylist())
+        yield from (("row", number, row) for number, row in enumerate(rows, 1))
 
 
 def _records(path: Path, file: TextIO, head: str) -> Iterator[tuple[str, int, Any]]:

@@ -9,16 +9,36 @@ from pathlib import Path
 from ...storage import listdir, scandir
 from ..common.arrays import natural
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
-UNREAD_SUFFIXES = (".avi", ".flv", ".mpeg", ".mpg", ".mts", ".ogv", ".wmv")
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".3gp", ".3g2", ".qt", ".f4v")
+UNREAD_SUFFIXES = (
+    *(
+        ".apng",
+        ".asf",
+        ".avi",
+        ".divx",
+        ".dv",
+        ".flv",
+        ".gif",
+        ".ivf",
+        ".mxf",
+        ".ogv",
+        ".rm",
+        ".rmvb",
+        ".wmv",
+    ),
+    *(".m2t", ".m2ts", ".m2v", ".mpeg", ".mpg", ".mts", ".ts", ".vob"),
+    *(".264", ".265", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
+)
 """Containers that fastdecode does not open. They are listed all the same, so that none is lost in silence."""
+_SUFFIXES = frozenset(suffix[1:] for suffix in VIDEO_SUFFIXES + UNREAD_SUFFIXES)
 
 _RUN_FILES = {"config.toml", "metrics.jsonl"}
 """A training run kept beside the videos has samples of its own, which must not become episodes."""
 
 
 def is_video(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES + UNREAD_SUFFIXES)
+    _, dot, suffix = name.rpartition(".")
+    return bool(dot) and suffix.lower() in _SUFFIXES
 
 
 def stem(path: str) -> str:
@@ -49,15 +69,20 @@ def walk(root: Path, skip: Collection[str] = ()) -> Iterator[tuple[str, list[str
         waiting.extend(f"{prefix}{name}/" for name in folders)
 
 
+def videos_in(root: Path, skip: Collection[str] = ()) -> Iterator[str]:
+    """The videos' paths from `root`, in no order."""
+    return (prefix + name for prefix, _, files in walk(root, skip) for name in files if is_video(name))
+
+
 def find_videos(root: Path, skip: Collection[str] = ()) -> list[str]:
     """The videos' paths from `root`, with clip_2 before clip_10."""
-    paths = [prefix + name for prefix, _, files in walk(root, skip) for name in files if is_video(name)]
-    return sorted(paths, key=lambda path: (natural(path), path))
+    return sorted(videos_in(root, skip), key=lambda path: (natural(path), path))
 
 
 def videos_by_stem(root: Path, skip: Collection[str] = ()) -> dict[str, str]:
-    """Each video's path from `root`, by its stem. Of two with the same stem, the first is kept."""
-    return {stem(path): path for path in reversed(find_videos(root, skip))}
+    """Each video's path from `root`, by its stem. Of several, the first that can be read is kept."""
+    paths = sorted(find_videos(root, skip), key=lambda path: path.lower().endswith(UNREAD_SUFFIXES))
+    return {stem(path): path for path in reversed(paths)}
 
 
 def children(folder: Path, pattern: str) -> list[Path]:

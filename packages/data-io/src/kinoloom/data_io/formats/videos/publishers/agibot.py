@@ -1,15 +1,22 @@
 """AgiBot World: a JSON file for each task, which cuts each of its recordings into captioned steps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ....episode import Dataset
+from ....errors import DatasetError
 from ....storage.reading import read_json
 from ...common.files import laid_out_as
 from .. import cells
 from ..listing import ListingBuilder, PackedStrings, cached_listing
 from ..probing import probe_spans
-from ..robots import RobotDataset
+from ..robots import RobotDataset, own_array
 from ..walking import children
 
 LOOKS_LIKE = "AgiBot World's task_info/task_*.json"
@@ -51,6 +58,37 @@ class AgiBot(RobotDataset):
     def numbers_file(self, index: int) -> Path:
         return self.root / _numbers_file(self.file(index, "head"))
 
+    def stand_in(self, file: Any, name: str, rows: int) -> NDArray[Any] | None:
+        """Actions are stored only for the steps in `action/PART/index`. At the others the part kept still."""
+        side, part, kind = name.split("/")
+        if side != "action":
+            return None
+        stored, state = own_array(file, name), own_array(file, f"state/{part}/{kind}")
+        if kind == "velocity":
+            still = np.zeros((rows, 2))
+        elif state is not None and len(state) == rows:
+            still = np.array(state)
+        else:
+            return None
+        if stored is None:
+            if own_array(file, name, may_be_empty=True) is None:
+                return None
+            return np.zeros_like(still) if part == "effector" and still.shape[1:] == (2,) else still
+        commands = np.array(stored)
+        index = own_array(file, f"action/{part}/index")
+        if index is None and part == "end":  # The flanges were moved by way of the joints.
+            index = own_array(file, "action/joint/index")
+        steps = np.array(() if index is None else index).reshape(-1).astype(np.int64)
+        fits = len(steps) == len(commands) and commands.shape[1:] == still.shape[1:]
+        if not fits or steps[0] < 0 or steps[-1] >= rows or (np.diff(steps) <= 0).any():
+            return None
+        if part == "effector" and commands.shape[1:] == (2,) and 0 <= commands.min() <= commands.max() <= 1:
+            # A gripper is told a share of closing but reports millimetres, so its last command holds.
+            return commands[np.maximum(steps.searchsorted(np.arange(rows), "right") - 1, 0)]
+        whole = still.astype(commands.dtype)
+        whole[steps] = commands
+        return whole
+
 
 def _task_files(root: Path) -> list[Path]:
     return children(root / "task_info", r"task_\d+\.json")
@@ -63,21 +101,35 @@ def _numbers_file(video: str) -> str:
 
 def _list(files: list[Path], builder: ListingBuilder) -> None:
     for file in files:
-        task = file.stem.partition("_")[2]
-        with laid_out_as("AgiBot World publishes it", file):
+        with _as_fault(file, builder):
             for recording in read_json(file):
-                name = f"{task}/{int(recording['episode_id'])}"
-                video = f"observations/{name}/videos/head_color.mp4"
-                title = cells.text(recording.get("task_name"))
-                steps = (recording.get("label_info") or {}).get("action_config")
-                for number, step in enumerate(steps or ()):
-                    start, end = cells.count(step["start_frame"]) or 0, cells.count(step["end_frame"])
-                    if end is not None and end <= start:
-                        builder.faults.append(
-                            f"{file}: step {number} of {name} runs from frame {start} to {end}; correct it"
-                        )
-                    else:
-                        caption = cells.text(step.get("action_text")) or title
-                        builder.add(video, caption, start=start, end=end, fps=_FPS, name=f"{name}/{number}")
-                if not steps:
-                    builder.add(video, title, fps=_FPS, name=name)
+                with _as_fault(file, builder):
+                    _add_steps(file, recording, builder)
+
+
+@contextmanager
+def _as_fault(file: Path, builder: ListingBuilder) -> Iterator[None]:
+    """Damage to one task's file, or to one recording in it, leaves out no more than that."""
+    try:
+        with laid_out_as("AgiBot World publishes it", file):
+            yield
+    except DatasetError as error:
+        builder.faults.append(str(error))
+
+
+def _add_steps(file: Path, recording: dict[str, Any], builder: ListingBuilder) -> None:
+    name = f"{file.stem.partition('_')[2]}/{int(recording['episode_id'])}"
+    video = f"observations/{name}/videos/head_color.mp4"
+    title = cells.caption(recording.get("task_name"))
+    steps = (recording.get("label_info") or {}).get("action_config")
+    for number, step in enumerate(steps or ()):
+        start, end = cells.count(step["start_frame"]) or 0, cells.count(step["end_frame"])
+        if end is not None and end <= start:
+            builder.faults.append(
+                f"{file}: step {number} of {name} runs from frame {start} to {end}; correct it"
+            )
+        else:
+            caption = cells.caption(step.get("action_text")) or title
+            builder.add(video, caption, start=start, end=end, fps=_FPS, name=f"{name}/{number}")
+    if not steps:
+        builder.add(video, title, fps=_FPS, name=name)

@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ....episode import Dataset
 from ....errors import DatasetError
@@ -16,7 +17,7 @@ from ...common.files import laid_out_as
 from .. import cells
 from ..listing import ListingBuilder, PackedStrings, VideoListing, cached_listing
 from ..probing import probe_spans
-from ..robots import RobotDataset
+from ..robots import RobotDataset, own_array
 from ..walking import children, walk
 
 LOOKS_LIKE = "raw DROID's folders with trajectory.h5"
@@ -24,10 +25,14 @@ LOOKS_LIKE = "raw DROID's folders with trajectory.h5"
 _FPS = 15
 """The rate of control, at which frames were kept. The MP4 headers give the camera's rate instead."""
 _CAMERAS = ("ext1", "ext2", "wrist")
+_ENABLED = "observation/controller_info/movement_enabled"
+"""False while the operator had let go of the controller: the step is recorded, but no action is sent."""
 _MORE_COLUMNS = (
+    _ENABLED,
     *(f"action/{n}" for n in ("cartesian_velocity", "gripper_velocity", "joint_position", "joint_velocity")),
     *(f"observation/robot_state/{name}" for name in ("joint_positions", "joint_velocities")),
 )
+_ALL_FAILED = "all trajectories here are failures"
 _METADATA = r"metadata_.*\.json"
 _ANNOTATIONS = r"(aggregated-annotations.*|droid_language_annotations)\.json"
 _SEPARATOR = "|"
@@ -51,10 +56,11 @@ class Droid(RobotDataset):
     robot = "franka"
 
     def __init__(self, path: Path) -> None:
+        # A trajectory without metadata is listed under a name that is missing, so that it is reported.
         metadata = [
-            path / prefix / name
+            path / prefix / min(names or ["metadata_*.json"])
             for prefix, _, files in walk(path, skip=("recordings",))
-            for name in sorted(filter(re.compile(_METADATA).fullmatch, files))[:1]
+            if (names := list(filter(re.compile(_METADATA).fullmatch, files))) or "trajectory.h5" in files
         ]
         # A lab, a day or one trajectory may be opened on its own, and the instructions lie at the top.
         above = [*children(path, r"\d\.\d\.\d"), path, *path.parents[:4]]
@@ -71,6 +77,13 @@ class Droid(RobotDataset):
         shortest = spans[chosen, np.arange(spans.shape[1])]
         super().__init__("droid", path, views[0], shortest)
         self.find_cameras_and_columns("droid", (), _MORE_COLUMNS)
+        if _ENABLED in self.columns:
+            self.know("executed", _ENABLED)
+        self.failed = np.full(len(self), _ALL_FAILED in self.notes)
+
+    def stand_in(self, file: Any, name: str, rows: int) -> NDArray[Any] | None:
+        """As in DROID's own loader, a trajectory that does not say was enabled throughout."""
+        return np.ones(rows, bool) if name == _ENABLED and own_array(file, name) is None else None
 
     def file(self, index: int, camera: str) -> str:
         return _file(self._files[self.listing.rows["video"][index]], camera)
@@ -102,7 +115,7 @@ def _list(root: Path, metadata: list[Path], annotations: list[Path], builder: Li
     for file in annotations:
         with laid_out_as("DROID publishes it", file):
             for uuid, fields in read_json(file).items():
-                texts = (cells.text(fields.get(f"language_instruction{n}")) for n in (1, 2, 3))
+                texts = (cells.caption(fields.get(f"language_instruction{n}")) for n in (1, 2, 3))
                 instructions[uuid] = list(dict.fromkeys(filter(None, texts)))
     trajectories = []
     for file in sorted(metadata):
@@ -110,10 +123,15 @@ def _list(root: Path, metadata: list[Path], annotations: list[Path], builder: Li
             trajectories.append(_trajectory(root, file))
         except DatasetError as error:
             builder.faults.append(str(error))
+        except OSError as error:
+            builder.faults.append(f"{file} cannot be read ({error.strerror or error}); check it")
+            builder.may_pass = True
     kept = [each for each in trajectories if each.success] or trajectories
     for each in kept:
         for caption in instructions.get(each.uuid) or [each.task]:
             builder.add(each.files, caption, end=each.steps, fps=_FPS, name=each.uuid)
+    if kept and not kept[0].success:
+        builder.notes.append(_ALL_FAILED)
     if failed := len(trajectories) - len(kept):
         builder.notes.append(f"failed trajectories left out: {failed}")
     if plain := sum(not instructions.get(each.uuid) for each in kept):
@@ -137,7 +155,7 @@ def _trajectory(root: Path, file: Path) -> _Trajectory:
         return _Trajectory(
             _SEPARATOR.join((folder, *(re.split(r"[/\\|\0]", path)[-1] for path in paths))),
             str(fields["uuid"]),
-            cells.text(fields.get("current_task")),
+            cells.caption(fields.get("current_task")),
             cells.count(fields["trajectory_length"]) or None,
-            fields.get("success") is not False and "failure" not in Path(folder).parts,
+            fields.get("success") is not False and "failure" not in (*Path(folder).parts, *file.parts[-4:-3]),
         )

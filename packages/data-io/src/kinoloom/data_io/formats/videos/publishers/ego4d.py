@@ -11,8 +11,10 @@ from kinoloom.runtime.text import open_text
 
 from ....episode import Dataset
 from ....errors import DatasetError
+from ....storage.lfs import refuse_lfs_pointer
 from ....storage.reading import RESTORE, inside
 from ...common.files import laid_out_as
+from ..cells import caption
 from ..listing import ListingBuilder, cached_listing
 from ..probing import probe_spans
 from ..spans import SpanDataset
@@ -48,7 +50,7 @@ def read(path: Path) -> Dataset:
                             continue
                         builder.add(
                             found.get(clip) or inside(f"{clips}/{clip}.mp4", file),
-                            " ".join(_TAGS.sub("", action["narration_text"]).split()),
+                            caption(" ".join(_TAGS.sub("", action["narration_text"]).split())),
                             start=span[0],
                             end=span[1],
                             fps=fps,
@@ -79,6 +81,7 @@ def _videos(file: Path) -> Iterator[dict[str, Any]]:
         try:
             yield from ijson.items(stream, "videos.item", use_float=True)
         except ijson.JSONError as error:
+            refuse_lfs_pointer(file)
             raise DatasetError(
                 f"{file} is not valid JSON ({str(error).splitlines()[0]}); {RESTORE}"
             ) from None

@@ -46,7 +46,7 @@ def read(path: Path) -> Dataset:
                     usual = f"EPIC-KITCHENS/{video.partition('_')[0]}/videos/{video}.MP4"
                     builder.add(
                         found.get(video) or inside(usual, row),
-                        row.get("narration", cells.text) or "",
+                        row.get("narration", cells.caption) or "",
                         start=start,
                         end=end,
                         timed=True,

@@ -11,7 +11,7 @@ from .. import cells
 from ..listing import ListingBuilder, cached_listing, split_in
 from ..spans import SpanDataset
 from ..tables import CSV_SUFFIXES, columns_in, read_rows
-from ..walking import children, find_videos, folder_of, stem
+from ..walking import VIDEO_SUFFIXES, children, find_videos, folder_of, stem
 
 LOOKS_LIKE = "Panda-70M's CSV files or shards"
 
@@ -30,11 +30,15 @@ def read(path: Path) -> Dataset:
         builder = ListingBuilder()
         for clip in clips:
             builder.add(clip, recording=clip.rpartition("_")[0], split=split_in(clip.rpartition("/")[0]))
+        if others := sorted(set(videos).difference(clips)):
+            builder.notes.append(
+                f"videos left out, as no cut clips: {len(others)}, starting with {others[0]}"
+            )
         return SpanDataset("panda", path, builder.listing())
 
     # Each training file holds the smaller ones, so of each split only the largest is read.
     tables = {split_in(t.stem): t for t in sorted(_tables(path), key=lambda table: table.stat().st_size)}
-    found = {stem(video): video for video in videos}
+    found = {stem(v): v for v in sorted(videos, key=lambda video: video.lower().endswith(VIDEO_SUFFIXES))}
 
     def fill(builder: ListingBuilder) -> None:
         for split, table in sorted(tables.items()):
@@ -76,7 +80,7 @@ def _literal(cell: Any) -> list[Any]:
 
 
 def _captions(cell: Any) -> list[str]:
-    return [cells.text(caption) for caption in _literal(cell)]
+    return [cells.caption(caption) for caption in _literal(cell)]
 
 
 def _spans(cell: Any) -> list[tuple[float, float]]:

@@ -29,7 +29,11 @@ def read(path: Path) -> Dataset:
                 clip = row.need("id", cells.text)
                 video = found.get(clip) or inside(f"20bn-something-something-v2/{clip}.webm", row)
                 builder.add(
-                    video, row.get("label", cells.text) or "", fps=_FPS, name=clip, split=split_in(file.stem)
+                    video,
+                    row.get("label", cells.caption) or "",
+                    fps=_FPS,
+                    name=clip,
+                    split=split_in(file.stem),
                 )
 
     listing = cached_listing("something_something", path, files, found.values(), fill)
