@@ -203,8 +203,8 @@ def test_splits(v2):
 def test_recordings_of_our_own(v2):
     (path := v2 / "meta/recordings.json").write_text('{"version": 1, "recordings": [0, 0]}')
     assert open_dataset(v2).recordings.tolist() == [0, 0, 2]
-    path.write_text('{"version": 2, "recordings": [0, 0]}')
-    with pytest.raises(DatasetError, match=r"recordings\.json.*version 1"):
+    path.write_text('{"version": 3, "recordings": [0, 0]}')
+    with pytest.raises(DatasetError, match=r"recordings\.json.*version 1 or 2"):
         open_dataset(v2)
 
 
