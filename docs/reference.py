@@ -44,20 +44,38 @@ PLUGIN_METHODS = {"Dataset._episode", "Episode._column", "Episode._frames"}
 """Listed despite their underscore, since a format implements them."""
 
 
+def limit(node: dict[str, Any]) -> str:
+    """The bounds of a setting's numbers and lengths in words, from its JSON schema."""
+    if "anyOf" in node:
+        return "; ".join(filter(None, map(limit, node["anyOf"])))
+    if "prefixItems" in node:
+        return " and ".join(dict.fromkeys(map(limit, node["prefixItems"])))
+    if most := node.get("maxItems") or node.get("maxProperties"):
+        return ", each ".join(filter(None, [f"{most:,} items", limit(node.get("items", {}))]))
+    ends = {"minimum": "", "exclusiveMinimum": "above ", "maximum": "", "exclusiveMaximum": "below "}
+    return " to ".join(f"{word}{number(node[key])}" for key, word in ends.items() if key in node)
+
+
+def number(value: float) -> str:
+    return "2⁶³" if value == 2**63 else f"{value:,.7g}".replace("e+0", "e").replace("e+", "e")
+
+
 def rows(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    described = schema.model_json_schema()["properties"]
     for name, field in schema.model_fields.items():
+        rest = f"{limit(described[name])} | {' '.join((field.description or '').split())} |\n"
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
         elif get_origin(field.annotation) is dict and (member := get_args(field.annotation)[1]) is not Any:
             own = [key for key in member.model_fields if key not in schema.model_fields]
-            yield f"| `{prefix}{name}.NAME` | | {' '.join((field.description or '').split())} |\n"
+            yield f"| `{prefix}{name}.NAME` | | {rest}"
             yield from (
                 row for row in rows(member, f"{prefix}{name}.NAME.") if any(f".{key}`" in row for key in own)
             )
         elif prefix:
             fixed = not (field.is_required() or field.default_factory or field.default is None)
             default = f"`{json.dumps(field.default)}`" if fixed else ""
-            yield f"| `{prefix}{name}` | {default} | {' '.join((field.description or '').split())} |\n"
+            yield f"| `{prefix}{name}` | {default} | {rest}"
 
 
 def keys() -> str:
@@ -69,7 +87,7 @@ def keys() -> str:
     for row, names in sorted(users.items(), key=lambda item: -len(item[1])):
         title = "every recipe" if len(names) == len(RECIPES) else ", ".join(names)
         tables[title] = tables.get(title, "") + row
-    head = "| Key | Default | Meaning |\n|---|---|---|\n"
+    head = "| Key | Default | Limit | Meaning |\n|---|---|---|---|\n"
     return "".join(f"\n## Keys of {title}\n\n{head}{table}" for title, table in tables.items())
 
 

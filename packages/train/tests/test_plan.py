@@ -96,9 +96,17 @@ def test_a_plan_has_the_figures_that_its_run_logs(finished, capsys):
     assert "No setting" in capsys.readouterr().out
 
 
+def test_frozen_blocks_need_no_optimizer(plan):
+    whole, part = (
+        plan("wan_14b.toml"),
+        plan("wan_14b.toml", f"train.freeze={[f'blocks.{n}' for n in range(30)]}"),
+    )
+    assert part["parameters"] == WAN_14B and 0.25 < part["trained_parameters"] / WAN_14B < 0.27
+    assert part["memory_parts_gb"]["optimizer"] < 0.27 * whole["memory_parts_gb"]["optimizer"]
+
+
 def test_a_plan_that_does_not_count_frozen_parts_says_so(capsys):
-    words = ["plan", f"--config={CONFIGS / 'wan_14b.toml'}", "--gpus=8", "--nodes=16"]
-    assert main([*words, "--set=train.freeze=['blocks.0']", "--set=train.batch_size=128"]) == 0
+    assert main(["plan", f"--config={CONFIGS / 'pc_bfs.toml'}", "--set=train.freeze=['baseline']"]) == 0
     assert "train.freeze" in capsys.readouterr().err
 
 

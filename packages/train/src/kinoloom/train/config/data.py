@@ -1,27 +1,25 @@
 """The settings of a run's data: one dataset or a mixture, and the clips to take of it."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_serializer,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from kinoloom.data_io.storage import as_path, is_remote
 from kinoloom.runtime.files import user_cache
 
+from .limits import MOST_ITEMS, Count, Names, Processes, Rate, Seed, Steps, StepsOrZero
 from .section import Section
 
-_Share = Annotated[float, Field(gt=0, le=1)]
+_Area = Annotated[float, Field(ge=0.01, le=1)]
+_Aspect = Annotated[float, Field(ge=0.1, le=10)]
+_Side = Annotated[int, Field(gt=0, le=8192)]
+_Weight = Annotated[float, Field(ge=0, le=10**12)]
+_MOST_PIXELS = 10**9
+"""Of one clip. Eight seconds of full HD at 30 frames a second are half as many."""
 
 
 class DatasetSettings(Section):
@@ -34,27 +32,27 @@ class DatasetSettings(Section):
     `cache.dir`, once."""
     name: str | None = None
     """An entry of the catalogue, which gives the rate, cameras, columns and defaults for the rules below."""
-    camera: str | tuple[str, ...] | None = None
+    camera: str | Annotated[tuple[str, ...], Field(max_length=64)] | None = None
     """The camera to use; by default the first. The Wan recipes tile those of a list into one picture."""
-    state: tuple[str, ...] | None = None
+    state: Names | None = None
     """The columns that make the state, each with an optional slice: ["state[0:2]"]. By default those that
     the dataset names; [] gives no state."""
-    action: tuple[str, ...] | None = None
+    action: Names | None = None
     """The columns that make the actions, written as in `state`."""
     long: Literal["every_start", "random_cut", "speedup"] | None = None
     """An episode longer than a clip gives one for "every_start" (the default), one "random_cut", or all of
     itself by "speedup"."""
-    start_every: PositiveInt | None = None
+    start_every: Steps | None = None
     """With "every_start", the steps between the starts of clips; by default 1. A pretrained VAE is slow to
     encode so many near copies, so with one it is a sixth of `data.frames`."""
     short: Literal["slowdown", "pad_last", "discard"] | None = None
     """An episode shorter than a clip fills it by "slowdown" (the default) or "pad_last"; "discard" leaves
     it out."""
-    min_frames: NonNegativeInt | None = None
+    min_frames: StepsOrZero | None = None
     """Episodes with fewer frames than this are left out."""
-    max_frames: PositiveInt | None = None
+    max_frames: Steps | None = None
     """Episodes with more frames than this are left out."""
-    source_fps: PositiveFloat | None = None
+    source_fps: Rate | None = None
     """A frame rate in place of the dataset's own. A higher one plays a slow robot faster."""
     crop: Literal["centre", "random"] | None = None
     """Where training clips are cropped: by default about their "centre", or at "random"."""
@@ -80,20 +78,20 @@ class DatasetSettings(Section):
 
 
 class Member(DatasetSettings):
-    weight: NonNegativeFloat = 1.0
+    weight: _Weight = 1.0
     """The member's share of the training samples; 0 leaves it out."""
-    held_out_weight: NonNegativeFloat | None = None
+    held_out_weight: _Weight | None = None
     """The member's share of the held-out clips; by default `weight`."""
 
 
 class Tabletop(Section):
     task: Literal["reach", "place", "play"] = "reach"
     """Reach the named block, put it in the named tray, or move and grasp aimlessly."""
-    episodes: PositiveInt = 1200
+    episodes: Count = 1200
     """How many episodes to generate."""
     size: int = Field(default=64, ge=16, le=1024)
     """The side of the pictures."""
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Chooses the scenes."""
     quality: Literal["lossless", "auto", "compact"] = "lossless"
     """How the pictures are stored, as in `LeRobotWriter`."""
@@ -102,11 +100,11 @@ class Tabletop(Section):
 class Demonstrations(Section):
     benchmark: str | None = None
     """Without a `data.path`, record the scripted expert of this benchmark, such as "metaworld-mt10"."""
-    episodes: PositiveInt = 50
+    episodes: int = Field(default=50, gt=0, le=100_000)
     """How many episodes to record of each task."""
     size: int = Field(default=96, ge=16, le=1024)
     """The side of the pictures."""
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Chooses the scenes."""
     jolts: float = Field(default=0.0, ge=0, le=2)
     """The strength of the noise that now and again pushes the hand off its way, where 1 is a full action."""
@@ -120,21 +118,21 @@ class Demonstrations(Section):
 
 
 class Data(DatasetSettings):
-    crop_scale: tuple[_Share, _Share] = (0.8, 1.0)
+    crop_scale: tuple[_Area, _Area] = (0.8, 1.0)
     """The range of a random crop's area, as a share of the picture's."""
-    crop_ratio: tuple[PositiveFloat, PositiveFloat] = (0.98, 1.02)
+    crop_ratio: tuple[_Aspect, _Aspect] = (0.98, 1.02)
     """The range of a random crop's aspect, as a multiple of that of `size`."""
-    frames: PositiveInt = 9
+    frames: int = Field(default=9, gt=0, le=10_000)
     """Frames in a clip."""
-    fps: PositiveFloat | None = None
+    fps: Rate | None = None
     """The rate of a clip; by default that of the dataset."""
-    size: tuple[PositiveInt, PositiveInt] = (64, 64)
+    size: tuple[_Side, _Side] = (64, 64)
     """[height, width]. Pictures are cropped to this shape, then resized."""
     held_out: float = Field(default=0.1, ge=0, lt=1)
     """The share of episodes kept for evaluation."""
     split: Literal["files", "share"] = "files"
     """With "files", a dataset that names a validation part has that held out, in place of a "share"."""
-    mix: dict[str, Member] = Field(default_factory=dict)
+    mix: dict[str, Member] = Field(default_factory=dict, max_length=MOST_ITEMS)
     """A member of a mixture, in place of `data.path`. It has the keys `path` to `crop`, and two more."""
     root: Path | None = None
     """A member with no `path` is the folder of its NAME in this one."""
@@ -142,9 +140,11 @@ class Data(DatasetSettings):
     """Members' shares follow their weights, or if "relative", their weights times their numbers of clips."""
     skip_bad: float = Field(default=0.0, ge=0, lt=1)
     """The share of a dataset's episodes that may prove unreadable, and be replaced, before the run stops."""
+    keep_failed: bool = False
+    """Let a policy imitate the episodes that are marked as failures. Other models always learn from them."""
     allow_outside: bool = False
     """Follow paths in a dataset's metadata that lead out of its folder."""
-    workers: NonNegativeInt = 0
+    workers: Processes = 0
     """Loader processes for each rank; with 0 the rank decodes between steps."""
     statistics: bool = True
     """Store the statistics of the state and actions with each checkpoint."""
@@ -157,6 +157,15 @@ class Data(DatasetSettings):
         if bounds[0] > bounds[1]:
             raise ValueError("the lower bound must come first")
         return bounds
+
+    @model_validator(mode="after")
+    def _clip_fits(self) -> Self:
+        if self.frames * math.prod(self.size) > _MOST_PIXELS:
+            raise ValueError(
+                f"data.frames = {self.frames} of data.size = {list(self.size)} are more than "
+                f"{_MOST_PIXELS:,} pixels in a clip; lower one of them"
+            )
+        return self
 
     @model_validator(mode="after")
     def _one_or_many(self) -> Self:
@@ -185,5 +194,5 @@ class Data(DatasetSettings):
 class Cache(Section):
     dir: Path = Field(default_factory=user_cache)
     """Holds what can be made again; by default `kinoloom` in the user's cache folder. Use a local disk."""
-    frames_gb: NonNegativeFloat = 0
+    frames_gb: float = Field(default=0, ge=0, le=10**6)
     """Room for decoded frames, on each machine; 0 decodes them every time."""

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-import tomllib
+import re
+import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +15,18 @@ from pydantic import BaseModel, ValidationError
 from kinoloom.data_io import DatasetError
 from kinoloom.data_io.storage import as_path, is_remote
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.text import decode_text
+from kinoloom.runtime.toml import MOST_DEPTH, parse_toml, read_toml
 
+from ..checksums import require_unchanged_toml
 from ..errors import require_version
 from .registry import config_class
 from .schema import Config, flatten
 from .versions import CONFIG_VERSION, defaults_of
 
 _BESIDE_A_STORED_CONFIG = ("checkpoints/step-*/checkpoint.json", "checkpoint.json", "policy.json")
+_MOST_FILES, _MOST_FAULTS = 100, 10
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 300
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class _Setting:
 def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
     """Read a config and apply `key=value` overrides. Every path in the result is absolute, or a URL."""
     path = Path(path)
-    settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, ())
+    settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, (), [])
     covered: list[tuple[str, str, _Setting]] = []
     for override in overrides:
         given = _parse_override(override)
@@ -56,10 +61,8 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     for key, value in ({"version": version} | defaults_of(version)).items():
         if key in kinds and (key not in settings or settings[key].value is None):
             settings[key] = _Setting(value, str(path), path.parent)
-    if unknown := [
-        _unknown(key, setting, list(kinds)) for key, setting in settings.items() if key not in kinds
-    ]:
-        raise UsageError("\n".join(unknown))
+    if unknown := [key for key in settings if key not in kinds][:_MOST_FAULTS]:
+        raise UsageError("\n".join(_unknown(key[:200], settings[key], list(kinds)) for key in unknown))
 
     tree: dict[str, Any] = {}
     for key, setting in settings.items():
@@ -73,18 +76,19 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
                 raise UsageError(f"{setting.origin}: {key}: {error}") from None
             except ValueError as error:
                 raise UsageError(
-                    f"{setting.origin}: {key} = {value!r} cannot be a path here ({error})"
+                    f"{setting.origin}: {key} = {_SHORT.repr(value)} cannot be a path here ({error})"
                 ) from None
         if value is not None:
             *tables, name = key.split(".")
             table = tree
             for each in tables:
-                table = table.setdefault(each, {})
+                if not isinstance(table := table.setdefault(each, {}), dict):
+                    raise UsageError(f"{setting.origin}: {key} lies in a key that has a value; remove one")
             table[name] = value
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
-        raise UsageError("\n".join(_invalid(each, settings, path) for each in error.errors())) from None
+        raise UsageError("\n".join(_invalid(error, settings, path))) from None
 
 
 def _is_path(value: str, kind: Any, base: Path) -> bool:
@@ -101,29 +105,37 @@ def _version(settings: dict[str, _Setting]) -> int:
         stated = _version_of_run(settings["run.dir"])
         if stated is None:
             return CONFIG_VERSION
-    if not str(stated.value).isdecimal() or not int(stated.value):
+    if not re.fullmatch("[1-9][0-9]{0,8}", str(stated.value)):
         raise UsageError(
-            f"{stated.origin}: version = {stated.value!r}; use 1 to {CONFIG_VERSION}, or remove it"
+            f"{stated.origin}: version = {stated.value!r:.50}; use 1 to {CONFIG_VERSION}, or remove it"
         )
     require_version(stated.origin, int(stated.value), CONFIG_VERSION)
     return int(stated.value)
 
 
 def _version_of_run(folder: _Setting) -> _Setting | None:
-    """The version of a run's newest checkpoint, if it has one."""
-    with suppress(OSError, ValueError, UsageError):  # Whoever goes on to use the folder says what is amiss.
+    """The version of a run that has a checkpoint. Each of its configs says it, and one may be damaged."""
+    unreadable = (OSError, ValueError, UsageError)  # Whoever goes on to use the folder says what is amiss.
+    with suppress(*unreadable):
         run = folder.base / os.path.expanduser(str(folder.value))  # noqa: PTH111
-        return _read(max(run.glob("checkpoints/step-*/config.toml")), ()).get("version")
+        stored = sorted(run.glob("checkpoints/step-*/config.toml"), reverse=True)
+        for path in [run / "config.toml", *stored] if stored else []:
+            with suppress(*unreadable):
+                if "recipe" in (settings := _read(path, (), [])):
+                    return settings.get("version")
     return None
 
 
-def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
+def _read(path: Path, chain: tuple[Path, ...], files: list[Path]) -> dict[str, _Setting]:
+    """`chain` has the configs that lead to this one, and `files` gathers all that are read."""
     named_by = f" (extended by {chain[-1]})" if chain else ""
-    if any(path.resolve() == other.resolve() for other in chain):
+    files.append(path)
+    if len(files) > _MOST_FILES:
+        raise UsageError(f"{files[0]} extends more than {_MOST_FILES} configs in all; merge some")
+    if os.path.realpath(path) in map(os.path.realpath, chain):
         raise UsageError(f"{path}{named_by} extends itself; remove one `extends`")
     try:
-        text = decode_text(path.read_bytes(), path)
-        tree = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        tree = read_toml(path)
     except OSError as error:
         from .templates import shipped
 
@@ -131,31 +143,32 @@ def _read(path: Path, chain: tuple[Path, ...]) -> dict[str, _Setting]:
         if isinstance(error, FileNotFoundError) and path.stem in shipped():
             remedy += f", or write this one with `train init --from {path.stem}`"
         raise UsageError(f"{path}{named_by} cannot be read ({error.strerror}); {remedy}") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}; correct it") from None
     if path.name == "config.toml" and any(any(path.parent.glob(name)) for name in _BESIDE_A_STORED_CONFIG):
+        require_unchanged_toml(path)
         tree.setdefault("version", 1)  # The first version did not state itself.
     bases = tree.pop("extends", [])
     settings: dict[str, _Setting] = {}
     for base in bases if isinstance(bases, list) else [bases]:
-        if not isinstance(base, str):
-            raise UsageError(f"{path}: extends is {base!r}; give the path of a config, or a list of them")
-        settings |= _read(path.parent / os.path.expanduser(base), (*chain, path))  # noqa: PTH111
+        if not isinstance(base, str) or "\0" in base or len(base) > 4096:
+            raise UsageError(f"{path}: extends is {base!r:.99}; give the path of a config, or a list of them")
+        settings |= _read(path.parent / os.path.expanduser(base), (*chain, path), files)  # noqa: PTH111
     return settings | {key: _Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
 
 
 def _parse_override(override: str) -> dict[str, Any]:
     key, equals, text = (part.strip() for part in override.partition("="))
     if not equals or not key:
-        raise UsageError(f"--set {override}: write it as key=value, such as train.steps=100")
+        raise UsageError(f"--set {override:.200}: write it as key=value, such as train.steps=100")
+    if key.count(".") >= MOST_DEPTH:
+        raise UsageError(f"--set {override:.200}: the key has more than {MOST_DEPTH} parts; shorten it")
     # A bare word stays text, for the schema to convert: a folder called 2026 is not a number.
     value: Any = None if text.lower() == "none" else text
     if text.startswith(("[", "{", '"', "'")):
         try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+            value = parse_toml(f"value = {text}")["value"]
+        except ValueError:
             raise UsageError(
-                f"--set {override}: the value is not valid TOML; write a list as [1, 2]"
+                f"--set {override:.200}: the value is not valid TOML; write a list as [1, 2]"
             ) from None
     return {key: value}
 
@@ -198,11 +211,34 @@ def _unknown(key: str, setting: _Setting, known: list[str]) -> str:
     return f"{setting.origin}: unknown key {key}; did you mean {max([*known, 'extends'], key=likeness)}?"
 
 
-def _invalid(error: Any, settings: dict[str, _Setting], path: Path) -> str:
-    key = ".".join(part for part in error["loc"] if isinstance(part, str))
-    key = next((each for each in settings if key.startswith(f"{each}.")), key)  # Less a union's member.
-    reason = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    reason = reason.replace("should be a valid tuple", "should be a list")
-    if key in settings:
-        return f"{settings[key].origin}: {key} = {settings[key].value!r}: {reason}"
-    return f"{path}: {key}: {reason}" if key else f"{path}: {reason}"
+def _invalid(error: ValidationError, settings: dict[str, _Setting], path: Path) -> Iterator[str]:
+    """A line for each key. Where a key takes several types, the one that the value has says the most."""
+    reasons: dict[str, str] = {}
+    for fault in sorted(error.errors()[:100], key=lambda each: each["type"].endswith("_type")):
+        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        key = next((each for each in settings if key.startswith(f"{each}.")), key)  # Less a union's member.
+        reasons.setdefault(key, _reason(fault))
+    for key, reason in list(reasons.items())[:_MOST_FAULTS]:
+        if key in settings:
+            yield f"{settings[key].origin}: {key:.200} = {_SHORT.repr(settings[key].value)}: {reason}"
+        else:
+            yield f"{path}: {key:.200}: {reason}" if key else f"{path}: {reason}"
+
+
+def _reason(fault: Any) -> str:
+    match fault["type"]:
+        case "less_than_equal":
+            return f"should be at most {fault['ctx']['le']:,.15g}"
+        case "greater_than_equal":
+            return f"should be at least {fault['ctx']['ge']:,.15g}"
+        case "too_long":
+            return f"should have at most {fault['ctx']['max_length']:,} items"
+        case "int_parsing_size":
+            return "is far too large"
+        case "int_parsing":
+            return "should be a whole number, written in digits"
+        case "path_type":
+            return "should be a path, in UTF-8"
+        case "tuple_type":
+            return "should be a list"
+    return str(fault["msg"]).removeprefix("Value error, ").removeprefix("Input ")

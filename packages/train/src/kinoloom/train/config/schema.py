@@ -3,32 +3,28 @@
 import pkgutil
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import tomli_w
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    create_model,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, create_model, field_validator, model_validator
+
+from kinoloom.runtime.errors import UsageError
 
 from .data import Cache, Data
+from .limits import Count, CountOrZero, LearningRate, Names, Ranks, Seed, Steps, StepsOrZero, Weight
 from .section import Section
 from .versions import CONFIG_VERSION
 
 if TYPE_CHECKING:
     from ..recipes.base import Recipe
 
+_Decay = Annotated[float, Field(ge=0, lt=1)]
+
 
 class Run(Section):
     dir: Path
     """The run folder; by default `runs/<name of the config>` in the working directory."""
-    seed: int = Field(default=0, ge=0, lt=2**63)
+    seed: Seed = 0
     """Decides the first weights, the order of the data and all noise."""
 
 
@@ -42,17 +38,17 @@ else:  # A class body cannot name a field `from`.
 
 
 class Train(_HasFrom):
-    freeze: tuple[str, ...] = ()
+    freeze: Names = ()
     """Parts of the model that stay fixed, by their dotted names, such as ["encoder"]."""
-    steps: PositiveInt = 1000
+    steps: Steps = 1000
     """Optimizer steps in the whole run."""
-    batch_size: PositiveInt = 32
+    batch_size: Count = 32
     """Samples in a step, over all ranks."""
-    accumulation: PositiveInt = 1
+    accumulation: Count = 1
     """Each rank splits its part of a batch into this many micro-batches, to save memory."""
     precision: Literal["auto", "native", "float32", "bfloat16"] = "auto"
     """The precision of matrix products. "auto" is bfloat16 on a GPU, and "native" also on a CPU that has
-    instructions for it. Weights and gradients stay float32."""
+    instructions for it, except when a policy acts. Weights and gradients stay float32."""
     fp8: bool = False
     """Train the blocks' linear layers with float8 products, through torchao. It needs bfloat16 around them,
     and a GPU of compute capability 8.9 or more. The CPU emulates it."""
@@ -62,9 +58,9 @@ class Train(_HasFrom):
     """Recomputed blocks keep the output of their self-attention, which is small and slow to compute again."""
     compile: bool = False
     """Run each block through `torch.compile`, and on a GPU the VAE's encoder too."""
-    max_minutes: PositiveFloat | None = None
+    max_minutes: float | None = Field(default=None, gt=0, le=10**7)
     """Save and stop after the step in which the command has run this long."""
-    drop_non_finite: NonNegativeInt = 0
+    drop_non_finite: StepsOrZero = 0
     """How many steps in a row may be dropped for a loss or gradient that is not finite; one more stops the
     run."""
 
@@ -79,37 +75,30 @@ class Optim(Section):
     kind: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     """With "adamw" the weights decay directly; "adam" and "sgd" add the decay to the gradient. "muon" is Muon
     for the matrices and kernels of the blocks, and AdamW for the rest."""
-    lr: PositiveFloat = 1e-4
+    lr: LearningRate = 1e-4
     """The peak learning rate."""
-    muon_lr: PositiveFloat = 1e-2
+    muon_lr: LearningRate = 1e-2
     """The peak learning rate of Muon's matrices. It follows the same schedule."""
-    betas: tuple[float, float] = (0.9, 0.95)
+    betas: tuple[_Decay, _Decay] = (0.9, 0.95)
     """The decay of Adam's two moments."""
-    momentum: float = Field(default=0.9, ge=0, lt=1)
+    momentum: _Decay = 0.9
     """The momentum of SGD."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: Weight = 0.0
     """The weight decay of every parameter."""
-    warmup_steps: NonNegativeInt = 0
+    warmup_steps: StepsOrZero = 0
     """The rate rises linearly over these first steps."""
-    warmup_epochs: NonNegativeInt = 0
+    warmup_epochs: StepsOrZero = 0
     """The rate rises linearly over these first epochs, in place of `warmup_steps`."""
-    warmup_lr: PositiveFloat | None = None
+    warmup_lr: LearningRate | None = None
     """A constant rate for the warm-up, in place of the rise."""
-    decay_epochs: NonNegativeInt = 0
+    decay_epochs: StepsOrZero = 0
     """After the warm-up, the rate is cut each time that this many epochs end; 0 for never."""
     decay_factor: float = Field(default=0.1, gt=0, le=1)
     """What each cut of `decay_epochs` multiplies the rate by."""
     cooldown: float = Field(default=0.0, ge=0, le=1)
     """The rate falls linearly towards 0 over this last share of the steps."""
-    clip_norm: NonNegativeFloat = 1.0
+    clip_norm: float = Field(default=1.0, ge=0, le=10**12)
     """The largest norm of the whole gradient; 0 for no limit."""
-
-    @field_validator("betas")
-    @classmethod
-    def _below_one(cls, betas: tuple[float, float]) -> tuple[float, float]:
-        if not all(0 <= beta < 1 for beta in betas):
-            raise ValueError("both must be at least 0 and below 1")
-        return betas
 
     @model_validator(mode="after")
     def _one_warmup(self) -> Self:
@@ -119,15 +108,16 @@ class Optim(Section):
 
 
 class EmaSettings(Section):
-    decay: float = Field(default=0.0, ge=0, lt=1)
+    decay: _Decay = 0.0
     """The decay of the weights' moving average, which evaluation, sampling and export use; 0 for none."""
 
 
 class Checkpoint(Section):
-    every: NonNegativeInt = 500
+    every: StepsOrZero = 500
     """Steps between checkpoints; 0 for only the one after the last step."""
-    keep: NonNegativeInt = 0
-    """How many of the newest checkpoints to keep; 0 for all."""
+    keep: CountOrZero = 0
+    """How many of the newest checkpoints to keep; 0 for all. The one with the lowest held-out loss stays too,
+    and any that the run once finished with."""
     asynchronous: bool = True
     """Train on while a checkpoint is written, from a copy in the machine's memory."""
 
@@ -135,13 +125,13 @@ class Checkpoint(Section):
 class Parallel(Section):
     strategy: Literal["fsdp", "ddp"] = "fsdp"
     """With several ranks, "fsdp" shards the weights and optimizer among them and "ddp" copies them."""
-    replicate: PositiveInt | None = None
+    replicate: Ranks | None = None
     """Under FSDP, the number of replicas, each sharded over its part of the ranks. By default, one for
     each machine."""
-    context: PositiveInt = 1
+    context: Ranks = 1
     """How many ranks share the tokens of each sample."""
     timeout_minutes: float = Field(default=30.0, gt=0, le=10_000)
-    """How long ranks wait for each other's tensors before the run ends."""
+    """How long ranks wait for one that hangs, before they name it and end the run."""
     single_rank: bool = False
     """Use the strategy even with one rank, to try a cluster's code path on one device."""
 
@@ -154,7 +144,7 @@ class Log(Section):
     """Write the metrics to `tensorboard/` in the run folder too."""
     wandb: str | None = None
     """Send the metrics to this Weights & Biases project too."""
-    profile_step: PositiveInt | None = None
+    profile_step: Steps | None = None
     """Profile this step on rank 0, and write `profile.txt` and `profile.json.gz` to the run folder."""
 
 
@@ -168,16 +158,16 @@ class PromptSettings(Section):
 
 
 class Eval(Section):
-    every: NonNegativeInt = 100
+    every: StepsOrZero = 100
     """Steps between held-out losses, besides those after the first and last step; 0 for only those."""
-    clips: PositiveInt = 120
+    clips: Count = 120
     """The most held-out clips to use."""
-    videos: NonNegativeInt = 8
+    videos: int = Field(default=8, ge=0, le=1000)
     """How many held-out clips to save and show."""
-    videos_every: NonNegativeInt | None = None
+    videos_every: StepsOrZero | None = None
     """Steps between videos of those clips and of `eval.prompts`, which are also made before the first step
     and after the last. By default a quarter of the run; 0 for none."""
-    prompts: dict[str, PromptSettings] = Field(default_factory=dict)
+    prompts: dict[str, PromptSettings] = Field(default_factory=dict, max_length=1000)
     """A prompt of your own, to make a video for whenever the held-out clips get one."""
 
     @field_validator("prompts")
@@ -220,6 +210,16 @@ class Config(Section):
     def is_pretrained(self) -> bool:
         """Whether the model starts from weights that are worth sampling before any training."""
         return False
+
+    def check_trained_as(self, trained: Self) -> None:
+        """Raise `ValueError` for settings that ask of the weights what the `trained` config did not teach."""
+
+    def require_trained_as(self, trained: Self) -> None:
+        """`check_trained_as`, for weights that are about to be used."""
+        try:
+            self.check_trained_as(trained)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
 
     def build(self) -> "Recipe":
         """The recipe. Only now is torch imported, so a mistake in a config is reported at once."""

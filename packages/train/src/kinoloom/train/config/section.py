@@ -7,7 +7,9 @@ from kinoloom.data_io.storage import is_remote
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, str_max_length=10_000, use_attribute_docstrings=True
+    )
     _URL_KEYS: ClassVar[tuple[str, ...]] = ()
     """The paths that may be URLs."""
 

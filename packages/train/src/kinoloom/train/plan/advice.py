@@ -1,5 +1,6 @@
 """Looks for the mildest settings that make a run fit."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -110,7 +111,8 @@ def _changes(plan: Plan, *, compromise: bool) -> Iterator[dict[str, str]]:
 
 
 def _divisors(number: int) -> list[int]:
-    return [n for n in range(1, number + 1) if number % n == 0]
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
 
 
 def _setting(word: str) -> dict[str, str]:

@@ -75,6 +75,12 @@ class Plan:
         return sum(self.peak()[1].values())
 
     @property
+    def least_to_evaluate(self) -> float:
+        """Fewer bytes than any use of the model takes: its weights, and one sample within one block."""
+        weights = self.dtype.itemsize * sum(part.trained + part.frozen for part in self.parts) / self.shards
+        return weights + max(part.kept for part in self.parts) / 3
+
+    @property
     def fits(self) -> bool:
         return self.total <= self.cluster.memory
 
@@ -89,7 +95,7 @@ class Plan:
         moments: float = 2 if config.optim.kind != "sgd" else 1 if config.optim.momentum else 0
         if config.optim.kind == "muon":  # It keeps one, for nearly all that the blocks hold.
             in_blocks = sum(block.trained for block in footprint.blocks)
-            moments -= in_blocks / sum(part.trained for part in self.parts)
+            moments -= in_blocks / max(sum(part.trained for part in self.parts), 1)
         training = model | {"optimizer": moments * trained}
         if buckets := self.cluster.ranks > 1 and not self.sharded:
             training["gradient buckets"] = trained  # DDP moves each gradient there, but not between passes.

@@ -7,6 +7,7 @@ from kinoloom.runtime.terminal import say, show
 from ..config import Config
 from ..distributed.ranks import check_ranks
 from .advice import remedies, speed_up
+from .capacity import footprint_of
 from .cluster import Cluster
 from .memory import Plan
 
@@ -19,7 +20,7 @@ def show_plan(configure: Callable[[Sequence[str]], Config], cluster: Cluster, *,
         if cluster.gpus and config.train.precision in ("auto", "native"):
             config = configure([*settings, "train.precision=bfloat16"])
         check_ranks(config, cluster.ranks, training=True)
-        return Plan(config, cluster, config.build().footprint())
+        return Plan(config, cluster, footprint_of(config.build()))
 
     plan = planner(cluster, ())
     if plan.config.train.freeze and not plan.footprint.counts_freeze:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from ..config import Section
+from ..config.limits import MOST_ACTIONS, MOST_ITEMS
 
 
 class Actions(Section):
@@ -14,7 +15,8 @@ class Actions(Section):
     """How the state and actions are scaled, by the statistics of the training episodes."""
 
 
-_Dimensions = tuple[NonNegativeInt | str, ...] | Literal["auto"]
+_Dimension = Annotated[int, Field(ge=0, lt=MOST_ITEMS)] | str
+_Dimensions = Annotated[tuple[_Dimension, ...], Field(max_length=MOST_ITEMS)] | Literal["auto"]
 
 
 class RelativeActions(Section):
@@ -36,7 +38,7 @@ class RelativeActions(Section):
 
 
 class ActionChunks(RelativeActions, Actions):
-    chunk: PositiveInt = 16
+    chunk: int = Field(default=16, gt=0, le=MOST_ACTIONS)
     """Actions in a chunk, at the dataset's own rate."""
-    mix: dict[str, RelativeActions] = Field(default_factory=dict)
+    mix: dict[str, RelativeActions] = Field(default_factory=dict, max_length=MOST_ITEMS)
     """For a member of `data.mix`, its own `relative`, `angles` and `quaternions`."""

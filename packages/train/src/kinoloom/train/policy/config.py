@@ -2,19 +2,23 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from ..config import Config, Section
+from ..config.limits import MOST_ACTIONS, CountOrZero, Names, Processes, Seed
 from .actions import ActionChunks, Actions
 
-_CLIP_RULES = ("long", "short", "min_frames", "max_frames", "source_fps")
+_CLIP_RULES = ("long", "short", "min_frames", "max_frames")
 
 
 class Inputs(Section):
-    cameras: tuple[str, ...] = ()
+    cameras: Names = ()
     """The keys of an observation that hold the cameras, where names do not tell; nested ones as "a/b"."""
-    state: tuple[str, ...] = ()
+    state: Names = ()
     """The keys of an observation that, side by side, hold the state."""
+    fit: Literal["whole", "crop", "stretch"] = "whole"
+    """A picture must have its camera's "whole" shape, or be padded with black. For one of any other shape,
+    "crop" takes its centre, and "stretch" undoes a resizing that did not keep the shape."""
     instruction: str | None = None
     """The instruction for observations that bring none."""
     robot: str | None = None
@@ -24,23 +28,23 @@ class Inputs(Section):
 class RolloutSettings(Section):
     env: str | None = None
     """A benchmark, a gymnasium id, or "module:id" to import it first. Tabletop episodes have their own."""
-    options: dict[str, Any] = Field(default_factory=dict)
-    """Arguments of `gymnasium.make`, or a benchmark's `size`."""
-    episodes: NonNegativeInt | None = None
+    options: dict[str, Any] = Field(default_factory=dict, max_length=1000)
+    """Arguments of `gymnasium.make`, or a benchmark's `size`, and LIBERO's `mirrored`."""
+    episodes: CountOrZero | None = None
     """How many closed-loop episodes to run, over all tasks; by default a benchmark's standard, or 100."""
-    seed: NonNegativeInt = 1_000_000
+    seed: Seed = 1_000_000
     """The seed of the first episode; the others count on from it."""
-    max_steps: PositiveInt = 1000
+    max_steps: int = Field(default=1000, gt=0, le=10**7)
     """The most steps in an episode, for environments that never end one."""
-    execute: PositiveInt | None = None
+    execute: int | None = Field(default=None, gt=0, le=MOST_ACTIONS)
     """The actions of a chunk to carry out before looking again, here or on a robot; by default, half."""
     success: Literal["any", "last"] | None = None
     """The step whose flag of success counts; by default any for `success`, and the last for `is_success`."""
     clip: bool = False
     """Clip actions to the environment's declared bounds, for one that refuses others."""
-    together: PositiveInt = 25
+    together: int = Field(default=25, gt=0, le=4096)
     """Environments that each rank runs at once."""
-    workers: NonNegativeInt | None = None
+    workers: Processes | None = None
     """Each rank's simulator processes, or 0 for none; by default its cores, and none for a plain id."""
 
 
@@ -75,6 +79,11 @@ class PolicyConfig(WindowConfig):
     def executed(self) -> int:
         """How many actions of each chunk are carried out."""
         return self.rollout.execute or max(self.actions.chunk // 2, 1)
+
+    @property
+    def learns_without_instruction(self) -> bool:
+        """Whether training shows some samples with the empty instruction in place of their own."""
+        return False
 
     @model_validator(mode="after")
     def _rollouts_and_members_fit(self) -> Self:

@@ -54,6 +54,8 @@ class Footprint:
     """Bytes of what only sampling videos loads."""
     evaluating: int = 0
     """The bytes that sampling a video needs for each sample."""
+    sample: int = 0
+    """The bytes of a training sample's pictures, as the loader gives them."""
     counts_freeze: bool = False
     """Whether the parts in `train.freeze` count as frozen."""
     savings: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from kinoloom.runtime.errors import UsageError
 
 from ...assets import Assets
 from ..base import Batch, Evaluation, Figure, Recipe, Spread
+from ..footprint import Footprint, Part
 from .config import ProcedureCloningConfig
 from .solving import animation, solve, unseen_seeds
 
@@ -34,6 +35,13 @@ class Learners(nn.Module):
 class ProcedureCloning(Recipe):
     def __init__(self, config: ProcedureCloningConfig) -> None:
         self.config = config
+
+    def footprint(self) -> Footprint:
+        """Each convolution of both networks keeps its output, and uses each weight once for each cell."""
+        widths, cells = self.config.model.widths, self.config.mazes.size**2
+        with torch.device("meta"):
+            both = Part.of(Learners(widths).parameters(), kept=2 * 4 * cells * sum(widths))
+        return Footprint([], both, 0, 6 * cells * both.trained)
 
     def open_data(self, part: slice) -> None:
         config = self.config

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field, field_validator, model_validator
 
 from ...config import Section
+from ...config.limits import LearningRate
 from ...policy.config import PolicyConfig
 
 _PATCH = 4
@@ -64,7 +65,7 @@ class Augment(Section):
 
 
 class FineTuning(Section):
-    encoder_lr: float = Field(default=3e-5, gt=0)
+    encoder_lr: LearningRate = 3e-5
     """The peak learning rate of a pretrained encoder. `train.freeze = ["encoder"]` leaves it as it is."""
 
 

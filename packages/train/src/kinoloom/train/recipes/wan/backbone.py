@@ -53,7 +53,7 @@ class WanRecipe(DatasetRecipe):
             one_block = replace(spec, transformer=replace(spec.transformer, num_layers=1))
             with torch.device("meta"):
                 sample = self.network(one_block, torch.device("cpu"))
-            return footprint(self._as_plain_video, spec, sample)
+            return footprint(self._as_plain_video, spec, sample, self.transformer_name)
 
     def model_assets(self, clips: Callable[[], Iterable[Frames]], fps: float) -> Assets:
         """What `build_model` needs. `clips` are read only where a codec is to be fitted."""

@@ -1,3 +1,4 @@
+import math
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
@@ -35,6 +36,9 @@ _OF_GIVEN_FRAMES = (
     "sampling.history_guidance",
     "sampling.overlap",
 )
+
+_LARGEST_PATCH = 16_384
+"""The most numbers in a patch of the stand-in codec, whose fitting takes their square in memory."""
 
 _SHIFTS = {None: 3.0, "wan2.2-t2v-a14b": 12.0}
 
@@ -112,6 +116,22 @@ class WanI2VConfig(Config):
             fits = ", ".join(str(count) for count in range(1, frames, step))
             raise ValueError(f"sampling.overlap = {overlap} does not fit {origin}; use one of: {fits}")
 
+    def check_trained_as(self, trained: Self) -> None:
+        sampling = self.sampling
+        knows_no_text = trained.text.dropout or trained.is_pretrained or sampling.negative_text
+        needs = {
+            "history_guidance": ("flow.noisy_history", trained.flow.noisy_history),
+            "text_guidance": ("text.dropout", knows_no_text),
+        }
+        for name, (key, is_learned) in needs.items():
+            scale = getattr(sampling, name)
+            is_its_own = trained.version == 1 and scale == getattr(trained.sampling, name)
+            if scale and not is_learned and not is_its_own:
+                raise ValueError(
+                    f"sampling.{name} needs weights that are trained with {key} above 0; "
+                    "set it to 0, or train with that"
+                )
+
     @classmethod
     def _unused(cls, pretrained: PretrainedSettings, preset: object) -> dict[str, str]:
         """The keys that would have no effect, and why."""
@@ -182,6 +202,7 @@ class WanI2VConfig(Config):
                     f"{key} needs a pretrained model; set pretrained.path or pretrained.hub, "
                     "and not pretrained.encoders_only"
                 )
+        self.check_trained_as(self)
         return self
 
     @model_validator(mode="after")
@@ -191,6 +212,11 @@ class WanI2VConfig(Config):
             raise ValueError(
                 f"model.dim = {model.dim} does not split into model.num_heads = {model.num_heads} heads "
                 "of an even size of at least 6; change one of the two"
+            )
+        if 3 * math.prod(self.codec.stride) > _LARGEST_PATCH:
+            raise ValueError(
+                f"codec.stride = {list(self.codec.stride)} makes patches of more than {_LARGEST_PATCH:,} "
+                "numbers; use a finer one"
             )
         self.check_size(self.codec.stride)  # The default is the finest stride of any published VAE.
         if self.codec.channels > 3 * rows * columns:

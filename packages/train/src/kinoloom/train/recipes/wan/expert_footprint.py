@@ -1,6 +1,7 @@
 """The work and memory of a Wan policy with an action expert, from those of its video model alone."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
+from operator import add
 
 import torch
 
@@ -9,7 +10,7 @@ from kinoloom.models import ExpertConfig, WanExpertPolicy, WanTransformer
 from ...distributed.precision import compute_dtype
 from ..base import Work
 from ..footprint import Footprint, Part
-from .footprint import text_encoder_bytes
+from .footprint import part_of, text_encoder_bytes
 from .policy_config import WanPolicyConfig
 from .spec import ModelSpec
 
@@ -80,21 +81,23 @@ def footprint(config: WanPolicyConfig, spec: ModelSpec, video: Footprint) -> Foo
     tokens = config.expert.draws * -(-sizes.tokens // ranks)
     stream = 4 * tokens * sizes.dim
     own = 5 * stream + size * tokens * (5 * sizes.dim + 9 * inner + 2 * sizes.ffn_dim)
-    block = Part.of(
-        sample.expert.blocks.parameters(),
-        kept=own + text + read,
-        kept_if_recomputed=stream + read,
-        working=2 * stream + size * tokens * sizes.ffn_dim + read,
-    )
-    outside = (
-        each for name, each in sample.named_parameters() if not name.startswith(("video.", "expert.blocks."))
-    )
-    trained = video.rest.trained + sum(each.numel() for each in outside)
+    of_expert = [
+        part_of(
+            config,
+            sample.expert.blocks[0].named_parameters(f"expert.blocks.{number}"),
+            kept=own + text + read,
+            kept_if_recomputed=stream + read,
+            working=2 * stream + size * tokens * sizes.ffn_dim + read,
+        )
+        for number in range(len(of_video))
+    ]
+    outside = (it for it in sample.named_parameters() if not it[0].startswith(("video.", "expert.blocks.")))
+    rest = part_of(config, outside, kept=12 * spec.text_length * sizes.dim)
     one = work(config, spec, 1)
     return replace(
         video,
-        blocks=of_video + [block] * len(of_video),
-        rest=replace(video.rest, trained=trained, kept=video.rest.kept + 12 * spec.text_length * sizes.dim),
+        blocks=of_video + of_expert,
+        rest=Part(*map(add, astuple(video.rest), astuple(rest))),
         tokens=one.tokens,
         flops=one.flops,
         # A policy that acts encodes what it is shown and told, though it trained from the cache.

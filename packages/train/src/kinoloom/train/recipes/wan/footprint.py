@@ -1,16 +1,18 @@
 """The memory of a Wan run, from its config and at most the headers of its files."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from kinoloom.models import block_memory
 from kinoloom.models.pretrained import TensorFiles
 
+from ...checkpoint.metadata import is_within
 from ...data.clips import clip_rules
-from ...data.sources import catalogue_rules
+from ...data.members import catalogue_rules
 from ...distributed.precision import compute_dtype
 from ..base import Work
 from ..footprint import Footprint, Part
@@ -33,8 +35,14 @@ def work(config: WanI2VConfig, spec: ModelSpec, clips: int) -> Work:
     return Work(clips * tokens, clips * (2 * forward + (attention if config.lora.rank else forward)))
 
 
-def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footprint:
-    """`sample` is the model with a single block."""
+def part_of(config: WanI2VConfig, parameters: Iterable[tuple[str, Tensor]], **activations: int) -> Part:
+    """`Part.of` the parameters, which are frozen where `train.freeze` has their names in the whole model."""
+    frozen = [name.removesuffix(".") for name in config.train.freeze]
+    return Part.of((it.detach() if is_within(name, frozen) else it for name, it in parameters), **activations)
+
+
+def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module, name: str) -> Footprint:
+    """`sample` is the transformer with a single block, and `name` its name within the model."""
     cpu = torch.device("cpu")
     sizes, dtype = spec.transformer, compute_dtype(config, cpu)
     frames, height, width = spec.shape(config)
@@ -43,24 +51,30 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
     memory = block_memory(sizes, tokens, context, dtype, frozen=config.lora.rank > 0)
     exchanged = tokens * sizes.dim * dtype.itemsize * (config.parallel.context > 1)
     adapters = tokens * 8 * config.lora.rank * dtype.itemsize
-    block = Part.of(
-        sample.get_submodule("blocks").parameters(),
-        kept=memory.kept + exchanged + adapters,
-        kept_if_recomputed=memory.input,
-        working=memory.working,
-        attention=tokens * sizes.dim * dtype.itemsize,
-    )
+    prefix, block = name and f"{name}.", sample.get_submodule("blocks.0")
+    blocks = [
+        part_of(
+            config,
+            block.named_parameters(f"{prefix}blocks.{number}"),
+            kept=memory.kept + exchanged + adapters,
+            kept_if_recomputed=memory.input,
+            working=memory.working,
+            attention=tokens * sizes.dim * dtype.itemsize,
+        )
+        for number in range(sizes.num_layers)
+    ]
     latents = 4 * frames * height * width * (2 * sizes.in_channels + 4 * sizes.out_channels)
     latents += 3 * dtype.itemsize * frames * height * width * sum(sizes.stem)
     inputs = latents + 4 * context * (sizes.text_dim + 3 * sizes.dim)
-    outside = (each for name, each in sample.named_parameters() if not name.startswith("blocks."))
-    rest = Part.of(outside, kept=3 * memory.input + inputs)  # The head keeps three like a block's input.
-    clip = work(config, spec, 1)
-    plain = Footprint([block] * sizes.num_layers, rest, clip.tokens, clip.flops)
+    outside = (each for each in sample.named_parameters(name) if not each[0].startswith(f"{prefix}blocks."))
+    rest = part_of(config, outside, kept=3 * memory.input + inputs)  # The head keeps three such inputs.
+    clip, pixels = work(config, spec, 1), math.prod(config.data.size)
+    loaded = 3 * config.data.frames * pixels
+    plain = Footprint(blocks, rest, clip.tokens, clip.flops, sample=loaded, counts_freeze=True)
     if not config.pretrained.has_encoders:
         return plain
 
-    counts, pixels = _encoder_sizes(config, spec), math.prod(config.data.size)
+    counts = _encoder_sizes(config, spec)
     published, per_encoded, per_decoded = _VAES[spec.stride[1]]
     thinner = math.sqrt(counts["vae"] / published)
     video = 4 * 3 * config.data.frames
@@ -71,6 +85,7 @@ def footprint(config: WanI2VConfig, spec: ModelSpec, sample: nn.Module) -> Footp
     cached = _cached(config)
     return replace(
         plain,
+        sample=0 if cached else loaded,
         encoders=0 if cached else of_clips + of_text,
         encoding=0 if cached else encoding,
         caching=max(of_clips + encoding, of_text) if cached else 0,

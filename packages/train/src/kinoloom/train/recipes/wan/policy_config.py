@@ -3,8 +3,9 @@
 import pkgutil
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import NonNegativeFloat, model_validator
+from pydantic import model_validator
 
+from ...config.limits import Weight
 from ...policy.actions import ActionChunks
 from ...policy.config import PolicyConfig
 from .config import WanWithActionsConfig
@@ -29,7 +30,7 @@ _OF_THE_EXPERT = (
 class ActionChunksWithVideo(ActionChunks):
     architecture: Literal["expert", "shared"] = "expert"
     """The actions have blocks of their own, an "expert", or go through the video's "shared" blocks."""
-    video_weight: NonNegativeFloat = 1.0
+    video_weight: Weight = 1.0
     """The weight of the video's loss beside that of the actions. With 0, the model makes no future frames."""
 
 
@@ -63,6 +64,18 @@ class WanPolicyConfig(WanWithActionsConfig, PolicyConfig):
         frames = self.data.frames if self.actions.video_weight else self.given_frames
         return frames + (self.codec.stride[0] if self.actions.architecture == "shared" else 0)
 
+    @property
+    def learns_without_instruction(self) -> bool:
+        return self.text.dropout > 0
+
+    def check_trained_as(self, trained: Self) -> None:
+        super().check_trained_as(trained)
+        if self.sampling.imagine_steps and not (trained.actions.video_weight and trained.expert.reads_future):
+            raise ValueError(
+                "sampling.imagine_steps needs a policy that is trained with actions.video_weight and "
+                "expert.reads_future above 0; remove it"
+            )
+
     @model_validator(mode="after")
     def _suits_the_architecture(self) -> Self:
         if self.sampling.history_guidance:
@@ -83,13 +96,7 @@ class WanPolicyConfig(WanWithActionsConfig, PolicyConfig):
         return self
 
     @model_validator(mode="after")
-    def _can_imagine(self) -> Self:
-        steps = self.sampling.imagine_steps
-        if steps > self.sampling.steps:
+    def _imagines_within_its_steps(self) -> Self:
+        if (steps := self.sampling.imagine_steps) > self.sampling.steps:
             raise ValueError(f"sampling.imagine_steps = {steps} is too many; use at most sampling.steps")
-        if steps and not (self.actions.video_weight and self.expert.reads_future):
-            raise ValueError(
-                "sampling.imagine_steps needs a policy that is trained with actions.video_weight and "
-                "expert.reads_future above 0; remove it"
-            )
         return self

@@ -67,6 +67,7 @@ def planned_spec(config: WanI2VConfig) -> ModelSpec:
 def new_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     if not config.pretrained.has_encoders:
         return planned_spec(config)
+    source.require_sound()
     spec = _pretrained_spec(config, source)
     parts = ["vae", "text"]
     if spec.transformer.image_dim:
