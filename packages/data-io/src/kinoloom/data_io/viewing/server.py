@@ -10,6 +10,8 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs
 
+from kinoloom.runtime.listening import STALL_S, Listener
+
 from ..episode import Dataset
 from .content import Content, explain
 
@@ -27,11 +29,13 @@ _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECA
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
+    socket: Listener
 
     def __init__(self, dataset: Dataset, port: int = 0) -> None:
         self.content = Content(dataset)
         self.page = {file.name: file.read_bytes() for file in (files(__package__) / "page").iterdir()}
         super().__init__(("127.0.0.1", port), _Handler)
+        self.socket = Listener(self.socket)
         self.url = f"http://127.0.0.1:{self.server_address[1]}/"
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -43,8 +47,10 @@ class _Handler(BaseHTTPRequestHandler):
     server: Server
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    timeout = STALL_S  # A browser connects again by itself.
 
     def do_GET(self) -> None:
+        self.server.socket.keep(self.connection, STALL_S)
         path, _, query = self.path.partition("?")
         name = path.removeprefix("/") or "index.html"
         if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
@@ -90,3 +96,4 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(header, value)
         self.end_headers()
         self.wfile.write(body)
+        self.server.socket.keep(self.connection)

@@ -8,6 +8,8 @@ one episode. A request may list under "past" the observations of the steps that 
 import ipaddress
 import logging
 import math
+import re
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -21,6 +23,7 @@ from websockets.http11 import Request, Response
 from websockets.sync.server import Server, ServerConnection, serve
 
 from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.listening import Listener
 from kinoloom.runtime.terminal import say
 
 from ..errors import cause_of
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 
 _MOST_ITEMS = 1 << 16
 """The most items in a request's lists and maps. Each costs far more memory than its bytes in the request."""
+_KEPT_S = 600
+"""How long a robot may be silent before a full server gives its place to another client."""
 
 
 def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Server:
@@ -57,34 +62,37 @@ def open_server(policy: "Policy", host: str, port: int, max_bytes: int) -> Serve
         )
 
     def converse(connection: ServerConnection) -> None:
+        # A robot may wait long before its first request, but a crowd that asks nothing keeps nobody out.
+        listener.keep(connection.socket, 0 if listener.is_crowded else _KEPT_S)
         with suppress(ConnectionClosed):
             connection.send(_pack(policy.metadata))
             episode = policy.new_episode()
             for message in connection:
+                listener.keep(connection.socket, _KEPT_S)
                 connection.send(answer(message, episode))
 
     def health(connection: ServerConnection, request: Request) -> Response | None:
         return connection.respond(HTTPStatus.OK, "OK\n") if request.path == "/healthz" else None
 
     logger = logging.getLogger(__name__)
-    # A stray visitor is no fault of ours.
-    logger.addFilter(lambda record: "handshake" not in record.getMessage())
+    # A stray or stalled visitor is no fault of ours.
+    logger.addFilter(lambda record: not re.search("handshake|keepalive", record.getMessage()))
     try:
-        server = serve(
-            converse,
-            host,
-            port,
-            origins=[None],
-            process_request=health,
-            compression=None,
-            max_size=max_bytes,
-            max_queue=2,
-            logger=logger,
-        )
+        listener = Listener(socket.create_server((host, port)))
     except (OSError, OverflowError) as error:
         raise UsageError(
             f"cannot listen on {host}:{port} ({cause_of(error)}); choose another --host or --port"
         ) from None
+    server = serve(
+        converse,
+        sock=listener,
+        origins=[None],
+        process_request=health,
+        compression=None,
+        max_size=max_bytes,
+        max_queue=2,
+        logger=logger,
+    )
     address, port = server.socket.getsockname()[:2]
     say(f"serving on ws://{address}:{port}")
     if not ipaddress.ip_address(address).is_loopback:
@@ -135,7 +143,7 @@ def _array(fields: dict[Any, Any]) -> Any:
         return fields[b"data"]
     if b"__ndarray__" not in fields:
         return fields
-    dtype = np.dtype(str(fields[b"dtype"]))
+    dtype = np.dtype(str(fields[b"dtype"][:16]))  # A long one could describe millions of fields.
     if dtype.kind not in "biufSU" or math.prod(map(int, fields[b"shape"][:32])) * dtype.itemsize != len(
         fields[b"data"]
     ):
