@@ -73,7 +73,7 @@ def test_view(dataset):
 def test_train(dataset, tmp_path):
     settings = [f"data.path={dataset.path}", f"run.dir={tmp_path / 'run'}", f"cache.dir={tmp_path / 'cache'}"]
     settings += ["data.size=[16,16]", "data.frames=5", "model.num_layers=1", "codec.clips=8", "eval.clips=1"]
-    settings += ["train.steps=3", "train.batch_size=2", "optim.warmup_steps=1"]
+    settings += ["train.steps=3", "train.batch_size=2", "optim.warmup_steps=1", "data.fps=none"]
     words = [word for each in settings for word in ("--set", each)]
     assert train(["--config", str(ROOT / "wan_i2v.toml"), "--nproc", "1", *words]) == 0
     rows = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]

@@ -110,6 +110,13 @@ def test_an_episode_starts_from_its_stored_state_and_ends_on_success(made):
     assert seen["state"] == pytest.approx([0.1, 0.2, 0.3, np.radians(200), 0, 0, 0.04, -0.04])
 
 
+@pytest.mark.parametrize(("mirrored", "column"), [(True, -1), (False, 0), ("False", 0)])
+def test_pictures_are_upright_and_mirrored_as_asked(mirrored, column):
+    with closing(BENCHMARKS["libero-goal"].make(mirrored=mirrored)) as env:
+        seen, _ = env.reset(seed=0)
+    assert (seen["image"][-1, column, 0], seen["wrist_image"][-1, column, 0]) == (1, 2)
+
+
 @pytest.mark.parametrize(
     ("suite", "steps"), [("spatial", 220), ("object", 280), ("goal", 300), ("10", 520), ("90", 400)]
 )

@@ -58,6 +58,28 @@ def test_frames_are_never_dropped_in_silence(videos):
         fitted(videos, 4).encode(videos[:, :, :8])
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("then " * 15 + "left", "then " * 15 + "right"),
+        ("then " * 300 + "red on blue", "then " * 300 + "blue on red"),
+        ("then " * 15, "then " * 16),
+        ("move by -5", "move by 5"),
+        ("turn ←", "turn →"),
+        ("दिन", "दान"),
+    ],
+)
+def test_different_instructions_get_different_embeddings(one, other):
+    first, second = HashedTextEncoder().encode([one, other])
+    assert (first - second).abs().max() > 0.05 and second.abs().max() < 20
+    assert torch.equal(*HashedTextEncoder(whole=False).encode([one, other]))
+
+
+def test_an_instruction_that_fits_is_embedded_as_by_the_first_release():
+    prompts = ["Put the red-hot block, gently, in tray 2.", "", "cup \ud83d"]
+    assert torch.equal(HashedTextEncoder().encode(prompts), HashedTextEncoder(whole=False).encode(prompts))
+
+
 def test_text_tells_words_and_their_order_apart():
     prompts = ["red on blue", "Red, on BLUE!", "blue on red", "", "拿起杯子", "word " * 50]
     plain, shouted, swapped, empty, chinese, long = HashedTextEncoder(32, 8).encode(prompts)

@@ -138,7 +138,7 @@ def write_robot(path, size, offset=0.0, fps=10, without=None, task="go"):
     return path
 
 
-def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, dataset, tmp_path, capsys):
+def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, dataset, tmp_path):
     arm = write_robot(tmp_path / "arm", 5, 1000, fps=20, task="go {}")
     film = write_robot(tmp_path / "film", 0)
     mix = ["data.path=none", "data.fps=10", "actions.chunk=1", "actions.mix.arm.relative=[0, 1, 2]"]
@@ -148,15 +148,13 @@ def test_a_mixture_of_robots_and_video_acts_in_each_robots_units(project, datase
     assert "action_error_table" in project.figures() and "success_rate" in project.figures()
     with pytest.raises(TrainError, match="one of: arm, table"):
         load_policy(project.run)
-    seen = {"top": np.zeros((9, 9, 3), np.uint8), "state": np.array([0, 7, -3, 1000, 1000])}
+    seen = {"top": np.zeros((9, 9, 3), np.uint8), "state": np.array([900, 907, 897, 1000, 1000])}
     policy = load_policy(project.run, ["inputs.robot=arm"])
     (action,) = acted(policy, seen | {"prompt": ""})
-    assert "no instruction" not in capsys.readouterr().err
-    assert all(np.array_equal(acted(policy, seen), [action]) for _ in range(2))
-    assert capsys.readouterr().err.count("no instruction") == 1
-    assert action[:3] == pytest.approx([5, 12, 2], abs=6) and action[3:] == pytest.approx(
-        [1020, 1020], abs=60
-    )
+    with pytest.raises(ValueError, match="no instruction"):
+        acted(policy, seen)
+    assert action[:3] == pytest.approx([905, 912, 902], abs=6)
+    assert action[3:] == pytest.approx([1020, 1020], abs=60)
 
     recipe = load_config(project.run / "config.toml").build()
     recipe.open_data(slice(0, 0))
@@ -214,6 +212,8 @@ def test_any_environment_serves(trained, tmp_path, refused, monkeypatch):
     )
     run = shutil.copytree(trained.run, tmp_path / "run")
     words = ["eval", "--run-dir", str(run), "--set", "rollout={env='Counting-v0', episodes=5, clip=true}"]
+    assert "set inputs.instruction" in refused(words)
+    words += ["--set", "inputs.instruction=go"]
     assert main(words) == 0
     assert json.loads((run / "eval.json").read_text())["success_rate"] == 0.4
     assert "takes actions of 2 numbers" in refused([*words, "--set", "rollout.options={size=2}"])

@@ -7,7 +7,8 @@ __all__ = ["BENCHMARKS", "Benchmark", "BenchmarkEnv", "Demonstration"]
 
 
 def _libero(suite: str, tasks: int, max_steps: int) -> Benchmark:
-    return Benchmark(f"libero-{suite}", "libero", "libero", tasks, 50 * tasks, max_steps, limited=True)
+    name, episodes = f"libero-{suite}", 50 * tasks
+    return Benchmark(name, "libero", "libero", tasks, episodes, max_steps, limited=True, mirrors=True)
 
 
 BENCHMARKS: dict[str, Benchmark] = {

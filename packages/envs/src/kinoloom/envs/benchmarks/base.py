@@ -44,6 +44,8 @@ class Benchmark:
     """Whether it has scripted experts, which can demonstrate it."""
     limited: bool = False
     """Whether it has scenes for no more than its standard number of episodes."""
+    mirrors: bool = False
+    """Whether its protocol mirrors the pictures, which its environment's option `mirrored` can undo."""
 
     def require(self, episodes: int = 1) -> None:
         """Refuse now if its simulator is not installed, or if it has too few scenes."""

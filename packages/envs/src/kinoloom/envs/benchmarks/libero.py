@@ -17,13 +17,22 @@ _CAMERAS = {"image": "agentview", "wrist_image": "robot0_eye_in_hand"}
 _REST, _SETTLING_STEPS = [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1.0], 10
 """Objects start in the air, and fall while the arm rests with its gripper open."""
 _FPS = 20
+_COLUMN_STEPS = {"true": -1, "false": 1}
 
 
 class Env(BenchmarkEnv):
-    """The state is position, axis-angle and two fingers. An action is six deltas, and 1 to close or -1."""
+    """The state is position, axis-angle and two fingers. An action is six deltas, and 1 to close or -1.
 
-    def __init__(self, benchmark: Benchmark, size: int = 256, first_seed: int = 0) -> None:
+    Pictures are `mirrored`, as in OpenVLA's copies of the demonstrations, or else as LIBERO's own are read.
+    """
+
+    def __init__(
+        self, benchmark: Benchmark, size: int = 256, first_seed: int = 0, mirrored: bool | str = True
+    ) -> None:
         super().__init__(benchmark, size, first_seed)
+        if (choice := str(mirrored).lower()) not in _COLUMN_STEPS:  # A command line gives it as a word.
+            raise ValueError(f"mirrored must be true or false, not {mirrored!r}")
+        self._turned = np.s_[::-1, :: _COLUMN_STEPS[choice]]  # OpenGL gives the bottom row first.
         self._suite = get_benchmark_dict()[benchmark.name.replace("-", "_")]()
         self._simulator: Any = None
         self._task: int | None = None
@@ -81,7 +90,7 @@ class Env(BenchmarkEnv):
     def _pictures(self) -> Pictures:
         render = self._own_context().sim.render
         return {
-            name: np.ascontiguousarray(render(self.size, self.size, camera_name=camera)[::-1, ::-1])
+            name: np.ascontiguousarray(render(self.size, self.size, camera_name=camera)[self._turned])
             for name, camera in _CAMERAS.items()
         }
 

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kinoloom.data_io import RandomCrop
-from kinoloom.norm_stats import ActionLayout, ActionTransform, loads
+from kinoloom.norm_stats import ActionLayout, ActionTransform, NormStats, loads
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
@@ -19,9 +19,12 @@ from .statistics import side_by_side
 
 Float32 = NDArray[np.float32]
 
+ASPECT_TOLERANCE = 0.03
+"""How far the aspects of one camera's pictures may differ. With it, 832 x 480 passes for 16:9."""
+
 _ASSET, _VERSION = "robots.json", 2
-"""Version 2 has each robot's `transform` and `crop`. Version 1 has `relative`, and leaves the rest to the
-statistics."""
+"""Version 2 has each robot's `transform`, and all that an `Embodiment` has a default for. Version 1 has
+`relative`, and leaves the rest to the statistics."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Embodiment:
     fps: float | None
     crop: Sequence[float] | None = None
     """The range of the area of its random crops. It acts on the centre of a picture, at their mean area."""
+    camera_sizes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The [height, width] in the dataset of each camera whose pictures all have one shape."""
+    way_up: Mapping[str, str] = field(default_factory=dict)
+    """For each camera of which that is known, whether the model saw it "upright" or "mirrored"."""
+    unused_cameras: Sequence[str] = ()
+    """The dataset's other cameras."""
 
     @property
     def random_crop(self) -> RandomCrop | None:
@@ -57,8 +66,11 @@ class EmbodimentNormalizer:
     Arrays may have leading axes. A state is [..., S, state size], and actions count from its last row.
     """
 
-    def __init__(self, embodiment: Embodiment, number: int, transform: ActionTransform) -> None:
+    def __init__(
+        self, embodiment: Embodiment, number: int, transform: ActionTransform, state_stats: NormStats | None
+    ) -> None:
         self.embodiment, self.number, self.transform = embodiment, number, transform
+        self.state_stats = state_stats
         self.layout = transform.layout
         self.state_size, self.action_size = len(transform.state_scale), len(self.layout.partners)
 
@@ -94,11 +106,15 @@ class Embodiments:
         """For each robot, the one instruction that it was trained with, or two of several."""
         self.named: dict[str, EmbodimentNormalizer] = {}
         for number, robot in enumerate(record["robots"]):
+            stored = assets.get(statistics_asset(robot["name"]))
+            stats = {} if stored is None else loads(stored.decode())
+            state = side_by_side(stats, robot["state_columns"]) if stats else None
             if record["version"] == 1:
-                transform = _transform_of_version_1(robot, robot.pop("relative"), assets, mode)
+                actions = side_by_side(stats, robot["action_columns"])
+                transform = _transform_of_version_1(state, actions, robot.pop("relative"), mode)
             else:
                 transform = ActionTransform.from_dict(robot.pop("transform"))
-            self.named[robot["name"]] = EmbodimentNormalizer(Embodiment(**robot), number, transform)
+            self.named[robot["name"]] = EmbodimentNormalizer(Embodiment(**robot), number, transform, state)
         self.cameras = max(len(each.embodiment.cameras) for each in self.named.values())
         self.state_size = max(each.state_size for each in self.named.values())
         self.action_size = max(each.action_size for each in self.named.values())
@@ -129,11 +145,8 @@ def _newest(state: Float32 | None) -> Float32 | None:
 
 
 def _transform_of_version_1(
-    robot: Mapping[str, Any], relative: Sequence[int], assets: Assets, mode: Any
+    state: NormStats | None, actions: NormStats | None, relative: Sequence[int], mode: Any
 ) -> ActionTransform:
-    stored = assets.get(statistics_asset(robot["name"]))
-    stats = {} if stored is None else loads(stored.decode())
-    state, actions = (side_by_side(stats, robot[name]) for name in ("state_columns", "action_columns"))
     state_size, action_size = (0 if each is None else len(each.mean) for each in (state, actions))
     partners = tuple(number if number < state_size else None for number in range(action_size))
     return ActionTransform.fit(ActionLayout(partners, tuple(relative)), state, actions, mode, bound=None)

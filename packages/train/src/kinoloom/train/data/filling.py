@@ -19,6 +19,7 @@ class Filling:
 
     def __init__(self, template: Template, dataset: Dataset) -> None:
         self.template, self.dataset, self._usual = template, dataset, survey(dataset)
+        self.width = self._usual.width
         self.rate: float | None = self._usual.fps if np.isfinite(dataset.rates()).any() else None
         """The steps in a second, where the dataset states them."""
         episodes = f"{len(dataset):,} episode{'s' * (len(dataset) != 1)}"
@@ -37,10 +38,6 @@ class Filling:
         causes = [failures[name] for name in (*dataset.cameras, "") if name in failures]
         fault = f"no camera that can be read ({causes[0]})" if causes else "no camera"
         raise DatasetError(f"{dataset.path} has {fault}; training needs a dataset with video")
-
-    def width(self, column: str) -> int:
-        """How many numbers a row of the column has; 0 if it cannot be read."""
-        return math.prod(self._usual.kinds[column][1]) if column in self._usual.kinds else 0
 
     def set_size(self, pixels: int, unit: Size) -> Size:
         """Set `data.size`, in whole units and with at most `pixels`, near the first camera's aspect."""

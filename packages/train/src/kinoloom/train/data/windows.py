@@ -1,15 +1,13 @@
 """Windows of frames, state and actions, from datasets that may differ in all three."""
 
-import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from kinoloom.data_io import DatasetError, Window, Windows
-from kinoloom.data_io.sampling import WindowBatch, evenly
+from kinoloom.data_io.sampling import WindowBatch
 from kinoloom.data_io.stats import action_layout, survey
 from kinoloom.norm_stats import ActionLayout, ActionTransform, Dimensions, loads
 from kinoloom.runtime.errors import UsageError
@@ -17,12 +15,13 @@ from kinoloom.runtime.errors import UsageError
 from ..assets import Assets
 from ..config import Config
 from ..recipes.base import Batch
+from .describing import cameras_of, embodiment_of, instructions_of, rate_of
 from .embodiments import Embodiment, Embodiments, embodiments_asset
+from .members import SplitDataset
+from .rates import actions_per_frame, require_rate, steps_per_frame
 from .run_data import RunData
-from .sources import SplitDataset, statistics_asset
+from .sources import statistics_asset
 from .statistics import side_by_side, statistics_file
-
-_PROBED_EPISODES = 200
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class WindowData(RunData[Window]):
         self._layout, self._chunk, self._mode = layout, chunk, mode
         self._crops_source = config.version == 1
         """Such a run cuts its random crops from the source, and acts on whole pictures."""
-        super().__init__(config, part)
+        super().__init__(config, part, acting=True, imitating=chunk is not None)
         if not any(source.dataset.action_columns for source in self.sources.named.values()):
             paths = ", ".join(str(source.dataset.path) for source in self.sources.named.values())
             raise DatasetError(f"{paths} has no actions; use a dataset that has, or a recipe for video")
@@ -85,7 +84,7 @@ class WindowData(RunData[Window]):
             options[key] |= {"layout": layout} if layout.state_rotations else {}
         assets = self.sources.assets(options)
         robots = [(self._embodiment(key), self._transform(key, layouts[key], assets)) for key in named]
-        instructions = {key: _instructions(source) for key, source in named.items()}
+        instructions = {key: instructions_of(source) for key, source in named.items()}
         return assets | embodiments_asset(robots, self._steps, instructions)
 
     def assets_after(self, earlier: Assets) -> Assets:
@@ -99,7 +98,8 @@ class WindowData(RunData[Window]):
                 had = ", ".join(f"data.mix.{each}" if each else "data.path" for each in robots)
                 raise UsageError(f"train.from was not trained on {member}; give the data as: {had}")
             then, now = robots[key], self._embodiment(key)
-            sizes = _sizes(source)
+            width = survey(source.dataset).width
+            sizes = [sum(map(width, columns)) for columns in (now.state_columns, now.action_columns)]
             wanted = len(then[0].cameras), known.named[key].state_size, known.named[key].action_size
             if (len(now.cameras), *sizes) != wanted:
                 raise UsageError(
@@ -108,8 +108,8 @@ class WindowData(RunData[Window]):
                     "and data.action"
                 )
             robots[key] = now, then[1]
-            before = filter(None, instructions.get(key, []))
-            instructions[key] = list(dict.fromkeys([*before, *_instructions(source)]))[:2]
+            both = dict.fromkeys([*filter(None, instructions.get(key, [])), *instructions_of(source)])
+            instructions[key] = sorted(both, key=bool, reverse=True)[:2]
         assets = self.sources.assets({key: {"episodes": each.training} for key, each in named.items()})
         return earlier | assets | embodiments_asset(robots.values(), self._steps, instructions)
 
@@ -122,29 +122,34 @@ class WindowData(RunData[Window]):
         return [replace(self.held_out(number), frames={}) for number in range(self.held_out_count)]
 
     def _samples(self, source: SplitDataset, episodes: list[int]) -> Windows:
-        data = self._config.data
+        data, layout, is_stated = self._config.data, self._layout, source.settings.source_fps is not None
+        require_rate(self._config, source.dataset, lambda: rate_of(source))
+        # A stated rate overrules the files' own and their timestamps, so the offsets are given as steps.
+        stride = steps_per_frame(rate_of(source), data.fps) if is_stated else 1
+        offsets = layout.frames, layout.state, self._action_offsets(source)
+        frames, state, actions = ([stride * offset for offset in each] for each in offsets)
         return Windows(
             source.dataset,
-            frames=self._layout.frames,
-            state=self._layout.state,
-            actions=self._action_offsets(source),
-            cameras=_cameras(source),
+            frames=frames,
+            state=state,
+            actions=actions,
+            cameras=cameras_of(source),
             tiled=self._layout.tiled,
             size=data.size,
-            fps=data.fps,
+            fps=None if is_stated else data.fps,
             episodes=episodes,
             cache=self._cache,
             crop=self._crop(source.settings.crop),
             crop_source=self._crops_source,
+            by_time=self._config.version > 1,
+            repeat_steps=True,
             skip_bad=data.skip_bad > 0,
         )
 
     def _embodiment(self, key: str) -> Embodiment:
         source = self.sources.named[key]
-        dataset, crop = source.dataset, self._crop(source.settings.crop)
-        columns = dataset.state_columns, dataset.action_columns
-        scale = crop.scale if crop and not self._crops_source else None
-        return Embodiment(key, _cameras(source), *columns, dataset.fps, scale)
+        crop = self._crop(source.settings.crop)
+        return embodiment_of(key, source, crop.scale if crop and not self._crops_source else None)
 
     def _action_layout(self, key: str) -> ActionLayout:
         source = self.sources.named[key]
@@ -175,14 +180,12 @@ class WindowData(RunData[Window]):
         """The offsets of a window's actions, in intervals between frames."""
         fps = self._config.data.fps
         if self._chunk:
-            return [step / steps_per_frame(source.dataset.fps, fps) for step in range(self._chunk.steps)]
-        acting = [each.dataset for each in self.sources.named.values() if each.dataset.action_columns]
-        between = max([1, *(round(steps_per_frame(each.fps, fps)) for each in acting)])
-        return [step / between for step in range(self._layout.frames[-1] * between)]
-
-
-def steps_per_frame(dataset_fps: float | None, fps: float | None) -> float:
-    return dataset_fps / fps if dataset_fps and fps else 1.0
+            return [step / steps_per_frame(rate_of(source), fps) for step in range(self._chunk.steps)]
+        acting = [each for each in self.sources.named.values() if each.dataset.action_columns]
+        stride = max([1, *(steps_per_frame(rate_of(each), fps) for each in acting)])
+        intervals = self._layout.frames[-1]
+        between = round(stride) if self._config.version == 1 else actions_per_frame(stride, intervals)
+        return [step / between for step in range(intervals * between)]
 
 
 def model_inputs_of(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments) -> Batch:
@@ -198,6 +201,11 @@ def training_batch_of(windows: WindowBatch, layout: WindowLayout, embodiments: E
         "actions": embodiments.named[windows.source].normalize_actions(windows.actions, windows.state, shape),
         "action_mask": ~windows.padded["actions"][..., None] & inputs["action_dims"][:, None],
     }
+
+
+def only_sample(batch: Batch) -> Batch:
+    """The sample of a batch of one."""
+    return {key: each[0] for key, each in batch.items()}
 
 
 def _inputs(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments, frames: int) -> Batch:
@@ -223,26 +231,3 @@ def _inputs(windows: WindowBatch, layout: WindowLayout, embodiments: Embodiments
         "embodiment": np.full(count, normalizer.number),
         "action_dims": dimensions,
     }
-
-
-def _sizes(source: SplitDataset) -> list[int]:
-    """How many numbers the state and an action have."""
-    dataset, kinds = source.dataset, survey(source.dataset).kinds
-    parts = dataset.state_columns, dataset.action_columns
-    return [sum(math.prod(kinds[name][1]) for name in columns if name in kinds) for columns in parts]
-
-
-def _cameras(source: SplitDataset) -> tuple[str, ...]:
-    camera = source.settings.camera
-    return (camera,) if isinstance(camera, str) else camera or source.dataset.cameras[:1]
-
-
-def _instructions(source: SplitDataset) -> list[str]:
-    """Up to two different instructions, from a sample of the training episodes."""
-    found: dict[str, None] = {}
-    for index in evenly(source.training, _PROBED_EPISODES):
-        with suppress(DatasetError):  # Training names or skips the episode.
-            found |= dict.fromkeys(task for _, task in source.dataset[index].tasks_by_step())
-        if len(found) > 1:
-            break
-    return list(found)[:2]

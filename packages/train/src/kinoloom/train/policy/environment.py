@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -12,6 +12,7 @@ from kinoloom.envs import BENCHMARKS, SIMULATED_ROBOTS, Benchmark, make_vector
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.machine import cores
 
+from ..data.embodiments import Embodiments
 from .config import PolicyConfig
 
 _USUAL_EPISODES = 100
@@ -23,6 +24,21 @@ class Environment:
     robot: str | None
     """The member of the mixture that acts in it."""
     config: PolicyConfig
+    mirrored: bool | None = None
+    """Whether a benchmark that can is to mirror its pictures."""
+
+    def as_seen_by(self, embodiments: Embodiments) -> "Environment":
+        """This environment, with its pictures the way round that the policy was trained on."""
+        if not (self.benchmark and self.benchmark.mirrors) or "mirrored" in self.config.rollout.options:
+            return self
+        robot = embodiments.acting(self.robot, "inputs.robot").embodiment
+        ways = {robot.way_up.get(camera) for camera in robot.cameras}
+        if None in ways or len(ways) > 1:
+            raise UsageError(
+                f"copies of {self.name} differ in their way_up, and the dataset does not say; set "
+                "rollout.options.mirrored to true for one made from OpenVLA's, and to false for LIBERO's own"
+            )
+        return replace(self, mirrored=ways == {"mirrored"})
 
     @property
     def benchmark(self) -> Benchmark | None:
@@ -39,6 +55,7 @@ class Environment:
         settings, options = self.config.rollout, dict[str, Any]()
         if self.benchmark:
             options["first_seed"] = settings.seed
+            options |= {} if self.mirrored is None else {"mirrored": self.mirrored}
             if self.benchmark.scripted:  # The others' demonstrations were drawn at one size, and shrunk.
                 options["size"] = max(self.config.data.size)
         count = min(settings.together, episodes)

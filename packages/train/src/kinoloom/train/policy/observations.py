@@ -1,8 +1,9 @@
 """Finds the pictures, the state and the instruction in an observation, under the names that people use."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from itertools import islice
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ from torch import Tensor
 from kinoloom.data_io.editing import split_slice
 
 from ..data.embodiments import EmbodimentNormalizer, Float32
+from .cameras import other_camera, words_of
 from .config import Inputs
 
 _STATE = ("state", "agent_pos", "qpos", "proprio", "observation")
 _INSTRUCTION = ("prompt", "instruction", "task", "language_instruction", "task_description", "mission")
 _PLAIN_IMAGE = ("image", "pixels", "rgb", "base_0_rgb")
 _LONGEST_KEY, _LONGEST_INSTRUCTION = 1000, 10_000
+_MOST_KEYS, _MOST_NUMBERS = 2000, 100_000
 
 
 class StateSizeError(ValueError):
@@ -30,16 +33,21 @@ class Observation:
     def __init__(self, observation: Any, inputs: Inputs) -> None:
         self._inputs = inputs
         tree = observation if isinstance(observation, Mapping) else {"observation": observation}
-        self._values = dict(_flattened(tree))
+        items = list(islice(_flattened(tree), _MOST_KEYS + 1))
+        if len(items) > _MOST_KEYS:
+            raise ValueError(f"the observation has over {_MOST_KEYS:,} keys; give its numbers as arrays")
+        self._values = dict(items)
 
     def has_picture(self) -> bool:
         return any(map(_is_picture, self._values.values()))
 
-    def pictures(self, cameras: Sequence[str]) -> list[NDArray[np.uint8]]:
-        """[H, W, 3] each. A lone camera takes a lone picture, whatever it is called."""
+    def pictures(self, cameras: Sequence[str], unused: Sequence[str] = ()) -> list[NDArray[np.uint8]]:
+        """[H, W, 3] each. A lone camera takes a lone picture, unless it is called like an `unused` camera."""
         keys = [key for key, value in self._values.items() if _is_picture(value)]
         if (given := self._inputs.cameras) and len(given) != len(cameras):
             raise ValueError(f"inputs.cameras needs a key for each of: {', '.join(cameras)}")
+        if unused and not given:
+            keys = [key for key in keys if not other_camera(key, tuple(cameras), tuple(unused))]
         found = [_match(name, keys) for name in given or cameras]
         if found == [None] and not given:
             found = [*keys] if len(keys) == 1 else [_first(_PLAIN_IMAGE, keys)]
@@ -58,15 +66,14 @@ class Observation:
         ]
         columns = list(dict.fromkeys(column for column, _ in cuts))
         found = [_match(name, keys) for name in self._inputs.state or columns]
-        if None in found and not self._inputs.state:
+        if (None in found or len(set(found)) < len(found)) and not self._inputs.state:
             found = [_first(_STATE, keys)]
         if None in found:
             raise self._lacks(f"state of {normalizer.state_size} numbers", "inputs.state")
-        parts = [np.asarray(self._values[key]).ravel() for key in found if key]
+        parts = [_numbers(key, self._values[key]) for key in found if key]
         if len(parts) == len(columns):
             parts = _sliced(dict(zip(columns, parts, strict=True)), cuts) or parts
-        numeric = all(part.dtype.kind in "biuf" for part in parts)
-        if not numeric or sum(map(len, parts)) != normalizer.state_size:
+        if sum(map(len, parts)) != normalizer.state_size:
             got = ", ".join(f"{len(part)} of {part.dtype}" for part in parts)
             raise StateSizeError(f"the state must be {normalizer.state_size} numbers, not {got}")
         with np.errstate(over="ignore"):
@@ -76,7 +83,8 @@ class Observation:
         return state
 
     def instruction(self) -> str | None:
-        if (key := _first(_INSTRUCTION, list(self._values))) is None:
+        keys = [key for key, value in self._values.items() if value is not None]
+        if (key := _first(_INSTRUCTION, keys)) is None:
             return self._inputs.instruction
         text = self._values[key]
         text = text.item() if isinstance(text, np.ndarray) and text.size == 1 else text
@@ -84,11 +92,31 @@ class Observation:
             raise ValueError(f"{key!r} must be text, not {type(text).__name__}")
         if len(text) > _LONGEST_INSTRUCTION:
             raise ValueError(f"{key!r} has over {_LONGEST_INSTRUCTION:,} characters; shorten it")
-        return text.decode(errors="replace") if isinstance(text, bytes) else text
+        text = text.decode(errors="replace") if isinstance(text, bytes) else text
+        return text if text.strip() else self._inputs.instruction or text
 
     def _lacks(self, what: str, setting: str) -> ValueError:
         keys = ", ".join(repr(key[:80]) for key in list(self._values)[:20]) or "no keys"
         return ValueError(f"the observation has no {what}, but {keys}; add it, or name its key in {setting}")
+
+
+def _numbers(key: str, value: Any) -> NDArray[Any]:
+    """A value as one row. Lists are looked through first, as numpy would pad all texts to the longest."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value.ravel()
+    level = [value]
+    for _ in range(8):
+        groups = [each for each in map(_plain, level) if not isinstance(each, Real)]
+        lists = [each for each in groups if isinstance(each, Sequence) and not isinstance(each, str | bytes)]
+        arrays = [each for each in groups if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"]
+        count = sum(map(len, lists)) + sum(each.size for each in arrays)
+        if len(lists) + len(arrays) < len(groups) or count > _MOST_NUMBERS:
+            break
+        if not (level := [each for group in lists for each in group]):
+            with suppress(ValueError, OverflowError):
+                return np.asarray(value, np.float64).ravel()
+            break
+    raise StateSizeError(f"the state {key[:80]!r} must be an array or a list of numbers")
 
 
 def _sliced(columns: Mapping[str, NDArray[Any]], cuts: Sequence[tuple[str, slice]]) -> list[NDArray[Any]]:
@@ -129,16 +157,11 @@ def _plain(value: Any) -> Any:
 
 def _match(name: str, keys: Sequence[str]) -> str | None:
     """The key of that name, or else the one key that has the most last words in common with it."""
-    words = _words(name)
+    words = words_of(name)
     for count in range(len(words), 0, -1):
-        if found := [key for key in keys if _words(key)[-count:] == words[-count:]]:
+        if found := [key for key in keys if words_of(key)[-count:] == words[-count:]]:
             return name if name in found else found[0] if len(found) == 1 else None
     return None
-
-
-@lru_cache(256)
-def _words(key: str) -> tuple[str, ...]:
-    return tuple(re.split("[./]", key.lower()))
 
 
 def _first(names: Sequence[str], keys: Sequence[str]) -> str | None:

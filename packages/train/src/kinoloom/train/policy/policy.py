@@ -15,12 +15,15 @@ from kinoloom.data_io.sampling import WindowBatch, tiled
 from kinoloom.runtime.terminal import say
 
 from ..data.embodiments import Embodiments, Float32
-from ..data.windows import WindowLayout, model_inputs_of, steps_per_frame
+from ..data.rates import steps_per_frame
+from ..data.windows import WindowLayout, model_inputs_of
 from ..distributed.precision import autocast
 from ..recipes.base import Batch, generators_for
+from .cameras import as_camera
 from .config import PolicyConfig
 from .gaps import state_between, steps_taken
 from .observations import Observation
+from .ranges import StateRange
 
 
 @dataclass
@@ -76,6 +79,7 @@ class Policy:
     ) -> None:
         self._predict, self._config, self._layout, self.device = predict, config, layout, device
         self._embodiments, self._normalizer = embodiments, embodiments.acting(robot, "inputs.robot")
+        self._range = StateRange(self._normalizer)
         stride = steps_per_frame(self._normalizer.embodiment.fps, config.data.fps)
         self._frame_steps, self._state_steps = (
             np.rint(np.multiply(offsets, stride)).astype(int)
@@ -94,6 +98,8 @@ class Policy:
         normalizer, config = self._normalizer, self._config
         return {
             "cameras": list(normalizer.embodiment.cameras),
+            "camera_sizes": dict(normalizer.embodiment.camera_sizes),
+            "way_up": dict(normalizer.embodiment.way_up),
             "image_size": list(config.data.size),
             "state_dim": normalizer.state_size,
             "action_dim": normalizer.action_size,
@@ -111,7 +117,7 @@ class Policy:
 
         One with `history_steps` needs that many before each `act`, but pictures only at its `picture_lags`.
         """
-        self.remember(episode or self._episode, Observation(observation, self._config.inputs))
+        self.remember(episode or self._episode, Observation(observation, self._config.inputs), checked=True)
 
     def act(
         self,
@@ -123,8 +129,8 @@ class Policy:
     ) -> Float32:
         """The next actions, [chunk, D], in the robot's own units and at its dataset's rate.
 
-        `observation` is a dict with a picture of any size for each camera, the state and the instruction:
-        under the dataset's names, or as "image", "state" and "prompt". A malformed one raises `ValueError`.
+        `observation` is a dict with a picture for each camera, the state and the instruction: under the
+        dataset's names, or as "image", "state" and "prompt". One that cannot be right raises `ValueError`.
         `previous_actions`, [N, D], are those of the last chunk that have not been carried out, and the robot
         will carry out `delay` of them before it has the answer. `episode` is one from `new_episode`, for
         several robots at once. With no `observe` since the last call, the steps in between are estimated.
@@ -137,8 +143,10 @@ class Policy:
                 f"previous_actions must be [N, {size}], with delay <= N <= {self._embodiments.steps}, "
                 f"not {list(previous.shape)} with a delay of {delay}"
             )
-        unseen = episode.unseen
-        self.remember(episode, Observation(observation, self._config.inputs), needs_pictures=True)
+        if not np.isfinite(previous).all():
+            raise ValueError("previous_actions hold NaN or infinity")
+        unseen, seen = episode.unseen, Observation(observation, self._config.inputs)
+        self.remember(episode, seen, acting=True, checked=True)
         if self.history_steps and unseen is not None:
             self._fill_in(episode.history, unseen, left=len(previous))
         episode.previous_actions, episode.delay = previous, delay
@@ -150,15 +158,30 @@ class Policy:
         return EpisodeState(seed, deque(maxlen=self.history_steps + 1))
 
     def remember(
-        self, episode: EpisodeState, observation: Observation, *, needs_pictures: bool = False
+        self,
+        episode: EpisodeState,
+        observation: Observation,
+        *,
+        acting: bool = False,
+        checked: bool = False,
     ) -> None:
-        """Add the observation of an episode's next step, which may be the state alone."""
-        pictures = []
-        if needs_pictures or observation.has_picture():
+        """Add the observation of an episode's next step, which unless `acting` may be the state alone.
+
+        Unless it is `checked`, only the first state must be in range: a simulator goes where it is driven.
+        """
+        pictures, robot = [], self._normalizer.embodiment
+        if acting or observation.has_picture():
+            given = zip(robot.cameras, observation.pictures(robot.cameras, robot.unused_cameras), strict=True)
             # The caller may use its arrays again before they are fitted.
-            pictures = [each.copy() for each in observation.pictures(self._normalizer.embodiment.cameras)]
+            pictures = [
+                as_camera(name, each, robot.camera_sizes.get(name), self._config.inputs.fit).copy()
+                for name, each in given
+            ]
         step = _Step(observation.state(self._normalizer), pictures)
-        episode.instruction = observation.instruction()
+        if step.state is not None and (checked or not episode.history):
+            self._range.require_near(step.state, episode.history[-1].state if episode.history else None)
+        instruction = observation.instruction()
+        episode.instruction = self._task(instruction) if acting else instruction
         episode.history.append(step)
         episode.steps, episode.unseen = episode.steps + 1, None
 
@@ -204,7 +227,7 @@ class Policy:
             state=np.array(states) if self._normalizer.state_size else None,
             actions=None,
             padded={"frames": newest + self._frame_steps < 0},
-            task=[self._default_instruction if it.instruction is None else it.instruction for it in episodes],
+            task=[self._task(each.instruction) for each in episodes],
             episode=np.arange(len(episodes)),
             step=np.array([each.steps - 1 for each in episodes]),
             skipped=[""] * len(episodes),
@@ -248,13 +271,14 @@ class Policy:
             )
         return self._config.executed
 
-    @cached_property
-    def _default_instruction(self) -> str:
-        """The instruction for an observation that brings none."""
+    def _task(self, instruction: str | None) -> str:
+        """The text for the model, from an observation's instruction or its lack of one."""
+        if instruction is not None and (instruction.strip() or self._config.learns_without_instruction):
+            return instruction
         known = self._embodiments.instructions.get(self._normalizer.embodiment.name, [])
         if len(known) > 1 and all(known):
-            say(
-                "warning: an observation has no instruction, and the policy was trained on several, such as "
-                f'{known[0]!r}; add a "prompt", or set inputs.instruction'
+            raise ValueError(
+                "an observation has no instruction, and the policy was trained on several, such as "
+                f'{known[0][:200]!r}; add a "prompt", or set inputs.instruction'
             )
         return known[0] if len(known) == 1 else ""

@@ -16,7 +16,7 @@ from kinoloom.runtime.errors import UsageError
 from ..assets import Assets
 from ..data.embodiments import Embodiments, Float32
 from ..data.run_data import DatasetRecipe
-from ..data.windows import ChunkLayout, WindowData, model_inputs_of, training_batch_of
+from ..data.windows import ChunkLayout, WindowData, model_inputs_of, only_sample, training_batch_of
 from ..data.windows import WindowLayout as WindowLayout
 from ..recipes.base import Batch, Evaluation, Figure, SampleStream, Spread
 from .actions import RelativeActions
@@ -61,7 +61,7 @@ class WindowRecipe(DatasetRecipe):
         if bound := self.embodiments.named[windows.source].transform.bound:
             # A joint that never moved in training would otherwise be all of the held-out loss.
             batch["actions"] = batch["actions"].clip(-2 * bound, 2 * bound)
-        return _only_sample(batch, number)
+        return only_sample(batch) | {"number": number}
 
     def _chunk_layout(self) -> ChunkLayout | None:
         return None
@@ -123,7 +123,7 @@ class PolicyRecipe(WindowRecipe):
                 return torch.zeros(len(generators), *shape)
 
             rest = (self.config, self.layout, self.embodiments, environment.robot, self.device)
-            try_out(Policy(untrained, *rest), environment)
+            try_out(Policy(untrained, *rest), environment.as_seen_by(self.embodiments))
 
     def evaluate(self, model: nn.Module, spread: Spread) -> Evaluation:
         figures = self._held_out_errors(model, spread)
@@ -131,7 +131,7 @@ class PolicyRecipe(WindowRecipe):
             caption = "Each video shows the plan that came with the actions, and on the right the true clip."
             return Evaluation(figures, self.progress_videos(model, spread), caption)
         policy = self.policy(model, self._environment.robot)
-        rolled = closed_loop_evaluation(policy, self._environment, spread)
+        rolled = closed_loop_evaluation(policy, self._environment.as_seen_by(self.embodiments), spread)
         return replace(rolled, figures=rolled.figures | figures)
 
     def export(
@@ -149,7 +149,7 @@ class PolicyRecipe(WindowRecipe):
 
     def _held_out_inputs(self, number: int) -> Batch:
         inputs = model_inputs_of(WindowBatch.of([self.data.held_out(number)]), self.layout, self.embodiments)
-        return _only_sample(inputs | no_previous_actions(self.embodiments, 1), number)
+        return only_sample(inputs | no_previous_actions(self.embodiments, 1)) | {"number": number}
 
     @cached_property
     def _state_slopes(self) -> list[Tensor]:
@@ -169,7 +169,3 @@ class PolicyRecipe(WindowRecipe):
         return ChunkLayout(
             actions.chunk, {key: each.model_dump(include=names) for key, each in members.items()}
         )
-
-
-def _only_sample(batch: Batch, number: int) -> Batch:
-    return {key: each[0] for key, each in batch.items()} | {"number": number}

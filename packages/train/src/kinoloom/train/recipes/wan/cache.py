@@ -29,6 +29,7 @@ from kinoloom.runtime.files import atomic_write
 from kinoloom.runtime.terminal import progress, say
 
 from ...data.run_data import RunData
+from ...data.windows import only_sample
 from ...errors import EXPECTED, TrainError, as_train_error
 from ..base import Batch
 from .config import WanI2VConfig
@@ -163,7 +164,7 @@ class CachedWindows(Dataset[Batch]):
 
     def __getitem__(self, position: int) -> Batch:
         window = self.data.training[self.data.training.index_at(position, self.seed)]
-        sample = {name: each[0] for name, each in self.transform(WindowBatch.of([window])).items()}
+        sample = only_sample(self.transform(WindowBatch.of([window])))
         return self.store.with_encoded_frames(sample) | {"skipped": window.skipped}
 
 

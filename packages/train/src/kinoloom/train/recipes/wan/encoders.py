@@ -97,7 +97,8 @@ class Encoders:
         if self._pretrained:
             with as_usage_errors():
                 return self._source.model.text_encoder(self._text_dtype).to(self.device)
-        return HashedTextEncoder(self._config.text.width, self._config.text.length)
+        text = self._config.text
+        return HashedTextEncoder(text.width, text.length, whole=self._config.version > 1)
 
     @cached_property
     def image(self) -> ImageEncoder:
@@ -129,7 +130,8 @@ class Encoders:
     def text_key(self) -> str:
         """All that `embed` depends on, besides the words."""
         spec = self._spec
-        encoder = (spec.digests["text"], self._text_dtype) if self._pretrained else "hashed"
+        stand_in = "hashed whole" if self._config.version > 1 else "hashed"
+        encoder = (spec.digests["text"], self._text_dtype) if self._pretrained else stand_in
         return repr((encoder, spec.text_length, spec.transformer.text_dim))
 
     @property

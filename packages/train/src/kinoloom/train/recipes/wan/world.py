@@ -10,6 +10,7 @@ from kinoloom.models import WanWorld, draw_noise, flow_loss
 from kinoloom.runtime.errors import UsageError
 
 from ...assets import Assets
+from ...data.rates import action_steps, steps_per_frame
 from ..base import Batch, Comparison, Evaluation, Figure, Prompt, Spread
 from .backbone import WanWindowRecipe
 from .scoring import Frames, Scored, psnr, summarize
@@ -87,12 +88,15 @@ class WanWorldRecipe(WanWindowRecipe):
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[Frames, float]:
         normalizer = self.embodiments.acting(prompt.robot, "--robot")
         shape = (self.embodiments.steps, self.embodiments.action_size)
-        wanted = (shape[0], normalizer.action_size)
-        if prompt.actions is None or prompt.actions.shape != wanted or len(prompt.instructions) > 1:
+        data, given = self.config.data, prompt.actions
+        steps = action_steps(steps_per_frame(normalizer.embodiment.fps, data.fps), data.frames - 1, shape[0])
+        steps = steps if self.config.version > 1 else list(range(shape[0]))
+        wanted = (steps[-1] + 1, normalizer.action_size)
+        if given is None or given.shape != wanted or len(prompt.instructions) > 1:
             raise UsageError(
                 f"this run makes one clip; give one --instruction, and --actions of shape {wanted}"
             )
-        actions = torch.from_numpy(normalizer.normalize_actions(prompt.actions, None, shape))
+        actions = torch.from_numpy(normalizer.normalize_actions(given[steps], None, shape))
         embodiment = torch.tensor([normalizer.number], device=self.device)
         with_actions = partial(model, actions=actions[None].to(self.device), embodiment=embodiment)
         return self.videos.windows(with_actions, prompt), self.fps
