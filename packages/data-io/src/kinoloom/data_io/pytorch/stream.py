@@ -1,41 +1,72 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from mmap import mmap
 from typing import Any, Generic
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from ..sampling.clips import Clip
 from ..sampling.rows import Rows
 from ..sampling.samples import S, Samples
 from ..sampling.windows import Window, WindowBatch, Windows
 
+_WATCHED = 1 << 16
+"""How many of a stream's first positions tell that a loader has begun again."""
+
 
 class _Stream(Dataset[dict[str, Any]], Generic[S]):
+    """Indexing depends on the position alone. Only iterating, also by a `DataLoader`, moves on a pass."""
+
     def __init__(self, samples: Samples[S], seed: int) -> None:
-        self._samples, self._seed = samples, seed
+        self._samples, self._seed, self._loops = samples, seed, 0
+        # For each watched position the first pass that has not served it, and then the present pass.
+        # Forked workers share the mapping, and PyTorch shares a tensor with those that it spawns.
+        self._passes = torch.frombuffer(mmap(-1, 4 * (min(len(samples), _WATCHED) + 1)), dtype=torch.int32)
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (self[position] for position in range(len(self)))
+        start, self._loops = self._loops * len(self), self._loops + 1
+        return (self[position] for position in range(start, start + len(self)))
 
     def __getitem__(self, position: int) -> dict[str, Any]:
-        return self.__getitems__([position])[0]
+        return self._at([position])[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+        start = self._start_of_pass(positions)
+        return self._at([start + position for position in positions])
+
+    def batch(self, positions: Sequence[int]) -> dict[str, Any]:
+        """The samples at one or more positions, as a `DataLoader` would collate them."""
+        whole: dict[str, Any] = default_collate(self._at(positions))
+        return whole
 
     @abstractmethod
-    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]: ...
+    def _at(self, positions: Sequence[int]) -> list[dict[str, Any]]: ...
+
+    def _start_of_pass(self, positions: Sequence[int]) -> int:
+        """The first position of the present pass, or of the next if this one has served any of `positions`.
+
+        A `DataLoader` tells a dataset nothing of its epochs. Its workers each come to the same answer.
+        """
+        passes = self._passes.numpy()
+        watched = [position for position in positions if 0 <= position < len(passes) - 1]
+        number = int(passes[[*watched, -1]].max())
+        passes[watched], passes[-1] = number + 1, number
+        return number * len(self)
 
 
 class ClipStream(_Stream[Clip]):
     """Shuffled `Clips`, or a `Mixture` of them, for a `DataLoader`, indexed by position in the stream.
 
-    Its length is one pass, and later positions go on into further passes. A sample has `frames`
-    ([N, H, W, 3] uint8), `task`, `episode`, `source` and `skipped`; with `numbers`, also `state` and
-    `actions` ([N, D] float32) where the dataset has them. The videos of a batch are decoded on `threads`.
+    Its length is one pass, and later positions go on into further passes. Each epoch of a loader gets the
+    next pass. A sample has `frames` ([N, H, W, 3] uint8), `task`, `episode`, `source` and `skipped`; with
+    `numbers`, also `state` and `actions` ([N, D] float32) where the dataset has them. The videos of a batch
+    are decoded on `threads`.
     """
 
     def __init__(
@@ -45,7 +76,7 @@ class ClipStream(_Stream[Clip]):
         self._threads = threads
         self._numbers: dict[str, Rows] | None = {} if numbers else None
 
-    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+    def _at(self, positions: Sequence[int]) -> list[dict[str, Any]]:
         samples = self._samples.batch(positions, self._seed, threads=self._threads)
         return [
             self._fields(sample, position) | {"source": sample.source, "skipped": sample.skipped}
@@ -66,9 +97,10 @@ class ClipStream(_Stream[Clip]):
 class WindowStream(_Stream[Window]):
     """Shuffled `Windows`, or a `Mixture` of them, for a `DataLoader`, indexed by position in the stream.
 
-    A sample has `frames` (by camera), `state` and `actions` where there are any, `padded` (by those three
-    names), `task`, `episode`, `step`, `source` and `skipped`. A `transform` takes the windows of one dataset
-    together, and gives other fields in place of all but the last two: arrays or lists, with a row for each.
+    Each epoch of a loader gets the next pass. A sample has `frames` (by camera), `state` and `actions` where
+    there are any, `padded` (by those three names), `task`, `episode`, `step`, `source` and `skipped`. A
+    `transform` takes the windows of one dataset together, and gives other fields in place of all but the last
+    two: arrays or lists, with a row for each.
     """
 
     def __init__(
@@ -87,7 +119,7 @@ class WindowStream(_Stream[Window]):
         whole: dict[str, Any] = _joined(fields, rows)
         return whole
 
-    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Any]]:
+    def _at(self, positions: Sequence[int]) -> list[dict[str, Any]]:
         parts = self._parts(positions)
         by_row = {row: _one(fields, number) for rows, fields in parts for number, row in enumerate(rows)}
         return [by_row[row] for row in range(len(positions))]
