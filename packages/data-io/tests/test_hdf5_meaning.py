@@ -158,6 +158,8 @@ def test_the_state_is_the_robots_own_readings_that_all_demos_have(tmp_path):
     assert "obs/joint_vel" not in dataset.columns and dataset[1].column("obs/joint_vel").shape == (6, 9)
     with pytest.raises(DatasetError, match="obs/eef_pos of episode 0"):
         dataset[0].column("obs/eef_pos")
+    pair = open_dataset(write_demos(tmp_path / "b.hdf5", [{"actions": noise(0, 7)}, demo(1)]))
+    assert np.array_equal(pair[1].state, noise([1, 1], 9))
 
 
 def test_a_state_that_no_name_tells_is_asked_for(tmp_path):

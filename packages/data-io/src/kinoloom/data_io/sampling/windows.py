@@ -126,6 +126,8 @@ class Windows(EpisodeSamples[Window]):
     ) -> None:
         if fps is not None and not fps > 0:
             raise ValueError(f"fps must be positive, not {fps}")
+        if len(state):
+            dataset.require_known_state()
         dataset = executed_steps(dataset) if len(actions) else dataset
         if cameras is None:
             cameras = dataset.cameras

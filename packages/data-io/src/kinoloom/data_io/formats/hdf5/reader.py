@@ -124,7 +124,7 @@ class Hdf5Dataset(Dataset):
                 self.know("channels", "bgr", camera)
 
     def _keep_first_reading(self) -> None:
-        """Release 0.2 took any file with "observations" for Mobile ALOHA's, and found no rate in Isaac Lab's."""
+        """Release 0.2 took any file with "observations" for Mobile ALOHA's, and knew no `sim_args`."""
         encoded = [camera for camera in self.cameras if not self._arrays[camera].dtype]
         first: dict[str, Any] = {}
         if encoded and self.version in ("aloha", "robomind"):

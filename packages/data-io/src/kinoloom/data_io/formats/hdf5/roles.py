@@ -8,7 +8,7 @@ from ...episode import Dataset
 from ...meaning import Stated
 from ..common.arrays import names_by_role, natural
 from ..common.depth import UNITS_M, stated_depths
-from ..common.state import choose_state
+from ..common.state import choose_state, own_readings
 from .contents import INSTRUCTIONS, Contents
 from .joining import commonest
 from .probing import OBSERVED, Array
@@ -36,16 +36,16 @@ def assign_roles(dataset: Dataset, files: Sequence[Contents], stated: Stated) ->
             counts[name] += share * filled
             votes[name] += [found.arrays[name]] if name in found.arrays else []
     arrays = {name: commonest(votes[name]) for name in sorted(votes, key=natural) if votes[name]}
+    shared = {name for name in arrays if _is_shared(round(counts[name]), total)}
+    observed = {name: array.shape for name, array in arrays.items() if name.startswith(OBSERVED)}
+    # Episodes that lack all of the robot's readings are at fault, and do not take the state from the others.
+    readings = () if shared.intersection(own_readings(observed)) else own_readings(observed)
     roles, rare = {}, []
     for name, array in arrays.items():
-        count = round(counts[name])
         if array.role != "column" and name.startswith("next_obs/"):  # The same pictures, a step later.
             continue
-        if array.role != "column" or _NEEDED.fullmatch(name):
-            is_usual = 2 * count >= total
-        else:
-            is_usual = 2 * count > total and total - count <= max(1, _DAMAGED_SHARE * total)
-        if is_usual:
+        is_needed = array.role != "column" or name in readings or _NEEDED.fullmatch(name)
+        if name in shared or (is_needed and 2 * round(counts[name]) >= total):
             roles[name] = array.role
         else:
             rare.append(name)
@@ -60,6 +60,10 @@ def assign_roles(dataset: Dataset, files: Sequence[Contents], stated: Stated) ->
     if rare:
         dataset.notes += (f"only some episodes have {', '.join(rare)}, so the dataset does not",)
     return arrays
+
+
+def _is_shared(count: int, total: int) -> bool:
+    return 2 * count > total and total - count <= max(1, _DAMAGED_SHARE * total)
 
 
 def _find_depths(dataset: Dataset, roles: dict[str, str], files: Sequence[Contents], stated: Stated) -> None:

@@ -16,7 +16,7 @@ from ...errors import DatasetError
 from ...keyframes import find_keyframes
 from ...storage import lexists, scandir
 from ...storage.lfs import refuse_lfs_pointer
-from ...storage.reading import RESTORE
+from ...storage.reading import RESTORE, well_formed
 from ..common.folders import numbered, subfolders
 from ..common.unpickling import as_numbers, load_pickle
 from . import geometry
@@ -64,7 +64,7 @@ class Demo:
                 texts = load_pickle(path, classes=CLASSES)
                 texts = texts if isinstance(texts, list | tuple) else [texts]
                 if texts and all(isinstance(text, str) for text in texts):
-                    return list(texts)
+                    return list(map(well_formed, texts))
         return []
 
     def cameras(self, kind: str = "rgb") -> list[str]:
