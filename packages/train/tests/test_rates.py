@@ -12,6 +12,7 @@ from kinoloom.data_io import LeRobotWriter, write_video
 from kinoloom.train import TrainError, load_config
 from kinoloom.train.cli import main
 from kinoloom.train.data.rates import action_steps, actions_per_frame
+from kinoloom.train.recipes.base import Prompt
 
 ROOT = Path(__file__).parents[3]
 
@@ -42,6 +43,18 @@ def test_every_action_of_a_clip_reaches_a_world_model(tmp_path):
     assert len(first.data.training[0].actions) == 16
     with pytest.raises(TrainError, match=r"96,000 actions.*raise data\.fps"):
         opened("configs/wan_world", tmp_path, f"data.path={path}", "data.fps=0.001")
+
+
+def test_a_world_model_is_sampled_with_each_action_once(tmp_path):
+    recipe = opened("configs/wan_world", tmp_path, f"data.path={write_counter(tmp_path / 'counter', 12)}")
+    recipe.load_assets(recipe.prepare(), torch.device("cpu"))
+    recipe.videos.windows = lambda model, prompt: model.keywords["actions"][0]
+    window = recipe.data.training[0]
+    trained_on = recipe.embodiments.named[""].normalize_actions(window.actions, None, (24, 3))
+    given, _ = recipe.sample(
+        print, Prompt(["count"], actions=np.arange(19, dtype="f4")[:, None].repeat(3, 1))
+    )
+    assert np.array_equal(given, trained_on)
 
 
 @pytest.mark.parametrize("intervals", [4, 8, 48])

@@ -18,7 +18,9 @@ from kinoloom.train import TrainError, load_config, load_policy
 from kinoloom.train.cli import main
 from kinoloom.train.data.embodiments import Embodiments
 from kinoloom.train.policy import Policy
+from kinoloom.train.policy.config import Inputs
 from kinoloom.train.policy.environment import Environment
+from kinoloom.train.policy.observations import Observation
 from kinoloom.train.policy.server import open_server
 
 CONFIG = """
@@ -135,6 +137,16 @@ def test_a_still_joint_may_move_and_a_robot_may_drift(make):
     policy.act(seen(state=[4, 2.5, -1, 0.5]))
     for position in range(10, 300, 10):
         assert policy.act(seen(state=[position, *STATE[1:]])).shape == (2, 1)
+
+
+def test_a_rollout_checks_only_its_first_state(make):
+    policy = make()
+    episode, near, far = policy.new_episode(), *(Observation(seen(state=[x] * 4), Inputs()) for x in (0, 1e6))
+    with pytest.raises(ValueError, match="in training"):
+        policy.remember(episode, far)
+    for observation in (near, far):
+        policy.remember(episode, observation)
+    assert episode.steps == 2
 
 
 @pytest.mark.parametrize("prompt", [{}, {"prompt": None}, {"prompt": " "}])

@@ -1,12 +1,9 @@
 """From a TOML file, those that it extends and `--set` overrides, to a checked `Config`."""
 
-import difflib
 import os
 import re
-import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard, get_args, get_origin
 
@@ -19,29 +16,20 @@ from kinoloom.runtime.toml import MOST_DEPTH, parse_toml, read_toml
 
 from ..checksums import require_unchanged_toml
 from ..errors import require_version
+from .faults import MOST_FAULTS, Setting, invalid_values, shown, unknown_key
 from .registry import config_class
 from .schema import Config, flatten
 from .versions import CONFIG_VERSION, defaults_of
 
 _BESIDE_A_STORED_CONFIG = ("checkpoints/step-*/checkpoint.json", "checkpoint.json", "policy.json")
-_MOST_FILES, _MOST_FAULTS = 100, 10
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = _SHORT.maxother = 300
-
-
-@dataclass(frozen=True)
-class _Setting:
-    value: Any
-    origin: str
-    base: Path
-    """The folder that a relative path starts from."""
+_MOST_FILES = 100
 
 
 def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Config:
     """Read a config and apply `key=value` overrides. Every path in the result is absolute, or a URL."""
     path = Path(path)
-    settings = {"run.dir": _Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, (), [])
-    covered: list[tuple[str, str, _Setting]] = []
+    settings = {"run.dir": Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, (), [])
+    covered: list[tuple[str, str, Setting]] = []
     for override in overrides:
         given = _parse_override(override)
         covered += [
@@ -50,9 +38,9 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
             for key, setting in settings.items()
             if key.startswith(f"{name}.")
         ]
-        settings |= {key: _Setting(value, "--set", Path.cwd()) for key, value in flatten(given).items()}
+        settings |= {key: Setting(value, "--set", Path.cwd()) for key, value in flatten(given).items()}
     version = _version(settings)
-    recipe = settings.get("recipe", _Setting(None, str(path), path))
+    recipe = settings.get("recipe", Setting(None, str(path), path))
     schema = config_class(recipe.value, recipe.origin)
     kinds = dict(_leaves(schema, list(settings)))
     for name, key, setting in covered:  # A table of free keys is one value, which `--set` replaces.
@@ -60,9 +48,9 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
             del settings[key]
     for key, value in ({"version": version} | defaults_of(version)).items():
         if key in kinds and (key not in settings or settings[key].value is None):
-            settings[key] = _Setting(value, str(path), path.parent)
-    if unknown := [key for key in settings if key not in kinds][:_MOST_FAULTS]:
-        raise UsageError("\n".join(_unknown(key[:200], settings[key], list(kinds)) for key in unknown))
+            settings[key] = Setting(value, str(path), path.parent)
+    if unknown := [key for key in settings if key not in kinds][:MOST_FAULTS]:
+        raise UsageError("\n".join(unknown_key(key[:200], settings[key], list(kinds)) for key in unknown))
 
     tree: dict[str, Any] = {}
     for key, setting in settings.items():
@@ -76,7 +64,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
                 raise UsageError(f"{setting.origin}: {key}: {error}") from None
             except ValueError as error:
                 raise UsageError(
-                    f"{setting.origin}: {key} = {_SHORT.repr(value)} cannot be a path here ({error})"
+                    f"{setting.origin}: {key} = {shown(value)} cannot be a path here ({error})"
                 ) from None
         if value is not None:
             *tables, name = key.split(".")
@@ -88,7 +76,7 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     try:
         return schema.model_validate(tree)
     except ValidationError as error:
-        raise UsageError("\n".join(_invalid(error, settings, path))) from None
+        raise UsageError("\n".join(invalid_values(error, settings, path))) from None
 
 
 def _is_path(value: str, kind: Any, base: Path) -> bool:
@@ -98,7 +86,7 @@ def _is_path(value: str, kind: Any, base: Path) -> bool:
     return str not in get_args(kind) or os.path.isdir(base / os.path.expanduser(value))  # noqa: PTH111, PTH112
 
 
-def _version(settings: dict[str, _Setting]) -> int:
+def _version(settings: dict[str, Setting]) -> int:
     """The version that the config states, or else that of the run that it would resume, or else today's."""
     stated = settings.get("version")
     if stated is None or stated.value is None:
@@ -113,7 +101,7 @@ def _version(settings: dict[str, _Setting]) -> int:
     return int(stated.value)
 
 
-def _version_of_run(folder: _Setting) -> _Setting | None:
+def _version_of_run(folder: Setting) -> Setting | None:
     """The version of a run that has a checkpoint. Each of its configs says it, and one may be damaged."""
     unreadable = (OSError, ValueError, UsageError)  # Whoever goes on to use the folder says what is amiss.
     with suppress(*unreadable):
@@ -126,7 +114,7 @@ def _version_of_run(folder: _Setting) -> _Setting | None:
     return None
 
 
-def _read(path: Path, chain: tuple[Path, ...], files: list[Path]) -> dict[str, _Setting]:
+def _read(path: Path, chain: tuple[Path, ...], files: list[Path]) -> dict[str, Setting]:
     """`chain` has the configs that lead to this one, and `files` gathers all that are read."""
     named_by = f" (extended by {chain[-1]})" if chain else ""
     files.append(path)
@@ -147,12 +135,12 @@ def _read(path: Path, chain: tuple[Path, ...], files: list[Path]) -> dict[str, _
         require_unchanged_toml(path)
         tree.setdefault("version", 1)  # The first version did not state itself.
     bases = tree.pop("extends", [])
-    settings: dict[str, _Setting] = {}
+    settings: dict[str, Setting] = {}
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str) or "\0" in base or len(base) > 4096:
             raise UsageError(f"{path}: extends is {base!r:.99}; give the path of a config, or a list of them")
         settings |= _read(path.parent / os.path.expanduser(base), (*chain, path), files)  # noqa: PTH111
-    return settings | {key: _Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
+    return settings | {key: Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
 
 
 def _parse_override(override: str) -> dict[str, Any]:
@@ -198,47 +186,3 @@ def _leaves(schema: type[BaseModel], given: list[str], prefix: str = "") -> Iter
 
 def _is_section(kind: Any) -> TypeGuard[type[BaseModel]]:
     return isinstance(kind, type) and issubclass(kind, BaseModel)
-
-
-def _unknown(key: str, setting: _Setting, known: list[str]) -> str:
-    if inside := [each for each in known if each.startswith(f"{key}.")]:
-        return f"{setting.origin}: {key} is a section; set one of its keys, such as {inside[0]}"
-
-    def likeness(other: str) -> float:
-        pairs = (key.lower(), other), (key.lower().rpartition(".")[2], other.rpartition(".")[2])
-        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
-
-    return f"{setting.origin}: unknown key {key}; did you mean {max([*known, 'extends'], key=likeness)}?"
-
-
-def _invalid(error: ValidationError, settings: dict[str, _Setting], path: Path) -> Iterator[str]:
-    """A line for each key. Where a key takes several types, the one that the value has says the most."""
-    reasons: dict[str, str] = {}
-    for fault in sorted(error.errors()[:100], key=lambda each: each["type"].endswith("_type")):
-        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
-        key = next((each for each in settings if key.startswith(f"{each}.")), key)  # Less a union's member.
-        reasons.setdefault(key, _reason(fault))
-    for key, reason in list(reasons.items())[:_MOST_FAULTS]:
-        if key in settings:
-            yield f"{settings[key].origin}: {key:.200} = {_SHORT.repr(settings[key].value)}: {reason}"
-        else:
-            yield f"{path}: {key:.200}: {reason}" if key else f"{path}: {reason}"
-
-
-def _reason(fault: Any) -> str:
-    match fault["type"]:
-        case "less_than_equal":
-            return f"should be at most {fault['ctx']['le']:,.15g}"
-        case "greater_than_equal":
-            return f"should be at least {fault['ctx']['ge']:,.15g}"
-        case "too_long":
-            return f"should have at most {fault['ctx']['max_length']:,} items"
-        case "int_parsing_size":
-            return "is far too large"
-        case "int_parsing":
-            return "should be a whole number, written in digits"
-        case "path_type":
-            return "should be a path, in UTF-8"
-        case "tuple_type":
-            return "should be a list"
-    return str(fault["msg"]).removeprefix("Value error, ").removeprefix("Input ")
