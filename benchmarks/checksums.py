@@ -3,7 +3,7 @@
     uv run python benchmarks/checksums.py [--folder DIR]
 
 The trainer's own `Saver` writes the same tensors with and without checksums, in turns, through to the disk.
-The exit status is 1 if they add more than a tenth to the processor time or to the elapsed time.
+The exit status is 1 if they add more than a tenth to the processor time. Both wait alike for the disk.
 """
 
 import argparse
@@ -79,7 +79,7 @@ if __name__ == "__main__":
             medians = measure(tensors, Path(folder), arguments.rounds)
         print(f"{name}: {len(tensors)} tensors, {sum(each.nbytes for each in tensors.values()) / 1e6:.0f} MB")
         for clock, plain, summed, check in zip(("processor", "elapsed"), *medians.values(), strict=True):
-            added.append(summed / plain - 1)
-            saves = f"save {plain:.3f} s, with checksums {summed:.3f} s ({added[-1]:+.1%})"
+            saves = f"save {plain:.3f} s, with checksums {summed:.3f} s ({summed / plain - 1:+.1%})"
             print(f"  {clock}: {saves}, check {check:.3f} s")
+        added.append(medians["with checksums"][0] / medians["plain"][0] - 1)
     raise SystemExit(max(added) > MOST_ADDED)

@@ -268,7 +268,11 @@ def test_an_exported_pipeline_is_checked_before_a_run_starts_from_it(project, tm
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_lora_file_holds_its_own_checksum(tmp_path, dtype):
     path, name = tmp_path / "a.safetensors", "diffusion_model.blocks.0.ffn.0.lora_A.weight"
-    write_lora(path, {"blocks.0.ffn.0.lora_A": torch.ones(2, 3)}, 1.0, dtype)
+    written = set()
+    for _ in range(10):
+        write_lora(path, {"blocks.0.ffn.0.lora_A": torch.ones(2, 3)}, 1.0, dtype)
+        written.add(path.read_bytes())
+    assert len(written) == 1
     assert np.array_equal(TensorFiles(path)[name].float(), np.ones((2, 3)))
     path.write_bytes(path.read_bytes()[:-1] + b"\x3e")
     assert load_file(path)[name][1, 2] == 0.25

@@ -148,6 +148,7 @@ class Tuning:
                 INSTRUCTION,
                 "--out",
                 self.folder / "a.mp4",
+                "--overwrite",
                 *options,
             ]
             if "recipe=wan_t2v" not in self.settings:

@@ -97,4 +97,4 @@ def require_unchanged_toml(path: Path) -> None:
 
 def _of_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).hexdigest()

@@ -101,7 +101,7 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, each in sorted(tensors.items()):
         digest.update(f"{name} {each.dtype} {list(each.shape)}".encode())
-        digest.update(each.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        digest.update(each.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -116,6 +116,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], *, checksum: bool =
         code = re.search(r"os error (\d+)", str(error))
         raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None
     path.chmod(usual)
+    if checksum:  # safetensors writes the metadata in a random order, and two exports would differ.
+        with path.open("r+b") as file:
+            header = json.loads(file.read(size := int.from_bytes(file.read(8), "little")))
+            text = json.dumps(header | {"__metadata__": metadata}, separators=(",", ":"), ensure_ascii=False)
+            file.seek(8)
+            file.write(text.encode().ljust(size))
 
 
 def write_shards(folder: Path, tensors: Iterable[tuple[str, Tensor]], shard_bytes: int) -> None:

@@ -58,13 +58,7 @@ def record_of(
 def add_record(run: Path, record: Record) -> None:
     """Append a record, and write it to `eval.json` and `eval_tables.json` too, as the newest."""
     unrecorded = [each for each in read_records(run) if "checksum" not in each]
-    with (run / _RECORDS).open("ab+") as file:
-        file.seek(max(file.tell() - 1, 0))
-        if file.read() not in (b"", b"\n"):  # A kill can cut the last line short.
-            file.write(b"\n")
-        file.writelines(json.dumps(sealed(each)).encode() + b"\n" for each in (*unrecorded, record))
-        file.flush()
-        os.fsync(file.fileno())
+    _append(run / _RECORDS, "".join(json.dumps(sealed(each)) + "\n" for each in (*unrecorded, record)))
     step = {"step": record["step"]}
     if record["tables"]:
         write_text(run / _TABLES, json.dumps(step | record["tables"], indent=1) + "\n")
@@ -97,6 +91,19 @@ def changes_of(record: Record) -> str:
     if "changed" not in record:
         return "not recorded"
     return ", ".join(f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in record["changed"].items())
+
+
+def _append(path: Path, lines: str) -> None:
+    try:
+        with path.open("ab+") as file:
+            file.seek(max(file.tell() - 1, 0))
+            is_cut = file.read() not in (b"", b"\n")  # A kill or a full disk can cut the last line short.
+            file.write(b"\n" * is_cut + lines.encode())
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        error.filename = str(path)
+        raise
 
 
 def _finite(value: object) -> object:
