@@ -5,6 +5,7 @@ pictures by a sample, so that no video is read whole. Runs store them: they must
 """
 
 import json
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -88,6 +89,22 @@ def episode_names(dataset: Dataset) -> list[str | None]:
 
     names: list[str | None] = json.loads(remembered(dataset, "names", build).tobytes())
     return names
+
+
+def instruction_digests(dataset: Dataset, episodes: Sequence[int]) -> list[int]:
+    """A digest of the `task` of each of a few episodes."""
+
+    def digest(index: int) -> int:
+        with suppress(DatasetError):
+            return zlib.crc32(dataset[index].task.encode(errors="replace")) | 1
+        return 0
+
+    def build() -> NDArray[np.uint32]:
+        return np.array(list(map(digest, episodes)), np.uint32)
+
+    # Tables are slow to open for one row. A caption file is quick, and is in no fingerprint.
+    digests = remembered(dataset, f"instructions {[*episodes]}", build) if dataset.reads_in_bulk else build()
+    return [int(each) for each in digests]
 
 
 def video_digest(path: Path, first: int = 0, count: int | None = None) -> int:

@@ -87,7 +87,9 @@ def _fingerprint(dataset: Dataset) -> str | None:
 
 def _edits(dataset: Dataset) -> Iterator[object]:
     """What the reader and its views make of the files. A choice of columns and cameras changes none."""
-    for origin, _ in dataset.origins():
+    for origin, kept in dataset.origins():
         yield from _edits(origin)
+        if len(kept) != len(origin):  # A filter's choice depends on more than the files.
+            yield xxh3_64_hexdigest(kept.tobytes())
     if type(dataset) is not EditedDataset:
         yield type(dataset).__name__, sorted(map(repr, dataset.meaning.items()))

@@ -34,7 +34,7 @@ class History:
 
         def distinct(marks: NDArray[np.uint64]) -> NDArray[np.uint64]:
             marks = np.sort(marks)
-            return marks[np.diff(marks, prepend=np.uint64(0)) != 0]
+            return np.compress(np.diff(marks, prepend=np.uint64(0)) != 0, marks)
 
         trained, held_out = distinct(trained), distinct(held_out)
         return cls(trained, np.setdiff1d(held_out, trained, assume_unique=True))
@@ -97,7 +97,8 @@ def split_together(
 
     trained = was_held = np.zeros(len(keys), bool)
     if history is not None:
-        trained, was_held = (whole(np.isin(marks, it).any(1)) for it in (history.trained, history.held_out))
+        known = history.trained, history.held_out
+        trained, was_held = (whole(np.any(np.isin(marks, it), 1)) for it in known)
     trained = trained | whole((roles == _TRAINING) & ~was_held) | ((keys == 0) & (roles != _HELD_OUT))
     held = ~trained & (was_held | whole(roles == _HELD_OUT) | ((roles == _FREE) & (ranks < held_out)))
     members = [slice(*bounds) for bounds in pairwise([0, *accumulate(map(len, datasets))])]

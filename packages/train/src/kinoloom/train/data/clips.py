@@ -5,6 +5,7 @@ from typing import Any
 from kinoloom.data_io import Clip, Clips
 from kinoloom.envs import SIMULATED_ROBOTS, Judge
 
+from ..assets import Assets
 from ..config.data import Member
 from .members import SplitDataset
 from .rates import is_timed, require_rate
@@ -27,6 +28,14 @@ class ClipData(RunData[Clip]):
             "task": clip.task,
             "key": self.key_of(clip, int(clip.steps[0])),
         }
+
+    def _fit_other_data(self, assets: Assets) -> None:
+        """A run with no `data.fps` learned motion at the rate of its own dataset."""
+        data, rates, sources = self._config.data, self.sources.trained_rates, self.sources.named.values()
+        is_plain = all(each.dataset.fps and not each.settings.source_fps for each in sources)
+        if data.fps is None and len(rates) == 1 and is_plain:
+            data = data.model_copy(update={"fps": next(iter(rates))})
+            self._config = self._config.model_copy(update={"data": data})
 
     def _samples(self, source: SplitDataset, episodes: list[int]) -> Clips:
         data, rules = self._config.data, clip_rules(source.settings, source.catalogue_rules)

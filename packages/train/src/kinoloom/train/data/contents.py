@@ -1,18 +1,16 @@
 """What each episode of a dataset holds, as a run stores it, and how to find those episodes again."""
 
 import base64
-import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.data_io import Dataset, DatasetError
-from kinoloom.data_io.identity import episode_names, number_digests, picture_digests
+from kinoloom.data_io import Dataset
+from kinoloom.data_io.identity import episode_names, instruction_digests, number_digests, picture_digests
 from kinoloom.data_io.sampling import evenly, named_parts
 
 from .members import SplitDataset
@@ -117,20 +115,13 @@ def is_mended(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> bool:
     said, digests = differences(then, now), list(_DIGESTS)
     if said:
         return said == [_DIGESTS[PICTURES]] and bool(then[OUTLINE] == now[OUTLINE])
-    return np.count_nonzero(now[digests]) > np.count_nonzero(then[digests])
+    return bool(np.count_nonzero(now[digests]) > np.count_nonzero(then[digests]))
 
 
-def instruction_digests(dataset: Dataset) -> dict[str, int]:
-    """By number, for all episodes of a small dataset and a sample of a large one."""
+def sampled_instructions(dataset: Dataset) -> dict[int, int]:
+    """By number, the digests of all instructions of a small dataset, or of some of a large one."""
     chosen = evenly(range(len(dataset)), _CHECKED_INSTRUCTIONS)
-    return {str(index): digest for index in chosen if (digest := instruction_digest(dataset, index))}
-
-
-def instruction_digest(dataset: Dataset, index: int) -> int:
-    """0 if the instruction cannot be read."""
-    with suppress(DatasetError):
-        return zlib.crc32(dataset[index].task.encode(errors="replace")) | 1
-    return 0
+    return dict(zip(chosen, instruction_digests(dataset, chosen), strict=True))
 
 
 def packed(array: NDArray[Any]) -> str:

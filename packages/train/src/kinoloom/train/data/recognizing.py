@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kinoloom.data_io.identity import marks_of
+from kinoloom.data_io.identity import instruction_digests, marks_of
 from kinoloom.data_io.sampling import History
 from kinoloom.runtime.errors import UsageError
 
 from ..config import Config
-from .contents import PART, PICTURES, Contents, differences, instruction_digest, is_mended
+from .contents import PART, PICTURES, Contents, differences, is_mended
 from .damage import OR_SKIP, blamed, fault_of
 from .members import SplitDataset
 
@@ -69,12 +69,11 @@ def recognize(
     minded = (found >= 0) & (resuming | (sides == "held-out"))
     culprits = {name or number for number, name, _ in map(blamed, skipped)}
     instructions = {int(index): digest for index, digest in stored["instructions"].items()}
-    reworded = {
-        index
-        for index, digest in instructions.items()
-        if minded[index] and instruction_digest(source.view, found[index]) not in (0, digest)
-    }
-    changed, repaired = [], []
+    sampled = [index for index in instructions if minded[index]]
+    digests = zip(sampled, instruction_digests(source.view, found[sampled].tolist()), strict=True)
+    reworded = {index for index, digest in digests if 0 != digest != instructions[index] != 0}
+    changed: list[str] = []
+    repaired = []
     for index in sorted(
         {*np.flatnonzero(minded & (then.table != now.table[found]).any(1)).tolist(), *reworded}
     ):

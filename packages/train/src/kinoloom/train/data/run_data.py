@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
 from kinoloom.data_io import Clip, DatasetError, FrameCache, Mixture, RandomCrop, Window
@@ -46,6 +47,8 @@ class RunData(ABC, Generic[S]):
         self._earlier: set[str] = set()
         """The causes for which samples were replaced before a resume, and which may have been repaired."""
         self._mended: set[str] = set()
+        self._damaged: dict[str, dict[int, str]] = {}
+        self._digests: dict[str, NDArray[np.uint64]] = {}
         self._take_samples()
         if self._is_main:
             for line in self._summary():
@@ -54,6 +57,8 @@ class RunData(ABC, Generic[S]):
     def check_against(self, assets: Assets, *, resuming: bool) -> None:
         self._earlier = skipped_so_far(self._config)
         if self.sources.check_against(assets, resuming=resuming, skipped=self._earlier):
+            if self.sources.other:
+                self._fit_other_data(assets)
             self._take_samples()
         self._warn()
 
@@ -64,20 +69,15 @@ class RunData(ABC, Generic[S]):
 
     def check_skipped(self, causes: Iterable[str]) -> None:
         """Hold each dataset's training side to its share of bad episodes."""
-        share, met = self._config.data.skip_bad, [(cause, *blamed(cause)) for cause in causes]
+        share = self._config.data.skip_bad
+        met = {cause: blamed(cause) for cause in causes if cause not in self._mended}
         for key, source in self.sources.named.items():
             place = f"{source.view.path}: "
-            bad = {
-                n: cause for cause, n, _, rest in met if rest.startswith(place) and cause not in self._mended
-            }
+            bad = {number: cause for cause, (number, _, rest) in met.items() if rest.startswith(place)}
             bad |= self._damaged[key]
-            if is_over_share(source, "training", bad.values(), share):
-                for number, cause in list(bad.items()):
-                    is_gone = number >= len(source.view)
-                    if cause in self._earlier and (
-                        is_gone or not fault_of(source, number, numbers=self._acting)
-                    ):
-                        self._mended.add(bad.pop(number))
+            for number in list(bad) if is_over_share(source, "training", bad.values(), share) else ():
+                if bad[number] in self._earlier and not self._is_still_bad(source, number):
+                    self._mended.add(bad.pop(number))
             require_share(source, "training", bad.values(), share)
 
     def held_out_episodes(self) -> list[dict[str, Any]]:
@@ -114,13 +114,21 @@ class RunData(ABC, Generic[S]):
 
     def key_of(self, sample: S, step: int) -> str:
         """Identifies the sample that starts at `step`, in any run on the same dataset."""
-        source = self.sources.named[sample.source]
-        digests = number_digests(source.view).values, picture_digests(source.view, source.cameras)
-        return "".join(f"{each[sample.episode]:016x}:" for each in digests) + str(step)
+        return f"{self._digests[sample.source][sample.episode]:016x}:{step}"
 
     @property
     def held_out_count(self) -> int:
         return len(self._chosen)
+
+    def held_out_members(self, numbers: Iterable[int]) -> dict[str, list[int]]:
+        """For each member of a mixture of several, where its samples stand among these held-out `numbers`."""
+        if self._held_out is None or len(self.sources.named) < 2:
+            return {}
+        found: dict[str, list[int]] = {key: [] for key in self.sources.named}
+        keys = {id(samples): key for key, samples in self._held_out.members.items()}
+        for place, number in enumerate(numbers):
+            found[keys[id(self._held_out.locate(self._chosen[number])[0])]].append(place)
+        return found
 
     def held_out(self, number: int) -> S:
         assert self._held_out is not None
@@ -141,6 +149,10 @@ class RunData(ABC, Generic[S]):
             key: self._unopenable(named[key], each) for key, each in self.training.members.items()
         }
         self.check_skipped(())
+        self._digests = {
+            key: number_digests(source.view).values ^ picture_digests(source.view, source.cameras)
+            for key, source in named.items()
+        }
         self.sources.unreadable = {key: {} for key in named}
         while self._take_held_out():
             pass
@@ -186,13 +198,15 @@ class RunData(ABC, Generic[S]):
         )
         return is_new
 
+    def _is_still_bad(self, source: SplitDataset, number: int) -> bool:
+        return number < len(source.view) and fault_of(source, number, numbers=self._acting) is not None
+
     def _left_out(self) -> list[str]:
         """Why each held-out episode that is in no figure is not."""
-        return [
-            cause
-            for key, source in self.sources.named.items()
-            for cause in (*source.absent.get("held-out", ()), *self.sources.unreadable[key].values())
-        ]
+        causes: list[str] = []
+        for key, source in self.sources.named.items():
+            causes += [*source.absent.get("held-out", ()), *self.sources.unreadable[key].values()]
+        return causes
 
     def _warn(self) -> None:
         for source in self.sources.unrecognized if self._is_main else ():
@@ -204,6 +218,9 @@ class RunData(ABC, Generic[S]):
             for side, absent in source.absent.items():
                 if absent:
                     say(f"warning: {side} episodes lost: {len(absent):,}; {absent[0]}")
+
+    def _fit_other_data(self, assets: Assets) -> None:  # noqa: B027 - optional
+        """Read another dataset as the run with these assets read its own, or refuse it."""
 
     @abstractmethod
     def _samples(self, source: SplitDataset, episodes: list[int]) -> EpisodeSamples[S]: ...
@@ -218,8 +235,7 @@ class RunData(ABC, Generic[S]):
             dataset, samples = source.dataset, self.training.members[key]
             yield from (f"note: {dataset.path}: {note}" for note in dataset.notes)
             unused = len(dataset) - len(source.training) - len(source.held_out)
-            is_left_out = not self.sources.keeps_failed and dataset.failed is not None
-            failed = int(np.count_nonzero(dataset.failed)) if is_left_out else 0
+            failed = 0 if self.sources.keeps_failed or dataset.failed is None else int(dataset.failed.sum())
             left_out = {
                 "failures, which a policy imitates only with data.keep_failed": failed,
                 "in neither the training nor the held-out split": unused - failed,
@@ -240,6 +256,8 @@ class DatasetRecipe(Recipe):
     """A recipe that trains on the datasets of `[data]`, which its `open_data` opens as `data`."""
 
     data: RunData[Any]
+    _held_out_losses: Sequence[float] = ()
+    """Those of each held-out sample, at the last measurement."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -255,6 +273,15 @@ class DatasetRecipe(Recipe):
 
     def describe_held_out(self, evaluation: Evaluation) -> None:
         self.data.describe_held_out(evaluation)
+        for key, places in self.data.held_out_members(range(len(self._held_out_losses))).items():
+            count = Figure(len(places), "The held-out samples of this member, by its held_out_weight.")
+            evaluation.figures[f"held_out_samples/{key}"] = count
+            if places:
+                loss = float(np.mean([self._held_out_losses[place] for place in places]))
+                evaluation.figures[f"held_out_loss/{key}"] = Figure(loss, "The loss on those samples.")
+
+    def other_data(self) -> str:
+        return self.data.sources.other
 
     def prepare_from(self, earlier: Assets) -> Assets:
         return self.data.assets_after(earlier)
@@ -268,7 +295,8 @@ class DatasetRecipe(Recipe):
             return self.loss(model, batch, generators).tolist()
 
         count = self.data.held_out_count
-        return float(np.mean(spread(count, self._held_out_sample, losses))) if count else None
+        self._held_out_losses = spread(count, self._held_out_sample, losses) if count else ()
+        return float(np.mean(self._held_out_losses)) if count else None
 
     @abstractmethod
     def _held_out_sample(self, number: int) -> Batch:

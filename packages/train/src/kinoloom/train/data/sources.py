@@ -17,11 +17,12 @@ from kinoloom.runtime.errors import UsageError
 from ..assets import Assets
 from ..config import Config
 from ..errors import require_version
-from .contents import PICTURES, Contents, instruction_digests, packed, unpacked
+from .contents import PICTURES, Contents, packed, sampled_instructions, unpacked
 from .first_release import count_of, first_sides
 from .members import SplitDataset, open_member
 from .recognizing import recognize
 from .statistics import statistics_file
+from .unseen import hold_out_unseen, name_of
 
 _ASSET, _VERSION = "data.json", 2
 """Version 1 has a digest. Version 2 has `members`, with their episodes and what was decided for each, and
@@ -46,6 +47,10 @@ class Sources:
         self.named: dict[str, SplitDataset] = {}
         self.unrecognized: list[SplitDataset] = []
         """Those with held-out episodes and no recording that the weights are known to have met."""
+        self.other = ""
+        """Names the datasets of an evaluation, where they are not the run's own."""
+        self.trained_rates: set[float | None] = set()
+        """With `other`, the frame rates of the run's own datasets."""
         faults = []
         for key, member in config.data.members().items():
             try:
@@ -90,7 +95,7 @@ class Sources:
             then = self._record() | {"held_out": then["held_out"]}
         elif not self._take_over(then, resuming=resuming, skipped=skipped):
             self.named = derived
-            self._follow(_history_of(then), then["held_out"])
+            self._take_unseen(then)
             return True
         self._require_unseen(then)
         if resuming:
@@ -136,6 +141,17 @@ class Sources:
         """Hold out nothing that was trained on, and all that was held out, unless the share is now lower."""
         self._history = history
         self._split(History(history.trained) if self._config.data.held_out < share else history)
+        self._note_unrecognized(history)
+
+    def _take_unseen(self, then: _Record) -> None:
+        history = _history_of(then)
+        self.named = hold_out_unseen(
+            self.named, history, by_files=self._by_files, keep_failed=self.keeps_failed
+        )
+        self.other, self.trained_rates = name_of(self.named), {it["fps"] for it in then["members"].values()}
+        self._note_unrecognized(history)
+
+    def _note_unrecognized(self, history: History) -> None:
         known = np.concatenate([history.trained, history.held_out])
         self.unrecognized = [
             each
@@ -156,6 +172,7 @@ class Sources:
                 each, now, members[key], history, skipped, resuming=resuming, acting=self._acting
             )
         is_alike = any(it.is_scored for it in found.values()) and not any(it.changed for it in found.values())
+        is_alike &= not any(it.source.absent["held-out"] for it in found.values())
         if not (resuming or is_alike or then["place"] == self._place()):
             return False
         self._require_columns(derived)
@@ -231,7 +248,7 @@ class Sources:
             contents = Contents.of(each, by_files=self._by_files, keep_failed=self.keeps_failed)
             contents.table[list(self.unreadable[key]), PICTURES] = 0
             members[key] = (
-                each.decisions() | contents.stored() | {"instructions": instruction_digests(each.view)}
+                each.decisions() | contents.stored() | {"instructions": sampled_instructions(each.view)}
             )
         return {
             "version": _VERSION,
