@@ -50,7 +50,8 @@ def test_stats(dataset, tmp_path):
 
 
 def test_convert(dataset, tmp_path):
-    assert episodes(["convert", str(dataset.path), str(tmp_path / "out"), "--workers", "1"]) == 0
+    rate = [] if dataset.fps else ["--fps=10"]
+    assert episodes(["convert", str(dataset.path), str(tmp_path / "out"), "--workers", "1", *rate]) == 0
     for theirs, ours in zip(open_dataset(tmp_path / "out"), dataset, strict=True):
         assert (theirs.task, len(theirs.cameras)) == (ours.task, len(ours.cameras))
         assert theirs.actions == pytest.approx(ours.actions)

@@ -222,7 +222,7 @@ def test_lerobot_edits_every_conversion(samples, tmp_path, numbered):
             shutil.copytree(path, tmp_path / name / "source", copy_function=shutil.copyfile)
     with LeRobotWriter(tmp_path / "lossless/ours", 10, quality="lossless") as writer:
         for episode in range(2):
-            columns = {"pose": np.arange(72.0).reshape(6, 3, 4), "wide": np.eye(6, 5000, dtype=np.float32)}
+            columns = {"pose": np.arange(72.0).reshape(6, 12), "wide": np.eye(6, 5000, dtype=np.float32)}
             writer.add_episode("count", columns, {"top": numbered.draw(6 * episode + np.arange(6), 64)})
 
     names = [*paths, "lossless"]
@@ -230,6 +230,7 @@ def test_lerobot_edits_every_conversion(samples, tmp_path, numbered):
     for name in names:
         root = tmp_path / name
         ours = list(open_dataset(root / "ours"))
+        assert len(open_dataset(root / "resumed")) == len(ours) + 1
         theirs = list(open_dataset(root / "source")) if (root / "source").exists() else ours
         for edit, wanted in {
             "deleted": [*ours[1:], None],

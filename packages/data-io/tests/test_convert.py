@@ -149,7 +149,7 @@ STEADY = {"x264-params": "scenecut=0"}
         ("hevc.mp4", {"codec": "libx265", "options": {"x265-params": X265 + "open-gop=0"}}, None),
         ("cra.mp4", {"codec": "libx265", "options": {"x265-params": X265}}, None),
         ("vp9.webm", {"codec": "libvpx-vp9", "options": {"cpu-used": "8"}}, None),
-        ("av1.mp4", {"codec": "libsvtav1"}, "episodes 0-2"),
+        ("av1.mp4", {"codec": "libsvtav1"}, "episodes 0-1"),
         ("opencv.mp4", {"codec": "mpeg4"}, None),
         ("phone.mp4", {"rotation": 180}, None),
     ],
@@ -172,7 +172,7 @@ def test_clips_of_a_video_are_copied_where_they_can_stand_alone(tmp_path, number
         played = np.stack([pixels for _, pixels in shown[span.first_frame :][: len(new)]])
         for frames in (played, new.frames(camera, range(len(new)))):
             assert numbered.read(frames) == numbered.read(wanted)
-            assert not copied or old.index > 2 or np.array_equal(frames, wanted)
+            assert not copied or old.index > int(copied[-1]) or np.array_equal(frames, wanted)
 
 
 def test_videos_of_other_sizes_and_rates_are_fitted(tmp_path, numbered):

@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from kinoloom.data_io import DatasetError, LeRobotWriter, convert_to_lerobot, open_dataset
+from kinoloom.data_io.cli import main
 from kinoloom.data_io.converting import job, plan
+from kinoloom.norm_stats import load
 
 CAMERA = "observation.images.video"
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -277,3 +279,19 @@ def test_a_lerobot_sources_features_keep_their_very_words(tmp_path, numbered):
     assert features.pop("img_delay") == info["features"].pop("image_delay")
     assert features == info["features"] and any("differ: image_delay, img_delay" in note for note in notes)
     assert numbered.read(played(tmp_path / "out")[0]) == [*range(6, 12), *range(14, 18)]
+
+
+def test_a_column_of_several_axes_is_flat_for_lerobot_and_whole_for_us(tmp_path):
+    points = np.arange(2 * 5 * 9 * 2.0).reshape(2, 5, 9, 2)
+    with h5py.File(tmp_path / "a.hdf5", "w") as file:
+        for number, values in enumerate(points):
+            file[f"data/demo_{number}/actions"], file[f"data/demo_{number}/obs/points"] = values[:, 0], values
+    convert_to_lerobot(open_dataset(tmp_path / "a.hdf5"), tmp_path / "out", fps=10)
+    convert_to_lerobot(open_dataset(tmp_path / "out"), tmp_path / "again")
+    assert info_of(tmp_path / "again") == info_of(tmp_path / "out")
+    assert info_of(tmp_path / "out")["features"]["obs.points"]["shape"] == [18]
+    result = open_dataset(tmp_path / "again")
+    np.testing.assert_array_equal([each.column("obs.points") for each in result], points, strict=True)
+    np.testing.assert_array_equal(next(result.read_columns([1], ["obs.points"]))[1]["obs.points"], points[1])
+    assert main(["stats", str(result.path), "--layout=lerobot", "--out", str(tmp_path / "s.json")]) == 0
+    assert load(tmp_path / "s.json")["obs.points"].max.tolist() == points[1, 4].ravel().tolist()

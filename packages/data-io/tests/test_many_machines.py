@@ -34,7 +34,7 @@ from kinoloom.data_io.stats import passes
 @pytest.fixture(autouse=True)
 def a_shard_per_episode(monkeypatch):
     """And two passes for the statistics, on processes."""
-    monkeypatch.setattr(whole, "_SHARD_PIXELS", 1)
+    monkeypatch.setattr("kinoloom.data_io.measuring.scoring._SHARD_PIXELS", 1)
     monkeypatch.setattr(plan, "_SHARD_FRAMES", (1, 1))
     monkeypatch.setattr(pictures, "_SHARD_FRAMES", 1)
     monkeypatch.setattr(passes, "SHARD_ROWS", (1, 1))
@@ -95,7 +95,7 @@ def test_processes_and_slurm_give_the_result_of_one_process(robot, slurm, user_c
     assert result_of(command, robot, capsys, "--workers=2")[0] == alone
     assert result_of(command, robot, capsys, "--slurm", "jobs=2", "Partition=cpu", "time=1:30:00")[0] == alone
     scripts = [path.read_text() for path in slurm.glob("*.sh")]
-    assert len(scripts) == 1 + (command == "stats")
+    assert len(scripts) == (3 if command == "stats" else 1)  # Two passes, and the pictures.
     for option in ("--array=0-1%2", "--partition=cpu", "--time=1:30:00"):
         assert all(f"#SBATCH {option}\n" in script for script in scripts)
     assert not list(user_cache.glob("shards/*"))

@@ -71,6 +71,7 @@ def merge_in_any_tree(draw, data, **options):
 @given(st.data(), st.sampled_from(["f2", "f4", "f8", ">f8", "i1", "u1", "i4", "i8", "?"]))
 def test_small_streams_equal_numpy_in_any_split_order_and_tree(choices, dtype):
     bounds = {"min_value": -1e4, "max_value": 1e4} if "f" in dtype else None
+    bounds = {"min_value": -(2**53), "max_value": 2**53} if dtype == "i8" else bounds  # Others are refused.
     shapes = hnp.array_shapes(min_dims=2, max_dims=2, max_side=40)
     data = choices.draw(hnp.arrays(np.dtype(dtype), shapes, elements=bounds))
     running = merge_in_any_tree(choices.draw, data)

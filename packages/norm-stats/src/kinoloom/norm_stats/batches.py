@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _EXACT_INTEGER = 2**53
 """Beyond this, float64 does not hold every whole number."""
 
 
 def as_rows(batch: ArrayLike, mask: ArrayLike | None) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
     """The batch as float32 or float64, and which of its rows count, where not all do."""
+    if mask is None and type(batch) is np.ndarray and batch.dtype in _FLOATS:
+        return batch, None  # For a small batch, the checks below would cost as much as counting it.
     values = _as_numpy(batch)
     keep = None if mask is None else _as_row_mask(mask, values.shape[:-1])
     if hasattr(values, "filled"):  # A masked array. Naming its class would import numpy.ma for everyone.
@@ -37,7 +40,7 @@ def _as_numpy(values: Any) -> NDArray[Any]:
 
 
 def _as_floats(values: NDArray[Any], keep: NDArray[np.bool_] | None) -> NDArray[Any]:
-    if values.dtype == np.float32 or values.dtype == np.float64:
+    if values.dtype in _FLOATS:
         return values
     if not np.can_cast(values.dtype, np.float64, "same_kind"):
         raise ValueError(f"a batch must hold real numbers, not {values.dtype}")

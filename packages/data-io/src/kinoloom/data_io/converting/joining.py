@@ -1,6 +1,7 @@
 """Joins converted parts into one dataset: rows are numbered and written, and videos are only linked."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -19,12 +20,14 @@ from ..formats.lerobot.reader import LeRobotDataset
 from ..formats.lerobot.recordings import write_recordings
 from ..formats.lerobot.splits import write_scattered_splits
 from ..identity import recording_keys
+from ..stats.pooling import MOST_VALUES
 from ..storage.reading import read_json
-from ..writers.lerobot.assembly import Assembly, Numbering
+from ..writers.lerobot.assembly import Assembly
+from ..writers.lerobot.content import Numbering
 from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, prepare_path
 from .inheriting import copy_metadata, declared_features, describes, lerobot_source
-from .parts import read_part, video_path
 from .plan import ConversionPlan
+from .stored import read_part, video_path
 
 _TIME_TOLERANCE_S = 1e-4
 """Within this, LeRobot takes two times for the same."""
@@ -37,6 +40,7 @@ def join(
     own = {plan.columns[name]: name for name in OWN_COLUMNS if name in plan.columns}
     source, lengths = lerobot_source(dataset), []
     repeated = _repeated(parts, own, plan.fps, is_lerobot=source is not None)
+    flattened = _to_flatten(source, plan)
     files = dict.fromkeys(plan.cameras.values(), 0)
     with closing(Assembly(root, plan.fps)) as assembly:
         for part in parts:
@@ -51,12 +55,13 @@ def join(
                         files[camera] += 1
                     videos[camera] = replace(local, file=placed[camera, local.file])
                 columns = {name: values for name, values in episode.columns.items() if name not in repeated}
+                columns |= {name: columns[name].reshape(episode.length, -1) for name in flattened}
                 assembly.add(replace(episode, columns=columns, videos=videos))
                 lengths.append(episode.length)
         labels, declared = _labels(dataset, plan), _still_true(source, dataset, plan) if source else {}
         no_tasks = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
         ranges = _write_splits(root, dataset, kept)
-        assembly.finish(dataset.robot, labels, ranges, no_tasks=no_tasks, declared=declared)
+        assembly.finish(dataset.robot, labels, ranges, no_tasks=no_tasks, declared=declared, axes=flattened)
     renamed = plan.columns | plan.cameras | {name: name for name in OWN_COLUMNS}
     facts = carried_facts(dataset, kept.tolist(), renamed) | {"lengths": lengths}
     (root / CARRIED_FILE).write_text(json.dumps(facts), encoding="utf-8")
@@ -66,6 +71,17 @@ def join(
         f"LeRobot needs its own {own[name]!r}, so the source's is kept as {name!r}"
         for name in own.keys() - repeated
     ]
+    ranked = [plan.columns[name] for name, (_, shape) in plan.kinds.items() if len(shape) > 1]
+    if kept_whole := [name for name in (*ranked, *plan.depths.values()) if name not in flattened]:
+        notes.append(
+            f"LeRobot 0.7 cannot {'add or ' * any('image' in name for name in kept_whole)}delete episodes, "
+            f"because of the columns with several axes: {', '.join(kept_whole)}"
+        )
+    if failures := facts["facts"].get("failed"):
+        notes.append(
+            f"failures among the episodes: {len(failures)}. They stay marked, but LeRobot trains on all; "
+            "an edit list can drop them"
+        )
     if source:
         notes += (*copy_metadata(source, root, renamed), *_obstacles_to_merging(source, root))
     return sorted(notes)
@@ -90,6 +106,19 @@ def _repeated(parts: Sequence[Path], own: dict[str, str], fps: float, *, is_lero
                 if old.dtype != new.dtype or not is_same:
                     same.discard(name)
     return same
+
+
+def _to_flatten(source: LeRobotDataset | None, plan: ConversionPlan) -> dict[str, tuple[int, ...]]:
+    """The columns that are stored with one axis in place of these, since LeRobot's tools edit no others.
+
+    Large ones keep their axes, as their statistics would be as large, and so do those of a LeRobot source.
+    """
+    declared = source.files.info.shapes if source else {}
+    return {
+        plan.columns[name]: shape
+        for name, (_, shape) in plan.kinds.items()
+        if len(shape) > 1 and math.prod(shape) <= MOST_VALUES and len(declared.get(name, ())) <= 1
+    }
 
 
 def _labels(dataset: Dataset, plan: ConversionPlan) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..episode import Episode
 from ..errors import DatasetError
 from ..stats.surveying import describe, kind_of
-from ..writers.lerobot.assembly import EpisodeContent
+from ..writers.lerobot.content import EpisodeContent
 from .inheriting import annotations
 from .plan import KEYFRAME, ConversionPlan
 

@@ -1,4 +1,4 @@
-"""A converted shard on disk: `part.json`, `numbers.npz`, and videos named `<camera number>-<file>.mp4`.
+"""Converts one shard of episodes into a part: a folder that outlives a kill.
 
 A part appears whole or not at all. It is used again if it, the plan and the source's episodes are unchanged.
 """
@@ -6,12 +6,9 @@ A part appears whole or not at all. It is used again if it, the plan and the sou
 import json
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass, replace
 from functools import partial
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -26,12 +23,11 @@ from ..episode import Dataset, Episode
 from ..errors import DatasetError
 from ..stats.surveying import rate_of
 from ..storage.lru import sweep_caches
-from ..writers.lerobot.assembly import EpisodeContent
-from ..writers.lerobot.rolling import VideoPosition
-from ..writers.lerobot.summary import PixelHistogram
+from ..writers.lerobot.content import EpisodeContent
 from .numbers import read_numbers
 from .plan import ConversionPlan
-from .reusing import checksum, is_exact_copy, source_digest
+from .reusing import checksum, is_whole, source_digest
+from .stored import read_index, video_path
 from .video import CameraWriter
 
 VERSION = 1
@@ -49,10 +45,6 @@ class PartOutcome:
     reused: bool
 
 
-def video_path(folder: Path, camera_number: int, file: int) -> Path:
-    return folder / f"{camera_number}-{file}.mp4"
-
-
 def make_part(
     plan: ConversionPlan, skip_bad: bool, parts: Path, dataset: Dataset, shard: list[int]
 ) -> PartOutcome:
@@ -62,51 +54,22 @@ def make_part(
         with atomic_write(folder) as partial_folder:
             partial_folder.mkdir()
             skipped: dict[int, str] = {}
-            while not _write(partial_folder, plan, skip_bad, dataset, shard, skipped):
+            while not _write(partial_folder, plan, skip_bad, skipped, dataset, shard):
                 for video in list(partial_folder.iterdir()):
                     video.unlink()
-    index = _index(folder)
+    index = read_index(folder)
     return PartOutcome(
         folder.name, [row["episode"] for row in index["rows"]], index["treated"], index["skipped"], reused
     )
-
-
-def read_part(folder: Path, only: Collection[str] | None = None) -> Iterator[EpisodeContent]:
-    """A part's episodes, with all their columns or `only` some. Video files are numbered within the part."""
-    index = _index(folder)
-    if not index["rows"]:
-        return
-    with np.load(folder / "numbers.npz") as stored:
-        columns = {
-            name: stored[f"arr_{number}"]
-            for number, name in enumerate(index["columns"])
-            if only is None or name in only
-        }
-        histograms = stored["histograms"]
-    start = 0
-    for row, of_cameras in zip(index["rows"], histograms, strict=True):
-        stop = start + row["length"]
-        yield EpisodeContent(
-            row["length"],
-            row["instructions"],
-            {name: values[start:stop] for name, values in columns.items()},
-            {camera: VideoPosition(*fields) for camera, fields in row["footage"].items()},
-            {
-                camera: PixelHistogram(counts.astype(np.int64), frames)
-                for (camera, frames), counts in zip(row["counted"].items(), of_cameras, strict=True)
-            },
-            row.get("annotations", {}),
-        )
-        start = stop
 
 
 def _write(
     folder: Path,
     plan: ConversionPlan,
     skip_bad: bool,
+    skipped: dict[int, str],
     dataset: Dataset,
     shard: list[int],
-    skipped: dict[int, str],
 ) -> bool:
     """Write the episodes but those `skipped`, to which it adds. False if one of those left frames behind."""
     converted: dict[int, EpisodeContent] = {}
@@ -197,11 +160,11 @@ def _row(index: int, episode: EpisodeContent) -> dict[str, Any]:
 def _is_current(folder: Path, plan: ConversionPlan, dataset: Dataset) -> bool:
     """Whether a part can be used again. One that left episodes out cannot, as they may be repaired by now."""
     with suppress(OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, DecodeError):
-        index = _index(folder)
+        index = read_index(folder)
         if (
             index["key"] != _key(plan, dataset)
             or index["skipped"]
-            or not _is_whole(folder, index, plan, dataset)
+            or not is_whole(folder, index, plan, dataset)
         ):
             return False
         for row in index["rows"]:
@@ -212,25 +175,6 @@ def _is_current(folder: Path, plan: ConversionPlan, dataset: Dataset) -> bool:
                 return False
         return not dataset.lengths[index["treated"].get("empty", [])].any()
     return False
-
-
-def _is_whole(folder: Path, index: Any, plan: ConversionPlan, dataset: Dataset) -> bool:
-    if "checksum" in index:
-        return bool(index["checksum"] == checksum(folder, index, plan))
-    stored = list(zip(index["rows"], read_part(folder), strict=True))  # The archive has checksums of its own.
-    for number, (camera, name) in enumerate(plan.cameras.items()):
-        wanted = plan.encodings[camera].codec, plan.encodings[camera].pixel_format
-        if any((each.videos[name].codec, each.videos[name].pixel_format) != wanted for _, each in stored):
-            return False
-        places = [(each.videos[name].file, row["episode"]) for row, each in stored]
-        for file, run in groupby(places, itemgetter(0)):
-            if not is_exact_copy(video_path(folder, number, file), [dataset[i] for _, i in run], camera):
-                return False
-    return True
-
-
-def _index(folder: Path) -> Any:
-    return json.loads((folder / "part.json").read_text(encoding="utf-8"))
 
 
 def _key(plan: ConversionPlan, dataset: Dataset) -> str:

@@ -82,18 +82,18 @@ def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
     for index in probed_episodes(dataset):
         with suppress(DatasetError):
             probed.append(dataset[index])
-    if (fps := options.fps) is None:
-        if usual.fps is None:
-            raise DatasetError(f"{dataset.path} does not say how many steps it has a second; give --fps")
-        fps = found = usual_rate(probed, usual.fps, bool(columns))
-        if source is None and (fps := whole_rate(found)) != found:
-            notes.append(
-                f"{found:.5g} fps counts as {fps:g}, so that LeRobot can add episodes; --fps overrides"
-            )
+    fps = options.fps or _rate(dataset, usual, probed, has_columns=bool(columns))
+    if not options.fps and source is None and whole_rate(fps) != fps:
+        notes.append(
+            f"{fps:.5g} fps counts as {round(fps)}, so that LeRobot can add episodes; --fps overrides"
+        )
+        fps = whole_rate(fps)
     if fps % 1:
         notes.append(f"LeRobot reads {fps:g} fps, but can add episodes only at a whole rate; --fps sets one")
     if dataset.state_candidates and not dataset.state_columns:
         notes.append("there is no observation.state, as nothing says which columns it is; an edit list can")
+    if dataset.action_candidates and not dataset.action_columns:
+        notes.append("there is no action, as nothing says which columns it is; an edit list can")
 
     joined = {}
     for name, sources in (("action", dataset.action_columns), ("observation.state", dataset.state_columns)):
@@ -156,6 +156,12 @@ def make_shards(dataset: Dataset, plan: ConversionPlan) -> list[list[int]]:
     return split(np.arange(len(dataset)), dataset.lengths, frames)
 
 
+def _rate(dataset: Dataset, usual: Survey, probed: Sequence[Episode], *, has_columns: bool) -> float:
+    if usual.fps is None:
+        raise DatasetError(f"{dataset.path} does not say how many steps it has a second; give --fps")
+    return usual.fps if has_columns else usual_rate(probed, usual.fps)
+
+
 def _check_options(dataset: Dataset, options: ConversionOptions) -> None:
     if options.fps is not None and not 0.01 <= options.fps <= 10_000:
         raise DatasetError(f"fps cannot be {options.fps}; give a rate from 0.01 to 10000")
@@ -175,7 +181,8 @@ def _require_readable(
     unread = [name for name in columns if name not in usual.kinds]
     unread += [camera for camera in cameras if camera not in usual.sizes]
     names = {name: name for name in unread} | {f"depth.{n}": n for n in depths if n not in usual.depth_sizes}
-    for shown, name in names.items():
+    if names:
+        shown, name = next(iter(names.items()))
         cause = usual.failures.get(name, usual.failures.get("", "no episode that was tried has it"))
         raise DatasetError(
             f"{dataset.path}: {shown!r} cannot be read, and --without would leave it out: {cause}"

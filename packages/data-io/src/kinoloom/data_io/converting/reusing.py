@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from ..episode import Episode
+from ..episode import Dataset, Episode
 from ..storage import open_video
-from ..writers.lerobot.assembly import EpisodeContent
+from ..writers.lerobot.content import EpisodeContent
 from .plan import ConversionPlan
+from .stored import read_part, video_path
 
 _HASHED_FRAMES = 8
 _HASHED_BYTES = 1 << 20
@@ -29,8 +32,24 @@ def checksum(folder: Path, index: dict[str, Any], plan: ConversionPlan) -> str:
     return digest.hexdigest()
 
 
-def is_exact_copy(video: Path, episodes: Sequence[Episode], camera: str) -> bool:
-    """Whether a video has the very pictures of these episodes and no others, for a part with no checksum."""
+def is_whole(folder: Path, index: Any, plan: ConversionPlan, dataset: Dataset) -> bool:
+    """Whether a part is as it was written. One with no checksum counts only if its videos are true copies."""
+    if "checksum" in index:
+        return bool(index["checksum"] == checksum(folder, index, plan))
+    stored = list(zip(index["rows"], read_part(folder), strict=True))  # The archive has checksums of its own.
+    for number, (camera, name) in enumerate(plan.cameras.items()):
+        wanted = plan.encodings[camera].codec, plan.encodings[camera].pixel_format
+        if any((each.videos[name].codec, each.videos[name].pixel_format) != wanted for _, each in stored):
+            return False
+        places = [(each.videos[name].file, row["episode"]) for row, each in stored]
+        for file, run in groupby(places, itemgetter(0)):
+            if not _is_exact_copy(video_path(folder, number, file), [dataset[i] for _, i in run], camera):
+                return False
+    return True
+
+
+def _is_exact_copy(video: Path, episodes: Sequence[Episode], camera: str) -> bool:
+    """Whether a video has the very pictures of these episodes and no others."""
     reader, start = open_video(video), 0
     if len(reader) != sum(map(len, episodes)) or not reader.is_plain(np.arange(len(reader))):
         return False

@@ -17,10 +17,10 @@ _RATE_TOLERANCE = 0.02
 _NEARLY_WHOLE = 0.005
 
 
-def usual_rate(probed: Sequence[Episode], stated: float, has_columns: bool) -> float:
-    """The `stated` rate, unless most episodes are video whose rate varies: then one that loses no frame."""
+def usual_rate(probed: Sequence[Episode], stated: float) -> float:
+    """The `stated` rate, unless that of most episodes varies: then one that loses no frame."""
     rates: Counter[float] = Counter()
-    for episode in () if has_columns else probed:
+    for episode in probed:
         with suppress(DatasetError):
             rates[timeline.rate if (timeline := Timeline.of(episode)) else 0] += 1
     uneven = [rate for rate in rates.elements() if rate]

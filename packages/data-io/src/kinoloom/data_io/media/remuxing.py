@@ -80,6 +80,13 @@ class VideoSource:
         times = [start.pts, *(packet.pts for packet in islice(packets, count - 1))]
         if None in times or not np.array_equal(np.sort(np.array(times)), wanted) or not np.diff(wanted).all():
             return None
+        # These codecs put later frames, unshown, into earlier packets, but never past a keyframe.
+        if (
+            self.codec in ("av1", "vp9")
+            and (after := next(packets, None)) is not None
+            and not after.is_keyframe
+        ):
+            return None
         if not self._video.is_plain(np.arange(first, first + count)):
             return None
         return Cut(int(wanted[0]), wanted.searchsorted(np.array(times)))

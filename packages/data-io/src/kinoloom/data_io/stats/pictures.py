@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from kinoloom.norm_stats import NormStats
 
-_COUNTED_PIXELS = 1 << 16
+_COUNTED_PIXELS = 1 << 18
 _INTENSITIES = np.arange(256) / 255
 
 
@@ -19,12 +19,13 @@ def evenly_spaced(length: int, most: int | None) -> NDArray[np.int64]:
 
 def count_intensities(frames: NDArray[np.uint8]) -> NDArray[np.int64]:
     """The (3, 256) histogram of [N, H, W, 3] frames."""
-    histogram = np.zeros((3, 256), np.int64)
-    pixels = frames.reshape(-1, 3)
-    for start in range(0, len(pixels), _COUNTED_PIXELS):
-        block = pixels[start : start + _COUNTED_PIXELS]
-        histogram += [np.bincount(channel, minlength=256) for channel in block.T]
-    return histogram
+    from PIL import Image  # It counts several times as fast as numpy, but is slow to load.
+
+    histogram = np.zeros(3 * 256, np.int64)
+    pixels = frames.reshape(1, -1, 3)
+    for start in range(0, pixels.shape[1], _COUNTED_PIXELS):
+        histogram += Image.fromarray(pixels[:, start : start + _COUNTED_PIXELS]).histogram()
+    return histogram.reshape(3, 256)
 
 
 def histogram_stats(

@@ -2,19 +2,19 @@
 
 import argparse
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats import LAYOUTS, NormStats, dumps, file_to_save, load
+from kinoloom.norm_stats import LAYOUTS, NormStats, file_to_save, load
 from kinoloom.runtime.errors import UsageError
-from kinoloom.runtime.files import atomic_write, require_new_file, write_text
+from kinoloom.runtime.files import atomic_write, require_new_file
 from kinoloom.runtime.terminal import say, show
 
 from ...editing import executed_steps
 from ...episode import Dataset
+from ...formats.lerobot.reader import LeRobotDataset
 from ...parallel import Runner
 from ...stats.passes import ColumnStats, measure
 from ...stats.plan import (
@@ -29,15 +29,14 @@ from ...stats.pooling import measure_pooled
 from .. import dataset_of
 from ..workers import runner_of, slurm_of
 from .compare import comparison
-from .grippers import MASKED_LAYOUTS, gripper_dimensions
-from .naming import Keys, entries_of, hints, stored_keys, with_proprio, written_keys
-from .options import DEFAULT_IMAGE_FRAMES
+from .grippers import MASKED_LAYOUTS
+from .naming import side_by_side, stored_keys, written_keys
+from .options import DEFAULT_IMAGE_FRAMES, MOST_DIMENSIONS, expand
 from .options import add_arguments as add_arguments
-from .pictures import depth_names, measure_pictures
+from .pictures import depth_names, measure_depths, measure_pictures
 from .plot import SUFFIXES, draw
-from .report import as_ranges, table, warnings
-
-_MOST_DIMENSIONS = 1 << 16
+from .report import table, warnings
+from .writing import write_statistics
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -48,7 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
     _cover_every_feature(arguments, dataset)
     stored = _load(arguments.compare) if arguments.compare else {}
     columns = _columns(arguments, dataset, stored)
-    names = [*columns, *((*dataset.cameras, *depth_names(dataset).values()) if arguments.images else ())]
+    depths = depth_names(dataset).values() if layout == "lerobot" else ()
+    names = [*columns, *((*dataset.cameras, *depths) if arguments.images else ())]
     keys = written_keys(dataset, names, layout, renames)
     compared = stored_keys(dataset, names, stored, renames)
     if stored and not compared:
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.plot:
                 draw(measured, stack.enter_context(atomic_write(arguments.plot)))
             if arguments.out:
-                notes += _write(arguments, dataset, keys, measured)
+                notes += write_statistics(arguments, dataset, keys, measured)
 
     show(table(measured))
     if stored:
@@ -84,8 +84,7 @@ def _episodes(
     arguments: argparse.Namespace, whole: Dataset, dataset: Dataset
 ) -> tuple[NDArray[np.int64], list[str]]:
     """The episodes to count, and notes on what of the `whole` dataset is left out."""
-    # One past the last valid number is enough for the message, however long a range was typed.
-    asked = _expand(arguments.episodes, len(dataset)) if arguments.episodes else range(len(dataset))
+    asked = expand(arguments.episodes, len(dataset)) if arguments.episodes else range(len(dataset))
     chosen = choose_episodes(dataset, asked)
     episodes, notes = chosen if arguments.with_failed else without_failures(dataset, chosen), []
     if failures := len(chosen) - len(episodes):
@@ -103,47 +102,29 @@ def _measure(
     levels: list[float],
 ) -> dict[str, ColumnStats]:
     dataset = runner.dataset
-    relative = _expand(arguments.relative or [], _MOST_DIMENSIONS)
+    relative = expand(arguments.relative or [], MOST_DIMENSIONS)
     steps = DEFAULT_CHUNK_STEPS if arguments.chunk is None and arguments.episode_end else arguments.chunk
     chunks = ActionChunks.from_options(steps, relative, arguments.per_step, arguments.episode_end or "cut")
     plan, pooled = make_plan(dataset, columns, episodes, chunks, arguments.skip_nonfinite), []
-    if arguments.layout == "lerobot" and not chunks:
-        pooled = [name for name in plan.spec.columns if len(plan.spec.shapes[name]) > 1]
-        flat = [name for name in columns if name not in pooled]
-        plan = make_plan(dataset, flat, episodes, chunks, arguments.skip_nonfinite)
+    flattened = dataset.files.info.axes if isinstance(dataset, LeRobotDataset) else {}
+    if as_lerobot := arguments.layout == "lerobot" and not chunks:
+        pooled = [n for n in plan.spec.columns if len(plan.spec.shapes[n]) > 1 and n not in flattened]
+        others = [name for name in columns if name not in pooled]
+        plan = make_plan(dataset, others, episodes, chunks, arguments.skip_nonfinite)
     measured = measure(plan, levels, runner)
+    measured |= {
+        name: side_by_side([measured[name]]) for name in flattened if as_lerobot and name in measured
+    }
     measured |= {name: measure_pooled(dataset, name, episodes, levels) for name in pooled}
     if arguments.images:
         frames = None if arguments.images == "all" else arguments.images
-        measured |= measure_pictures(episodes, frames, levels, runner)
+        measured |= measure_pictures(episodes, frames, levels, runner) if dataset.cameras else {}
+        measured |= measure_depths(dataset, episodes, frames, levels) if arguments.layout == "lerobot" else {}
     if not measured:
         raise UsageError(
             f"{dataset.path}: {', '.join(columns)} hold no numbers; choose others with --columns"
         )
     return measured
-
-
-def _write(
-    arguments: argparse.Namespace, dataset: Dataset, keys: Keys, measured: dict[str, ColumnStats]
-) -> list[str]:
-    """Write the file of `--out`, and return notes on it."""
-    layout, notes = arguments.layout, list(hints(dataset, keys, arguments.layout))
-    given = None if arguments.grippers is None else _expand(arguments.grippers, _MOST_DIMENSIONS)
-    stats = {}
-    for key, entry in entries_of(keys, measured, layout).items():
-        stats[key] = entry.stats
-        if layout in MASKED_LAYOUTS and key.rpartition("/")[2] == "action":
-            grippers = gripper_dimensions(dataset, keys[key], measured, entry, given)
-            stats[key] = replace(entry.stats, mask=~grippers)
-            if given is None:
-                notes.append(
-                    f"the mask leaves these dimensions of the action as they are, as a gripper's: "
-                    f"{as_ranges(grippers) or 'none'}; --grippers lists others"
-                )
-    if layout == "openvla" and not dataset.state_columns:
-        stats = with_proprio(stats)
-    write_text(arguments.out, dumps(stats, layout or "openpi"))
-    return notes
 
 
 def _cover_every_feature(arguments: argparse.Namespace, dataset: Dataset) -> None:
@@ -157,7 +138,9 @@ def _cover_every_feature(arguments: argparse.Namespace, dataset: Dataset) -> Non
 
 
 def _columns(arguments: argparse.Namespace, dataset: Dataset, stored: dict[str, NormStats]) -> list[str]:
-    if arguments.images and not (dataset.cameras or dataset.depth_cameras):
+    if arguments.images and not (
+        dataset.cameras or (arguments.layout == "lerobot" and dataset.depth_cameras)
+    ):
         raise UsageError(f"{dataset.path} has no cameras; leave out --images")
     if arguments.columns and not arguments.all_columns:
         return [name for word in arguments.columns for name in _split_names(word, dataset)]
@@ -202,7 +185,3 @@ def _load(path: Path) -> dict[str, NormStats]:
         raise UsageError(str(error)) from None
     except ValueError as error:
         raise UsageError(str(error)) from None
-
-
-def _expand(ranges: list[range], limit: int) -> list[int]:
-    return [number for each in ranges for number in each[: limit + 1]]

@@ -25,7 +25,7 @@ def comparison(
         if theirs.mean.shape[:-1] == shape[:-1] and theirs.mean.shape[-1] > shape[-1]:
             title += f", first {shape[-1]} of {theirs.mean.shape[-1]} stored dimensions"
             theirs = theirs.take(range(shape[-1]))
-        if theirs.mean.squeeze().shape != column.stats.mean.squeeze().shape:
+        if theirs.mean.squeeze().shape not in (column.stats.mean.squeeze().shape, (column.stats.mean.size,)):
             yield f"{title}: disagrees in shape, {theirs.mean.shape} in the file and {shape} in the data"
         elif rows := list(_differences(column, theirs, tolerance)):
             yield f"{title}: disagrees"

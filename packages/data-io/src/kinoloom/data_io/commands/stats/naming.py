@@ -34,6 +34,7 @@ def written_keys(
     entries, used = [], set[str]()
     if layout in _ROLE_KEYS:
         dataset.require_known_state()
+        dataset.require_known_action()
         for role, columns in zip(_ROLE_KEYS[layout], _roles(dataset), strict=True):
             is_renamed = prefix + role in renames.values() or set(columns) <= set(renames)
             if set(columns) <= set(names) and not is_renamed:
@@ -58,7 +59,7 @@ def entries_of(keys: Keys, measured: Mapping[str, ColumnStats], layout: str | No
     for key, names in keys.items():
         if parts := [measured[name] for name in names if name in measured]:
             is_role = key.rpartition("/")[2] in _ROLE_KEYS.get(layout or "", ())
-            entries[key] = _side_by_side(parts) if is_role or len(parts) > 1 else parts[0]
+            entries[key] = side_by_side(parts) if is_role or len(parts) > 1 else parts[0]
     return entries
 
 
@@ -112,7 +113,7 @@ def _name_of(dataset: Dataset) -> str:
     return (path.parent if path.name.replace(".", "").isdigit() else path).name
 
 
-def _side_by_side(parts: Sequence[ColumnStats]) -> ColumnStats:
+def side_by_side(parts: Sequence[ColumnStats]) -> ColumnStats:
     """The statistics of columns that are flattened and joined, as in `Episode.actions`."""
     first, steps = parts[0], [by_step(part) for part in parts]
     arrays = {name: np.hstack([each[name] for each in steps]) for name in steps[0]}

@@ -11,6 +11,7 @@ from .. import add_dataset
 from ..workers import add_workers
 
 DEFAULT_IMAGE_FRAMES = 100
+MOST_DIMENSIONS = 1 << 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=DEFAULT_IMAGE_FRAMES,
         type=_frames,
         metavar="N",
-        help="also each camera's channels and depth, from N frames of each episode, or 'all' (N: %(const)s)",
+        help="also each camera's channels, from N frames of each episode, or 'all' (N: %(const)s)",
     )
 
     add = parser.add_argument_group("action chunks", "Each of these options implies --chunk.").add_argument
@@ -97,6 +98,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STDS",
         help="for --compare (default: %(default)s std)",
     )
+
+
+def expand(ranges: list[range], limit: int) -> list[int]:
+    """The numbers in some ranges. One past the `limit` is enough for a message, however long they are."""
+    return [number for each in ranges for number in each[: limit + 1]]
 
 
 def _ranges(text: str) -> list[range]:

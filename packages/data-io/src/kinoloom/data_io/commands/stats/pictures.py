@@ -1,4 +1,4 @@
-"""The statistics of each camera's colour channels and of each depth map, for `--images`."""
+"""The statistics of each camera's colour channels, for `--images`, and of each depth map."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,19 +17,17 @@ _SHARD_FRAMES = 100
 _DECODED_FRAMES = 16
 
 
-def measure_pictures(
-    episodes: NDArray[np.int64], frames_per_episode: int | None, levels: Sequence[float], runner: Runner
+def measure_depths(
+    dataset: Dataset, episodes: NDArray[np.int64], frames_per_episode: int | None, levels: Sequence[float]
 ) -> dict[str, ColumnStats]:
-    """For each camera, (3, 1, 1) statistics on a scale of 0 to 1, whose count is in frames.
-
-    A depth map's are (1, 1, 1): in the unit that a LeRobot dataset stores it in, and otherwise in metres.
-    """
-    dataset = runner.dataset
-    measured = _measure_colours(episodes, frames_per_episode, levels, runner) if dataset.cameras else {}
-    for camera, name in depth_names(dataset).items():
-        unit_m = _stored_unit_m(dataset[int(episodes[0])].unedited.dataset, camera)
-        measured[name] = measure_depth(dataset, camera, episodes, levels, frames_per_episode, unit_m)
-    return measured
+    """For each depth camera, (1, 1, 1) statistics in the unit that LeRobot stores it in, or in metres."""
+    source = dataset[int(episodes[0])].unedited.dataset
+    return {
+        name: measure_depth(
+            dataset, camera, episodes, levels, frames_per_episode, _stored_unit_m(source, camera)
+        )
+        for camera, name in depth_names(dataset).items()
+    }
 
 
 def depth_names(dataset: Dataset) -> dict[str, str]:
@@ -44,9 +42,10 @@ def _stored_unit_m(dataset: Dataset, camera: str) -> float:
     return 0.001 if stated == "mm" else dataset.fact("depth", camera).value or 1
 
 
-def _measure_colours(
+def measure_pictures(
     episodes: NDArray[np.int64], frames_per_episode: int | None, levels: Sequence[float], runner: Runner
 ) -> dict[str, ColumnStats]:
+    """For each camera, (3, 1, 1) statistics on a scale of 0 to 1, whose count is in frames."""
     cameras, lengths = runner.dataset.cameras, runner.dataset.lengths[episodes]
     frames = lengths if frames_per_episode is None else np.minimum(lengths, frames_per_episode)
     histograms = np.zeros((len(cameras), 3, 256), np.int64)

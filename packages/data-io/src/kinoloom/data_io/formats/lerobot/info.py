@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import DatasetError
 from ...storage.reading import RESTORE, inside, read_json
 from ..common.arrays import role_of
+
+AXES_KEY = "kinoloom.axes"
+"""A key in a feature, which LeRobot's tools carry along: the shape of a row before it was flattened."""
 
 _FIELDS = ("episode_chunk", "episode_index", "chunk_index", "file_index", "video_key")
 _STATED = ("total_episodes", "total_frames", "splits")
@@ -70,6 +74,8 @@ class Info:
     """The declared shape of each feature that has one."""
     depths: dict[str, dict[str, Any]]
     """The features that are depth maps, with what says how they are stored."""
+    axes: dict[str, tuple[int, ...]]
+    """The shape that a row had, for each column that a conversion has flattened."""
     stated: dict[str, Any]
     """The totals and splits, which reading does not depend on."""
 
@@ -77,6 +83,13 @@ class Info:
     def shares_files(self) -> bool:
         """Whether one file holds many episodes, as it does from v3.0 on."""
         return self.version.startswith("v3")
+
+    def unflattened(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
+        """A column's rows in the shape that they had before a conversion."""
+        axes = self.axes.get(name)
+        return (
+            values.reshape(-1, *axes) if axes and math.prod(values.shape[1:]) == math.prod(axes) else values
+        )
 
     @cached_property
     def videos(self) -> list[str]:
@@ -125,13 +138,15 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
     for key, value in (("fps", fps), ("chunks_size", chunks_size)):
         if not (math.isfinite(value) and value > 0):
             raise DatasetError(f'{path}: "{key}" is {value}; set it to a positive number')
-    dtypes, shapes, depths = {}, {}, {}
+    dtypes, shapes, depths, axes = {}, {}, {}, {}
     for name, feature in field("features", dict).items():
         if not isinstance(feature, dict) or not isinstance(feature.get("dtype"), str):
             raise DatasetError(f'{path}: feature {name!r} has no "dtype"; correct it, or {RESTORE}')
         dtypes[name] = feature["dtype"].strip().lower()
         if isinstance(shape := feature.get("shape"), list) and all(isinstance(side, int) for side in shape):
             shapes[name] = tuple(shape)
+        if isinstance(sides := feature.get(AXES_KEY), list) and all(type(n) is int and n > 0 for n in sides):
+            axes[name] = tuple(sides)
         parts = [part for key in ("video_info", "info") if isinstance(part := feature.get(key), dict)]
         details = {key.removeprefix("video."): value for part in parts for key, value in part.items()}
         # Older datasets flag a video as depth without saying how to get distances back, so it stays a camera.
@@ -149,6 +164,7 @@ def read_info(root: Path, *, allow_outside: bool = False) -> Info:
         video=PathTemplate(root, field("video_path", str), allow_outside) if has_video else None,
         shapes=shapes,
         depths=depths,
+        axes=axes,
         stated={key: raw[key] for key in _STATED if raw.get(key) is not None},
     )
 

@@ -73,7 +73,10 @@ class LeRobotDataset(Dataset):
         self, indices: Sequence[int], names: Sequence[str]
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
         rows = [self.files.rows(index) for index in indices]
-        return zip(indices, self.files.tables.read_many(rows, names), strict=True)
+        info, read = self.files.info, self.files.tables.read_many(rows, names)
+        if info.axes:
+            read = ({name: info.unflattened(name, values) for name, values in each.items()} for each in read)
+        return zip(indices, read, strict=True)
 
     def expects_instructions(self) -> bool:
         return not has_no_tasks(self.path)
@@ -192,7 +195,7 @@ class LeRobotEpisode(Episode):
         return known
 
     def _column(self, name: str) -> NDArray[Any]:
-        return self._files.tables.read(self._files.rows(self.index), name)
+        return self._files.info.unflattened(name, self._files.tables.read(self._files.rows(self.index), name))
 
     def _frames(
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None

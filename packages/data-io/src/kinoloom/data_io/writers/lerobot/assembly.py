@@ -3,18 +3,19 @@
 import json
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
+from ...formats.lerobot.info import AXES_KEY
 from ...formats.lerobot.listing import NO_TASKS_KEY
 from ...stats.surveying import Kind, kind_of
 from . import summary
+from .content import EpisodeContent, Numbering
 from .rolling import (
     CHUNKS_SIZE,
     DATA_FILE_MB,
@@ -33,50 +34,6 @@ from .summary import PixelHistogram
 
 _GROUP_BYTES, _GROUP_EPISODES = 4 << 20, 1000
 """Reading one episode decodes its whole row group, while many small groups slow a full scan."""
-
-
-@dataclass(frozen=True)
-class EpisodeContent:
-    """An episode to be written, whose frames are already in their video files."""
-
-    length: int
-    instructions: Sequence[tuple[int, str]]
-    """Each instruction, with the step at which it takes over."""
-    columns: Mapping[str, NDArray[Any]]
-    videos: Mapping[str, VideoPosition]
-    histograms: Mapping[str, PixelHistogram]
-    annotations: Mapping[str, Sequence[tuple[int, str]]] = field(default_factory=dict)
-    """The columns that point into the source's list of tasks, with the text that each value stands for."""
-
-
-class Numbering:
-    """Makes the columns that LeRobot keeps for itself, episode after episode."""
-
-    def __init__(self, fps: float) -> None:
-        self.tasks: dict[str, int] = {}
-        self.episodes = self.frames = 0
-        self._fps = fps
-
-    def number_of(self, task: str) -> int:
-        return self.tasks.setdefault(task, len(self.tasks))
-
-    def advance(self, episode: EpisodeContent) -> dict[str, NDArray[Any]]:
-        steps, tasks = np.arange(episode.length), np.empty(episode.length, np.int64)
-        for start, text in episode.instructions:
-            tasks[start:] = self.number_of(text)
-        times, owner = (steps / self._fps).astype(np.float32), np.full(len(steps), self.episodes)
-        values: list[NDArray[Any]] = [times, steps, owner, self.frames + steps, tasks]
-        self.episodes += 1
-        self.frames += len(steps)
-        return dict(zip(OWN_COLUMNS, values, strict=True))
-
-    def repoint(self, episode: EpisodeContent) -> dict[str, NDArray[Any]]:
-        """The episode's annotations as numbers in the new list of tasks, to which their texts are added."""
-        columns = {name: episode.columns[name].copy() for name in episode.annotations}
-        for name, texts in episode.annotations.items():
-            for old, text in texts:
-                columns[name][episode.columns[name] == old] = self.number_of(text)
-        return columns
 
 
 class Assembly:
@@ -130,10 +87,12 @@ class Assembly:
         *,
         no_tasks: bool = False,
         declared: Mapping[str, Any] | None = None,
+        axes: Mapping[str, tuple[int, ...]] | None = None,
     ) -> None:
         """Write the metadata. `no_tasks` records that the source never had instructions.
 
-        A feature is described in the words of `declared` wherever those have its dtype and shape.
+        A feature is described in the words of `declared` wherever those have its dtype and shape. `axes`
+        are the shapes that flattened columns had.
         """
         self._flush()
         self.close()
@@ -150,6 +109,7 @@ class Assembly:
         own = {name: columns.pop(name) for name in OWN_COLUMNS}
         features = columns | cameras | own
         features |= {n: each for n, each in (declared or {}).items() if _agree(each, features.get(n))}
+        features |= {name: features[name] | {AXES_KEY: shape} for name, shape in (axes or {}).items()}
         splits = {"train": range(numbering.episodes)} if splits is None else splits
         info = {
             "codebase_version": "v3.0",

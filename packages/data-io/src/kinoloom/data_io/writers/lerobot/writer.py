@@ -16,7 +16,8 @@ from ...errors import DatasetError
 from ...media.encoding import Quality, encoding_for
 from ...stats.surveying import Kind, kind_of
 from ...storage import local_path
-from .assembly import Assembly, EpisodeContent
+from .assembly import Assembly
+from .content import EpisodeContent
 from .rolling import DATA_FILE_MB, OWN_COLUMNS, VIDEO_FILE_MB, VIDEO_PATH, RollingVideo, prepare_path
 from .summary import PixelHistogram
 
