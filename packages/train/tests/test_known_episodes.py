@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from takes import arrays, pictures, video, write_demos, write_videos
 
-from kinoloom.data_io import DatasetError, open_dataset, split_episodes
+from kinoloom.data_io import DatasetError, open_dataset, split_episodes, write_video
 from kinoloom.norm_stats import loads
 from kinoloom.runtime.errors import UsageError
 from kinoloom.train import TrainError, load_config
@@ -221,6 +221,18 @@ def test_a_run_resumes_after_damage_that_it_met_is_repaired(project, opened, tmp
     assert main([*words, "--set=data.skip_bad=0.2"]) == 0 and sum(project.curve("skipped").values())
     damaged.write_bytes(video(8))
     assert main([*words, "--set=train.steps=3"]) == 0 and len(project.curve()) == 3
+
+
+def test_a_resume_accepts_the_repair_of_damage_that_was_never_met_but_no_other_ending(opened, tmp_path):
+    folder, content = write_videos(tmp_path / "videos", range(4)), bytearray(video(1))
+    start = content.index(b"mdat") + 1200
+    content[start : start + 100] = bytes(100)
+    (folder / "001.mp4").write_bytes(content)
+    assets = opened(folder).assets()
+    opened(write_videos(folder, range(4))).check_against(assets, resuming=True)
+    write_video(folder / "001.mp4", np.concatenate([pictures(1)[:5], 0 * pictures(1)[5:]]), 10)
+    with pytest.raises(UsageError, match=r"\(001\.mp4\) has other pictures"):
+        opened(folder).check_against(assets, resuming=True)
 
 
 def test_the_limit_holds_on_the_held_out_side_and_the_figures_say_what_is_left(opened, tmp_path):

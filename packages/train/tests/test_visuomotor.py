@@ -57,7 +57,7 @@ def project(project, bars):
 
 
 def test_it_learns_to_look_where_the_instruction_says_and_cannot_when_blind(project, tmp_path):
-    assert main(project.words("train.steps=400")) == 0
+    assert main(project.words("train.steps=600")) == 0
     assert main(["export", "--run-dir", str(project.run), "--out", str(tmp_path / "policy")]) == 0
     policy = load_policy(tmp_path / "policy")
     errors = []
@@ -172,7 +172,7 @@ def test_a_dataset_without_cameras_trains_on_its_state(project, bars, refused, t
             writer.add_episode("go", {"observation.state": state, "action": -3 * state}, {})
     assert main(["init", str(tmp_path / "numbers"), "--from", "visuomotor", "--out", str(config)]) == 0
     settings = [f"run.dir={project.run}", f"cache.dir={tmp_path / 'cache'}", "actions.chunk=1"]
-    settings += ["train={steps=80, batch_size=16, precision='float32'}", "head={width=32, depth=1}"]
+    settings += ["train={steps=200, batch_size=16, precision='float32'}", "head={width=32, depth=1}"]
     settings += ["cache.frames_gb=0.01"]
     assert main(["--config", str(config), *(f"--set={each}" for each in settings)]) == 0
     assert load_policy(project.run).act({"state": [0.5]})[0, 0] == pytest.approx(-1.5, abs=0.4)

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import fastdecode
-from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, open_dataset
+from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, open_dataset, split_dataset
 from kinoloom.data_io.sampling.cameras import View
 from kinoloom.models import Sampler, WanTransformer
 from kinoloom.models.pretrained import TransformerWeights
@@ -48,6 +48,7 @@ def sample_words(project, *options, image="black"):
         Image.new("RGB", (20, 16), colour).save(folder / f"{colour}.png")
     words = [
         "sample",
+        "--overwrite",
         "--run-dir",
         project.run,
         "--out",
@@ -204,7 +205,8 @@ def test_a_resume_with_a_smaller_batch_caches_what_it_will_draw(project):
 def test_a_schedule_in_epochs_counts_the_cached_clips(project, dataset):
     warmup = "optim.warmup_steps=0", "optim.warmup_epochs=1"
     assert main(project.words(*SHORT, "cache.latents=true", "sampling.clips=0", *warmup)) == 0
-    steps = math.ceil(6 * (len(open_dataset(dataset)[0]) - 4) / 7)
+    training, _ = split_dataset(episodes := open_dataset(dataset), 0.25)
+    steps = math.ceil(len(training) * (len(episodes[0]) - 4) / 7)
     assert project.curve("lr")[1] == pytest.approx(1e-2 / steps)
 
 
@@ -224,11 +226,11 @@ def test_random_cuts_are_not_cached_unless_that_is_asked_for(project, capsys):
     assert "holds the middle of each clip" in said and "set cache.latents = true" in said
 
 
-def test_the_cache_replaces_bad_clips_and_counts_them(project, monkeypatch):
-    read = Clips._read
+def test_the_cache_replaces_bad_clips_and_counts_them(project, dataset, monkeypatch):
+    read, (training, _) = Clips._read, split_dataset(open_dataset(dataset), 0.25)
 
     def broken(clips, episode, *given):
-        if episode.index == clips.episodes[0]:
+        if episode.index == training[0]:
             raise DatasetError("its video is cut short")
         return read(clips, episode, *given)
 

@@ -8,6 +8,7 @@ import json
 import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,6 @@ from ..errors import DatasetError
 from ..storage import open_video
 from .tables import episode_table, remembered
 
-_LOWER = np.uint64(2**32 - 1)
 _BULK_EPISODES = 10_000
 _PICTURE_BYTES = 256 << 10
 """How much of a camera that is no video is hashed, unless three pictures are more."""
@@ -67,18 +67,16 @@ def number_digests(dataset: Dataset, columns: Sequence[str] | None = None) -> Nu
 
 
 def picture_digests(dataset: Dataset, cameras: Sequence[str]) -> NDArray[np.uint64]:
-    """One digest of these cameras for each episode.
+    """One digest of these cameras for each episode."""
+    return _of_cameras(dataset, cameras)[:, 0]
 
-    Its upper half stays as it is when bytes within a video are damaged, unless the frames' sizes are too
-    alike to know the video by.
+
+def video_outlines(dataset: Dataset, cameras: Sequence[str]) -> NDArray[np.uint64]:
+    """A digest of the first frame and of the file's size, which damage within a video leaves as it is.
+
+    It is 0 where a camera is no video.
     """
-    digests = np.ones(len(dataset), np.uint64)
-    for number, camera in enumerate(cameras):
-        own = _camera_digests(dataset, camera)
-        upper = combined(digests | _LOWER, own | _LOWER) & ~_LOWER
-        both = combined(digests, own)
-        digests = np.where(both == 0, 0, upper | (both & _LOWER)) if number else own
-    return digests
+    return _of_cameras(dataset, cameras)[:, 1]
 
 
 def episode_names(dataset: Dataset) -> list[str | None]:
@@ -107,11 +105,11 @@ def instruction_digests(dataset: Dataset, episodes: Sequence[int]) -> list[int]:
     return [int(each) for each in digests]
 
 
-def video_digest(path: Path, first: int = 0, count: int | None = None) -> int:
-    """The digest of consecutive frames of a video, by default all."""
-    with suppress(OSError, DecodeError, IndexError):
+def video_digest(path: Path) -> int:
+    """The digest that an episode has if it is all of this video."""
+    with suppress(OSError, DecodeError):
         video = open_video(path)
-        return video.sketch(first, len(video) if count is None else count)
+        return video.sketch(0, len(video))
     return 0
 
 
@@ -128,24 +126,29 @@ def combined(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[n
     return np.where((first == 0) | (second == 0), 0, scrambled(scrambled(first) ^ second))
 
 
-def _camera_digests(dataset: Dataset, camera: str) -> NDArray[np.uint64]:
-    def read(episodes: list[int]) -> list[int]:
-        return [_pictures(dataset[index], camera) for index in episodes]
+def _of_cameras(dataset: Dataset, cameras: Sequence[str]) -> NDArray[np.uint64]:
+    def table_of(camera: str) -> NDArray[np.uint64]:
+        def read(episodes: list[int]) -> list[tuple[int, int]]:
+            return [_pictures(dataset[index], camera) for index in episodes]
 
-    return episode_table(dataset, f"camera {camera}", read)[:, 0]
+        return episode_table(dataset, f"camera {camera}", read).reshape(len(dataset), 2)
+
+    return reduce(combined, map(table_of, cameras)) if cameras else np.ones((len(dataset), 2), np.uint64)
 
 
-def _pictures(episode: Episode, camera: str) -> int:
+def _pictures(episode: Episode, camera: str) -> tuple[int, int]:
+    """The digest and the outline."""
     if not (length := len(episode)):
-        return 1
-    with suppress(DatasetError):
+        return 1, 0
+    with suppress(DatasetError, DecodeError, OSError, IndexError):
         if span := episode.video(camera):
-            return video_digest(span.path, span.first_frame, length)
-        first = episode.frames(camera, [0])
-        count = min(max(_PICTURE_BYTES // first.nbytes, 3), length)
+            video, first = open_video(span.path), span.first_frame
+            return video.sketch(first, length), video.sketch(first, 1) ^ span.path.stat().st_size
+        picture = episode.frames(camera, [0])
+        count = min(max(_PICTURE_BYTES // picture.nbytes, 3), length)
         steps = np.linspace(0, length - 1, count).round().astype(np.int64)[1:]
-        return _digest([first, episode.frames(camera, steps)] if len(steps) else [first])
-    return 0
+        return _digest([picture, episode.frames(camera, steps)] if len(steps) else [picture]), 0
+    return 0, 0
 
 
 def _numbers(state: list[NDArray[Any]], actions: list[NDArray[Any]]) -> tuple[int, ...]:
@@ -167,3 +170,15 @@ def _digest(arrays: Iterable[NDArray[Any]]) -> int:
         digest.update(f"{array.dtype.str}{array.shape}".encode())
         digest.update(array.tobytes())
     return digest.intdigest()
+
+
+def frame_sizes(dataset: Dataset, camera: str) -> NDArray[np.int64]:
+    """The (height, width) of a camera in each episode, [episodes, 2]. It is 0 where it cannot be read."""
+
+    def size_of(index: int) -> tuple[int, int]:
+        with suppress(DatasetError):
+            return dataset[index].frame_size(camera) if dataset.lengths[index] else (1, 1)
+        return 0, 0
+
+    table = episode_table(dataset, f"size {camera}", lambda episodes: list(map(size_of, episodes)))
+    return table.reshape(len(dataset), 2).astype(np.int64)

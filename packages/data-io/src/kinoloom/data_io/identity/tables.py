@@ -16,7 +16,7 @@ from ..storage import map_concurrently
 from ..storage.fingerprints import fingerprint_or_absent
 from ..storage.indexes import cached_index
 
-_KIND = "identity-1"
+_KIND = "identity-2"
 _QUIET_EPISODES = 2000
 
 _KNOWN: WeakKeyDictionary[Dataset, dict[str, Any]] = WeakKeyDictionary()

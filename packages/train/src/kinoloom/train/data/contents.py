@@ -10,14 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kinoloom.data_io import Dataset
-from kinoloom.data_io.identity import episode_names, instruction_digests, number_digests, picture_digests
+from kinoloom.data_io.identity import (
+    episode_names,
+    instruction_digests,
+    number_digests,
+    picture_digests,
+    video_outlines,
+)
 from kinoloom.data_io.sampling import evenly, named_parts
 
 from .members import SplitDataset
 
 LENGTH, STATE, ACTIONS, PICTURES, OUTLINE, RATE, PART = range(7)
-"""The columns of a table. A digest is 0 for what cannot be read. `OUTLINE` is the part of the pictures'
-digest that damage within a video leaves as it is."""
+"""The columns of a table. A digest is 0 for what cannot be read. `OUTLINE` outlasts damage in a video."""
 _DIGESTS = {STATE: "another state", ACTIONS: "other actions", PICTURES: "other pictures"}
 _ANY_PICTURES = 1
 _CHECKED_INSTRUCTIONS = 128
@@ -40,7 +45,7 @@ class Contents:
         digests = numbers.state * numbers.finite, numbers.actions * numbers.finite, pictures
         for column, each in zip(_DIGESTS, digests, strict=True):
             table[:, column] = each.astype(np.uint32) | (each != 0)
-        table[:, OUTLINE] = pictures >> np.uint64(32)
+        table[:, OUTLINE] = video_outlines(view, source.cameras).astype(np.uint32)
         for bit, part in enumerate(named_parts(view) if by_files else ()):
             table[:, PART] |= part.astype(np.uint32) << (bit + 1)
         if not keep_failed and view.failed is not None:
@@ -114,7 +119,7 @@ def is_mended(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> bool:
     """Whether an episode differs only in what could not be read, or in bytes within the same video."""
     said, digests = differences(then, now), list(_DIGESTS)
     if said:
-        return said == [_DIGESTS[PICTURES]] and bool(then[OUTLINE] == now[OUTLINE])
+        return said == [_DIGESTS[PICTURES]] and bool(0 != then[OUTLINE] == now[OUTLINE])
     return bool(np.count_nonzero(now[digests]) > np.count_nonzero(then[digests]))
 
 
