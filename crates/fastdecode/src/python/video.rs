@@ -83,16 +83,19 @@ impl VideoReader {
     ///
     /// `crop` is (top, left, height, width) and is applied before the resize to `size`, which is
     /// (height, width). With `out`, the frames are written to that array, which is returned.
-    #[pyo3(signature = (indices, size=None, *, crop=None, out=None))]
+    /// `rough` leaves out the deblocking of H.264 and HEVC, which is quicker, and does for thumbnails.
+    #[pyo3(signature = (indices, size=None, *, crop=None, out=None, rough=false))]
     fn frames<'py>(
         &self,
         indices: &Bound<'py, PyAny>,
         size: Option<[i64; 2]>,
         crop: Option<[i64; 4]>,
         out: Option<Bound<'py, PyAny>>,
+        rough: bool,
     ) -> PyResult<Frames<'py>> {
         let frames = self.0.frames(&extract_indices(indices)?)?;
-        decode_one(indices.py(), self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?, out)
+        let clip = self.0.clip(frames, extract_size(size)?, extract_crop(crop)?)?;
+        decode_one(indices.py(), clip.rough(rough), out)
     }
 
     /// The frames on display at the times `seconds`. The other arguments and the result are those of `frames`.
@@ -137,6 +140,12 @@ impl VideoReader {
     fn is_plain(&self, indices: &Bound<'_, PyAny>) -> PyResult<bool> {
         let frames = self.0.frames(&extract_indices(indices)?)?;
         detached(indices.py(), || self.0.is_plain(&frames))
+    }
+
+    /// For each of `indices`, whether no other frame depends on it, so that leaving it out saves its decoding.
+    fn disposable(&self, indices: &Bound<'_, PyAny>) -> PyResult<Vec<bool>> {
+        let frames = self.0.frames(&extract_indices(indices)?)?;
+        detached(indices.py(), || self.0.disposable(&frames))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

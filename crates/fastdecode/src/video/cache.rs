@@ -74,19 +74,20 @@ pub fn keep_index(path: &Path, fingerprint: Fingerprint, index: Arc<Index>) {
 
 /// The idle decoder that is closest before `sample`; else, once the cache is full, the oldest that
 /// suits the video, whose buffers are already mapped; else a new one.
-pub fn take_decoder(index: &Index, sample: usize) -> Result<ClipDecoder> {
+pub fn take_decoder(index: &Index, sample: usize, rough: bool) -> Result<ClipDecoder> {
     let mut cache = cache();
-    let cursors = || cache.idle.iter().map(|decoder| &decoder.cursor);
+    let cursors =
+        || cache.idle.iter().map(|decoder| &decoder.cursor).zip(0..).filter(|(it, _)| it.rough == rough);
     let closest =
-        cursors().zip(0..).filter_map(|(cursor, place)| Some((cursor.distance(index, sample)?, place))).min();
+        cursors().filter_map(|(cursor, place)| Some((cursor.distance(index, sample)?, place))).min();
     let coding = &index.track.coding;
     let is_full = !cache.has_room(coding.width * coding.height);
-    let oldest = || cursors().position(|cursor| is_full && cursor.suits(index));
+    let oldest = || cursors().find(|(cursor, _)| is_full && cursor.suits(index)).map(|(_, place)| place);
     if let Some(place) = closest.map(|(_, place)| place).or_else(oldest) {
         return Ok(cache.idle.remove(place));
     }
     drop(cache);
-    Ok(ClipDecoder { cursor: Cursor::new(index)?, renderer: Renderer::default() })
+    Ok(ClipDecoder { cursor: Cursor::new(index, rough)?, renderer: Renderer::default() })
 }
 
 pub fn keep_decoder(decoder: ClipDecoder) {

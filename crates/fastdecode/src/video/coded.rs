@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::container::{Codec, Sample, Track};
 use super::picture::{Light, Look, UNSPECIFIED};
-use super::{Video, cache, headers};
+use super::{Video, bitstream, cache, headers};
 use crate::error::Result;
 
 /// A sketch reads its samples whole up to this many bytes in all, and otherwise the two ends of three.
@@ -66,6 +66,21 @@ impl Video {
         Ok(hash.digest())
     }
 
+    /// For each of these frames, whether decoding passes over it unless it is wanted.
+    pub fn disposable(&self, frames: &[usize]) -> Result<Vec<bool>> {
+        let (index, track) = (&*self.index, &self.index.track);
+        if index.reorder_depth == 0 {
+            return Ok(vec![false; frames.len()]);
+        }
+        let (mut bytes, source) = (Vec::new(), self.source()?);
+        let is_disposable = |&frame: &usize| {
+            let Sample { offset, size, .. } = track.samples[index.sample(frame)];
+            source.read(offset, size as usize, &mut bytes).map_err(|error| error.at(self))?;
+            Ok(bitstream::role(&track.coding, &bytes).is_some_and(|role| role.disposable))
+        };
+        frames.iter().map(is_disposable).collect()
+    }
+
     /// A hash that tells this video from one that takes its place.
     pub fn mark(&self) -> Result<u64> {
         let Track { coding, orientation, tags, .. } = &self.index.track;
@@ -93,7 +108,7 @@ impl Video {
             if (setup.is_empty() && number > start) || index.plain_setup.load(Ordering::Relaxed) == hash {
                 continue;
             }
-            let mut decoder = cache::take_decoder(index, number).map_err(|error| error.at(self))?;
+            let mut decoder = cache::take_decoder(index, number, false).map_err(|error| error.at(self))?;
             let picture = decoder.cursor.decode(index, &source, &[number]).map_err(|error| error.at(self))?;
             let is_plain = Look::new(picture, index).is_plain(picture, index);
             cache::keep_decoder(decoder);

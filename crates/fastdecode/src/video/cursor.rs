@@ -14,6 +14,8 @@ use crate::ffmpeg::{Decoder, Picture, Rejected};
 
 /// `AV_EF_EXPLODE`: report damage instead of painting over it.
 const STRICT: i64 = 1 << 3;
+/// `AVDISCARD_ALL`.
+const EVERY_FRAME: i64 = 48;
 
 impl From<Rejected> for Error {
     fn from(_: Rejected) -> Self {
@@ -50,6 +52,8 @@ pub struct Cursor {
     decoder: Decoder,
     coding: Coding,
     reorder_depth: usize,
+    /// Whether the filter that smooths the edges of blocks is left out, where the decoder can.
+    pub rough: bool,
     run: Option<Run>,
     /// The video whose in-band parameter sets the decoder has taken up.
     bound_to: Option<u64>,
@@ -57,7 +61,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(index: &Index) -> Result<Self> {
+    pub fn new(index: &Index, rough: bool) -> Result<Self> {
         let coding = index.track.coding.clone();
         let mut options: Vec<(&CStr, i64)> = vec![
             (c"threads", 1),
@@ -66,6 +70,7 @@ impl Cursor {
             // Left to find this out, the H.264 decoder can drop a frame while it does.
             (c"has_b_frames", index.reorder_depth as i64),
         ];
+        options.extend(rough.then_some((c"skip_loop_filter", EVERY_FRAME)));
         options.extend(coding.matrix.map(|matrix| (c"colorspace", matrix.into())));
         options.extend(coding.full_range.map(|full| (c"color_range", 1 + i64::from(full))));
         let name = match coding.codec {
@@ -85,6 +90,7 @@ impl Cursor {
             decoder,
             coding,
             reorder_depth: index.reorder_depth,
+            rough,
             run: None,
             bound_to: None,
             packet: Vec::new(),

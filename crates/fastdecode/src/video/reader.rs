@@ -107,7 +107,7 @@ impl Video {
     /// `size` is height and width. Without it, the clip has the size of the crop.
     pub fn clip(&self, frames: Vec<usize>, size: Option<(usize, usize)>, crop: Option<Rect>) -> Result<Clip> {
         let view = View::new(self.size(), crop, size).map_err(|error| error.at(self))?;
-        Ok(Clip { video: self.clone(), frames, view })
+        Ok(Clip { video: self.clone(), frames, view, rough: false })
     }
 
     pub(super) fn source(&self) -> Result<Source<'_>> {
@@ -133,9 +133,15 @@ pub struct Clip {
     video: Video,
     frames: Vec<usize>,
     view: View,
+    rough: bool,
 }
 
 impl Clip {
+    /// A rough clip is decoded without deblocking, which is quicker, and does for thumbnails.
+    pub fn rough(self, rough: bool) -> Self {
+        Self { rough, ..self }
+    }
+
     pub fn shape(&self) -> [usize; 4] {
         [self.frames.len(), self.view.height, self.view.width, 3]
     }
@@ -154,7 +160,7 @@ impl Clip {
         };
 
         let source = video.source()?;
-        let mut decoder = cache::take_decoder(index, first).map_err(|error| error.at(video))?;
+        let mut decoder = cache::take_decoder(index, first, self.rough).map_err(|error| error.at(video))?;
         for (done, group) in groups().enumerate() {
             let slot = group[0].1;
             let start = slot * frame_bytes;
