@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from kinoloom.data_io import Dataset, Episode, LeRobotWriter, check_dataset, convert_to_lerobot, open_dataset
-from kinoloom.data_io.checking import whole
 from kinoloom.data_io.cli import main
 
 
@@ -129,7 +128,7 @@ def test_every_damaged_file_is_listed(v2, numbered, capsys, monkeypatch):
     for episode, cause in causes:
         assert any(f["episode"] == episode and cause in f["message"] for f in found["faults"]), cause
 
-    monkeypatch.setattr(whole, "_SHARD_PIXELS", 1)
+    monkeypatch.setattr("kinoloom.data_io.measuring.scoring._SHARD_PIXELS", 1)
     assert report(capsys, v2, "--workers", 2) == (1, found)
     with ThreadPoolExecutor(1) as pool:
         assert check_dataset(open_dataset(v2), executor=pool) == check_dataset(open_dataset(v2))

@@ -3,11 +3,14 @@
 from . import catalogue
 from .checking.whole import check_dataset
 from .converting.job import convert_to_lerobot
+from .curating.proposals import curate
 from .editing.actions import executed_steps
+from .editing.filtering import filter_episodes
 from .editing.view import EditedDataset
 from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError, StorageError
 from .keyframes import episode_keyframes, find_keyframes
+from .measuring.scoring import score_dataset
 from .media.encoding import write_video
 from .media.pictures import decode_frames, fit_frames
 from .meaning import Fact
@@ -42,12 +45,15 @@ __all__ = [
     "check_dataset",
     "compute_statistics",
     "convert_to_lerobot",
+    "curate",
     "decode_frames",
     "episode_keyframes",
     "executed_steps",
+    "filter_episodes",
     "find_keyframes",
     "fit_frames",
     "open_dataset",
+    "score_dataset",
     "split_dataset",
     "split_episodes",
     "write_video",

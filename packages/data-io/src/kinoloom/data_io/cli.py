@@ -5,6 +5,8 @@ from kinoloom.runtime.program import Program
 COMMANDS = {
     "inspect": "Summarize a dataset.",
     "check": "Find what would stop or spoil a run.",
+    "score": "Measure each episode's motion, cuts and brightness, to filter by.",
+    "curate": "Propose an edit list that drops or trims flawed episodes.",
     "view": "Browse the episodes in a web page.",
     "stats": "Compute exact normalization statistics.",
     "convert": "Write a dataset of any format as LeRobot v3.0.",
@@ -19,7 +21,7 @@ PROGRAM = Program(
     "Work with datasets of robot episodes.",
     f"{__package__}.commands",
     COMMANDS,
-    resumable=("check", "stats", "convert", "download", "pack"),
+    resumable=("check", "score", "curate", "stats", "convert", "download", "pack"),
 )
 
 main = PROGRAM.main

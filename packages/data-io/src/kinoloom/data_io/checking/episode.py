@@ -1,6 +1,7 @@
 """The checks of one episode."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from ..episode import Episode
 from ..errors import DatasetError
+from ..measuring.pictures import READ_FRAMES, measure, parts
 from ..stats.surveying import Survey, describe, kind_of
 from .findings import Recorder, listed
 
-_DECODED_FRAMES = 32
 _DECODED_SIZE = (16, 16)
 """The size that frames are read at. They are decoded in full anyway; a small one saves converting colours."""
 _LONGEST_STEP = 1.5
@@ -96,19 +97,17 @@ def check_camera(episode: Episode, camera: str, usual: Survey, quick: bool, foun
     size = episode.frame_size(camera)
     if size != (expected := usual.sizes.get(camera, size)):
         found.note("pictures", f"camera {camera!r} is not {expected[1]}x{expected[0]}, as it is elsewhere")
-    first = episode.frames(camera, [0], _DECODED_SIZE)
-    moves = False
-
-    def read(steps: NDArray[np.int64]) -> None:
-        nonlocal moves
-        frames = episode.frames(camera, steps, _DECODED_SIZE)
-        if len(frames) != len(steps):
-            raise DatasetError(f"{len(frames)} pictures came back for {len(steps)} steps")
-        moves = moves or bool((frames != first).any())
-
-    if not _read_all(episode, read, quick, f"camera {camera!r}", found) or moves or quick:
+    read = partial(measure, episode, camera, size=_DECODED_SIZE)
+    try:
+        measures = read(_steps(episode, quick))
+    except DatasetError:
+        read(np.arange(1))  # A missing file is told as such.
+        if _read_all(episode, read, quick, f"camera {camera!r}", found):
+            raise
         return
-    if not first.any():
+    if quick or measures.shift.any():
+        return
+    if not measures.peak.any():
         found.note("pictures", f"camera {camera!r} is black throughout")
     elif len(episode) > 1:
         found.note("pictures", f"camera {camera!r} shows one picture throughout")
@@ -118,15 +117,17 @@ def check_depth(episode: Episode, camera: str, quick: bool, found: Recorder) -> 
     _read_all(episode, lambda steps: episode.depth(camera, steps), quick, f"the depth of {camera!r}", found)
 
 
+def _steps(episode: Episode, quick: bool) -> NDArray[np.int64]:
+    return np.unique([0, len(episode) - 1]) if quick else np.arange(len(episode))
+
+
 def _read_all(
     episode: Episode, read: Callable[[NDArray[np.int64]], object], quick: bool, what: str, found: Recorder
 ) -> bool:
     """Read in batches, narrow the first that fails down to its steps, and tell whether all went well."""
-    steps = np.unique([0, len(episode) - 1]) if quick else np.arange(len(episode))
     failed: list[int] = []
     cause = ""
-    for start in range(0, len(steps), _DECODED_FRAMES):
-        batch = steps[start : start + _DECODED_FRAMES]
+    for batch in parts(_steps(episode, quick), READ_FRAMES):
         if not (error := _failure(read, batch)):
             continue
         if failed:  # Later batches count whole: in a long group of pictures, each try starts afresh.

@@ -8,16 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..episode import Dataset, Episode
-from ..parallel import ResultSpec, Runner, split
+from ..measuring.scoring import shards_for
+from ..parallel import ResultSpec, Runner
 from ..stats.surveying import Survey, survey
 from ..storage.lru import sweep_caches
 from ..storage.reading import well_formed
 from .episode import check_camera, check_columns, check_depth, check_timestamps
 from .findings import Finding, Findings, Recorder, listed
-
-_SHARD_PIXELS = 1 << 28
-_EPISODE_PIXELS = 1 << 18
-"""Opening an episode and reading its numbers takes about as long as decoding this many pixels."""
 
 
 @dataclass
@@ -71,8 +68,7 @@ def check(runner: Runner, quick: bool) -> Findings:
 
     usual = survey(dataset)
     frames = np.minimum(dataset.lengths, 8) if quick else dataset.lengths
-    work = _EPISODE_PIXELS + frames * sum(height * width for height, width in usual.sizes.values())
-    shards = split(np.arange(len(dataset)), work, _SHARD_PIXELS)
+    shards = shards_for(frames, usual.sizes.values())
     keep = ResultSpec((usual, quick), (_ShardFindings, Findings, Finding), "pictures")
     runner.map("checking", partial(_check_shard, usual, quick), shards, merge, keep)
 
@@ -142,7 +138,6 @@ def _duplicates(dataset: Dataset, digests: NDArray[np.uint64]) -> list[Finding]:
     _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
     originals = firsts[owners]
     copies = np.flatnonzero((originals != np.arange(len(digests))) & (digests != 0))
-    copies = np.intersect1d(copies, dataset.distinct(np.arange(len(dataset))))
     messages = dict.fromkeys(copies.tolist(), "repeats the actions of an earlier episode")
     for name, members in dataset.splits.items():
         for index in copies[np.isin(copies, members) & ~np.isin(originals[copies], members)].tolist():

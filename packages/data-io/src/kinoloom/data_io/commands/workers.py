@@ -1,4 +1,4 @@
-"""The arguments that say where `stats`, `check`, `convert` and `pack` do their work."""
+"""The arguments that say where the commands that read a whole dataset do their work."""
 
 import argparse
 

@@ -22,11 +22,9 @@ def require_unchanged(dataset: Dataset, named: Collection[int], given: Mapping[s
 
     `path` is the edit list. An episode that cannot be read is passed over, since damage moves no number.
     """
-    numbers = sorted(named)[:: -(len(named) // _CHECKED_EPISODES + 1)]
-    now = {str(number): checksum for number in numbers[::-1] if (checksum := _checksum(dataset[number]))}
-    if not now:
+    if not (now := checksums_of(dataset, named)):
         return
-    place = path.absolute() / xxh3_64_hexdigest(ascii((str(dataset.path), numbers)).encode())
+    place = path.absolute() / xxh3_64_hexdigest(ascii((str(dataset.path), _telling(named))).encode())
     first = cached_index("edit-list-1", place, [], lambda: {"checksums": np.array(json.dumps(now))})
     expected = json.loads(str(first["checksums"])) | dict(given)
     for number, checksum in now.items():
@@ -37,15 +35,24 @@ def require_unchanged(dataset: Dataset, named: Collection[int], given: Mapping[s
             )
 
 
-def _checksum(episode: Episode) -> str | None:
+def checksums_of(dataset: Dataset, named: Collection[int]) -> dict[str, str]:
+    """The `checksums` of a source of which a list names these episodes."""
+    return {str(n): checksum for n in _telling(named)[::-1] if (checksum := checksum_of(dataset[n]))}
+
+
+def _telling(named: Collection[int]) -> list[int]:
+    return sorted(named)[:: -(len(named) // _CHECKED_EPISODES + 1)]
+
+
+def checksum_of(episode: Episode) -> str | None:
     """Of the length and the numbers as stored, or else of the name or the first picture."""
     with suppress(DatasetError):
         stored = episode.unedited
-        names = (*stored.dataset.action_columns, *stored.dataset.state_columns)
-        if names:
-            content = stored.digest(names[0])
-        else:
-            content = stored.name or "".join(
+        # An action alone may never change, and a reader may not know which columns matter.
+        names = (*stored.dataset.action_columns[:1], *stored.dataset.state_columns[:1])
+        content = "".join(map(stored.digest, names or stored.dataset.columns[:1]))
+        if not names:
+            content += stored.name or "".join(
                 stored.digest(camera, range(len(stored))[:1]) for camera in stored.cameras[:1]
             )
         return xxh3_64_hexdigest(ascii((len(episode), content)).encode())[:8]

@@ -19,6 +19,7 @@ from ..storage.reading import inside
 from .checksums import require_unchanged
 from .corrections import RetimedDataset
 from .cuts import Cut, CutDataset
+from .filtering import passing
 from .joining import SAME_RATE, JoinedDataset
 from .renaming import RenamedDataset
 from .stating import require_episodes
@@ -29,6 +30,10 @@ OpenSource = Callable[[Path, str | None, Stated], Dataset]
 
 _VERSION = 1
 _MOST_SOURCES = 1000
+
+
+def _is_path(value: Any) -> bool:
+    return is_text(value) and bool(value.strip()) and "\0" not in value
 
 
 def _are_tables(value: Any) -> bool:
@@ -46,11 +51,13 @@ def _are_cuts(value: Any) -> bool:
 _STEP = Setting(lambda value: type(value) is int and value >= 0, "a step, from 0", 12)
 _CUT = {"start": _STEP, "stop": _STEP, "task": Setting(is_text, "text", "fold the cloth")}
 _EDITS = {
-    "path": Setting(lambda value: is_text(value) and value.strip() and "\0" not in value, "a path", "monday"),
+    "path": Setting(_is_path, "a path", "monday"),
     "name": Setting(is_text, "a name in the catalogue", "bridge"),
     "rename": Setting(_are_texts, "a table of old and new names", {"cam0": "top"}),
     "drop": Setting(is_list_of(int), "a list of episode numbers", [0, 7]),
     "episodes": Setting(_are_cuts, "a table by episode number", {"3": {"start": 12, "stop": 200}}),
+    "where": Setting(is_list_of(str), "a list of conditions", ["motion > 0.5", "cuts == 0"]),
+    "scores": Setting(_is_path, "a path", "scores.csv"),
     "checksums": Setting(_are_texts, "a table by episode number", {"3": "0a1b2c3d"}),
 }
 _TOP = {
@@ -66,7 +73,21 @@ def is_edit_list(path: Path) -> bool:
 
 def read_edit_list(path: Path, open_source: OpenSource, *, allow_outside: bool) -> Dataset:
     """The dataset that an edit list describes. A list at a URL may name only what lies beside it."""
-    tree = read_toml(path, DatasetError)
+    top, tables = checked_tables(read_toml(path, DatasetError), path)
+    sources = []
+    for place, table in tables.items():
+        with _within(place):
+            facts = {key: value for key, value in table.items() if key in SETTINGS}
+            source = open_source(located(table["path"], path, allow_outside), table.get("name"), facts)
+            scores = located(table["scores"], path, allow_outside) if "scores" in table else None
+            sources.append(_edited(source, table, top, path, scores))
+    if not any(map(len, sources)):
+        raise DatasetError(f"{path} leaves no episode; drop fewer")
+    return JoinedDataset(path, sources)
+
+
+def checked_tables(tree: Mapping[str, Any], path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The settings above the sources, and each source's table under its name for messages."""
     if misplaced := [key for key in tree if key not in _TOP and key in _EDITS | SETTINGS]:
         raise DatasetError(f"{path}: {misplaced[0]} is about one source; move it below a line [[source]]")
     top = checked(tree, path, _TOP)
@@ -77,16 +98,7 @@ def read_edit_list(path: Path, open_source: OpenSource, *, allow_outside: bool) 
             'a line such as path = "monday"'
         )
     places = [f"{path}, source {number + 1}" if tables[1:] else f"{path}" for number in range(len(tables))]
-    tables = [_checked_source(table, place) for table, place in zip(tables, places, strict=True)]
-    sources = []
-    for table, place in zip(tables, places, strict=True):
-        with _within(place):
-            facts = {key: value for key, value in table.items() if key in SETTINGS}
-            source = open_source(_located(table["path"], path, allow_outside), table.get("name"), facts)
-            sources.append(_edited(source, table, top, path))
-    if not any(map(len, sources)):
-        raise DatasetError(f"{path} leaves no episode; drop fewer")
-    return JoinedDataset(path, sources)
+    return top, {place: _checked_source(table, place) for table, place in zip(tables, places, strict=True)}
 
 
 def _checked_source(table: Mapping[str, Any], place: str) -> dict[str, Any]:
@@ -105,7 +117,7 @@ def _checked_source(table: Mapping[str, Any], place: str) -> dict[str, Any]:
     return table | {"episodes": cuts}
 
 
-def _located(text: str, path: Path, allow_outside: bool) -> Path:
+def located(text: str, path: Path, allow_outside: bool) -> Path:
     if is_remote(path) and not allow_outside:
         return path.parent / inside("/" + text if is_remote(text) else text, path)
     if is_remote(text):
@@ -114,15 +126,35 @@ def _located(text: str, path: Path, allow_outside: bool) -> Path:
     return Path(text) if text.startswith("/") else path.parent / text
 
 
-def _edited(source: Dataset, table: Mapping[str, Any], top: Mapping[str, Any], path: Path) -> Dataset:
-    dropped, parts, fps = set(table.get("drop", ())), table["episodes"], top.get("fps")
-    require_episodes(source, "drop", dropped)
-    require_episodes(source, "episodes", parts)
-    require_unchanged(source, {*dropped, *parts, *table.get("failed", ())}, table.get("checksums", {}), path)
+def require_same_episodes(source: Dataset, table: Mapping[str, Any], path: Path) -> None:
+    """Refuse a table whose numbers name episodes that are not there, or no longer the same."""
+    for key in ("drop", "episodes", "failed"):
+        require_episodes(source, key, table.get(key, ()))
+    require_unchanged(source, named_episodes(table), table.get("checksums", {}), path)
+
+
+def named_episodes(table: Mapping[str, Any]) -> set[int]:
+    return {*table.get("drop", ()), *table["episodes"], *table.get("failed", ())}
+
+
+def as_chosen(source: Dataset, table: Mapping[str, Any], top: Mapping[str, Any]) -> Dataset:
+    """All of a source's steps, under the list's names and with its columns and cameras."""
     if table.get("rename"):
         source = RenamedDataset(source, table["rename"])
-    if choices := {key: top[key] for key in ("state", "action", "cameras") if key in top}:
-        source = EditedDataset(source, **choices)
+    choices = {key: top[key] for key in ("state", "action", "cameras") if key in top}
+    return EditedDataset(source, **choices) if choices else source
+
+
+def _edited(
+    source: Dataset, table: Mapping[str, Any], top: Mapping[str, Any], path: Path, scores: Path | None
+) -> Dataset:
+    dropped, parts, fps = set(table.get("drop", ())), table["episodes"], top.get("fps")
+    require_same_episodes(source, table, path)
+    notes = []
+    if table.get("where"):
+        kept, note = passing(source, table["where"], scores)
+        dropped, notes = dropped.union(np.flatnonzero(~kept).tolist()), [note]
+    source = as_chosen(source, table, top)
     strides = np.ones(len(source))
     if fps and source.fps != fps:
         if np.isnan(rates := source.rates()).all():
@@ -137,7 +169,9 @@ def _edited(source: Dataset, table: Mapping[str, Any], top: Mapping[str, Any], p
         if index not in dropped
         for part in parts.get(index, ({},))
     ]
-    return CutDataset(source, cuts, fps=fps)
+    view = CutDataset(source, cuts, fps=fps)
+    view.notes += tuple(notes)
+    return view
 
 
 def _cut(source: Dataset, index: int, part: Mapping[str, Any], stride: float) -> Cut:

@@ -117,11 +117,19 @@ def _digest(parts: Iterable[object]) -> str:
     return digest.hexdigest()
 
 
+def _choices(dataset: Dataset) -> Iterator[str]:
+    """Which episodes the views keep, since a filter's choice depends on more than the files."""
+    for origin, kept in dataset.origins():
+        yield from _choices(origin)
+        yield xxhash.xxh3_64_hexdigest(kept.tobytes())
+
+
 def dataset_fingerprints(dataset: Dataset, *, pictures: bool) -> Iterator[object]:
     """The fingerprints of the files, and what the reader and the catalogue made of them."""
     yield dataset.format, dataset.fps, dataset.cameras, dataset.columns
     yield dataset.action_columns, dataset.state_columns, dataset.lengths.tolist()
     yield dict(dataset.meaning)
+    yield from _choices(dataset)
     for path in (dataset.path, *dataset.source_paths):
         yield from folder_fingerprints(path, user_cache(), pictures=pictures)
     if not pictures:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kinoloom.data_io import DatasetError, EditedDataset, open_dataset
 from kinoloom.data_io.commands import add_dataset_options
+from kinoloom.data_io.curating import Curation
 from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import write_text
@@ -44,17 +45,32 @@ def run(arguments: argparse.Namespace) -> None:
     if out.is_dir():
         raise UsageError(f"--out {out} is a folder; give the name of a file, such as {out / source.name}")
     template = templates.read(source)
+    advice = None
     if arguments.path is not None:
-        _use_dataset(template, source, arguments)
+        advice = _advice(_use_dataset(template, source, arguments).curation, arguments)
     elif arguments.name or arguments.allow_outside:
         raise UsageError("--name and --allow-outside describe a dataset; give its PATH too")
     if os.path.lexists(out) and not arguments.overwrite:
         raise UsageError(f"{out} exists; choose another name with --out, or replace it with --overwrite")
     write_text(out, template.text())
     say(f"wrote {out}; start the run with: train --config {shlex.quote(str(out))}")
+    if advice:
+        say(advice)
 
 
-def _use_dataset(template: templates.Template, source: Path, arguments: argparse.Namespace) -> None:
+def _advice(curation: Curation, arguments: argparse.Namespace) -> str | None:
+    """Points to `episodes curate`, if it would find something."""
+    found = [f"episode {each.episode}: {each.reason}" for each in curation.proposals]
+    found += [f"camera {camera} is {reason}" for camera, reason in curation.dead_cameras.items()]
+    if not (found := found + curation.notes):
+        return None
+    options = ["--name", arguments.name] if arguments.name else []
+    options += ["--allow-outside"] * arguments.allow_outside
+    command = shlex.join(["episodes", "curate", arguments.path, *options, "--out", "curated.toml"])
+    return f"note: the data may have flaws ({found[0]}); to leave them out, first run: {command}"
+
+
+def _use_dataset(template: templates.Template, source: Path, arguments: argparse.Namespace) -> Filling:
     given: str = arguments.path
     if not given.strip():
         raise UsageError("PATH is empty; give a dataset, or leave it out")
@@ -69,6 +85,7 @@ def _use_dataset(template: templates.Template, source: Path, arguments: argparse
     dataset = open_dataset(place, name=arguments.name, allow_outside=arguments.allow_outside)
     dataset = EditedDataset(dataset, state=config.data.state, action=config.data.action)
     if isinstance(config, WindowConfig) and not dataset.action_columns:
+        dataset.require_known_action()
         raise DatasetError(f"{dataset.path} has no actions; use a dataset that has, or --from wan_i2v")
 
     own, template.settings = template.settings, {}
@@ -83,6 +100,7 @@ def _use_dataset(template: templates.Template, source: Path, arguments: argparse
     template.drop("data.tabletop", "data.demonstrations", "data.mix", "data.weighting")
     # A fine-tune's heading names its weights and its hardware. Any other is about the shipped data.
     shipped, template.heading = template.heading if config.is_pretrained else [], []
-    pkgutil.resolve_name(config.fill_function)(Filling(template, dataset), config)
+    pkgutil.resolve_name(config.fill_function)(filling := Filling(template, dataset), config)
     template.heading += ["", f"It started as the shipped {source.name}{':' if shipped else '.'}"]
     template.heading += [f"  {line}" for line in shipped]
+    return filling
