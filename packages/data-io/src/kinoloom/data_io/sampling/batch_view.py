@@ -75,8 +75,8 @@ class BatchView(View):
             requests = zip(episodes, steps, strict=True)
             return np.stack([self._decode(index, camera, size, wanted) for index, wanted in requests])
         for index in set(episodes).difference(known):
-            if fingerprint := dataset[index].fingerprint(camera):
-                known[index] = f"centre:{fingerprint}"
+            if source := cache.source_of(dataset[index], camera):
+                known[index] = f"centre:{source}"
         sources = [known.get(index) for index in episodes]
         frames, missing = cache.stored(sources, steps, size)
         # A stream comes to every frame, so it pays to decode them in runs, if they can all stay.

@@ -191,6 +191,6 @@ class View:
             return episode.frames(camera, wanted, size, crop=crop)
 
         centred = self._crop is None or rng_key is None
-        if self._cache is not None and centred and (source := episode.fingerprint(camera)):
+        if self._cache is not None and centred and (source := self._cache.source_of(episode, camera)):
             return self._cache.frames(f"centre:{source}", steps, size, decode)
         return decode(steps)

@@ -124,6 +124,13 @@ class Sources:
             self._require_columns(derived)
         self._follow(history, then["held_out"])
 
+    def left_out(self) -> list[str]:
+        """Why each held-out episode that is in no figure is not."""
+        causes: list[str] = []
+        for key, source in self.named.items():
+            causes += [*source.absent.get("held-out", ()), *self.unreadable[key].values()]
+        return causes
+
     def _split(self, history: History | None) -> None:
         sides = split_together(
             [each.dataset for each in self.named.values()],
