@@ -325,10 +325,10 @@ def test_strays_decide_no_format(tmp_path, numbered):
 def test_a_passing_error_is_not_kept(tmp_path, monkeypatch):
     path, length = write_demos(tmp_path / "a.hdf5", map(demo, range(2))), contents._length
 
-    def failing(files, group):
+    def failing(files, group, spare_rows):
         if group.name == "/data/demo_0":
             raise OSError("Input/output error")
-        return length(files, group)
+        return length(files, group, spare_rows)
 
     with monkeypatch.context() as patch:
         patch.setattr(contents, "_length", failing)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from ..episode import Dataset
 from ..errors import DatasetError
 from .cuts import Cut, CutDataset
+from .view import EditedDataset
 
 
 def executed_steps(dataset: Dataset) -> Dataset:
@@ -18,6 +19,10 @@ def executed_steps(dataset: Dataset) -> Dataset:
     lead = int(dataset.fact("observation").value == "after")
     if not dataset.action_columns or not (filler or flag or lead):
         return dataset
+    if lead and (shared := {*dataset.action_columns} & {*dataset.state_columns}):
+        # Such a column must move as the action and stay as the state, so the action takes it as a slice.
+        actions = [f"{name}[:]" if name in shared else name for name in dataset.action_columns]
+        dataset = EditedDataset(dataset, action=actions)
     by_length = {n: _steps(np.ones(n, bool), filler, lead) for n in np.unique(dataset.lengths).tolist()}
     cuts = []
     for index, length in enumerate(dataset.lengths.tolist()):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from ...errors import DatasetError
 from ...meaning import Stated
 
-Kind = Literal["metres", "millimetres", "buffer", "unknown"]
+Kind = Literal["metres", "millimetres", "1024ths", "buffer", "unknown"]
 
-UNITS_M = {"metres": 1.0, "millimetres": 0.001}
+UNITS_M = {"metres": 1.0, "millimetres": 0.001, "1024ths": 1 / 1024}
 _FARTHEST_M = 50
 """Floats that are mostly beyond this are more likely a sensor's own units than a robot's view in metres."""
 

@@ -21,6 +21,7 @@ from ..common.arrays import read_rgb
 from ..common.depth import UNITS_M, in_metres
 from ..common.files import part_fingerprint
 from .files import ContiguousArray, OpenFiles, contiguous_array, rows_of, unwritten_row
+from .simulators import ROBOTWIN_JOINTS, robotwin_instruction
 
 if TYPE_CHECKING:
     from .reader import Hdf5Dataset
@@ -39,17 +40,21 @@ class Hdf5Episode(Episode):
         super().__init__(dataset, index)
         self._path, self._group, _, self._task = dataset._places[index]
         self._contents = dataset._files[self._path]
+        self._piece = dataset._pieces.get(index)
 
     @property
     def name(self) -> str:
-        demo = self._group.rpartition("/")[2]
+        demo = self._group.strip("/") if self.dataset.version == "own" else self._group.rpartition("/")[2]
+        demo += f"[{self._piece[0]}:{self._piece[0] + len(self)}]" if self._piece else ""
         if demo and len(self.dataset._files) == 1:
             return demo
         return str(as_path(self._path).relative_to(self.dataset._root).with_suffix("") / demo)
 
     @property
     def task(self) -> str:
-        return self._task
+        return (
+            robotwin_instruction(as_path(self._path)) if self._contents.layout == "robotwin" else self._task
+        )
 
     @property
     def fps(self) -> float | None:
@@ -72,7 +77,8 @@ class Hdf5Episode(Episode):
 
     def fingerprint(self, camera: str) -> str | None:
         is_encoded = camera in self.dataset._arrays and self._is_encoded(camera)
-        return self._key(f"{camera} {self._contents.channels(camera)}" if is_encoded else camera)
+        part = f"{camera} {self._contents.channels(camera)}" if is_encoded else camera
+        return self._key(f"{part} {self._piece[0]} {len(self)}" if self._piece else part)
 
     def problems(self) -> Iterator[str]:
         dataset = self.dataset
@@ -85,7 +91,7 @@ class Hdf5Episode(Episode):
                         yield str(error)
                 group = open_files.get(file, self._group)
                 stated = len(self) if group is None else group.attrs.get("num_samples", len(self))
-                if not np.array_equal(stated, len(self)):
+                if not self._piece and not np.array_equal(stated, len(self)):
                     yield f"{self._where('num_samples')} is {stated} for {len(self)} steps; correct it"
         except DatasetError as error:
             yield str(error)
@@ -161,8 +167,12 @@ class Hdf5Episode(Episode):
             if self._is_encoded(name):
                 raise DatasetError(f"{self._where(name)} has no pictures, as the episode has no steps")
             return np.empty((0, *dataset._arrays[name].shape), dataset._arrays[name].dtype)
+        if self._piece:
+            steps = steps + self._piece[0]
+        elif self._stored(name) != name:
+            steps = steps + 1
         key = self._key(name)
-        if key and (contiguous := _CONTIGUOUS.get(key)) and contiguous.shape[0] == len(self):
+        if key and (contiguous := _CONTIGUOUS.get(key)) and self._fits(contiguous.shape[0]):
             return contiguous.rows(steps)
         with self._open(name) as (open_files, file):
             array = self._array(open_files, file, name)
@@ -180,12 +190,19 @@ class Hdf5Episode(Episode):
             return values
 
     def _array(self, open_files: OpenFiles, file: Any, name: str) -> Any:
-        array = open_files.get(file, f"{self._group}/{name}")
+        array = open_files.get(file, f"{self._group}/{self._stored(name)}")
         if not isinstance(array, h5py.Dataset) or not array.shape:
             raise DatasetError(f"{self._where(name)} is missing; {RESTORE}")
-        if len(array) != len(self):
+        if not self._fits(len(array)):
             raise DatasetError(f"{self._where(name)} has {len(array)} rows for {len(self)} steps; {RESTORE}")
         return array
+
+    def _stored(self, name: str) -> str:
+        """RoboTwin stores no action. Its policies learn the joints' next row."""
+        return ROBOTWIN_JOINTS if name == "action" and self._contents.layout == "robotwin" else name
+
+    def _fits(self, rows: int) -> bool:
+        return 0 <= rows - (self._piece[1] if self._piece else len(self)) <= self._contents.spare_rows
 
     def _open(self, what: str) -> AbstractContextManager[tuple[OpenFiles, Any]]:
         if fault := self._contents.fault or self._contents.faults.get(self._group):

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...errors import DatasetError
-from ...storage import as_path
 from .contents import Contents
 
 _T = TypeVar("_T", bound=Hashable)
-_FAILED_FOLDER = re.compile(r"fail(ed|ures?)?(_(episodes|demos|data))?", re.IGNORECASE)
-_FAILED_FILE = re.compile(r"(.*_)?fail(ed|ures?)", re.IGNORECASE)
+_FAILED = re.compile(
+    r"/fail(ed|ures?)?(_(episodes|demos|data))?/|[/_]fail(ed|ures?)(\.[^./]*)?\Z", re.IGNORECASE
+)
 
 
 def commonest(values: Iterable[_T]) -> _T:
@@ -29,11 +29,14 @@ def require_one_dataset(files: Mapping[str, Contents]) -> None:
                     f"{first} and {file} hold the same demonstrations, which would count twice; "
                     "give one of them"
                 )
+    if len(controls := {found.control: file for file, found in files.items() if found.control}) > 1:
+        (mode, file), (other_mode, other), *_ = controls.items()
+        raise DatasetError(f"{file} has {mode} actions, and {other} has {other_mode}; give one of them")
     kinds: dict[Hashable, list[str]] = defaultdict(list)
     for file, found in files.items():
         usual = frozenset(name for name in found.arrays if found.shares[name] > 0.5)
         if found.arrays:
-            kinds[found.layout, usual if found.layout == "robomimic" else None].append(file)
+            kinds[found.layout, usual if found.layout in ("robomimic", "maniskill") else None].append(file)
     ranked = sorted(kinds.values(), key=len, reverse=True)
     if len(ranked) > 1 and 2 * len(ranked[0]) <= sum(map(len, ranked)):
         raise DatasetError(
@@ -44,6 +47,4 @@ def require_one_dataset(files: Mapping[str, Contents]) -> None:
 
 def is_named_failed(file: str, root: Path) -> bool:
     """Whether a file's name or folder says that it holds failures, as MimicGen's and RoboMIND's do."""
-    path = as_path(file)
-    folders = path.parts[len(root.parts) : -1]
-    return bool(_FAILED_FILE.fullmatch(path.stem)) or any(map(_FAILED_FOLDER.fullmatch, folders))
+    return bool(_FAILED.search("/" + file.removeprefix(str(root))))

@@ -49,7 +49,9 @@ class Survey:
     """Why some groups could not be looked into."""
 
 
-def survey(open_files: OpenFiles, file: Any, path: str, episodes: Sequence[tuple[str, int]]) -> Survey:
+def survey(
+    open_files: OpenFiles, file: Any, path: str, episodes: Sequence[tuple[str, int]], spare_rows: int
+) -> Survey:
     found = Survey()
     votes: dict[str, Counter[Array]] = defaultdict(Counter)
     listings: Counter[tuple[bytes, ...]] = Counter()
@@ -62,7 +64,7 @@ def survey(open_files: OpenFiles, file: Any, path: str, episodes: Sequence[tuple
                 group.id.links.visit(links.append)
             if listings[listing := tuple(links)] < _PROBED_ALIKE:
                 arrays = dict(open_files.arrays(group))
-                kinds = _look_into(arrays, length, found)
+                kinds = _look_into(arrays, range(length, length + spare_rows + 1), found)
                 fits[listing].update({key: int(key in kinds) for key in arrays})
                 for key, kind in kinds.items():
                     votes[key][kind] += 1
@@ -77,13 +79,15 @@ def survey(open_files: OpenFiles, file: Any, path: str, episodes: Sequence[tuple
     return found
 
 
-def _look_into(arrays: dict[str, Any], length: int, found: Survey) -> dict[str, Array]:
-    kinds = {key: kind for key, array in arrays.items() if (kind := _kind(key, array, length))}
+def _look_into(arrays: dict[str, Any], lengths: range, found: Survey) -> dict[str, Array]:
+    kinds = {key: kind for key, array in arrays.items() if (kind := _kind(key, array, lengths))}
     for key, kind in kinds.items():
         if kind.role == "depth" and key not in found.depths:
             with suppress(*DAMAGE):
                 maps = (
-                    rows_of(arrays[key], np.array([length // 2])) if "f" in kind.dtype else np.zeros(1, int)
+                    rows_of(arrays[key], np.array([lengths[0] // 2]))
+                    if "f" in kind.dtype
+                    else np.zeros(1, int)
                 )
                 found.depths[key] = kind_of_depth(maps)
                 found.farthest = max(found.farthest, float(np.nan_to_num(maps).max()))
@@ -107,10 +111,10 @@ def motions_of(
     return motions
 
 
-def _kind(key: str, array: Any, length: int) -> Array | None:
+def _kind(key: str, array: Any, lengths: range) -> Array | None:
     if key.rpartition("/")[2].startswith("compress") or not array.shape:
         return None
-    if len(array) != length and not (key.startswith(OBSERVED) and array.ndim > 1 and len(array) > 1):
+    if len(array) not in lengths and not (key.startswith(OBSERVED) and array.ndim > 1 and len(array) > 1):
         return None
     if header := _header(array):
         is_map = header.startswith(_PNG) and header[24:26] == _GREY_16_BITS

@@ -19,14 +19,21 @@ from ...storage import as_path
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
 from ..common.folders import splits_by_folder
-from .contents import Contents, contents_of
+from .contents import Contents
 from .episode import Hdf5Episode
 from .files import OpenFiles, opened
 from .joining import commonest, is_named_failed, require_one_dataset
+from .layouts import contents_of
+from .own import checked_layout
 from .roles import assign_roles
+from .simulators import add_maniskill_settings
 
 _SILENT_FILES = 200
 _NAMED_IN_A_NOTE = 5
+
+
+class NoEpisodesError(DatasetError):
+    """The files can be read, but are of no known layout."""
 
 
 class Hdf5Dataset(Dataset):
@@ -48,18 +55,29 @@ class Hdf5Dataset(Dataset):
         self.path, self._allow_outside, self._unlisted = path, allow_outside, unlisted
         self._root = path if path.is_dir() else path.parent
         self._has_several_files = len(files) > 1
+        self._own = checked_layout(stated["hdf5"]) if "hdf5" in stated else None
         contents = self._index([str(file) for file in files])
         self._files = {file: found for file, found in contents.items() if found.layout or found.fault}
         sound = {file: found for file, found in contents.items() if found.layout}
         if not sound:
-            raise DatasetError(
-                next((found.fault for found in self._files.values()), None)
-                or f"{path} holds no episodes; expected HDF5 groups data/demo_<n>, as robomimic and LIBERO "
-                'write them, or "observations", as ALOHA does'
+            if self._files and 2 * len(self._files) > len(contents):
+                raise DatasetError(next(iter(self._files.values())).fault)
+            raise NoEpisodesError(
+                f"{path} holds no episodes in a known layout; say where they lie with `hdf5` in an edit list"
+                if self._own is None
+                else f"{path} has no group like {self._own['episodes']!r}; correct hdf5.episodes"
             )
+        for file, found in sound.items():
+            if found.layout == "maniskill":
+                add_maniskill_settings(as_path(file), found)
         require_one_dataset(sound)
         self.reads_outside = any(found.linked for found in sound.values())
         self._places = [(file, *episode) for file, found in self._files.items() for episode in found.episodes]
+        self._pieces = self._find_pieces()
+        if self._own and self._own.get("instruction") and not any(place[3] for place in self._places):
+            raise DatasetError(
+                f"{path} has no text called {self._own['instruction']!r}; correct hdf5.instruction"
+            )
         self.lengths = np.array([place[2] for place in self._places], np.int64)
         self.version = commonest(found.layout for found in sound.values())
         usual = [found for found in sound.values() if found.layout == self.version]
@@ -68,6 +86,7 @@ class Hdf5Dataset(Dataset):
         ways = {(f.way_up, f.observation, *map(f.channels, self.cameras)) for f in sound.values()}
         self._is_mixed = len(ways) > 1
         self._keep_first_reading()
+        self.splits = {}
         self._find_splits()
         self._find_failures()
 
@@ -84,27 +103,34 @@ class Hdf5Dataset(Dataset):
             found = []
             with progress(f"Indexing {self.path}", len(files), show=len(files) > _SILENT_FILES) as advance:
                 for file in files:
-                    found.append(vars(self._look_into(file)))
+                    found.append({key: value for key, value in vars(self._look_into(file)).items() if value})
                     advance(len(found), "")
             return {"surveys": np.frombuffer(json.dumps(found).encode(), np.uint8)}
 
-        fingerprints = [str(self._allow_outside), *map(fingerprint_or_absent, files)]
-        kept = json.loads(cached_index("hdf5-3", self.path, fingerprints, build)["surveys"].tobytes())
+        fingerprints = [str(self._allow_outside), ascii(self._own), *map(fingerprint_or_absent, files)]
+        kept = json.loads(cached_index("hdf5-5", self.path, fingerprints, build)["surveys"].tobytes())
         # A fault may lie outside the file, as a lock or a missing link does, and be gone by now.
         return {
-            f: self._look_into(f) if one["fault"] or one["faults"] else Contents(**one)
+            f: self._look_into(f) if "fault" in one or "faults" in one else Contents(**one)
             for f, one in zip(files, kept, strict=True)
         }
 
     def _look_into(self, path: str) -> Contents:
         try:
             with self._open(path, path) as (open_files, file):
-                return contents_of(open_files, file, path, compared=self._has_several_files)
+                return contents_of(open_files, file, path, self._own, compared=self._has_several_files)
         except DatasetError as error:
             return Contents(fault=str(error), episodes=[("/", 1, "")])
 
     def _open(self, path: str, what: str) -> AbstractContextManager[tuple[OpenFiles, Any]]:
         return opened(path, what, self._root, allow_outside=self._allow_outside)
+
+    def _find_pieces(self) -> dict[int, tuple[int, int]]:
+        pieces, first = dict[int, tuple[int, int]](), 0
+        for found in self._files.values():
+            pieces.update(enumerate(found.pieces, first))
+            first += len(found.episodes)
+        return pieces
 
     def _find_facts(self, files: list[Contents]) -> None:
         self.robot = commonest(found.robot for found in files)
@@ -135,22 +161,25 @@ class Hdf5Dataset(Dataset):
             first["fps"] = 50.0
         if any(found.fps_is_derived for found in self._files.values()):
             first["fps"] = None
-        self.first_reading = first
+        self.first_reading = {**self.first_reading, **first}
 
     def _find_splits(self) -> None:
         """A file's masks hold, or else its folder's name. One that has neither is trained on."""
-        by_folder = splits_by_folder(self._root, [as_path(file) for file in self._files])
-        sides = {number: side for side, numbers in by_folder.items() for number in numbers.tolist()}
+        samples = {file.rpartition("/")[0]: file for file in self._files}  # One file of each folder.
+        folders, by_folder = list(samples), splits_by_folder(self._root, list(map(as_path, samples.values())))
+        sides = {folders[number]: side for side, numbers in by_folder.items() for number in numbers.tolist()}
+        if not by_folder and not any(found.splits for found in self._files.values()):
+            return
         names_sides = by_folder or any("train" in found.splits for found in self._files.values())
         splits: dict[str, set[int]] = defaultdict(set)
         first = 0
-        for number, found in enumerate(self._files.values()):
+        for file, found in self._files.items():
             indices = {episode[0]: index for index, episode in enumerate(found.episodes, first)}
-            first += len(indices)
+            own, first = range(first, first + len(found.episodes)), first + len(found.episodes)
             for split, groups in found.splits.items():
                 splits[split].update(indices[group] for group in groups if group in indices)
             if names_sides and "train" not in found.splits:
-                splits[sides.get(number, "train")].update(indices.values())
+                splits[sides.get(file.rpartition("/")[0], "train")].update(own)
         self.splits = {split: np.array(sorted(indices), np.int64) for split, indices in splits.items()}
 
     def _find_failures(self) -> None:
@@ -160,6 +189,9 @@ class Hdf5Dataset(Dataset):
                 self._files[file].successes.get(group, file not in named) for file, group, *_ in self._places
             )
             self.failed = ~np.fromiter(flags, bool)
+            if self.version == "maniskill" and self.failed.all() and not named:  # Its task may have no test.
+                self.failed = None
+                self.notes += ("`success` is false in every episode, so it is not taken to mark failures",)
 
     def _note(self, names: Sequence[object], what: str) -> None:
         self.notes += tuple(f"{name} {what}" for name in names[:_NAMED_IN_A_NOTE])

@@ -12,6 +12,7 @@ from ..common.state import choose_state, own_readings
 from .contents import INSTRUCTIONS, Contents
 from .joining import commonest
 from .probing import OBSERVED, Array
+from .simulators import ROBOTWIN_JOINTS
 
 _STATES = (
     ["observations/qpos"],
@@ -19,8 +20,14 @@ _STATES = (
     [f"obs/robot{arm}_{part}" for arm in (0, 1) for part in ("eef_pos", "eef_quat", "gripper_qpos")],
     [f"obs/robot0_{part}" for part in ("eef_pos", "eef_quat", "gripper_qpos")],
     ["obs/state"],
+    ["obs/agent/qpos"],
+    [ROBOTWIN_JOINTS],
+    ["observations"],
+    ["obs"],
 )
 _NEEDED = re.compile(r"(base_)?actions?(/.*)?|observations/qpos|(master|puppet)/joint_position.*")
+_OUTCOME = re.compile(r"next_|termina|truncat|done|success|fail|is_(first|last)|episode", re.IGNORECASE)
+"""Columns of a lab's own layout that tell what came of a step, and so are no part of its state."""
 _DAMAGED_SHARE = 0.1
 """If more episodes than this, and than one, lack a column, it is an extra of the others and no damage."""
 
@@ -51,6 +58,8 @@ def assign_roles(dataset: Dataset, files: Sequence[Contents], stated: Stated) ->
             rare.append(name)
     _find_depths(dataset, roles, files, stated)
     dataset.cameras, dataset.depth_cameras, dataset.columns = names_by_role(roles)
+    if dataset.version == "robotwin":  # Its policies look through the head's camera, which every robot has.
+        dataset.cameras = tuple(sorted(dataset.cameras, key=lambda name: "/head_camera/" not in name))
     _choose_columns(dataset, arrays)
 
     unread = {name for name in counts.keys() - {*arrays, *INSTRUCTIONS} if "compress" not in name}
@@ -92,7 +101,22 @@ def _choose_columns(dataset: Dataset, arrays: dict[str, Array]) -> None:
     whole = [name for name in ("actions", "action") if name in dataset.columns]
     dataset.action_columns = tuple(whole[:1] or under("action/", "actions/") or master)
     dataset.action_columns += ("base_action",) if "base_action" in dataset.columns else ()
-    observed = {name: arrays[name].shape for name in (*under(*OBSERVED), *puppet)}
-    choose_state(dataset, observed, *_STATES, *([puppet] if puppet else []))
+    names = [*under(*OBSERVED, ROBOTWIN_JOINTS), *puppet]
+    if dataset.version == "own":
+        names = [
+            name
+            for name in dataset.columns
+            if name not in dataset.action_columns and not _OUTCOME.search(name)
+        ]
+    if dataset.version == "maniskill" and not names:
+        dataset.state_columns = tuple(under("obs") or under("env_states"))
+        if dataset.state_columns:
+            dataset.notes += (
+                "the state is the simulator's, with what no robot measures, such as objects' poses",
+            )
+        return
+    choose_state(
+        dataset, {name: arrays[name].shape for name in names}, *_STATES, *([puppet] if puppet else [])
+    )
     if puppet and dataset.state_columns == tuple(puppet):
-        dataset.first_state = ()
+        dataset.first_reading = {**dataset.first_reading, "state": ()}
