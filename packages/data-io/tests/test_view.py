@@ -11,8 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kinoloom.data_io import Dataset, Episode, open_dataset
+from kinoloom.data_io import Dataset, Episode, LeRobotWriter, open_dataset
 from kinoloom.data_io.cli import main
+from kinoloom.data_io.curating import curate
+from kinoloom.data_io.viewing.editor import Editor
+from kinoloom.data_io.viewing.listfile import ListFile
 from kinoloom.data_io.viewing.server import Server
 
 MARKUP = "<img src=x onerror=\"document.title='owned'\"></script><b>lift</b>"
@@ -118,8 +121,8 @@ def visit(browser, serve):
     page.on("request", lambda request: asked.append(request.url))
 
     def open_page(dataset):
-        homes.append(serve(dataset).url)
-        page.goto(homes[-1])
+        homes.append((server := serve(dataset)).home)
+        page.goto(server.url)
         return page
 
     yield open_page
@@ -223,3 +226,100 @@ def test_what_is_missing_is_explained_and_the_rest_is_shown(visit, v2, numbered)
     page = visit(Many(numbered.draw, columns=()))
     shows(page, "#position", "0 / 39")
     assert page.locator(".plot").count() == 0 and page.locator(".screen canvas").count() == 3
+
+
+def editor_of(path, dataset=None):
+    return Editor(ListFile(path, dataset, None, allow_outside=False), curate)
+
+
+def press(page, *keys):
+    """Returns the status, once all that the keys asked for is done."""
+    for key in keys:
+        page.keyboard.press(key)
+    page.locator("#saved").filter(has_not_text="Saving").wait_for()
+    return page.inner_text("#saved")
+
+
+def test_a_list_is_made_by_keyboard_and_mouse(tmp_path, numbered, visit):
+    with LeRobotWriter(tmp_path / "takes", 10) as writer:
+        for episode, idle in enumerate((0, 0, 0, 25, 0)):
+            moment = (np.arange(60) - idle).clip(0)
+            joints = np.sin(moment[:, None] / 9 + [episode, 2]).astype(np.float32)
+            pictures = {"top": numbered.draw(np.arange(60) + 1)}
+            writer.add_episode("lift", {"action": joints, "observation.state": joints}, pictures)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    page = visit(editor_of(path := tmp_path / "edits.toml", tmp_path / "takes"))
+    shows(page, "#proposals", "1 proposal")
+    assert not path.exists()
+
+    assert press(page, "d", "ArrowDown", "f") == "Saved to edits.toml"
+    shows(page, "#facts", "Episode 1")
+    press(page, "Shift+ArrowRight", "i", "End", "ArrowLeft", "o", "Shift+ArrowLeft", "s", "t")
+    page.keyboard.type(f"{MARKUP} add ü")
+    press(page, "Enter")
+    shows(page, "#list a[data-edit*='add ü']", "lift")
+    press(page, "n")
+    shows(page, "#facts", "Episode 3")
+    shows(page, "#proposal", "the robot is idle for the first")
+    press(page, "a")
+    shows(page, "#proposal", "Done")
+    track, handle = (page.locator(name).bounding_box() for name in ("#parts", ".part .stop"))
+    page.mouse.move(handle["x"] + 4, height := handle["y"] + 4)
+    page.mouse.down()
+    page.mouse.move(track["x"] + track["width"] * 49 / 59, height, steps=3)
+    shows(page, "#position", "49 / 59")
+    page.mouse.up()
+    shows(page, "#list a[data-edit$='49']", "lift")
+    start, dataset = curate(open_dataset(tmp_path / "takes")).proposals[0].keep.start, open_dataset(path)
+    assert [numbered.read(each.frames("top", [0, -1])) for each in dataset] == [
+        [first + 1, last + 1] for first, last in ((10, 47), (48, 58), (0, 59), (start, 49), (0, 59))
+    ]
+    assert [each.task for each in dataset[:3]] == ["lift", f"{MARKUP} add ü", "lift"]
+    assert dataset.failed.tolist() == [True, True, False, False, False] and "owned" not in page.title()
+
+    text = path.read_text()
+    press(page, "Control+z", "u", "u")
+    shows(page, "#facts", "Episode 1")
+    assert "add ü" not in path.read_text() and "episodes.3" not in path.read_text()
+    for _ in range(3):
+        page.click("#redo")
+    press(page)
+    assert path.read_text() == text
+
+    path.write_text(text.replace("drop = [0]", "drop = [0, 3]  # by hand"))
+    shows(page, "#facts", "Episode 3")
+    assert "episode 3 was changed in edits.toml meanwhile" in press(page, "w")
+    assert page.get_attribute("#drop", "aria-pressed") == "true"
+    assert press(page, "ArrowDown", "d") == "Saved to edits.toml"
+    assert "drop = [0, 3, 4]  # by hand" in path.read_text()
+    assert {it: it.read_bytes() for it in tmp_path.rglob("*") if it.is_file() and it != path} == before
+
+
+def test_each_source_of_a_list_has_its_own_page(v3, visit):
+    shutil.copytree(v3, v3.with_name("v2"))
+    (path := v3.with_name("edits.toml")).write_text("[[source]]\npath = 'v3'\n[[source]]\npath = 'v2'\n")
+    page = visit(editor_of(path))
+    page.click("#sources a:has-text('v2')")
+    shows(page, "#sources a[aria-current]", "v2")
+    press(page, "d")
+    assert path.read_text().startswith("[[source]]\npath = 'v3'\n[[source]]\npath = 'v2'\ndrop = [0]\n")
+
+
+def test_only_the_page_with_the_key_can_write(v3, serve):
+    server = serve(editor_of(path := v3.with_name("edits.toml"), v3))
+    unedited = {"drop": False, "failed": False, "parts": []}
+    edit = json.dumps({"episode": 1, "before": unedited, "after": unedited | {"drop": True}})
+
+    def post(server, key, **headers):
+        with closing(http.client.HTTPConnection(*server.server_address)) as connection:
+            connection.request("POST", f"/edits?key={key}", edit, headers)
+            return connection.getresponse().status
+
+    ours, plain = server.home.rstrip("/"), serve(open_dataset(v3))
+    assert post(server, "", Origin=ours) == post(server, plain.key, Origin=ours) == 403
+    assert post(server, server.key) == post(server, server.key, Origin="http://127.0.0.1:1") == 403
+    assert post(server, server.key, Origin="http://example.test", Host="example.test") == 403
+    assert post(plain, plain.key, Origin=plain.home.rstrip("/")) == 403
+    assert server.key.encode() not in fetch(server.server_address[1], "/", Host="example.test")[1]
+    assert not path.exists() and post(server, server.key, Origin=ours) == 200
+    assert open_dataset(path).lengths.tolist() == [12, 20]

@@ -6,19 +6,31 @@ import threading
 import webbrowser
 from contextlib import suppress
 
+from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.terminal import say, show
 
+from ..curating import propose
 from ..episode import Dataset
+from ..parallel import Runner
+from ..viewing.editor import Editor
+from ..viewing.listfile import ListFile
 from ..viewing.server import Server
-from . import add_dataset, dataset_of
+from . import add_dataset_options, dataset_of, path_or_url
 
 _USUAL_PORT = 8642
 _DESKTOP_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_dataset(parser)
+    parser.add_argument("path", type=path_or_url, nargs="?", metavar="PATH", help="the dataset's path or URL")
+    add_dataset_options(parser)
+    parser.add_argument(
+        "--edit",
+        type=path_only,
+        metavar="FILE",
+        help="the edit list to change; if it exists, PATH is not needed",
+    )
     parser.add_argument(
         "--port", type=int, help=f"0 takes any free one (default: {_USUAL_PORT}, or another if that is taken)"
     )
@@ -26,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with _listen(dataset_of(arguments), arguments.port) as server, suppress(KeyboardInterrupt):
+    with _listen(_shown(arguments), arguments.port) as server, suppress(KeyboardInterrupt):
         show(server.url)
         if "SSH_CONNECTION" in os.environ:
             port = server.server_address[1]
@@ -39,14 +51,23 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _listen(dataset: Dataset, port: int | None) -> Server:
+def _shown(arguments: argparse.Namespace) -> Dataset | Editor:
+    if arguments.edit is not None:
+        file = ListFile(arguments.edit, arguments.path, arguments.name, allow_outside=arguments.allow_outside)
+        return Editor(file, lambda dataset: propose(Runner(dataset, workers=1)))
+    if arguments.path is None:
+        raise UsageError("view needs a dataset; give its PATH, or --edit and an edit list")
+    return dataset_of(arguments)
+
+
+def _listen(shown: Dataset | Editor, port: int | None) -> Server:
     if port is not None and not 0 <= port < 1 << 16:
         raise UsageError(f"--port cannot be {port}; give a number from 1024 to 65535")
     try:
-        return Server(dataset, _USUAL_PORT if port is None else port)
+        return Server(shown, _USUAL_PORT if port is None else port)
     except OSError as error:
         if error.errno not in (errno.EADDRINUSE, errno.EACCES):
             raise
         if port is None:
-            return Server(dataset)
+            return Server(shown)
         raise UsageError(f"port {port} cannot be used ({error.strerror}); give another --port") from None

@@ -9,9 +9,14 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
-export async function get(path, signal) {
-  const response = await fetch(path, { signal }).catch((error) => {
-    throw signal?.aborted ? error : new Error("The server does not answer. Is `episodes view` still running?");
+export const get = (path, signal) => ask(path, { signal });
+
+// The query of the page's own address holds the key that a write needs.
+export const post = (path, value = {}) => ask(path + location.search, { method: "POST", body: JSON.stringify(value) });
+
+async function ask(path, options) {
+  const response = await fetch(path, options).catch((error) => {
+    throw options.signal?.aborted ? error : new Error("The server does not answer. Is `episodes view` still running?");
   });
   if (!response.ok) throw new Error((await response.json()).error);
   return response.headers.get("Content-Type") === "application/json" ? response.json() : response.arrayBuffer();

@@ -3,6 +3,7 @@
 import { $, element, get } from "./common.js";
 
 export class List {
+  onfill = null;
   #dataset;
   #search = "";
   #starts = [0]; // Where this page began, after those that a search has passed through.
@@ -92,6 +93,7 @@ export class List {
         $("list").append(...rows.map(item));
         $("range").textContent = `searched ${this.#next.toLocaleString("en")} of ${total}`;
         this.#highlight();
+        this.onfill?.();
       }
     } catch (error) {
       if (!signal.aborted) $("range").textContent = error.message;

@@ -1,6 +1,7 @@
 // Joins the list to the player. The address ends in the open episode's number, so links and Back work.
 
 import { $, count, element, get } from "./common.js";
+import { Editor } from "./editor.js";
 import { List } from "./list.js";
 import { Player } from "./player.js";
 
@@ -9,6 +10,7 @@ const complain = (error) => $("errors").replaceChildren(element("p", { className
 const dataset = await get("dataset");
 const plotted = new Map();
 const list = new List(dataset, open);
+const editor = dataset.isEdited ? new Editor(list, open) : null;
 let player = null;
 let loading = new AbortController();
 
@@ -26,6 +28,7 @@ $("notes").lastChild.append(...dataset.notes.map((note) => element("li", {}, not
 function open(index) {
   if (index === undefined) return;
   list.select(index); // At once, so that a held key goes on from here.
+  editor?.select(index);
   location.hash = index;
 }
 
@@ -34,6 +37,7 @@ async function load() {
   loading.abort();
   const { signal } = (loading = new AbortController());
   list.select(index);
+  editor?.select(index);
   const episode = await get(`episodes/${index}`, signal).catch((error) => error);
   if (signal.aborted) return;
   const keepPlaying = player?.playing ?? false;
@@ -48,6 +52,7 @@ async function load() {
   }
   player = new Player(episode, dataset.batchFrames, plotted);
   player.play(keepPlaying);
+  editor?.attach(player, episode);
 }
 
 $("play").onclick = () => player.play(!player.playing);
@@ -57,7 +62,8 @@ matchMedia("(prefers-color-scheme: dark)").onchange = () => player?.repaint();
 
 document.onkeydown = (event) => {
   const { key, target } = event;
-  const isTaken = target.matches("#search, select") || (key === " " && target.matches("button, summary"));
+  const isTaken = target.matches("#search, #task, select") || (key === " " && target.matches("button, summary"));
+  if (!target.matches("#search, #task, select") && editor?.press(event)) return event.preventDefault();
   if (isTaken || event.ctrlKey || event.metaKey || (event.altKey && key.startsWith("Arrow"))) return;
   const stride = event.shiftKey ? 10 : 1;
   const action = {

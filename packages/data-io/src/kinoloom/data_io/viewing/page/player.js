@@ -9,6 +9,7 @@ const ASSUMED_FPS = 10;
 export class Player {
   step = 0; // The one asked for, which the pictures may still be catching up with.
   playing = false;
+  onshow = null;
   #episode;
   #streams;
   #plots = [];
@@ -116,6 +117,7 @@ export class Player {
     if ($("instruction").textContent !== instruction) $("instruction").textContent = instruction;
     $("position").textContent = `${step} / ${length - 1}${fps ? ` · ${(step / fps).toFixed(2)} s` : ""}`;
     $("position").classList.toggle("keyframe", keyframes.includes(step));
+    this.onshow?.();
   }
 
   #mark(step) {
