@@ -7,6 +7,8 @@ import shutil
 import fsspec
 import numpy as np
 import pytest
+from simulators import write_rlbench
+from takes import write_demos
 
 from kinoloom.data_io import (
     DatasetError,
@@ -204,3 +206,53 @@ def test_a_list_at_a_url_reads_only_what_lies_beside_it(days):
         assert len(open_dataset(f"{root}/far.toml", allow_outside=True)) == 3
     finally:
         memory.rm(root, recursive=True)
+
+
+def test_convert_copies_the_frames_of_a_cut_that_begins_at_a_keyframe(tmp_path, numbered):
+    record(tmp_path / "monday", "cam0", [np.arange(70)] * 4, numbered)
+    cuts = "drop = [0]\nepisodes.1 = [{ stop = 30 }, { start = 30, task = 'x' }]\nepisodes.2.start = 7"
+    dataset = open_dataset(listed(tmp_path, MONDAY + cuts))
+    convert_to_lerobot(dataset, tmp_path / "out")
+    camera = "observation.images.cam0"
+    pairs = zip(dataset, open_dataset(tmp_path / "out"), strict=True)
+    assert [old.digest(camera) == new.digest(camera) for old, new in pairs] == [True, True, False, True]
+
+
+def test_pack_leaves_out_and_trims_what_the_list_does(tmp_path, capsys):
+    raw, source = open_dataset(write_rlbench(tmp_path / "raw")), "[[source]]\npath = 'raw'\n"
+    path = listed(
+        tmp_path, f"cameras = ['front']\n{source}drop = [1]\nepisodes.0 = {{ start = 2, stop = 9 }}"
+    )
+    assert cli.main(["pack", str(path), str(tmp_path / "out"), "--image_size", "stored"]) == 0
+    trimmed, whole = packed = open_dataset(tmp_path / "out")
+    assert packed.cameras == ("front",) and np.allclose(whole.actions[-1], raw[2].state[-1])
+    steps = [2, *(step for step in raw[0].keyframes if 2 < step < 8), 8]
+    assert np.allclose(trimmed.state, raw[0].state[steps[:-1]])
+    assert np.allclose(trimmed.actions, raw[0].state[steps[1:]])
+    assert np.array_equal(trimmed.frames("front", [0]), raw[0].frames("front", [2]))
+    for text, message in (
+        (f"{source}episodes.0 = [{{ stop = 4 }}, {{ start = 4 }}]", "keep one part"),
+        (f"{source}channels = 'bgr'", "leave out `channels`"),
+        (f"{source}rename.front = 'top'", "leave out `rename`"),
+        (f"fps = 10\n{source}fps = 20", "leave out `fps`"),
+        ("[[source]]\npath = 'out'", "is not raw RLBench"),
+    ):
+        assert cli.main(["pack", str(listed(tmp_path, text)), str(tmp_path / "other")]) == 2
+        assert message in capsys.readouterr().err
+    assert not (tmp_path / "other").exists()
+
+
+@pytest.mark.parametrize("names", [("actions", "obs/state"), ("u", "x")])
+def test_a_change_is_noticed_where_actions_are_constant_or_unknown(tmp_path, names):
+    def record_again(takes):
+        constant = np.zeros((6, 2))
+        write_demos(
+            tmp_path / "a.h5",
+            [{names[0]: constant + (n if "u" in names else 0), names[1]: constant + n} for n in takes],
+        )
+
+    record_again(range(4))
+    open_dataset(path := listed(tmp_path, "[[source]]\npath = 'a.h5'\ndrop = [1]"))
+    record_again(range(1, 4))
+    with pytest.raises(DatasetError, match="has changed"):
+        open_dataset(path)

@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(*dict.fromkeys([name, name.replace("_", "-"), *others]), **settings)
 
     parser.add_argument(
-        "path", type=path_or_url, nargs="?", metavar="PATH", help="a root, task, variation or episode"
+        "path",
+        type=path_or_url,
+        nargs="?",
+        metavar="PATH",
+        help="a root, task, variation or episode, or an edit list",
     )
     parser.add_argument(
         "out", type=path_only, nargs="?", metavar="OUT", help="gets TASK+VARIATION/epNUMBER.dat"

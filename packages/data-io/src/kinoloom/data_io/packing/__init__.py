@@ -30,6 +30,8 @@ def pack(
 ) -> PackReport:
     """Write each raw RLBench episode under `source` as `output`/TASK+VARIATION/epNUMBER.dat.
 
+    `source` may be an edit list of such folders.
+
     Finished packages are skipped, unless their pictures have changed. An episode that fails is logged and
     counted, and the others go on. The packages do not depend on `workers` or `executor`.
 

@@ -48,10 +48,12 @@ class Settings:
 
 
 class PackagePlan:
-    def __init__(self, demo: Demo, settings: Settings) -> None:
+    """With a `trim`, the package has the keyframes within those steps, and the last of them."""
+
+    def __init__(self, demo: Demo, settings: Settings, trim: range | None = None) -> None:
         self._demo, self._settings = demo, settings
         steps = demo.steps
-        if len(steps) < 2:
+        if len(trim or steps) < 2:
             raise DatasetError(f"{steps.path} has only one step, so there is no keyframe; {RECORD_AGAIN}")
         self._poses = [steps.poses(arm) for arm in steps.arms]
         if broken := np.flatnonzero(~np.isfinite(np.hstack(self._poses)).all(axis=1)).tolist():
@@ -60,7 +62,9 @@ class PackagePlan:
             )
         every_step = _are_keyframes(self._poses) if settings.every_step is None else settings.every_step
         found = range(1, len(steps)) if every_step else demo.keyframes(wrap=settings.wrap)
-        self.frames = [0, *found]
+        if trim:
+            found = [*(step for step in found if trim[0] < step < trim[-1]), trim[-1]]
+        self.frames = [trim[0] if trim else 0, *found]
         self._cameras = [self._cameras_of(arm) for arm in steps.arms]
         self._used = used = list(dict.fromkeys(camera for cameras in self._cameras for camera in cameras))
         for camera in used:  # A gap anywhere casts doubt on the numbers of the frames that are there.
