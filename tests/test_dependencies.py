@@ -27,6 +27,7 @@ DISTRIBUTIONS = {
     "PIL": "pillow",
     "cv2": "opencv-python",
     "libero": "hf-libero",
+    "ruamel": "ruamel-yaml",
     "fastdecode": "kinoloom-fastdecode",
 }
 USED_WITHOUT_AN_IMPORT = {"fastdecode": {"av", "numpy"}}  # Its Rust loads them.

@@ -156,6 +156,8 @@ def checkout(inputs, lab, tmp_path, monkeypatch):
 )
 def test_examples_run(page, checkout, monkeypatch):
     names = {"__name__": "example"}
+    if "`BAGS`" in prose(page):
+        pytest.importorskip("bags").write_demonstrations(Path("BAGS"))
     for mark, language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if mark.startswith("save as: "):
             Path(mark.removeprefix("save as: ")).write_text(text)

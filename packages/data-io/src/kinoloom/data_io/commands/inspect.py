@@ -1,16 +1,23 @@
 import argparse
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from kinoloom.runtime.terminal import show
+from kinoloom.runtime.arguments import path_only
+from kinoloom.runtime.errors import UsageError
+from kinoloom.runtime.files import write_text
+from kinoloom.runtime.terminal import say, show
 
+from ..editing.lists import is_edit_list
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..meaning import SETTINGS, as_toml
-from . import add_dataset, dataset_of
+from ..meaning import SETTINGS, UnknownLayoutError, as_toml
+from ..storage import is_remote
+from . import add_dataset, dataset_of, require_out
 
 _ALWAYS = ("channels", "way_up", "depth", "fps", "state", "action", "failed")
 _WITH_ACTIONS = ("filler", "observation")
@@ -20,12 +27,47 @@ _LISTED = 12
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--out", type=path_only, metavar="FILE", help="start an edit list with the dataset's [[source]] table"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace that file if it exists")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    summary = _summarize(dataset_of(arguments))
-    show(json.dumps(summary, indent=2) if arguments.json else _as_text(summary))
+    if out := arguments.out:
+        if is_edit_list(arguments.path):
+            raise UsageError(f"{arguments.path} is an edit list already; leave out --out")
+        require_out(arguments, ".toml")
+    try:
+        summary = _summarize(dataset := dataset_of(arguments))
+    except UnknownLayoutError as error:
+        proposal = {"proposed_source": error.table, "notes": error.remarks}
+        show(json.dumps(proposal, indent=2) if arguments.json else error.edit_list())
+        say("it opens only through an edit list; keep this one as a .toml file, check it, and inspect that")
+        table = error.edit_list()
+    else:
+        show(json.dumps(summary, indent=2) if arguments.json else _as_text(summary))
+        table = _table(dataset, arguments.name, out and out.parent)
+    if out:
+        write_text(out, table + "\n")
+        say(f"wrote {out}; check it, and give it in place of the dataset")
     return 0
+
+
+def _table(dataset: Dataset, name: str | None = None, folder: Path | None = None) -> str:
+    """The dataset's `[[source]]` table. Its path is relative to `folder`, where that is given."""
+    path = dataset.path
+    place = str(path) if folder is None or is_remote(path) else os.path.relpath(path, folder.resolve())
+    names = [f"name = {as_toml(name)}"] if name else []
+    return "\n".join(["[[source]]", f"path = {as_toml(place)}", *names, *dataset.source_table])
+
+
+def _is_plain(dataset: Dataset) -> bool:
+    """Whether the files leave nothing open that their table would settle."""
+    cameras = [("channels", dataset.cameras), ("depth", dataset.depth_cameras)]
+    return not (dataset.state_candidates or dataset.action_candidates) and all(
+        dataset.fact(key, camera).value for key, names in cameras for camera in names
+    )
 
 
 @contextmanager
@@ -42,6 +84,9 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
     notes = list(dataset.notes)
     with _noting(notes):
         dataset.require_known_state()
+    with _noting(notes):
+        dataset.require_known_action()
+    proposes = dataset.source_table and not dataset.source_paths and not _is_plain(dataset)
     sizes, columns, task = {}, {}, None
     depths: list[str] = []
     for episode in dataset[:1]:
@@ -78,6 +123,7 @@ def _summarize(dataset: Dataset) -> dict[str, Any]:
             {"path": str(it.path), "episodes": len(it), "facts": _facts(it)} for it in _sources(dataset)
         ],
         "notes": notes,
+        "source_table": _table(dataset) if proposes else None,
     }
 
 
@@ -139,4 +185,7 @@ def _as_text(summary: dict[str, Any]) -> str:
         rows += [("source", f"{source['path']}  {source['episodes']} episodes"), *_fact_rows(source["facts"])]
     rows += [] if summary["sources"] else _fact_rows(summary["facts"])
     rows += [("note", note) for note in summary["notes"]]
-    return "\n".join([summary["path"], *(f"  {label:<11}{value}" for label, value in rows)])
+    lines = [summary["path"], *(f"  {label:<11}{value}" for label, value in rows)]
+    if table := summary["source_table"]:
+        lines += ["", "# Save this as an edit list, as --out FILE.toml does, and correct it.", table]
+    return "\n".join(lines)

@@ -5,7 +5,7 @@ import re
 
 def legal(name: str) -> str:
     """A name that is fit for a folder and for LeRobot's metadata, whose keys slashes divide."""
-    return re.sub(r'[\x00-\x1f:*?"<>|{}]', "_", re.sub(r"[/\\]+", ".", name)).strip(". ") or "unnamed"
+    return re.sub(r'[\x00-\x1f:*?"<>|{}]', "_", re.sub(r"\.?[/\\]+", ".", name)).strip(". ") or "unnamed"
 
 
 def claim(name: str, taken: set[str]) -> str:

@@ -12,7 +12,8 @@ from ..episode import Crop, Dataset, Episode, Size, VideoSpan
 from ..errors import DatasetError
 from .forwarding import View, ViewEpisode
 
-_LISTS = ("cameras", "depth_cameras", "columns", "action_columns", "state_columns", "state_candidates")
+_ROLES = ("action_columns", "state_columns", "action_candidates", "state_candidates")
+_LISTS = ("cameras", "depth_cameras", "columns", *_ROLES)
 
 
 class RenamedDataset(View):
