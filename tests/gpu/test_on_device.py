@@ -129,6 +129,18 @@ def test_a_recipe_trains_resumes_and_samples_with_one_wait_a_step(train, command
         assert answer.get("status") == 0, answer.get("error")
 
 
+def test_distances_and_a_table_of_prompts(train, command, folder, tmp_path):
+    from networks import random_network
+
+    network = f"eval.network={random_network(tmp_path / 'eye')}"
+    train("wan_i2v.toml", *STAND_IN, network, "data.held_out=0.6", "train.steps=1", "eval.videos_every=0")
+    assert json.loads((tmp_path / "run" / "eval.json").read_text())["frechet_eye"] > 0
+    (table := folder / "prompts.csv").write_text("prompt,image\ngo,scene.png\nstop,scene.png\n")
+    words = ["sample", "--run-dir", tmp_path / "run", "--prompts", table, "--out", tmp_path, "--nproc=1"]
+    answer = command(*words)
+    assert answer.get("status") == 0 and len(list(tmp_path.glob("*.mp4"))) == 2, answer.get("error")
+
+
 @pytest.mark.parametrize("config", ["configs/wan_1.3b.toml", "configs/wan_1.3b_lora.toml"])
 def test_a_fine_tune_from_the_cache_waits_once_a_step(train, published, folder, config):
     prompt = f"eval.prompts.mine={{instruction='go', image='{folder / 'scene.png'}'}}"

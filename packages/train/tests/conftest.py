@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,17 @@ def shared_forker(tmp_path_factory, on_the_cpu):
 def forker(shared_forker):
     yield shared_forker
     shared_forker.end_all()
+
+
+@pytest.fixture(scope="module")
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    with playwright.sync_playwright() as driver:
+        if not (path := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
+            pytest.skip("no Chromium is installed")
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND"
+        with closing(driver.chromium.launch(executable_path=path, args=[offline])) as browser:
+            yield browser.new_page()
 
 
 @pytest.fixture

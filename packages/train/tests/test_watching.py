@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import signal
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -33,17 +32,6 @@ def prompt(dataset, tmp_path):
     episode = open_dataset(dataset)[0]
     Image.fromarray(episode.frames(episode.cameras[0], [0])[0]).save(tmp_path / "scene.png")
     return f"eval.prompts.mine={{instruction='{MARKUP}', image='{tmp_path / 'scene.png'}'}}"
-
-
-@pytest.fixture(scope="module")
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        if not (path := next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)):
-            pytest.skip("no Chromium is installed")
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-        with closing(driver.chromium.launch(executable_path=path, args=[offline])) as browser:
-            yield browser.new_page()
 
 
 def playing(page, path):

@@ -43,7 +43,7 @@ class Backbone(nn.Module):
         """All but the weights of the model in that folder, or of that name on the Hugging Face Hub."""
         with using_extra():
             import transformers
-        with reading(folder := _folder(name, _SETTINGS)):
+        with reading(folder := model_folder(name)):
             config = json.loads((folder / "config.json").read_bytes())
             kind = config.get("model_type")
             known = kind in transformers.CONFIG_MAPPING and not str(kind).startswith("timm")
@@ -62,7 +62,7 @@ class Backbone(nn.Module):
         """This module's state dict, from the folder or the Hub."""
         import transformers
 
-        with reading(folder := _folder(name, _SETTINGS + _WEIGHTS)), quietly(transformers.logging):
+        with reading(folder := model_folder(name, weights=True)), quietly(transformers.logging):
             stored = load_whole(type(self.model), folder).state_dict(prefix="model.")
         return {key: stored[key] for key in self.state_dict()}
 
@@ -89,6 +89,7 @@ class Backbone(nn.Module):
         self.zero_grad()
 
 
-def _folder(name: str, files: list[str]) -> Path:
-    local = Path(name).expanduser()
+def model_folder(name: str, *, weights: bool = False) -> Path:
+    """The folder `name`, or else one with the settings, and the `weights` if asked, of that Hub model."""
+    local, files = Path(name).expanduser(), _SETTINGS + _WEIGHTS * weights
     return local if local.is_dir() else download(name, None, files)

@@ -6,8 +6,8 @@ from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import require_new_file, write_text
 from kinoloom.runtime.terminal import say
 
+from ..checkpoint.run_config import require_run_folder
 from ..report.compare import MARK, MOST_RUNS, comparison_page
-from .settings import require_run_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -47,6 +47,15 @@ def launched(
     return True
 
 
+def relaunched(arguments: argparse.Namespace) -> bool:
+    """As `launched`, for work that needs no dataset, and in which each rank holds the whole model."""
+    ranks = count_ranks(arguments.nproc)
+    if inside_torchrun() or ranks * (nodes := Nodes.parse(arguments)).count == 1:
+        return False
+    launch(arguments.words, ranks, nodes)
+    return True
+
+
 def _positive(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 1024:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1, and at most 1024")

@@ -2,14 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
-
-import tomli_w
 
 from kinoloom.runtime.arguments import path_only
-from kinoloom.runtime.errors import UsageError
 
-from ..checkpoint.run_folder import RunFolder, Step
+from ..checkpoint.run_config import run_config
+from ..checkpoint.run_folder import Step
 from ..config import Config, load_config
 
 
@@ -46,15 +43,4 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 def config_of(arguments: argparse.Namespace, more: Sequence[str] = ()) -> Config:
     if arguments.run_dir is None:
         return load_config(arguments.config, [*arguments.set, *more])
-    require_run_folder(arguments.run_dir)
-    here = "run." + tomli_w.dumps({"dir": str(arguments.run_dir)})  # The folder may have been moved.
-    return load_config(arguments.run_dir / "config.toml", [here, *arguments.set, *more])
-
-
-def require_run_folder(path: Path) -> None:
-    if not path.exists():
-        raise UsageError(f"{path} does not exist; give the run.dir of a run")
-    if not (path / "config.toml").is_file():
-        if stored := RunFolder(path).checkpoint_folders():
-            raise UsageError(f"{path} has lost its config.toml; copy {stored[-1] / 'config.toml'} into it")
-        raise UsageError(f"{path} is not a run folder, as it has no config.toml; give the run.dir of a run")
+    return run_config(arguments.run_dir, [*arguments.set, *more])

@@ -1,4 +1,4 @@
-"""Pictures that users give as files."""
+"""Pictures and actions that users give as files."""
 
 from pathlib import Path
 
@@ -23,3 +23,15 @@ def read_image(path: Path) -> NDArray[np.uint8]:
     except (OSError, Image.DecompressionBombError) as error:
         cause = cause_of(error)
         raise UsageError(f"{path} cannot be read as an image ({cause}); give a PNG or JPEG file") from None
+
+
+def read_actions(path: Path) -> NDArray[np.float32]:
+    """[steps, D], from a .npy file."""
+    try:
+        actions = np.asarray(np.load(path, mmap_mode="r"), np.float32)
+        if not np.isfinite(actions).all():
+            raise ValueError("it holds NaN or infinity")
+    except (OSError, ValueError, TypeError, EOFError) as error:
+        cause = cause_of(error)
+        raise UsageError(f"{path} cannot be read as actions ({cause}); give a .npy file of numbers") from None
+    return actions

@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,6 +57,7 @@ class Report:
         self._config, self._trained_with, self._history = config, trained_with, history
         self._parameters, self._skipped = parameters, skipped
         self._folder, self._step, self._due = config.run.dir, 0, 0.0
+        self._out = config.run.dir
 
     @contextmanager
     def live(self, step: int) -> Iterator[None]:
@@ -85,28 +87,42 @@ class Report:
             self._due = 0.0
             self.refresh(step)
 
-    def finish(self, step: int, evaluation: Evaluation) -> None:
-        """Record an evaluation, and write its videos and the page with all of it."""
+    def finish(self, step: int, evaluation: Evaluation, out: Path) -> None:
+        """Record an evaluation in the folder `out`, and write its videos and the page with all of it."""
+        self._out = out
+        out.mkdir(parents=True, exist_ok=True)
         record = record_of(
             step, evaluation, self._config, self._trained_with, dict(self._skipped.most_common())
         )
-        add_record(self._folder, record)
-        videos = write_videos(self._folder / "samples", evaluation.comparisons)
+        add_record(out, record)
+        videos = write_videos(out / "samples", evaluation.comparisons)
         self._step = step
         samples = list(zip(videos, map(_strips, evaluation.comparisons), strict=True))
         self._write(
             "evaluated",
-            figures=evaluation.figures,
-            tables=record["tables"],
-            counts=record["counts"],
+            figures={name: evaluation.figures[name] for name in self._of_all(evaluation.figures)},
+            tables={"members": self._by_member(record["figures"])} | record["tables"],
+            counts={name: record["counts"][name] for name in self._of_all(record["counts"])},
             changes=changes_of(record),
             samples=samples,
             caption=evaluation.caption,
         )
 
+    def _of_all(self, names: Iterable[str]) -> list[str]:
+        """The names that are not those of one member of the mixture, which end in /MEMBER."""
+        return [name for name in names if name.partition("/")[2] not in self._config.data.mix]
+
+    def _by_member(self, figures: Mapping[str, object]) -> list[dict[str, object]]:
+        of_all = self._of_all(figures)
+        pairs = [name.split("/", 1) for name in figures if name not in of_all]
+        return [
+            {"member": member} | {name: figures.get(f"{name}/{member}") for name, _ in pairs}
+            for member in dict.fromkeys(member for _, member in pairs)
+        ]
+
     def _write(self, state: str, **results: object) -> None:
         rows = RunFolder(self._folder).metrics()
-        records = read_records(self._folder)
+        records = read_records(self._out)
         charts = [
             chart(title, {"training": (rows, "loss"), "held out": (rows, "held_out_loss")}, log=log)
             if name == "loss"
@@ -121,7 +137,7 @@ class Report:
             trained_with=self._trained_with,
             history=self._history,
             evaluations=[(each, changes_of(each)) for each in records],
-            figure_names=list({name: None for each in records for name in each["figures"]}),
+            figure_names=self._of_all({name: None for each in records for name in each["figures"]}),
             state=state,
             refresh_s=round(_REFRESH_S) if state == "training" else None,
             step=self._step,
@@ -133,7 +149,7 @@ class Report:
             skipped=self._skipped.most_common(),
             **results,
         )
-        write_text(self._folder / "report.html", page)
+        write_text(self._out / "report.html", page)
 
 
 def _strips(comparison: Comparison) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Scores sampled videos against the true ones."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from kinoloom.envs import Judge
 
 from ..base import Comparison, Evaluation, Figure
+from .distances import Distances, Seen, distance_figures
 
 Frames = NDArray[np.uint8]
 
@@ -21,6 +23,7 @@ _MEANINGS = {
     "psnr": "Sampled against true frames, in dB, without the given frames.",
     "psnr_repeat_first": "The PSNR of a video that holds the last given frame still.",
     "psnr_codec": "The PSNR of the true video, encoded and decoded: about the best that the model can do.",
+    "psnr_other_actions": "The PSNR with another episode's actions, or a lone one's from another time.",
     "ssim": "The structural similarity of sampled and true frames, without the given frames; 1 is the best.",
     "ssim_repeat_first": "The SSIM of a video that holds the last given frame still.",
     "ssim_codec": "The SSIM of the true video, encoded and decoded.",
@@ -39,6 +42,7 @@ _SSIM_PIXELS = 1 << 17
 class Scored:
     figures: dict[str, float]
     comparison: Comparison | None
+    seen: Seen | None = None
 
 
 def psnr(frames: Frames, true: Frames) -> float:
@@ -86,6 +90,7 @@ def score(
     key: str | None,
     device: torch.device,
     goal: bool,
+    distances: Distances | None = None,
 ) -> Scored:
     """Compare a sampled clip, and the true one through the codec, with the truth. A `key` shows it."""
     made = slice(given, max(len(true) - goal, given + 1))
@@ -95,7 +100,8 @@ def score(
     figures = {f"psnr{suffix}": psnr(video, true[made]) for suffix, video in videos.items()}
     figures |= {f"ssim{suffix}": ssim(video, true[made], device) for suffix, video in videos.items()}
     note = f"{figures['psnr']:.1f} dB"
-    return Scored(figures, Comparison(task, note, sampled, true, fps, key=key) if key else None)
+    seen = distances.see(videos, true[made]) if distances else None
+    return Scored(figures, Comparison(task, note, sampled, true, fps, key=key) if key else None, seen)
 
 
 def judged(judge: Judge, scored: Scored, task: str, sampled: Frames, shuffled: Frames) -> Scored:
@@ -109,14 +115,23 @@ def judged(judge: Judge, scored: Scored, task: str, sampled: Frames, shuffled: F
     }
     ending = f"the {reached}" if reached else "no"
     shown = shown and replace(shown, note=f"{shown.note}, ends on {ending} {judge.noun}")
-    return Scored(scored.figures | figures, shown)
+    return Scored(scored.figures | figures, shown, scored.seen)
 
 
-def summarize(clips: list[Scored]) -> Evaluation:
+def summarize(clips: Sequence[Scored], members: Mapping[str, Sequence[int]]) -> Evaluation:
+    """`members` says which of the clips each member of a mixture gave. Its figures end in /MEMBER."""
+    figures = _figures_of(clips)
+    for key, places in members.items():
+        figures |= {f"{name}/{key}": each for name, each in _figures_of([clips[n] for n in places]).items()}
+    return Evaluation(figures, [clip.comparison for clip in clips if clip.comparison])
+
+
+def _figures_of(clips: Sequence[Scored]) -> dict[str, Figure]:
     figures = {
         name: Figure(fmean(values), meaning)
         for name, meaning in _MEANINGS.items()
         if (values := [clip.figures[name] for clip in clips if name in clip.figures])
     }
+    figures |= distance_figures([clip.seen for clip in clips if clip.seen])
     figures["clips"] = Figure(len(clips), "Clips evaluated, all from episodes that training never saw.")
-    return Evaluation(figures, [clip.comparison for clip in clips if clip.comparison])
+    return figures

@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +10,7 @@ from kinoloom.runtime.errors import UsageError
 
 from ...assets import Assets
 from ...data.rates import action_steps, steps_per_frame
-from ..base import Batch, Comparison, Evaluation, Figure, Prompt, Spread
+from ..base import Batch, Comparison, Evaluation, Prompt, Spread
 from .backbone import WanWindowRecipe
 from .scoring import Frames, Scored, psnr, summarize
 from .videos import image_conditions
@@ -19,6 +18,9 @@ from .videos import image_conditions
 
 class WanWorldRecipe(WanWindowRecipe):
     """A Wan model is given a frame and the actions that follow it, and makes the video."""
+
+    takes_network = True
+    prompt_parts = ("image", "actions")
 
     def build_model(self, assets: Assets, device: torch.device) -> nn.Module:
         sizes = self.embodiments
@@ -55,6 +57,7 @@ class WanWorldRecipe(WanWindowRecipe):
         chosen = shown if only_shown else chosen
         if not chosen:
             return Evaluation()
+        distances = None if only_shown else self._distances()
         keys = {n: self.data.key_of(windows[n], windows[n].step) for n in shown}
 
         def load(index: int) -> Batch:
@@ -64,7 +67,7 @@ class WanWorldRecipe(WanWindowRecipe):
             other = others[(alike.index(number) + len(others) // 2) % len(others)]
             return self._held_out_sample(number) | {"other_actions": self._held_out_sample(other)["actions"]}
 
-        def scores(batch: Batch) -> list[tuple[Scored, float]]:
+        def scores(batch: Batch) -> list[Scored]:
             frames, tasks = batch["frames"][:, 0], batch["task"]
             encoded, true = self.encoders.clips(frames), frames.cpu().numpy()
 
@@ -74,18 +77,20 @@ class WanWorldRecipe(WanWindowRecipe):
 
             sampled, others = sampled_with(batch["actions"]), sampled_with(batch["other_actions"])
             shown_as = [keys.get(number) for number in batch["number"].tolist()]
-            scored = self._score_clips(tasks, true, sampled, encoded["latents"], shown_as)
-            return [(each, psnr(others[i, 1:], true[i, 1:])) for i, each in enumerate(scored)]
+            scored = self._score_clips(tasks, true, sampled, encoded["latents"], shown_as, distances)
+            for each, other, clip in zip(scored, others, true, strict=True):
+                each.figures["psnr_other_actions"] = psnr(other[1:], clip[1:])
+            return scored
 
-        clips, with_other_actions = zip(*spread(len(chosen), load, scores), strict=True)
-        evaluation = summarize(list(clips))
-        evaluation.figures["psnr_other_actions"] = Figure(
-            float(np.mean(with_other_actions)),
-            "The PSNR with another episode's actions, or a lone one's from another time.",
-        )
-        return evaluation
+        return summarize(spread(len(chosen), load, scores), self.data.held_out_members(chosen))
 
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[Frames, float]:
+        return self.videos.windows(partial(model, **self._actions_of(prompt)), prompt), self.fps
+
+    def check_prompt(self, prompt: Prompt) -> None:
+        self._actions_of(prompt)
+
+    def _actions_of(self, prompt: Prompt) -> dict[str, Tensor]:
         normalizer = self.embodiments.acting(prompt.robot, "--robot")
         shape = (self.embodiments.steps, self.embodiments.action_size)
         data, given = self.config.data, prompt.actions
@@ -98,5 +103,4 @@ class WanWorldRecipe(WanWindowRecipe):
             )
         actions = torch.from_numpy(normalizer.normalize_actions(given[steps], None, shape))
         embodiment = torch.tensor([normalizer.number], device=self.device)
-        with_actions = partial(model, actions=actions[None].to(self.device), embodiment=embodiment)
-        return self.videos.windows(with_actions, prompt), self.fps
+        return {"actions": actions[None].to(self.device), "embodiment": embodiment}

@@ -1,0 +1,1 @@
+"""A video for each row of a table of prompts."""
