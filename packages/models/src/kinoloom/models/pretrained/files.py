@@ -39,20 +39,25 @@ class TensorFiles(Mapping[str, Tensor]):
     def __init__(self, path: Path) -> None:
         self.files = _shards(path) if path.is_dir() else [path]
         self.shapes: dict[str, tuple[int, ...]] = {}
+        self.metadata: dict[str, str] = {}
+        """What the files hold besides tensors. Of a `torch.save` file, the type of each such entry."""
         self._locations: dict[str, Path | Tensor] = {}
         for file in self.files:
             with reading(file):
                 if file.suffix.lower() == ".safetensors":
                     with safe_open(file, "pt") as shard:
                         shapes = {name: tuple(shard.get_slice(name).get_shape()) for name in shard.keys()}  # noqa: SIM118
-                        expected = (shard.metadata() or {}).get(_CHECKSUM)
+                        self.metadata |= (metadata := shard.metadata() or {})
+                        expected = metadata.get(_CHECKSUM)
                         if expected and expected != _checksum(
                             {name: shard.get_tensor(name) for name in shapes}
                         ):
                             raise ValueError("its tensors have changed since it was written")
                     self._locations |= dict.fromkeys(shapes, file)
                 else:
-                    tensors = _unpickled(file)
+                    content = _unpickled(file)
+                    tensors = {name: each for name, each in content.items() if isinstance(each, Tensor)}
+                    self.metadata |= {str(k): type(content[k]).__name__ for k in content.keys() - tensors}
                     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
                     self._locations |= tensors
             self.shapes |= shapes
@@ -84,7 +89,7 @@ def _shards(folder: Path) -> list[Path]:
     return [folder / name for name in names]
 
 
-def _unpickled(file: Path) -> dict[str, Tensor]:
+def _unpickled(file: Path) -> dict[str, Any]:
     try:
         content = torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except (pickle.UnpicklingError, EOFError, IndexError):
@@ -93,8 +98,7 @@ def _unpickled(file: Path) -> dict[str, Tensor]:
             "download it again, or use a safetensors copy"
         ) from None
     content = dict(content)
-    content = content.get("state_dict", content)
-    return {name: each for name, each in content.items() if isinstance(each, Tensor)}
+    return dict(content.get("state_dict", content))
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
@@ -105,9 +109,15 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], *, checksum: bool = False) -> None:
+def write_tensors(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    *,
+    checksum: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
     """Write a safetensors file. With `checksum` it holds one of its tensors, which `TensorFiles` checks."""
-    metadata = {"format": "pt"} | ({_CHECKSUM: _checksum(tensors)} if checksum else {})
+    metadata = {"format": "pt", **(metadata or {})} | ({_CHECKSUM: _checksum(tensors)} if checksum else {})
     path.touch()
     usual = path.stat().st_mode  # safetensors would leave the file readable by its owner alone.
     try:
