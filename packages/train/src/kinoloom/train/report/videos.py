@@ -43,17 +43,22 @@ def data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
+def write_comparison(path: Path, each: Comparison) -> None:
+    """One video with the sample left of any truth, so the two stay in step."""
+    pair = np.concatenate([video for video in (each.sampled, each.true) if video is not None], axis=2)
+    zoom = math.ceil(SHOWN_HEIGHT / pair.shape[1])
+    write_video(path, pair.repeat(zoom, axis=1).repeat(zoom, axis=2), each.fps)
+
+
 def write_videos(folder: Path, comparisons: Sequence[Comparison]) -> list[Video]:
-    """Write a video for each comparison, with the sample left of any truth, so the two stay in step."""
+    """Write a video for each comparison, and their index."""
     videos = []
     for number, each in enumerate(comparisons):
         name = each.name or f"held-out-{number:02d}"
         videos.append(
             Video(folder / f"{name}.mp4", each.key or f"{number}: {each.title}", each.title, each.note)
         )
-        pair = np.concatenate([video for video in (each.sampled, each.true) if video is not None], axis=2)
-        zoom = math.ceil(SHOWN_HEIGHT / pair.shape[1])
-        write_video(videos[-1].path, pair.repeat(zoom, axis=1).repeat(zoom, axis=2), each.fps)
+        write_comparison(videos[-1].path, each)
     for stale in set(folder.glob("held-out-*.mp4")) - {video.path for video in videos}:
         stale.unlink()
     if videos or (folder / _INDEX).exists():

@@ -1,0 +1,1 @@
+"""`train preview`: what a run will be fed, as a page."""
