@@ -161,8 +161,8 @@ def test_a_manifest_for_each_split(root):
         shutil.copytree(root / "clips", root / split)
         (root / split / "metadata.jsonl").write_text('{"file_name": "a.mp4", "text": ["one", "two"]}')
     dataset = open_dataset(root)
-    assert [(dataset[i].name, dataset[i].task) for i in dataset.splits["test"]] == [
-        *(("test/a.mp4", "one"), ("test/a.mp4", "two"))
+    assert [(dataset[i].name, dataset[i].wordings) for i in dataset.splits["test"]] == [
+        ("test/a.mp4", ["one", "two"])
     ]
     for name in ("old.csv", "new.csv"):
         (root / name).write_text(table())

@@ -193,6 +193,7 @@ def test_one_run_mixes_every_real_sample_that_has_a_camera(project):
     mix = ["data.path=none", f"data.root={samples}", "data.fps=5", "train.batch_size=10", "eval.clips=10"]
     mix += [f"data.mix.{name}.weight={weight}" for name, weight in weights.items()]
     mix += ["data.mix.zarr2-pusht.source_fps=10", "data.mix.rlbench.source_fps=20"]
+    mix += ['data.mix.zarr2-pusht.caption=""', "data.mix.rlbench.max_stretch=8"]  # It has only keyframes.
     drawn = clip_data(project, *mix).training.batch(range(20))
     assert Counter(clip.source for clip in drawn) == {name: 2 * weight for name, weight in weights.items()}
     assert main(project.words(*mix, *SHORT)) == 0

@@ -92,7 +92,8 @@ def test_mistakes_name_their_remedy_and_write_nothing(refused, tmp_path):
         ("wan_i2v", {"fps": 2}, (9, 2, (48, 80))),
         ("wan_i2v", {"lengths": [30, 40]}, (5, 5, (48, 80))),
         ("wan_i2v", {"lengths": [9]}, (5, 15, (48, 80))),
-        ("wan_lvp", {"lengths": [60], "size": (32, 32)}, (29, 15, (624, 624))),
+        ("wan_lvp", {"lengths": [60], "size": (32, 32)}, (29, 15, (32, 32))),
+        ("wan_lvp", {"lengths": [5], "size": (320, 320)}, (5, 30, (624, 624))),
     ],
 )
 def test_clips_are_fitted_to_the_episodes(template, recorded, expected, tmp_path):

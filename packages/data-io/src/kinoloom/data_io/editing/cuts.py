@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ..episode import Crop, Dataset, Episode, Size, VideoSpan
 from ..errors import DatasetError
-from .forwarding import View, ViewEpisode
+from .forwarding import SameEpisode, View, ViewEpisode
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class CutDataset(View):
         self.cuts, self._lead = cuts, lead
         self._origins = origins = np.array([cut.episode for cut in cuts], np.int64)
         self.lengths = np.array([len(cut.steps) for cut in cuts], np.int64)
+        is_whole = (self.lengths == source.lengths[origins]) & (not lead and not fps)
+        self._is_whole: list[bool] = (is_whole & np.array([cut.task is None for cut in cuts], bool)).tolist()
         self.splits = {name: np.flatnonzero(np.isin(origins, kept)) for name, kept in source.splits.items()}
         self.failed = None if source.failed is None else source.failed[origins]
         if source.recordings is not None:
@@ -65,12 +67,9 @@ class CutDataset(View):
             np.full(len(self), self._own_fps, float) if self._own_fps else self.source.rates()[self._origins]
         )
 
-    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        origins = self._origins[episodes]
-        return episodes[np.isin(origins, self.source.distinct(np.unique(origins)))]
-
     def _episode(self, index: int) -> Episode:
-        return CutEpisode(self, index, self.source._episode(self.cuts[index].episode))
+        kind = SameEpisode if self._is_whole[index] else CutEpisode
+        return kind(self, index, self.source._episode(self.cuts[index].episode))
 
     def _rows(self, index: int, name: str, values: NDArray[Any]) -> NDArray[Any]:
         """What one episode keeps of a column of its source."""
@@ -94,10 +93,19 @@ class CutEpisode(ViewEpisode):
         self._cut = dataset.cuts[index]
 
     @property
+    def unedited_steps(self) -> NDArray[np.int64]:
+        return self.source.unedited_steps[self._kept()]
+
+    @property
     def task(self) -> str:
         if self._cut.task is not None:
             return self._cut.task
         return self.task_at(0) if len(self) and self._cut.steps[0] else self.source.task
+
+    @property
+    def wordings(self) -> list[str]:
+        wordings = self.source.wordings if self._cut.task is None else []
+        return wordings if len(wordings) > 1 else [self.task]
 
     def task_at(self, step: int) -> str:
         return self.source.task_at(int(self._cut.steps[step])) if self._cut.task is None else self._cut.task

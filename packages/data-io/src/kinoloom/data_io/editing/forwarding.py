@@ -17,6 +17,7 @@ class View(Dataset):
             setattr(self, name, getattr(source, name))
         # The defaults of these do not pickle.
         self.splits, self.labels, self.meaning = dict(self.splits), dict(self.labels), dict(self.meaning)
+        self.first_reading = dict(self.first_reading)
 
     def read_columns(
         self, indices: Sequence[int], names: Sequence[str]
@@ -32,9 +33,6 @@ class View(Dataset):
     def rates(self) -> NDArray[np.float64]:
         return self.source.rates()
 
-    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        return self.source.distinct(episodes)
-
     def problems(self) -> Iterator[str]:
         return self.source.problems()
 
@@ -49,6 +47,10 @@ class ViewEpisode(Episode):
         return self.source.unedited
 
     @property
+    def unedited_steps(self) -> NDArray[np.int64]:
+        return self.source.unedited_steps
+
+    @property
     def name(self) -> str | None:
         return self.source.name
 
@@ -58,7 +60,7 @@ class ViewEpisode(Episode):
 
     @property
     def wordings(self) -> list[str]:
-        return self.source.wordings if self.task == self.source.task else [self.task]
+        return self.source.wordings
 
     def task_at(self, step: int) -> str:
         return self.source.task_at(step)
@@ -124,3 +126,22 @@ class ViewEpisode(Episode):
 
     def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
         self.source._require(kind, name, known)  # A format may refuse all of a damaged episode.
+
+
+class SameEpisode(ViewEpisode):
+    """An episode that a view only gives another number, so that reading it costs hardly more."""
+
+    def __init__(self, dataset: Dataset, index: int, source: Episode) -> None:
+        self.dataset, self.index = dataset, index
+        self.source = source.source if type(source) is SameEpisode else source
+
+    def frames(
+        self, camera: str, indices: ArrayLike, size: Size | None = None, *, crop: Crop | None = None
+    ) -> NDArray[np.uint8]:
+        return self.source.frames(camera, indices, size, crop=crop)
+
+    def frame_size(self, camera: str) -> Size:
+        return self.source.frame_size(camera)
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.source.column(name)

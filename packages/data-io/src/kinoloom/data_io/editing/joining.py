@@ -13,7 +13,8 @@ from ..episode import Dataset, Episode
 from ..errors import DatasetError
 from ..meaning import SETTINGS, as_toml
 from .columns import width_of
-from .forwarding import View, ViewEpisode
+from .forwarding import SameEpisode, View
+from .reordering import in_order_of
 
 SAME_RATE = 0.02
 """Rates that differ by at most this share, as 29.97 and 30 do, count as one."""
@@ -24,6 +25,7 @@ class JoinedDataset(View):
 
     def __init__(self, path: Path, sources: Sequence[Dataset]) -> None:
         super().__init__(first := sources[0])
+        sources = [first, *(in_order_of(first, other) for other in sources[1:])]
         for other in sources[1:]:
             _require_alike(path, first, other)
         self.path, self.sources = path, sources
@@ -53,6 +55,7 @@ class JoinedDataset(View):
         self.needs_files = any(each.needs_files for each in sources)
         self.reads_in_bulk = all(each.reads_in_bulk for each in sources)
         self.has_fixed_tasks = all(each.has_fixed_tasks for each in sources)
+        self.has_wordings = any(each.has_wordings for each in sources)
         # Each source has corrected its own pictures, so a fact in which they differ describes none of these.
         self.meaning = {
             place: fact for place, fact in self.meaning.items() if not SETTINGS[place[0]].per_camera
@@ -93,13 +96,6 @@ class JoinedDataset(View):
     def rates(self) -> NDArray[np.float64]:
         return np.concatenate([each.rates() for each in self.sources])
 
-    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        kept = [
-            start + each.distinct(episodes[(start <= episodes) & (episodes < start + len(each))] - start)
-            for each, start in zip(self.sources, self._starts, strict=False)
-        ]
-        return episodes[np.isin(episodes, np.concatenate(kept))]
-
     def problems(self) -> Iterator[str]:
         for each in self.sources:
             yield from each.problems()
@@ -112,7 +108,7 @@ class JoinedDataset(View):
         return bisect_right(self._starts, index) - 1
 
 
-class JoinedEpisode(ViewEpisode):
+class JoinedEpisode(SameEpisode):
     dataset: JoinedDataset
 
     @property
@@ -158,7 +154,7 @@ def _comparisons(pair: tuple[Dataset, Dataset]) -> Iterator[tuple[str, list[Any]
             yield (
                 f"the numbers of {name}",
                 [list(it.labels[name]) for it in pair],
-                "bring them into one order",
+                "give them the same names, choose slices that have",
             )
     if first.action_columns:
         if not _is_same_rate(first.fps, other.fps):

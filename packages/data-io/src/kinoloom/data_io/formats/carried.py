@@ -8,7 +8,7 @@ from typing import Any
 
 from ..episode import Dataset
 from ..errors import DatasetError
-from ..meaning import checked
+from ..meaning import checked, is_list_of
 from ..storage.reading import read_json
 
 CARRIED_FILE = "meta/kinoloom.json"
@@ -26,7 +26,11 @@ def carried_facts(dataset: Dataset, episodes: Sequence[int], renamed: Mapping[st
         facts["way_up"] = {renamed.get(name, name): "mirrored" for name in mirrored}
     if dataset.failed is not None:
         facts["failed"] = [number for number, index in enumerate(episodes) if dataset.failed[index]]
-    return {"version": _VERSION, "lengths": dataset.lengths[list(episodes)].tolist(), "facts": facts}
+    carried = {"version": _VERSION, "lengths": dataset.lengths[list(episodes)].tolist(), "facts": facts}
+    if dataset.has_wordings:
+        wordings = enumerate(dataset[index].wordings for index in episodes)
+        carried["wordings"] = {str(number): each for number, each in wordings if len(each) > 1}
+    return carried
 
 
 def know_carried(dataset: Dataset) -> None:
@@ -47,6 +51,9 @@ def know_carried(dataset: Dataset) -> None:
             f"{path} names failures by numbers that other episodes have by now; delete it, and list the "
             "failures under `failed` in an edit list"
         )
+    if isinstance(wordings := stored.get("wordings"), dict):
+        dataset.carried_wordings = {number: it for number, it in wordings.items() if is_list_of(str)(it)}
+        dataset.has_wordings = bool(dataset.carried_wordings)
     for key, value in facts.items():
         for camera, each in value.items() if isinstance(value, dict) else [("", value)]:
             if key != "executed" or each in dataset.columns:

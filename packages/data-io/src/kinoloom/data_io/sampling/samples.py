@@ -85,12 +85,14 @@ class EpisodeSamples(Samples[S]):
     """Samples of one dataset, `counts[i]` of them from `episodes[i]`. Each pass shows every one once."""
 
     cameras: tuple[str, ...]
+    stand_ins: EpisodeSamples[S] | None = None
+    """With `skip_bad`, where to find a replacement if none of these samples can be read."""
 
     def __init__(
         self, dataset: Dataset, episodes: NDArray[np.int64], counts: NDArray[np.int64], skip_bad: bool
     ) -> None:
         self.dataset, self.episodes, self._skip_bad = dataset, episodes, skip_bad
-        self._starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+        self.counts, self._starts = counts, np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
         self._count = int(self._starts[-1])
         if not self._count:
             raise DatasetError(f"{dataset.path} has no frames in the chosen episodes; choose others")
@@ -138,6 +140,8 @@ class EpisodeSamples(Samples[S]):
                     raise DatasetError(blame(episode, error)) from error
                 skipped = skipped or f"{episode}: {error}"
             index = permute(attempt % self._count, self._count, key)
+        if (others := self.stand_ins) is not None:
+            return replace(others._readable(permute(0, len(others), key), rng_key), skipped=skipped)
         raise DatasetError(
             f"{_REPLACEMENTS} samples in a row of {self.dataset.path} could not be read, too many to skip; "
             f"the first: {skipped}"

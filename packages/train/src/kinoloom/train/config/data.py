@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
+from kinoloom.data_io.meaning import FIRST_RELEASE
 from kinoloom.data_io.storage import as_path, is_remote
 from kinoloom.runtime.files import user_cache
 
@@ -17,6 +18,7 @@ from .section import Section
 _Area = Annotated[float, Field(ge=0.01, le=1)]
 _Aspect = Annotated[float, Field(ge=0.1, le=10)]
 _Side = Annotated[int, Field(gt=0, le=8192)]
+_Frames = Annotated[int, Field(gt=0, le=10_000)]
 _Weight = Annotated[float, Field(ge=0, le=10**12)]
 _MOST_PIXELS = 10**9
 """Of one clip. Eight seconds of full HD at 30 frames a second are half as many."""
@@ -25,7 +27,8 @@ _MOST_PIXELS = 10**9
 class DatasetSettings(Section):
     """What is unset falls back to the `data` section, then to the catalogue entry that `name` gives."""
 
-    _URL_KEYS = ("path", "root")
+    _URL_KEYS = ("path", "root", "scores")
+    _EMPTY_KEYS = ("caption",)
 
     path: Path | None = None
     """The dataset's path or URL. Without one, tabletop episodes or `data.demonstrations` are made in
@@ -39,6 +42,13 @@ class DatasetSettings(Section):
     the dataset names; [] gives no state."""
     action: Names | None = None
     """The columns that make the actions, written as in `state`."""
+    where: Names | None = None
+    """Conditions that an episode must meet, on any column of a manifest or of `scores`: ["motion > 0.5"]."""
+    scores: Path | None = None
+    """A table with a row for each episode, as `episodes score` writes it."""
+    caption: str | None = None
+    """The column of a manifest that holds the captions. "" says that the dataset has none, which a member of
+    a mixture must say if the others have some."""
     long: Literal["every_start", "random_cut", "speedup"] | None = None
     """An episode longer than a clip gives one for "every_start" (the default), one "random_cut", or all of
     itself by "speedup"."""
@@ -52,6 +62,12 @@ class DatasetSettings(Section):
     """Episodes with fewer frames than this are left out."""
     max_frames: Steps | None = None
     """Episodes with more frames than this are left out."""
+    max_share: float | None = Field(default=None, ge=1, le=10**12)
+    """No episode gives more than this many times the samples of its dataset's median one; by default 10."""
+    max_stretch: float | None = Field(default=None, ge=1, le=10**12)
+    """Episodes that "slowdown" would play more than this many times slower are left out; by default 4."""
+    max_crop: float | None = Field(default=None, ge=0, le=1)
+    """Episodes that would lose more than this share of their picture are left out; by default 0.5."""
     source_fps: Rate | None = None
     """A frame rate in place of the dataset's own. A higher one plays a slow robot faster."""
     crop: Literal["centre", "random"] | None = None
@@ -66,7 +82,7 @@ class DatasetSettings(Section):
     def _url_as_text(self, value: Any, as_local: Callable[[Any], Any]) -> Any:
         return str(value) if is_remote(value) else as_local(value)
 
-    @field_validator("state", "action", mode="before")
+    @field_validator("state", "action", "where", mode="before")
     @classmethod
     def _one_or_a_list(cls, columns: Any) -> Any:
         return [columns] if isinstance(columns, str) else columns
@@ -75,6 +91,12 @@ class DatasetSettings(Section):
     @classmethod
     def _either_spelling(cls, crop: Any) -> Any:
         return "centre" if str(crop).strip().lower() == "center" else crop
+
+    def stated(self, version: int) -> dict[str, Any]:
+        """What `open_dataset` is told, for a config of that version."""
+        if self.caption is not None:
+            return {"manifest": {"caption": self.caption}}
+        return {"release": FIRST_RELEASE} if version == 1 else {}
 
 
 class Member(DatasetSettings):
@@ -122,12 +144,18 @@ class Data(DatasetSettings):
     """The range of a random crop's area, as a share of the picture's."""
     crop_ratio: tuple[_Aspect, _Aspect] = (0.98, 1.02)
     """The range of a random crop's aspect, as a multiple of that of `size`."""
-    frames: int = Field(default=9, gt=0, le=10_000)
+    frames: _Frames = 9
     """Frames in a clip."""
     fps: Rate | None = None
     """The rate of a clip; by default that of the dataset."""
     size: tuple[_Side, _Side] = (64, 64)
     """[height, width]. Pictures are cropped to this shape, then resized."""
+    buckets: Annotated[tuple[tuple[_Frames, _Side, _Side], ...], Field(max_length=64)] | None = None
+    """Shapes of clips, each [frames, height, width], of which each episode takes the nearest. `frames` and
+    `size` are then the shape of sampled videos, and become the first bucket if they are none of them."""
+    bucket_block: Count | None = None
+    """How many consecutive samples have one shape: a multiple of `train.batch_size`, by default the first
+    that is at least 16."""
     held_out: float = Field(default=0.1, ge=0, lt=1)
     """The share of episodes kept for evaluation."""
     split: Literal["files", "share"] = "files"
@@ -159,17 +187,21 @@ class Data(DatasetSettings):
         return bounds
 
     @model_validator(mode="after")
-    def _clip_fits(self) -> Self:
-        if self.frames * math.prod(self.size) > _MOST_PIXELS:
-            raise ValueError(
-                f"data.frames = {self.frames} of data.size = {list(self.size)} are more than "
-                f"{_MOST_PIXELS:,} pixels in a clip; lower one of them"
-            )
+    def _clips_fit(self) -> Self:
+        for frames, *size in self.shapes:
+            if frames * math.prod(size) > _MOST_PIXELS:
+                clip = f"data.frames = {frames} of data.size = {size}"
+                clip = f"data.buckets has {frames} frames of {size}, which" if self.buckets else clip
+                raise ValueError(f"{clip} are more than {_MOST_PIXELS:,} pixels in a clip; lower one of them")
+        if (self.frames, *self.size) not in self.shapes:
+            frames, height, width = next((each for each in self.shapes if each[0] > 1), self.shapes[0])
+            object.__setattr__(self, "frames", frames if frames > 1 else self.frames)
+            object.__setattr__(self, "size", (height, width))
         return self
 
     @model_validator(mode="after")
     def _one_or_many(self) -> Self:
-        for key in ("path", "name", "camera") if self.mix else ():
+        for key in ("path", "name", "camera", "scores") if self.mix else ():
             if getattr(self, key) is not None:
                 raise ValueError(f"data.{key} does not go with data.mix; set data.mix.NAME.{key} instead")
         if self.mix and self.demonstrations.benchmark:
@@ -180,6 +212,11 @@ class Data(DatasetSettings):
         if self.mix and not any(member.weight for member in self.mix.values()):
             raise ValueError("every member of data.mix has weight 0; raise one")
         return self
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int, int], ...]:
+        """The `buckets`, or else the one (frames, height, width) of all clips."""
+        return self.buckets or ((self.frames, *self.size),)
 
     def members(self) -> dict[str, Member]:
         """The members with a weight, with this section's settings filled in. A lone dataset is named ""."""

@@ -16,6 +16,7 @@ from kinoloom.runtime.toml import MOST_DEPTH, parse_toml, read_toml
 
 from ..checksums import require_unchanged_toml
 from ..errors import require_version
+from .buckets import inherited
 from .faults import MOST_FAULTS, Setting, invalid_values, shown, unknown_key
 from .registry import config_class
 from .schema import Config, flatten
@@ -30,16 +31,23 @@ def load_config(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> 
     path = Path(path)
     settings = {"run.dir": Setting(f"runs/{path.stem}", str(path), Path.cwd())} | _read(path, (), [])
     covered: list[tuple[str, str, Setting]] = []
+    overridden: dict[str, Setting] = {}
     for override in overrides:
         given = _parse_override(override)
         covered += [
             (name, key, setting)
             for name in _tables_in(given)
-            for key, setting in settings.items()
+            for key, setting in (settings | overridden).items()
             if key.startswith(f"{name}.")
         ]
-        settings |= {key: Setting(value, "--set", Path.cwd()) for key, value in flatten(given).items()}
+        overridden |= {key: Setting(value, "--set", Path.cwd()) for key, value in flatten(given).items()}
+    settings = inherited(settings, overridden) | overridden
     version = _version(settings)
+    if version == 1 and settings.get("data.buckets", Setting(None, "--set", path)).origin not in (
+        "--set",
+        str(path),
+    ):
+        del settings["data.buckets"]  # The shipped config that such a run extends has gained them since.
     recipe = settings.get("recipe", Setting(None, str(path), path))
     schema = config_class(recipe.value, recipe.origin)
     kinds = dict(_leaves(schema, list(settings)))
@@ -140,7 +148,8 @@ def _read(path: Path, chain: tuple[Path, ...], files: list[Path]) -> dict[str, S
         if not isinstance(base, str) or "\0" in base or len(base) > 4096:
             raise UsageError(f"{path}: extends is {base!r:.99}; give the path of a config, or a list of them")
         settings |= _read(path.parent / os.path.expanduser(base), (*chain, path), files)  # noqa: PTH111
-    return settings | {key: Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
+    own = {key: Setting(value, str(path), path.parent) for key, value in flatten(tree).items()}
+    return inherited(settings, own) | own
 
 
 def _parse_override(override: str) -> dict[str, Any]:

@@ -12,6 +12,8 @@ class Section(BaseModel):
     )
     _URL_KEYS: ClassVar[tuple[str, ...]] = ()
     """The paths that may be URLs."""
+    _EMPTY_KEYS: ClassVar[tuple[str, ...]] = ()
+    """The texts for which "" has a meaning."""
 
     @field_validator("*", mode="before")
     @classmethod
@@ -19,7 +21,7 @@ class Section(BaseModel):
         kind = cls.model_fields[info.field_name or ""].annotation
         if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise ValueError(f"cannot be {str(value).lower()}")
-        if isinstance(value, str) and not value.strip():
+        if isinstance(value, str) and not value.strip() and (value or info.field_name not in cls._EMPTY_KEYS):
             raise ValueError("cannot be empty")
         if Path in (kind, *get_args(kind)) and is_remote(value) and info.field_name not in cls._URL_KEYS:
             raise ValueError("only a dataset may be a URL; give a local path")

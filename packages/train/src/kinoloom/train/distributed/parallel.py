@@ -23,6 +23,7 @@ from kinoloom.runtime.errors import UsageError
 
 from ..config import Config
 from ..recipes.base import Recipe
+from .compiling import allow_many_shapes
 from .precision import autocast, compute_dtype
 from .world import World, collective_timeout
 
@@ -48,6 +49,8 @@ def distribute(recipe: Recipe, model: nn.Module, config: Config, world: World) -
             recipe.split_context(model, world.context_group)
     if world.device.type == "cpu":
         _tune_malloc(recomputing=config.train.activation_checkpointing > 0)
+    if config.train.compile:
+        allow_many_shapes()
     blocks = list(recipe.blocks(model))
     options: dict[str, Any] = {"use_reentrant": False}
     if config.train.keep_attention:

@@ -69,6 +69,8 @@ def _lines(plan: Plan, facts: dict[str, Any]) -> list[str]:
         "passes": f"{config.train.accumulation} a step, each with a batch of {batch}, in {precision}",
         "memory": f"{plan.total / 1e9:.1f} GB for each {unit}, during {facts['peak_during']}",
     }
+    if len(config.data.shapes) > 1:
+        rows["buckets"] = f"{len(config.data.shapes)}, and these figures are those of the largest"
     if not facts["tokens_per_sample"]:
         del rows["tokens"]
     lines = [f"{name:12}{text}" for name, text in rows.items()]

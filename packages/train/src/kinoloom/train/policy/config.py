@@ -8,7 +8,7 @@ from ..config import Config, Section
 from ..config.limits import MOST_ACTIONS, CountOrZero, Names, Processes, Seed
 from .actions import ActionChunks, Actions
 
-_CLIP_RULES = ("long", "short", "min_frames", "max_frames")
+_CLIP_RULES = ("long", "short", "min_frames", "max_frames", "max_share", "max_stretch", "max_crop")
 
 
 class Inputs(Section):
@@ -55,6 +55,10 @@ class WindowConfig(Config):
 
     @model_validator(mode="after")
     def _has_a_fixed_time_step(self) -> Self:
+        if self.data.buckets or self.data.bucket_block:
+            raise ValueError(
+                "this recipe's windows have one shape; remove data.buckets and data.bucket_block"
+            )
         for member in self.data.members().values():
             rules = [rule for rule in _CLIP_RULES if getattr(member, rule) is not None]
             if member.start_every not in (None, 1):

@@ -20,6 +20,7 @@ COLUMNS = {
     "video": (
         *("video_path", "video", "video_file", "mp4_path", "file_name", "file", "file_path", "path"),
         *("media_path", "clip_path", "video_name", "clip", "video_id"),
+        *("image_path", "image_file", "image"),
     ),
     "caption": (
         *("caption", "gemini_caption", "original_caption", "captions", "cap", "text", "prompt"),

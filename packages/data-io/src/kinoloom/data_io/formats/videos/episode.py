@@ -38,20 +38,11 @@ class SpanEpisode(Episode):
 
     @property
     def task(self) -> str:
-        caption = self.dataset.listing.captions[self._row["caption"]]
-        if caption and not self._row["caption_is_file"]:
-            return caption
-        try:
-            path = self.dataset.root / caption if caption else beside(self._path(self.dataset.cameras[0]))
-            return read_caption(path) if path else ""
-        except OSError as error:
-            raise DatasetError(f"{error.filename} cannot be read ({error.strerror}); check it") from None
+        return self._caption(self._row) or self._further()[0]
 
     @property
     def wordings(self) -> list[str]:
-        return list(
-            dict.fromkeys(self.dataset[each].task for each in self.dataset.showing_the_same(self.index))
-        )
+        return list(dict.fromkeys(filter(None, [self._caption(self._row), *self._further()]))) or [""]
 
     @property
     def timestamps_s(self) -> NDArray[np.float64] | None:
@@ -85,6 +76,22 @@ class SpanEpisode(Episode):
                 f"{declared}; correct that, or restore the video"
             )
 
+    def _caption(self, row: Any) -> str:
+        caption = self.dataset.listing.captions[row["caption"]]
+        if caption and not row["caption_is_file"]:
+            return caption
+        try:
+            path = self.dataset.root / caption if caption else beside(self._path(self.dataset.cameras[0]))
+            return read_caption(path) if path else ""
+        except OSError as error:
+            raise DatasetError(f"{error.filename} cannot be read ({error.strerror}); check it") from None
+
+    def _further(self) -> list[str]:
+        """The captions of the episode's other rows, or only "" if they have none."""
+        listing = self.dataset.listing
+        first, stop = listing.owners.searchsorted([self.index, self.index + 1])
+        return list(filter(None, map(self._caption, listing.further[first:stop]))) or [""]
+
     def _column(self, name: str) -> NDArray[Any]:
         raise NotImplementedError
 
@@ -93,7 +100,7 @@ class SpanEpisode(Episode):
     ) -> NDArray[np.uint8]:
         with self._video(camera) as video:
             if self._row["crop"].any():
-                top, left, height, width = self._window(video, camera)
+                top, left, height, width = self._window((video.height, video.width), camera)
                 crop = crop or (0, 0, height, width)
                 if min(crop) < 0 or crop[0] + crop[2] > height or crop[1] + crop[3] > width:
                     raise ValueError(f"the crop {crop} leaves the pictures")
@@ -102,15 +109,15 @@ class SpanEpisode(Episode):
 
     def _frame_size(self, camera: str) -> Size:
         with self._video(camera) as video:
-            return self._window(video, camera)[2:]
+            return self._window((video.height, video.width), camera)[2:]
 
-    def _window(self, video: fastdecode.VideoReader, camera: str) -> Crop:
+    def _window(self, whole: Size, camera: str) -> Crop:
         top, left, height, width = self._row["crop"].tolist()
-        height, width = height or video.height - top, width or video.width - left
-        if not (0 < height <= video.height - top and 0 < width <= video.width - left):
+        height, width = height or whole[0] - top, width or whole[1] - left
+        if not (0 < height <= whole[0] - top and 0 < width <= whole[1] - left):
             raise DatasetError(
-                f"the crop of episode {self.index} leaves {self._path(camera)}, which is {video.width} wide "
-                f"and {video.height} high; correct it in {self.dataset.path}"
+                f"the crop of episode {self.index} leaves {self._path(camera)}, which is {whole[1]} wide "
+                f"and {whole[0]} high; correct it in {self.dataset.path}"
             )
         return top, left, height, width
 

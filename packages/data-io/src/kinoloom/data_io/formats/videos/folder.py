@@ -16,12 +16,13 @@ from .listing import ListingBuilder, VideoListing
 from .locating import locate, path_from
 from .manifest import refuse_unread_table
 from .tables import SUFFIXES, head_of
-from .walking import is_video, stem, walk
+from .walking import is_picture, is_video, stem, walk
 
 _VIDEO_LISTS = ("videos.txt", "video.txt")
 _CAPTION_LISTS = tuple(f"{name}{s}.txt" for name in ("prompt", "caption", "instruction") for s in ("", "s"))
-_CAPTION_SUFFIXES = (".txt", ".caption", ".json")
-_PARALLEL = re.compile(r"(?<![^/])(videos?|clips|captions?|prompts?|metas|texts?|txt)/")
+PICTURE_CAPTIONS = (".txt", ".caption")
+_CAPTION_SUFFIXES = (*PICTURE_CAPTIONS, ".json")
+_PARALLEL = re.compile(r"(?<![^/])(videos?|clips|images|pictures|captions?|prompts?|metas|texts?|txt)/")
 """Folders that keep the videos apart from their captions."""
 _KEY = re.compile(
     r"""(?:^|(?<="))([^\s",;:|]{1,255}+)(?:"?\s*[\t,;:|]\s*[\["]*|(?<=\.\w{3}) )[^\W\d]""", re.MULTILINE
@@ -34,8 +35,10 @@ _OTHER_TABLE = re.compile(
 _PROBED_FILES = 8
 
 
-def read_folder(root: Path, stated: Mapping[str, str], allow_outside: bool) -> VideoListing:
+def read_folder(root: Path, stated: Mapping[str, str], allow_outside: bool, pictures: bool) -> VideoListing:
     """`stated` is the user's `manifest`, in which "" says that no file holds captions, or lists videos."""
+    if column := stated.get("caption"):
+        raise DatasetError(f"{root} has no manifest, and so no column {column!r}; name no caption")
     videos, others = [], {}
     for prefix, _, names in walk(root):
         for name in names:
@@ -44,7 +47,7 @@ def read_folder(root: Path, stated: Mapping[str, str], allow_outside: bool) -> V
             else:
                 others[(prefix + name).lower()] = prefix + name
     videos.sort(key=lambda path: (natural(path), path))
-    bare = _claim_beside(videos, others)
+    bare = _claim_beside(videos, others) if others else []
     builder, asks = ListingBuilder(), "" not in stated.values()
 
     listed = tuple(_add_lists(root, others, allow_outside, builder)) if asks else ()
@@ -52,10 +55,12 @@ def read_folder(root: Path, stated: Mapping[str, str], allow_outside: bool) -> V
     files = dict(_caption_files(root, bare, others)) if asks and others else {}
     for video in videos:
         if not video.startswith(listed):
-            split = split_named(video.partition("/")[0])
+            split = split_named(video.partition("/")[0]) if "/" in video else ""
             builder.add(video, files.get(video, ""), caption_is_file=video in files, split=split)
+    for picture, caption in _captioned_pictures(videos, others, listed) if pictures else ():
+        builder.add(picture, caption, caption_is_file=True, split=split_named(picture.partition("/")[0]))
 
-    if asks and not listed:
+    if asks and others and not listed:
         _refuse_unread(root, list(others.values()), [video for video in bare if video not in files])
     if others:
         builder.notes.append(_not_read(sorted(others.values())))
@@ -127,6 +132,29 @@ def _caption_files(root: Path, videos: list[str], others: dict[str, str]) -> Ite
         del others[path]
 
 
+def _captioned_pictures(
+    videos: list[str], others: dict[str, str], listed: tuple[str, ...]
+) -> list[tuple[str, str]]:
+    """Each picture that has a text file of its own, with it. Both are taken out of `others`.
+
+    One that is named after a video is its thumbnail or its first frame.
+    """
+    if not (pictures := [path for path in others.values() if is_picture(path)]):
+        return []
+    taken = {_PARALLEL.sub("", video.lower()).rpartition(".")[0] for video in videos}
+    texts = {_PARALLEL.sub("", path): path for path in others if path.endswith(PICTURE_CAPTIONS)}
+    found = []
+    for picture in sorted(pictures, key=lambda path: (natural(path), path)):
+        bare = (place := _PARALLEL.sub("", picture.lower())).rpartition(".")[0]
+        names = [each + suffix for suffix in PICTURE_CAPTIONS for each in (bare, place)]
+        caption = next((texts[name] for name in names if name in texts), None)
+        if caption and bare not in taken and not picture.startswith(listed):
+            found.append((picture, others[caption]))
+    for path in {path.lower() for pair in found for path in pair}:
+        del others[path]
+    return found
+
+
 def _refuse_unread(root: Path, others: list[str], uncaptioned: list[str]) -> None:
     """Raise if one of the other files seems to hold what the videos lack."""
     for table in [path for path in others if path.lower().endswith(SUFFIXES)][:_PROBED_FILES]:
@@ -156,4 +184,4 @@ def _not_read(paths: list[str]) -> str:
         paths[suffixes.index(kind)] + (f" and {n - 1} like it" if n > 1 else "") for kind, n in kinds[:8]
     ]
     others = " and others" if kinds[8:] else ""
-    return f"not read, as neither videos nor their captions: {', '.join(named)}{others}"
+    return f"not read, as neither videos, captioned pictures nor captions: {', '.join(named)}{others}"

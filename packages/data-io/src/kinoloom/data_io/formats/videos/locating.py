@@ -10,7 +10,7 @@ import numpy as np
 from ...storage import is_file, is_remote
 from ...storage.reading import inside
 from .listing import PackedStrings, VideoListing, first_of_each
-from .walking import find_videos, is_video
+from .walking import find_videos, is_picture, is_video
 
 
 def path_from(root: Path, prefix: str, name: str, named_by: object, allow_outside: bool) -> str:
@@ -30,7 +30,7 @@ def locate(root: Path, listing: VideoListing, present: Collection[str] = ()) -> 
     lost = [n for n, path in enumerate(paths) if path not in present and not is_file(f"{root}/{path}")]
     notes, strays = [], []
     if lost:
-        named = any(map(is_video, paths))
+        named = any(map(is_video, paths)) or any(map(is_picture, paths))
         known: dict[str, str | None] = {}
         for path in present or find_videos(root):
             name = path.rpartition("/")[2]
@@ -44,7 +44,7 @@ def locate(root: Path, listing: VideoListing, present: Collection[str] = ()) -> 
         rows["video"] = files[rows["video"]]
         rows["recording"] = first_of_each(rows["recording"], rows["video"])
         listing = replace(listing, rows=rows, videos=PackedStrings.of(paths))
-        if named and (strays := [number for number in lost if not is_video(paths[number])]):
+        if named and (strays := [n for n in lost if not (is_video(paths[n]) or is_picture(paths[n]))]):
             # Such as a row of totals.
             notes.append(
                 f"rows left out, as they name no video: {len(strays)}, starting with {paths[strays[0]]!r}"

@@ -15,7 +15,7 @@ from .locating import locate
 from .rows import Manifest
 from .table_row import ColumnAliases
 from .tables import JSON_SUFFIXES, columns_in, head_of
-from .walking import children, find_videos, folder_of, is_video, stem, videos_in, walk
+from .walking import children, find_videos, folder_of, is_picture, is_video, stem, videos_in, walk
 
 _USUAL_NAMES = ("merged_metadata", "metadata", "manifest", "captions")
 _TABLE = r".*\.(csv|tsv|jsonl|ndjson|json)|metadata\.parquet"
@@ -98,7 +98,8 @@ def _tables_in(folder: Path) -> list[Path]:
     """A folder's tables, without those named after a video, which many tools put beside each."""
     if not (tables := children(folder, _TABLE)):
         return []
-    videos = {stem(name) for name in next(walk(folder))[2] if is_video(name)}
+    names = next(walk(folder))[2]
+    videos = {name.rpartition(".")[0] for name in names if is_video(name) or is_picture(name)}
     alone = len(tables) == 1
     return [t for t in tables if stem(t.stem) not in videos or (alone and t.suffix.lower() != ".json")]
 

@@ -18,7 +18,7 @@ from ...storage import is_file, open_video
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
 from .listing import VideoListing
-from .walking import folder_of
+from .walking import folder_of, is_picture
 
 SPAN_DTYPE = np.dtype(
     [
@@ -47,7 +47,7 @@ def probe_spans(
     Without a `slack`, rows that give their frames and rate are taken at their word. A row whose video cannot
     be opened, or is too short, keeps the length that the annotations give, so that reading it fails.
     """
-    root, rows = folder_of(source), listing.rows
+    folder, rows = str(folder_of(source)), listing.rows
     spans = _declared(rows)
     certain = ~rows["timed"] & np.isfinite(rows["end"] + rows["fps"]) & (slack is None)
     doubtful = np.flatnonzero(~certain)
@@ -67,13 +67,13 @@ def probe_spans(
             return {"spans": np.concatenate(parts)}
 
         for done in range(0, len(videos), _FILES_PER_INDEX):
-            paths = [f"{root}/{listing.videos[video]}" for video in videos[done : done + _FILES_PER_INDEX]]
+            paths = [f"{folder}/{name}" for name in listing.videos.at(videos[done : done + _FILES_PER_INDEX])]
             cuts = bounds[done : done + len(paths) + 1]
             chosen = doubtful[cuts[0] : cuts[-1]]
             asked = hashlib.blake2b(rows[chosen].tobytes()).hexdigest()
             fingerprints = list(map(fingerprint_or_absent, paths))
             spans[chosen] = cached_index(
-                f"{kind}-3",
+                f"{kind}-4",
                 source / str(done),
                 [asked, str(slack), *fingerprints],
                 partial(probe_all, paths, rows[chosen], cuts - cuts[0], done),
@@ -88,6 +88,8 @@ def probe_spans(
 
 
 def _probe(path: str, rows: NDArray[Any], slack: float) -> NDArray[Any]:
+    if is_picture(path):
+        return np.array([(0, 1, np.nan, not is_file(path), 0)] * len(rows), SPAN_DTYPE)
     try:
         video = open_video(path) if is_file(path) else None  # A pipe would never answer.
     except (OSError, fastdecode.DecodeError):

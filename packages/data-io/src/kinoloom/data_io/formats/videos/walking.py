@@ -31,6 +31,9 @@ UNREAD_SUFFIXES = (
 )
 """Containers that fastdecode does not open. They are listed all the same, so that none is lost in silence."""
 _SUFFIXES = frozenset(suffix[1:] for suffix in VIDEO_SUFFIXES + UNREAD_SUFFIXES)
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif")
+_PICTURE_SUFFIXES = (*PICTURE_SUFFIXES, ".avif", ".bmp", ".heic", ".jxl", ".tif", ".tiff", ".webp")
+"""Likewise with those that it does not decode."""
 
 _RUN_FILES = {"config.toml", "metrics.jsonl"}
 """A training run kept beside the videos has samples of its own, which must not become episodes."""
@@ -39,6 +42,10 @@ _RUN_FILES = {"config.toml", "metrics.jsonl"}
 def is_video(name: str) -> bool:
     _, dot, suffix = name.rpartition(".")
     return bool(dot) and suffix.lower() in _SUFFIXES
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(_PICTURE_SUFFIXES)
 
 
 def stem(path: str) -> str:

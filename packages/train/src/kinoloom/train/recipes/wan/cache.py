@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from kinoloom.data_io import Clip, Clips, DatasetError, Window
-from kinoloom.data_io.sampling import WindowBatch
+from kinoloom.data_io.sampling import WindowBatch, draw_wording
 from kinoloom.runtime.errors import UsageError
 from kinoloom.runtime.files import atomic_write
 from kinoloom.runtime.terminal import progress, say
@@ -33,6 +33,7 @@ from ...data.windows import only_sample
 from ...errors import EXPECTED, TrainError, as_train_error
 from ..base import Batch
 from .config import WanI2VConfig
+from .drawn import all_drawn, drawn_at
 from .encoders import Encoded, Encoders, clips_at_once
 
 _VERSION = 2
@@ -113,6 +114,8 @@ class _Entry:
     frames: NDArray[np.uint8] | None = None
     """None where the clip was not decoded."""
     skipped: str = ""
+    wordings: Sequence[str] = ()
+    """The tasks that the stream may draw in place of `task`."""
 
 
 def _entry_of_pixels(store: Store, sample: Clip | Window, *, decode: bool) -> _Entry:
@@ -121,19 +124,24 @@ def _entry_of_pixels(store: Store, sample: Clip | Window, *, decode: bool) -> _E
 
 
 def _entry(store: Store, data: RunData[Any], index: int, *, decode: bool = True) -> _Entry:
-    """With `decode`, a clip that the cache lacks comes with its frames. A window is known by its pixels."""
+    """With `decode`, a clip that the cache lacks comes with its frames. A window is known by its pixels.
+
+    `index` is as `drawn_at` gives it.
+    """
+    in_pass, index = divmod(index, len(data.training))
     clips, number = data.training.locate(index)
     if not isinstance(clips, Clips):
         return _entry_of_pixels(store, clips[number], decode=decode)
-    path = None
+    clips, path = clips.in_pass(in_pass), None
     with suppress(DatasetError):  # Reading the clip reports the fault, or replaces the clip.
         fingerprint, task = clips.describe(number)
         path = store.path_of_clip(clips, number, fingerprint)
         if not decode or path.exists():
-            return _Entry(path, task)
+            return _Entry(path, task, wordings=clips.wordings(clips.episode_of(number), task))
     clip = clips[number]
     path = path if path and not clip.skipped else store.path_of_pixels(clip.frames)
-    return _Entry(path, clip.task, clip.frames if decode else None, clip.skipped)
+    wordings = clips.wordings(clip.episode, clip.task)
+    return _Entry(path, clip.task, clip.frames if decode else None, clip.skipped, wordings)
 
 
 class CachedStream(Dataset[Batch]):
@@ -146,8 +154,11 @@ class CachedStream(Dataset[Batch]):
         return len(self._data.training)
 
     def __getitem__(self, position: int) -> Batch:
-        entry = _entry(self._store, self._data, self._data.training.index_at(position, self._seed))
-        return self._store.read(entry.path) | {"task": entry.task, "skipped": entry.skipped}
+        training = self._data.training
+        entry = _entry(self._store, self._data, drawn_at(training, position, self._seed))
+        (part,) = training.parts([position], self._seed)
+        task = draw_wording(entry.wordings, part.positions[0], part.seed)
+        return self._store.read(entry.path) | {"task": task, "skipped": entry.skipped}
 
 
 @dataclass(frozen=True)
@@ -206,10 +217,7 @@ def fill(
 ) -> None:
     """Compute what is missing of this rank's part of the held-out clips, the prompts and the clips that the
     run will draw at `positions`. One kind of encoder is loaded at a time."""
-    first, training = not part.start, data.training
-    drawn: Sequence[int] = range(len(training))
-    if len(positions) < len(training):
-        drawn = sorted({training.index_at(position, config.run.seed) for position in positions})
+    first, drawn = not part.start, all_drawn(data.training, positions, config.run.seed)
     mine = [*range(-data.held_out_count - len(prompts), 0), *drawn][part]
     tasks = {"", config.sampling.negative_text or ""} if first else set()
 
@@ -220,7 +228,7 @@ def fill(
             for done, entry in enumerate(loader, 1):
                 if isinstance(entry, TrainError):
                     raise entry
-                tasks.add(entry.task)
+                tasks.update([entry.task, *entry.wordings])
                 yield entry
                 advance(done, "")
 
@@ -232,10 +240,11 @@ def fill(
         for entry in entries("caching clips", missing, decode=True)
         if entry.frames is not None and not entry.path.exists()  # Another rank may have come first.
     )
-    while some := dict(islice(decoded, clips_at_once(config, encoders.device))):
-        encoded = encoders.clips(torch.from_numpy(np.stack(list(some.values()))).to(encoders.device))
-        for number, path in enumerate(some):
-            store.write(path, {name: each[number] for name, each in encoded.items()})
+    for _, alike in groupby(decoded, lambda pair: pair[1].shape):
+        while some := dict(islice(alike, clips_at_once(config, encoders.device))):
+            encoded = encoders.clips(torch.from_numpy(np.stack(list(some.values()))).to(encoders.device))
+            for number, path in enumerate(some):
+                store.write(path, {name: each[number] for name, each in encoded.items()})
     encoders.release()
     _fill_text(store, encoders, tasks, show=first)
     encoders.release()

@@ -1,7 +1,10 @@
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from kinoloom.data_io.sampling import nearest_bucket
 
 from ...config import Config
 from ...policy.config import WindowConfig
@@ -93,6 +96,19 @@ class WanI2VConfig(Config):
         """The length of a plain clip that has as many tokens as a sample of this recipe."""
         return self.data.frames
 
+    def size_for(self, picture: Sequence[int]) -> tuple[int, int]:
+        """The size of a video that starts from a picture of that shape: the nearest that was trained on."""
+        data = self.data
+        alike = [(data.frames, *data.size), *(each for each in data.shapes if each[0] == data.frames)]
+        return nearest_bucket(alike, (picture[0], picture[1]))[1:]
+
+    def at_largest(self) -> Self:
+        """These settings with the one bucket that has the most tokens."""
+        step = self.codec.stride[0]
+        frames, *size = max(self.data.shapes, key=lambda it: (1 + (it[0] - 1) // step) * it[1] * it[2])
+        shape = {"frames": frames, "size": tuple(size), "buckets": None}
+        return self.model_copy(update={"data": self.data.model_copy(update=shape)})
+
     @property
     def is_pretrained(self) -> bool:
         return self.pretrained.has_weights
@@ -101,17 +117,19 @@ class WanI2VConfig(Config):
         """Raise `ValueError` for clips that a codec of this stride cannot take."""
         (step, rows, columns), frames, given = stride, self.data.frames, self.given_frames
         origin = "the VAE's stride" if self.pretrained.has_encoders else "codec.stride"
-        if (frames - 1) % step or frames <= max(given, 1):
-            least = max(given, 1) + step
-            raise ValueError(
-                f"data.frames = {frames} does not fit {origin} and flow.history; "
-                f"use {least}, {least + step}, ..."
-            )
-        if self.data.size[0] % (2 * rows) or self.data.size[1] % (2 * columns):
-            raise ValueError(
-                f"data.size = {list(self.data.size)} does not fit {origin}; "
-                f"use multiples of [{2 * rows}, {2 * columns}]"
-            )
+        for count, *size in dict.fromkeys([*self.data.shapes, (frames, *self.data.size)]):
+            bucket = (count, *size) in (self.data.buckets or ()) and f"{[count, *size]} of data.buckets"
+            if ((count - 1) % step or count <= max(given, 1)) and not (bucket and count == 1):
+                least = max(given, 1) + step
+                raise ValueError(
+                    f"{bucket or f'data.frames = {count}'} does not fit {origin} and flow.history; "
+                    f"use {least}, {least + step}, ..."
+                )
+            if size[0] % (2 * rows) or size[1] % (2 * columns):
+                raise ValueError(
+                    f"{bucket or f'data.size = {size}'} does not fit {origin}; "
+                    f"use multiples of [{2 * rows}, {2 * columns}]"
+                )
         if (overlap := self.sampling.overlap) and ((overlap - 1) % step or overlap >= frames):
             fits = ", ".join(str(count) for count in range(1, frames, step))
             raise ValueError(f"sampling.overlap = {overlap} does not fit {origin}; use one of: {fits}")

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kinoloom.data_io.sampling import fit_frames
 from kinoloom.models import (
     HashedTextEncoder,
     ImageEncoder,
@@ -24,7 +25,9 @@ from kinoloom.models import (
 )
 
 from ...assets import Assets
+from ...distributed.compiling import allow_many_shapes
 from ...distributed.precision import compute_dtype
+from ...policy.config import WindowConfig
 from ..pretrained import as_usage_errors
 from .config import WanI2VConfig
 from .pretrained_source import PretrainedSource
@@ -51,12 +54,12 @@ def vae_dtype(config: WanI2VConfig, device: torch.device) -> torch.dtype:
 
 def clips_at_once(config: WanI2VConfig, device: torch.device) -> int:
     """How many clips the codec encodes together."""
-    pixels = math.prod(config.data.size)
+    shapes = config.data.shapes
     if not config.pretrained.has_encoders:
-        return max(_STAND_IN_VALUES // (3 * config.data.frames * pixels), 1)
+        return max(_STAND_IN_VALUES // (3 * max(map(math.prod, shapes))), 1)
     if vae_dtype(config, device) == torch.float32:
         return 1
-    return min(max(_VAE_PIXELS // pixels, 1), _MOST_CLIPS)
+    return min(max(_VAE_PIXELS // max(height * width for _, height, width in shapes), 1), _MOST_CLIPS)
 
 
 class Encoders:
@@ -83,14 +86,11 @@ class Encoders:
             with as_usage_errors():
                 vae = self._source.model.vae().to(self.device)
             if (dtype := vae_dtype(config, self.device)) != torch.float32:
-                vae.speed_up_encoding(dtype, compiled=config.train.compile and self.device.type == "cuda")
+                if compiled := config.train.compile and self.device.type == "cuda":
+                    allow_many_shapes()
+                vae.speed_up_encoding(dtype, compiled=compiled)
             return vae
-        fitted = safetensors.torch.load(self._fitted)
-        kept = fitted.get("persistence.kept")
-        persistence = None if kept is None else Persistence((kept.shape[1], kept.shape[2]))
-        codec = PCACodec(config.codec.channels, config.codec.stride, persistence)
-        codec.load_state_dict(fitted)
-        return codec.to(self.device)
+        return stand_in_codec(config, self._fitted).to(self.device)
 
     @cached_property
     def text(self) -> TextEncoder:
@@ -139,7 +139,7 @@ class Encoders:
         """The most bytes that `clips` gives for one clip."""
         sizes = self._spec.transformer
         channels = sizes.in_channels if self._spec.first_frame == "concat" else sizes.out_channels
-        latents = channels * math.prod(self._spec.shape(self._config))
+        latents = channels * math.prod(self._spec.shape(self._config.at_largest()))
         return 4 * (latents + IMAGE_TOKENS * (sizes.image_dim or 0))
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
@@ -157,8 +157,10 @@ class Encoders:
 
     def clips(self, frames: Tensor) -> Encoded:
         """What training needs of whole clips, [B, N, H, W, 3] uint8."""
-        goal = frames[:, -1:] if self._config.flow.goal else None
-        conditions = self.conditions(frames[:, : self._config.given_frames], goal)
+        config, count = self._config, frames.shape[1]
+        goal = frames[:, -1:] if config.flow.goal and count > 1 else None
+        length = None if isinstance(config, WindowConfig) else count
+        conditions = self.conditions(frames[:, : config.given_frames], goal, length)
         latents = self.latents(frames, goal if self._spec.replaces else None)
         if "side" in conditions:  # A policy's clip may end with the given frames.
             conditions["side"] = conditions["side"][:, :, : latents.shape[2]]
@@ -170,13 +172,16 @@ class Encoders:
         latents = torch.cat([self.codec.encode(to_video(some)) for some in frames.split(count)])
         return latents if goal is None else torch.cat([latents, self.latents(goal)], dim=2)
 
-    def conditions(self, history: Tensor, goal: Tensor | None) -> Encoded:
-        """What the model takes of a clip's first frames, and of its last, besides their latents."""
+    def conditions(self, history: Tensor, goal: Tensor | None, length: int | None = None) -> Encoded:
+        """What the model takes of a clip's first frames, and of its last, besides their latents.
+
+        The clip has `length` frames, by default the config's.
+        """
         conditions = {}
         if self._spec.transformer.image_dim:
             conditions["image"] = self.image.encode(history[:, 0])
         if self._spec.first_frame == "concat":
-            frames = history.new_zeros(len(history), self._config.data.frames, *history.shape[2:])
+            frames = history.new_zeros(len(history), length or self._config.data.frames, *history.shape[2:])
             frames[:, : history.shape[1]] = history
             given = list(range(history.shape[1]))
             if goal is not None:
@@ -190,17 +195,26 @@ class Encoders:
 def fitted_codec(config: WanI2VConfig, clips: Callable[[], Iterable[NDArray[np.uint8]]]) -> bytes:
     """`clips` is called for each pass over them, since together they can be large."""
 
-    def videos() -> Iterator[Tensor]:
+    def videos(size: tuple[int, int] | None = None) -> Iterator[Tensor]:
         for frames in clips():  # A lone picture is taken as a clip that stands still.
-            video = to_video(torch.from_numpy(frames)[None])
+            video = to_video(torch.from_numpy(fit_frames(frames, size, None))[None])
             yield video if len(frames) > 1 else video.expand(-1, -1, 1 + config.codec.stride[0], -1, -1)
 
     persistence = Persistence(config.data.size) if config.codec.persistence else None
     if persistence is not None:
-        persistence.fit(videos())
+        persistence.fit(videos(config.data.size))
     codec = PCACodec(config.codec.channels, config.codec.stride, persistence)
     codec.fit(videos())
     return safetensors.torch.save(codec.state_dict())
+
+
+def stand_in_codec(config: WanI2VConfig, fitted: bytes) -> PCACodec:
+    state = safetensors.torch.load(fitted)
+    kept = state.get("persistence.kept")
+    persistence = None if kept is None else Persistence((kept.shape[1], kept.shape[2]))
+    codec = PCACodec(config.codec.channels, config.codec.stride, persistence)
+    codec.load_state_dict(state)
+    return codec
 
 
 def to_video(frames: Tensor) -> Tensor:

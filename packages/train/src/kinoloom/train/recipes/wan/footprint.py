@@ -27,8 +27,11 @@ _VAES = {8: (126_892_531, 14_200, 19_600), 16: (704_688_668, 7_400, 21_600)}
 works through a clip four frames at a time, so these do not grow with its length."""
 
 
-def work(config: WanI2VConfig, spec: ModelSpec, clips: int) -> Work:
-    sizes, shape, length = spec.transformer, spec.shape(config), spec.text_length
+def work(
+    config: WanI2VConfig, spec: ModelSpec, clips: int, shape: tuple[int, int, int] | None = None
+) -> Work:
+    """`shape` is that of their latents, by default the config's."""
+    sizes, shape, length = spec.transformer, shape or spec.shape(config), spec.text_length
     tokens, forward = sizes.tokens(shape), sizes.flops(shape, length)
     # Frozen layers need no gradient of their weights, which is a third of all but attention itself.
     attention = 4 * sizes.num_layers * sizes.dim * tokens * (tokens + length)
