@@ -2,10 +2,9 @@
 
     uv run python benchmarks/editing.py FOLDER --python PYTHON
 
-PYTHON is an interpreter that has `lerobot`; without it, only reading is timed. Two datasets of 1,000 episodes
-are made in FOLDER unless they are there. "small" has 30 flat frames in each, and a video file for every 100,
-which is LeRobot's best case: it encodes again only the file that held the episode. "pusht" has the lengths
-and the pictures' size of Push-T, in files as large as LeRobot makes them.
+PYTHON is an interpreter that has `lerobot[dataset]`; without it, only reading is timed. The dataset is made
+in FOLDER unless it is there: 1,000 episodes of 30 small, flat frames, with a video file for every 100.
+LeRobot then has little to encode again, and little decoding hides what a list costs.
 
 To drop, every turn is a new process with an empty cache. It drops episode 3, and reads a step of what is then
 episode 3. To read, the list and its source take turns in one process, on the same samples.
@@ -21,27 +20,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from open_lerobot import CAMERA, FPS
-from open_lerobot import make as make_small
+from open_lerobot import CAMERA, make
 
 EPISODES, DROPPED, STEP = 1000, 3, 7
-
-
-def make_pusht(root: Path, episodes: int) -> None:
-    """A square that wanders over a plain ground."""
-    import numpy as np
-
-    from kinoloom.data_io import LeRobotWriter
-
-    random = np.random.default_rng(0)
-    with LeRobotWriter(root, FPS, quality="compact") as writer:
-        for number in range(episodes):
-            path = (40 + random.normal(size=(125, 2)).cumsum(0)).clip(0, 80).astype(np.float32)
-            frames = np.full((len(path), 96, 96, 3), 230, np.uint8)
-            for frame, (top, left) in zip(frames, path.astype(int), strict=True):
-                frame[top : top + 16, left : left + 16] = number % 200, 90, 160
-            columns = {"action": np.roll(path, -1, 0), "observation.state": path}
-            writer.add_episode(f"task {number}", columns, {CAMERA: frames})
 
 
 def turn(who: str, root: str, work: str) -> None:
@@ -137,8 +118,8 @@ def reading(root: Path, rounds: int) -> None:
         return read
 
     kinds = {"a step: task, numbers and frame": steps, "a window": windows, "a clip of 17 frames": clips}
-    for label, make in (kinds | {"a window from the frame cache": cached}).items():
-        readers, times = [make(*side) for side in sides], np.zeros((rounds, 2))
+    for label, reader_of in (kinds | {"a window from the frame cache": cached}).items():
+        readers, times = [reader_of(*side) for side in sides], np.zeros((rounds, 2))
         for number in range(rounds):
             positions, results = range(64 * number, 64 * number + 64), []
             for side in (number % 2, 1 - number % 2):  # Whichever is second finds the files warm.
@@ -160,13 +141,10 @@ if __name__ == "__main__":
         parser.add_argument("folder", type=Path)
         parser.add_argument("--python")
         parser.add_argument("--rounds", type=int, default=3, help="of dropping; reading has 20 times as many")
-        parser.add_argument("--datasets", nargs="+", choices=["small", "pusht"], default=["small", "pusht"])
         arguments = parser.parse_args()
         os.environ["XDG_CACHE_HOME"] = str(arguments.folder.absolute() / "cache")
-        for name in arguments.datasets:
-            if not (root := arguments.folder.absolute() / name).exists():
-                {"small": make_small, "pusht": make_pusht}[name](root, EPISODES)
-            print(name)
-            if arguments.python:
-                dropping(root, arguments.python, arguments.rounds)
-            reading(root, 20 * arguments.rounds)
+        if not (root := arguments.folder.absolute() / "small").exists():
+            make(root, EPISODES)
+        if arguments.python:
+            dropping(root, arguments.python, arguments.rounds)
+        reading(root, 20 * arguments.rounds)

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
+from hdf5_layouts import write_maniskill, write_robotwin
 from simulators import write_libero, write_rlbench
 
 from kinoloom.data_io import open_dataset
@@ -118,14 +119,9 @@ class Makers:
                 start += size + 16
         return ways
 
-    def hdf5(self):
-        self.root.mkdir()
-        with h5py.File(path := self.root / "demos.hdf5", "w") as file:
-            for episode in range(3):
-                demo = file.create_group(f"data/demo_{episode}")
-                demo["actions"], demo["obs/state"] = self.numbers(episode, 7), self.numbers(episode, 3)
-                demo.create_dataset("obs/agentview_image", data=self.pictures(episode), compression="gzip")
-            chunks = [file[f"data/demo_{n}/obs/agentview_image"].id.get_chunk_info(0) for n in range(3)]
+    def groups_at(self, path, group, camera, *columns):
+        with h5py.File(path) as file:
+            chunks = [file[f"{group}{n}/{camera}"].id.get_chunk_info(0) for n in range(3)]
 
         def drop(name):
             with h5py.File(path, "a") as file:
@@ -134,13 +130,39 @@ class Makers:
         return [
             [
                 partial(overwrite, path, chunk.byte_offset, chunk.size),
-                *(
-                    partial(drop, f"data/demo_{n}/{name}")
-                    for name in ("actions", "obs/state", "obs/agentview_image")
-                ),
+                *(partial(drop, f"{group}{n}/{name}") for name in (*columns, camera)),
             ]
             for n, chunk in enumerate(chunks)
         ]
+
+    def hdf5(self):
+        self.root.mkdir()
+        with h5py.File(path := self.root / "demos.hdf5", "w") as file:
+            for episode in range(3):
+                demo = file.create_group(f"data/demo_{episode}")
+                demo["actions"], demo["obs/state"] = self.numbers(episode, 7), self.numbers(episode, 3)
+                demo.create_dataset("obs/agentview_image", data=self.pictures(episode), compression="gzip")
+        return self.groups_at(path, "data/demo_", "obs/agentview_image", "actions", "obs/state")
+
+    def maniskill(self):
+        takes = [(self.pictures(episode), self.numbers(episode, 9)) for episode in range(3)]
+        path = write_maniskill(self.root / "trajectory.h5", takes)
+        return self.groups_at(path, "traj_", "obs/sensor_data/base_camera/rgb", "actions", "obs/agent/qpos")
+
+    def robotwin(self):
+        write_robotwin(self.root, [(self.pictures(n), self.numbers(n, 14)) for n in range(3)])
+        return [spoil(*sorted(self.root.glob(f"*/episode{n}.*"))) for n in range(3)]
+
+    def own_hdf5(self):
+        table = "path = 'log.h5'\nhdf5.episodes = 'take*'\naction = 'u'\nstate = 'x'"
+        write(self.root / "lab.toml", f"[[source]]\n{table}")
+        with h5py.File(path := self.root / "log.h5", "w") as file:
+            for episode in range(3):
+                take = file.create_group(f"take{episode}")
+                take["u"], take["x"] = self.numbers(episode, 7), self.numbers(episode, 3)
+                take.create_dataset("top", data=self.pictures(episode), compression="gzip")
+        self.root /= "lab.toml"
+        return self.groups_at(path, "take", "top", "u", "x")
 
     def aloha(self):
         paths = self.arrays_at("episode_{}.hdf5", {"action": 14, "observations/qpos": 13})
@@ -234,7 +256,10 @@ class Makers:
             }
             write(path.with_name("metadata_a.json"), fields)
         videos = self.videos_at("success/day/{}/recordings/MP4/ext1.mp4", 60)
-        return [ways + spoil(path, removable=True) for ways, path in zip(videos, paths, strict=True)]
+        return [
+            ways + spoil(path, path.with_name("metadata_a.json"), removable=True)
+            for ways, path in zip(videos, paths, strict=True)
+        ]
 
     def agibot(self):
         write(
@@ -246,8 +271,22 @@ class Makers:
         videos = self.videos_at("observations/1/{}/videos/head_color.mp4", 30)
         return [ways + spoil(path, removable=True) for ways, path in zip(videos, paths, strict=True)]
 
+    def ros(self, storage="mcap"):
+        bags = pytest.importorskip("bags")
+        paths = [self.root / f"take{episode}" for episode in range(3)]
+        for episode, path in enumerate(paths):
+            bags.write(path, bags.take(LENGTHS[episode], 50 * episode), storage)
+        # A bag that is cut off is read as far as it goes, so that is no way to spoil one.
+        files = [next(path.glob("take*")) for path in paths]
+        return [[*spoil(file, removable=True)[1:], partial(overwrite, file, 32, 80)] for file in files]
+
+    def ros_sqlite(self):
+        return self.ros("sqlite3")
+
 
 LAYOUTS = [*(name.rpartition(".")[2] for name in FORMATS), "videos", "manifest", "lerobot_v2", "aloha"]
+LAYOUTS += ["ros_sqlite"]
+LAYOUTS += ["maniskill", "robotwin", "own_hdf5"]
 
 
 def summary(episode):
@@ -284,9 +323,23 @@ def assert_local(root, episode, damage, capsys):
     assert list(map(summary, open_dataset(out))) == [each[0] for each in before]
 
 
+@pytest.mark.parametrize("layout", ["droid", "agibot"])
+def test_damaged_metadata_leaves_later_episodes_their_numbers(tmp_path, request, capsys, layout):
+    makers = Makers(root := tmp_path / "set", request)
+    getattr(makers, layout)()
+    if layout == "droid":
+        damage = partial(write, root / "success/day/1/metadata_a.json", "{")
+    else:
+        recordings = json.loads((path := root / "task_info/task_1.json").read_text())
+        recordings[1]["label_info"] = {"action_config": [{"start_frame": "?"}]}
+        damage = partial(write, path, recordings)
+    assert_local(root, 1, damage, capsys)
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_damage_to_one_episode_stays_with_it(tmp_path, request, capsys, layout, seed):
-    ways, random = getattr(Makers(tmp_path / "set", request), layout)(), Random(f"{layout}{seed}")
+    makers = Makers(tmp_path / "set", request)
+    ways, random = getattr(makers, layout)(), Random(f"{layout}{seed}")
     episode = random.randrange(len(ways))
-    assert_local(tmp_path / "set", episode, random.choice(ways[episode]), capsys)
+    assert_local(makers.root, episode, random.choice(ways[episode]), capsys)

@@ -1,7 +1,9 @@
 """What a dataset's bytes mean: each fact, where it came from, and the setting by which a user states it."""
 
 import json
-from collections.abc import Callable, Mapping
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +12,9 @@ from kinoloom.runtime.errors import suggest
 from .errors import DatasetError
 
 Origin = Literal["file", "catalogue", "user", "unknown"]
+
+FIRST_RELEASE = "0.2"
+"""As the `release`, it has readers list and accept what they did then, for the runs that began with it."""
 
 Stated = Mapping[str, Any]
 """What a user says of one source: the `SETTINGS` in its `[[source]]` table."""
@@ -31,6 +36,8 @@ class Setting:
     """What holds where nobody says."""
     per_camera: bool = False
     """Whether it is one value for all cameras, or a table with a value for some."""
+    format: str = ""
+    """The only format that takes it, if there is one."""
 
 
 def is_positive(value: Any) -> bool:
@@ -71,7 +78,26 @@ SETTINGS: dict[str, Setting] = {
         "a table that names columns of the manifest",
         {"caption": "dense_caption", "start": "t0", "end": "t1"},
     ),
+    "hdf5": Setting(
+        lambda value: isinstance(value, Mapping),
+        "a table that says where episodes lie",
+        {"episodes": "take_*"},
+        format="hdf5",
+    ),
+    "wordings": _choice("joined", "apart", example="apart"),
+    "pictures": _choice("read", "ignored", example="ignored"),
+    "release": _choice("current", FIRST_RELEASE, example=FIRST_RELEASE),
     "failed": Setting(is_list_of(int), "a list of episode numbers", [0, 7]),
+    "topics": Setting(is_list_of(str), "a list of topics", ["/top/image", "/joint_states"], format="ros2"),
+    "joints": Setting(is_list_of(str), "a list of joints", ["shoulder", "elbow"], format="ros2"),
+    "hold": Setting(is_positive, "seconds, above 0 and at most a million", 2, format="ros2"),
+    "task": Setting(is_text, "an instruction, or a topic", "fold the cloth", format="ros2"),
+    "definitions": Setting(
+        lambda value: isinstance(value, Mapping) and all(map(is_text, value.values())),
+        "a table of types and the text of their .msg files",
+        {"lab/msg/Grip": "float64 width"},
+        format="ros2",
+    ),
 }
 
 
@@ -118,9 +144,35 @@ def unstated(path: object, cause: str, key: str, example: Any = None) -> Dataset
     )
 
 
+class UnknownLayoutError(DatasetError):
+    """A reader cannot open a source unaided. `episodes inspect` prints the edit list that it proposes."""
+
+    def __init__(self, path: object, cause: str, table: Stated, remarks: Sequence[str] = ()) -> None:
+        """`table` is the `[[source]]` table without its path, and `remarks` become comments above it."""
+        super().__init__(path, cause, table, remarks)
+        self.table = {"path": str(path), **table}
+        self.remarks = [f"{cause[:1].upper()}{cause[1:]}, so this table is a guess. Check it.", *remarks]
+
+    def __str__(self) -> str:
+        path, cause, *_ = self.args
+        return (
+            f"{path}: {cause}; `episodes inspect {shlex.quote(str(path))} --out source.toml` proposes an "
+            "edit list, which you can check and then open in its place"
+        )
+
+    def edit_list(self) -> str:
+        comments = ["# " + "".join(c if c.isprintable() else " " for c in each) for each in self.remarks]
+        settings = [f"{key} = {as_toml(value)}" for key, value in self.table.items()]
+        return "\n".join([*comments, "[[source]]", *settings])
+
+
 def as_toml(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{as_toml(key)} = {as_toml(each)}" for key, each in value.items()) + " }"
+        return "{ " + ", ".join(f"{toml_key(key)} = {as_toml(each)}" for key, each in value.items()) + " }"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(as_toml, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def toml_key(key: object) -> str:
+    return str(key) if re.fullmatch(r"[A-Za-z0-9_-]+", str(key)) else as_toml(key)

@@ -32,6 +32,7 @@ FORMATS = (
     "dynamo_libero",
     "zarr",
     "hdf5",
+    "ros",
 )
 """The built-in formats, as modules of `formats`, in the order in which they are tried."""
 _LAST_RESORT = "videos"
@@ -98,6 +99,8 @@ def _open(
 
     def open_source(path: Path, own_name: str | None, own_facts: Stated) -> Dataset:
         facts = own_facts if is_edit_list(path) else {**stated, **own_facts}
+        if "manifest" in stated and "manifest" in facts:
+            facts = {**facts, "manifest": {**facts["manifest"], **stated["manifest"]}}
         return _open(dataset_path(path), own_name or name, facts, allow_outside, (*lists, root))
 
     try:
@@ -123,7 +126,7 @@ def _read(root: Path, options: Mapping[str, Any]) -> Dataset:
             raise DatasetError(f"{root} does not exist; give the path of a dataset on this machine")
         faults: dict[str, str] = {}
         for module, candidate in _formats(faults):
-            if candidate.detect(root):
+            if module in options["stated"] or candidate.detect(root):  # `hdf5` names its format.
                 dataset = _read_claimed(module, candidate, root, options)
                 dataset.notes = (*dataset.notes, *faults.values())  # A broken format may have been meant.
                 return dataset

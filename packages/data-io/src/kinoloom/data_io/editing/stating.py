@@ -15,6 +15,11 @@ from .view import EditedDataset
 def as_stated(dataset: Dataset, stated: Stated) -> Dataset:
     """A reader's dataset, in which the user's facts take the place of all others, and all are applied."""
     for key, value in stated.items():
+        if SETTINGS[key].format not in ("", dataset.format):
+            raise DatasetError(
+                f"{dataset.path} is {dataset.format}, and only {SETTINGS[key].format} takes {key}; "
+                + ("give it for each episode, as episodes.0.task" if key == "task" else "leave it out")
+            )
         if SETTINGS[key].per_camera and isinstance(value, Mapping):
             for camera, each in value.items():
                 _require(dataset, key, camera, _cameras_for(dataset, key))
@@ -44,8 +49,9 @@ def stated_facts(dataset: Dataset) -> dict[str, Any]:
     for key in ("channels", "way_up"):
         values = {camera: dataset.fact(key, camera).value for camera in dataset.cameras}
         facts[key] = {camera: value for camera, value in values.items() if value}
-    if (manifest := dataset.fact("manifest")).origin == "user":
-        facts["manifest"] = manifest.value
+    for key in ("hdf5", "manifest", "wordings", "pictures", "release"):
+        if (fact := dataset.fact(key)).origin == "user":
+            facts[key] = fact.value
     return facts | {"filler": list(facts["filler"])}
 
 
