@@ -16,6 +16,7 @@ from urllib.request import ProxyHandler, build_opener
 import av
 import numpy as np
 import pytest
+from embedded import write_embedded
 from PIL import Image
 
 from kinoloom.data_io import LeRobotWriter, check_dataset, convert_to_lerobot, open_dataset
@@ -213,9 +214,10 @@ def test_lerobot_edits_every_conversion(samples, tmp_path, numbered):
         paths[name] = videos_in(tmp_path / f"{name}.source", numbered, kinds)
     for codec in ("mpeg4", "libvpx-vp9", "libx264"):
         paths[f"lerobot-{codec}"] = lerobot_in(tmp_path / f"{codec}.lerobot", numbered, codec)
+    paths["embedded"] = write_embedded(tmp_path / "embedded.lerobot", numbered)
     for name, path in paths.items():
-        source = open_dataset(path)
-        convert_to_lerobot(source, tmp_path / name / "ours", depth=True, fps=None if source.fps else 10)
+        source, depth = open_dataset(path), name != "embedded"
+        convert_to_lerobot(source, tmp_path / name / "ours", depth=depth, fps=None if source.fps else 10)
         if (
             source.format == "lerobot" and source.version != "v2.0"
         ):  # LeRobot no longer reads or upgrades that.

@@ -73,6 +73,20 @@ def test_a_video_with_damage_in_its_middle_is_left_out_whole(tmp_path, numbered,
     assert numbered.read(played(tmp_path / "out")[0]) == [*range(80), *range(160, 240)]
 
 
+def test_skip_bad_decodes_what_an_earlier_run_only_copied(tmp_path, numbered, monkeypatch):
+    for number in range(2):
+        path = record(tmp_path / f"in/{number}.mp4", numbered.draw(80 * number + np.arange(80)), g="2")
+    with av.open(str(path)) as container:
+        packet = list(container.demux(video=0))[41]
+    data = path.read_bytes()
+    path.write_bytes(data[: packet.pos] + b"\xff" * packet.size + data[packet.pos + packet.size :])
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(job, "join", None)
+        convert_to_lerobot(open_dataset(tmp_path / "in"), tmp_path / "out")
+    convert_to_lerobot(open_dataset(tmp_path / "in"), tmp_path / "out", skip_bad=True)
+    assert numbered.read(played(tmp_path / "out")[0]) == list(range(80))
+
+
 @pytest.mark.parametrize(("name", "codec"), [("a.mkv", "mpeg4"), ("a.mkv", "libx264"), ("a.mp4", "libx264")])
 def test_colours_that_only_the_container_states_are_kept(tmp_path, name, codec):
     red = np.array([200, 60, 30])

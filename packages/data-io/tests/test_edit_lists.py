@@ -98,7 +98,9 @@ def test_any_list_gives_the_same_edits_as_on_arrays_before_and_after_convert(day
         statistics = compute_statistics(each)["action"]
         np.testing.assert_allclose(statistics.mean, good.mean(0, dtype=np.float64), rtol=1e-6)
         np.testing.assert_allclose(statistics.std, good.std(0, dtype=np.float64), rtol=1e-5)
-        assert [it.actions[0, 0] for it in Windows(each, frames=())] == [n for it in expected for n in it[0]]
+        assert [it.actions[0, 0] for it in Windows(each, frames=(), keep_failed=True)] == [
+            n for it in expected for n in it[0]
+        ]
 
 
 def test_every_command_takes_a_list_and_no_source_is_changed(days, capsys, monkeypatch):

@@ -64,7 +64,7 @@ def test_depth_that_is_declared_as_a_plain_image(v2):
     assert episode.cameras == ["left_ir", "depth_preview"]
     for name in ("head_depth", "depth_m"):
         assert episode.depth(name, [3])[0] == pytest.approx(millimetres / 1000)
-    with pytest.raises(DatasetError, match=r'in which unit d435 is.*depth = \{ "d435"'):
+    with pytest.raises(DatasetError, match=r"in which unit d435 is.*depth = \{ d435 ="):
         episode.depth("d435", [3])
     episode = open_dataset(v2, stated={"depth": {"d435": 0.0001}})[0]
     assert episode.depth("d435", [3])[0, 0, 0] == pytest.approx(0.08)

@@ -66,6 +66,10 @@ def test_a_copy_with_corrected_colours_is_not_swapped_again(tmp_path, name, show
     assert np.abs(np.array(colours(dataset)) - ORANGE).max() < 4
 
 
+def test_all_of_fmb_is_swapped_whatever_a_copy_calls_its_cameras(tmp_path):
+    assert colours(open_dataset(write_rlds(tmp_path, "fmb", [take("utaustin_mutex")]))) == [ORANGE] * 2
+
+
 def test_a_copy_of_unknown_making_is_refused_until_its_order_is_stated(tmp_path):
     path = write_entry(tmp_path, "berkeley_fanuc", take("berkeley_fanuc", shown=picture(SWAPPED, "JPEG")))
     with pytest.raises(DatasetError, match=r'channels = \{ "observation/image" = "bgr" \}'):

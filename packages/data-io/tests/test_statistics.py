@@ -9,11 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kinoloom.data_io import Dataset, DatasetError, LeRobotWriter, compute_statistics, open_dataset
-from kinoloom.data_io.formats.lerobot import tables
+from kinoloom.data_io import Dataset, DatasetError, Episode, LeRobotWriter, compute_statistics, open_dataset
+from kinoloom.data_io.formats.lerobot import parquet, tables
 from kinoloom.data_io.stats import blocks, passes, selection
 
 LEVELS = (0, 0.01, 0.1, 0.5, 0.99, 1)
+
+
+class Untimed(Episode):
+    task = ""
+
+    def _column(self, *_):
+        raise AssertionError("statistics need only read_columns, and the timestamps")
+
+    _frames = _column
 
 
 class Arrays(Dataset):
@@ -27,7 +36,7 @@ class Arrays(Dataset):
         self.lengths = np.array([len(episode[self.columns[0]]) for episode in episodes])
 
     def _episode(self, index):
-        raise AssertionError("statistics need only read_columns")
+        return Untimed(self, index)
 
     def read_columns(self, indices, names):
         self.reads += len(indices)
@@ -252,7 +261,7 @@ def test_threads_and_processes_give_the_result_of_one_thread(stored, monkeypatch
 @pytest.mark.parametrize("group_rows", [1, 250, 10_000])
 @pytest.mark.parametrize("indices", [range(7), [1, 4, 6], [3, 0, 0, 5]])
 def test_bulk_reads_cross_batches_row_groups_and_files(stored, monkeypatch, group_rows, indices):
-    monkeypatch.setattr(tables, "_SCANNED_ROWS", 512)
+    monkeypatch.setattr(parquet, "_SCANNED_ROWS", 512)
     root, episodes = stored
     files = sorted(root.glob("data/*/*.parquet"))
     assert len(files) > 1

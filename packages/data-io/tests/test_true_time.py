@@ -10,7 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from kinoloom.data_io import Clips, DatasetError, LeRobotWriter, Windows, convert_to_lerobot, open_dataset
+from kinoloom.data_io import (
+    Clips,
+    DatasetError,
+    LeRobotWriter,
+    Windows,
+    compute_statistics,
+    convert_to_lerobot,
+    open_dataset,
+)
 from kinoloom.data_io.sampling import NoClips
 
 SLOWING = np.array([*range(60), *range(60, 180, 2)])
@@ -130,6 +138,23 @@ def test_a_chunk_ends_at_a_gap(make, kind, fps, jump_s):
     assert sorted(batch.step[batch.padded["frames"][:, 0]]) == [0, 20]
 
 
+@pytest.mark.parametrize("kind", ["lerobot", "zarr"])
+def test_statistics_and_slicers_end_a_chunk_at_a_gap(make, kind):
+    from kinoloom.data_io.pytorch import PolicySlicerDataset, TrajectorySlicerDataset
+
+    dataset, sides = make(kind, PAUSED), (range(20), range(80, 120))
+    chunks = [[min(tick + n, side[-1]) for n in range(4)] for side in sides for tick in side]
+    padded = compute_statistics(dataset, chunk_steps=4, per_step=True, episode_end="pad")["action"]
+    np.testing.assert_allclose(padded.mean[:, 0], np.mean(chunks, axis=0))
+    counted = [tick for side in sides for start in side for tick in range(start, start + 4) if tick in side]
+    cut = compute_statistics(dataset, chunk_steps=4, quantiles=[0.01, 0.5])["action"]
+    assert [cut.count, *cut.quantiles[0.01], *cut.quantiles[0.5]] == [228, *np.quantile(counted, [0.01, 0.5])]
+    assert [item[1][:, 0].tolist() for item in PolicySlicerDataset(dataset, 1, 4, False)] == chunks
+    grown = [[max(tick - n, side[0]) for n in (2, 1, 0)] for side in sides for tick in side]
+    slices = TrajectorySlicerDataset(dataset, 3, repeat_first_frame=True)
+    assert [item[1][:, 0].tolist() for item in slices] == grown
+
+
 def drawn(dataset, **options):
     clips = Clips(dataset, 5, **options)
     windows = Windows(dataset, frames=[], actions=range(-2, 9), **options).arrays(range(100))
@@ -214,6 +239,12 @@ def test_a_conversion_keeps_each_frame_at_its_time(make, numbered, tmp_path, kin
     assert np.abs(shown - 30 * episode.timestamps_s).max() <= 1.001
     assert len(episode) / episode.fps == pytest.approx(6, abs=0.1)
     assert kind != "lerobot" or np.array_equal(episode.actions[:, 0], shown)
+
+
+def test_a_conversion_repeats_no_action_of_a_loop_that_runs_a_little_slow(make, tmp_path):
+    steps = np.arange(100)
+    convert_to_lerobot(make("hdf5", steps, steps / 28), tmp_path / "out")
+    assert open_dataset(tmp_path / "out")[0].actions[:, 0].tolist() == steps.tolist()
 
 
 def test_a_conversion_holds_a_frame_over_a_gap_but_invents_no_action(make, numbered, tmp_path):

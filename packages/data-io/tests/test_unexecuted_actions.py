@@ -16,7 +16,7 @@ def write(path, arrays):
         file.update(arrays)
 
 
-def write_droid(root, numbered, outcome, enabled=None):
+def write_droid(root, numbered, outcome, enabled=None, clock_ms=None):
     folder, steps = root / f"LAB/{outcome}/2023-01-02/Mon_{enabled is None}", np.arange(8.0)
     arrays = {"cartesian_position": np.tile(steps[:, None], 6), "gripper_position": steps}
     arrays = {
@@ -26,6 +26,8 @@ def write_droid(root, numbered, outcome, enabled=None):
     }
     if enabled:
         arrays["observation/controller_info/movement_enabled"] = np.array(enabled, bool)
+    if clock_ms is not None:
+        arrays["observation/timestamp/control/step_start"] = 1_700_000_000_000 + clock_ms
     write(folder / "trajectory.h5", arrays)
     numbered.encode(folder / "recordings/MP4/ext1.mp4", range(8), 60)
     (folder / "metadata_a.json").write_text(json.dumps({"uuid": folder.name, "trajectory_length": 8}))
@@ -48,8 +50,19 @@ def test_droid_failures_are_flagged_and_stay_so(tmp_path, numbered):
     failure = write_droid(root := tmp_path / "set", numbered, "failure")
     write_droid(root, numbered, "success")
     assert open_dataset(root).failed.tolist() == [False]
+    with pytest.raises(DatasetError, match="keep_failed"):
+        Windows(open_dataset(failure), actions=[0])
     convert_to_lerobot(open_dataset(failure.parent), tmp_path / "out")
     assert open_dataset(failure).failed.tolist() == open_dataset(tmp_path / "out").failed.tolist() == [True]
+
+
+def test_failures_are_imitated_only_when_asked(v3):
+    from kinoloom.data_io.pytorch import PolicySlicerDataset
+
+    dataset = open_dataset(v3, stated={"failed": [1]})
+    for options, wanted in (({}, {0, 2}), ({"episodes": [1, 2]}, {2}), ({"keep_failed": True}, {0, 1, 2})):
+        assert {each.episode for each in Windows(dataset, actions=[0], cameras=[], **options)} == wanted
+    assert {trajectory for trajectory, *_ in PolicySlicerDataset(dataset, 1, 1).slices} == {0, 2}
 
 
 def test_droid_metadata_that_cannot_be_read_once(tmp_path, numbered, monkeypatch):
@@ -58,10 +71,20 @@ def test_droid_metadata_that_cannot_be_read_once(tmp_path, numbered, monkeypatch
     read = Path.read_bytes
     with monkeypatch.context() as patch:
         patch.setattr(Path, "read_bytes", lambda path: read(path.parent if path == locked else path))
-        assert f"{locked} cannot be read" in next(open_dataset(tmp_path).problems())
-    assert len(open_dataset(tmp_path)) == 2
+        with pytest.raises(DatasetError, match=f"{locked} cannot be read"):
+            open_dataset(tmp_path)[1].frames("ext1", [0])
+    assert open_dataset(tmp_path)[1].actions.shape == (8, 7)
     locked.unlink()
-    assert "Mon_True/metadata_*.json is missing" in next(open_dataset(tmp_path).problems())
+    with pytest.raises(DatasetError, match=r"Mon_True/metadata_\*.json is missing"):
+        open_dataset(tmp_path)[1].frames("ext1", [0])
+
+
+def test_droid_keeps_the_time_of_its_control_loop(tmp_path, numbered):
+    steps = np.arange(8)
+    write_droid(tmp_path / "stalled", numbered, "success", clock_ms=67 * steps + 900 * (steps >= 5))
+    dataset = open_dataset(tmp_path / "stalled")
+    assert dataset[0].timestamps_s[[1, 5]].tolist() == [0.067, 1.235]
+    assert Windows(dataset, actions=range(4))[3].actions[:, 0].tolist() == [3, 4, 4, 4]
 
 
 def test_agibot_actions_are_placed_by_their_index(tmp_path, numbered):

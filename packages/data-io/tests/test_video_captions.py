@@ -84,12 +84,12 @@ def test_a_parquet_manifest_and_a_caption_for_a_whole_folder(folder):
         ({"a_caption.txt": "open it"}, r"a_caption\.txt is not read"),
         (
             {"m.jsonl": '{"video": "a.mp4", "timestamp": [1, 2]}'},
-            '"start" = "timestamp", "end" = "timestamp"',
+            'start = "timestamp", end = "timestamp"',
         ),
         ({"Captions.xlsx": "PK"}, r"Captions\.xlsx is not read"),
         ({"notes/all.csv": "a.mp4,open it\n"}, r"all\.csv has no column of videos"),
         ({"a.json": '{"dense_caption": "open it"}'}, "'dense_caption' is not read"),
-        ({"m.csv": "video,dense_caption\na.mp4,opening"}, r'manifest = \{ "caption" = "dense_caption" \}'),
+        ({"m.csv": "video,dense_caption\na.mp4,opening"}, r'manifest = \{ caption = "dense_caption" \}'),
         ({"m.csv": "video,label,what\na.mp4,7,open it"}, "text in 'what'"),
         ({"m.csv": "video,text,long_caption\na.mp4,open it,\nb.mp4,,shut it"}, "line 3 has no caption"),
         ({"metadata.csv": "version https://git-lfs.github.com/spec/v1\n"}, "Git LFS pointer"),
@@ -117,7 +117,7 @@ def test_the_user_names_the_columns(folder, numbered):
 
     assert read(caption="what", start="at", end="till") == [("open it", 10, 10), ("shut it", 10, 20)]
     assert read(caption="", start_frame="at", end_frame="till") == [("", 1, 1), ("", 1, 2)]
-    assert read(caption="what", start="") == [("open it", 30, 0), ("shut it", 30, 0)]
+    assert read(caption="what", start="") == [("open it", 30, 0)]
     assert read(video_path="") == [("", 30, 0)]
     with pytest.raises(DatasetError, match="has no column 'waht'"):
         read(caption="waht", start="")
@@ -176,7 +176,7 @@ def test_folders_name_splits_at_any_depth(folder):
     expected = {"val": paths[:1], "train": paths[1:]}
     dataset = open_dataset(root := folder(*paths))
     assert splits(dataset) == expected and "count as train: 1" in dataset.notes[0]
-    assert dataset.first_grouping[1] == {}
+    assert open_dataset(root, stated={"release": "0.2"}).splits == {}
     assert splits(open_dataset(folder(**{"m.csv": "\n".join(["video", *paths])}))) == expected
 
     shutil.rmtree(root)
@@ -199,7 +199,7 @@ def test_the_scenes_of_a_take_are_one_recording(folder):
     dataset = open_dataset(folder(*names))
     assert dataset.recordings.tolist() == [number for number, take in enumerate(takes) for _ in take]
     assert "share a recording" in next(dataset.problems())
-    assert dataset.first_grouping[0].tolist() == list(range(len(names)))
+    assert len(set(open_dataset(dataset.path, stated={"release": "0.2"}).recordings)) == len(names)
     assert open_dataset(folder(**{"m.csv": "\n".join(["video", *names[:3]])})).recordings.tolist() == [
         0,
         0,

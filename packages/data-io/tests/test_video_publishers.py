@@ -186,24 +186,30 @@ def test_raw_droid(tmp_path, tmp_path_factory, numbered, shown):
 
     for path in (tmp_path, top, top / "LAB", top / "LAB/success", top / "LAB/success/2023-01-02"):
         dataset = pickle.loads(pickle.dumps(open_dataset(path)))
-        assert [(e.task, len(e)) for e in dataset] == [("open it", 9), ("pull", 9), ("any task", 10)]
-    assert (dataset.fps, dataset.entry.task_fps, dataset.recordings.tolist()) == (15, 75, [0, 0, 1])
-    assert dataset.cameras == ("ext1", "ext2", "wrist") and shown(dataset[1], "wrist") == [100, 108]
-    assert dataset[0].actions[-1].tolist() == [8] * 6 + [1008] and dataset[2].state[9, -1] == 3009
-    assert "metadata_L+a+4.json is not valid JSON" in next(dataset.problems())
+        assert [(e.wordings, len(e)) for e in dataset[:2]] == [(["open it", "pull"], 9), (["any task"], 10)]
+    assert [e.task for e in open_dataset(top, stated={"release": "0.2"})] == [
+        "open it",
+        "pull",
+        "any task",
+    ]
+    assert (dataset.fps, dataset.entry.task_fps, dataset.recordings.tolist()) == (15, 75, [0, 1, 2])
+    assert dataset.cameras == ("ext1", "ext2", "wrist") and shown(dataset[0], "wrist") == [100, 108]
+    assert dataset[0].actions[-1].tolist() == [8] * 6 + [1008] and dataset[1].state[9, -1] == 3009
+    with pytest.raises(DatasetError, match=r"metadata_L\+a\+4.json is not valid JSON"):
+        dataset[2].frames("wrist", [0])
     assert [e.name for e in open_dataset(folder)] == ["L+a+3"]
-    assert {each.count for each in compute_statistics(dataset).values()} == {9 + 10}
-    assert {each.count for each in compute_statistics(dataset, episodes=[1]).values()} == {9}
+    assert {each.count for each in compute_statistics(dataset, episodes=[0, 1]).values()} == {9 + 10}
+    assert {each.count for each in compute_statistics(dataset, episodes=[0]).values()} == {9}
 
     repeats = [note.episode for note in check_dataset(dataset).notes if note.kind == "duplicate"]
     assert not repeats  # A second instruction is no copy.
 
-    notes = convert_to_lerobot(dataset, out := tmp_path_factory.mktemp("converted"))
-    assert any("recordings left out: 1" in note for note in notes)
+    notes = convert_to_lerobot(dataset, out := tmp_path_factory.mktemp("converted"), skip_bad=True)
+    assert any("episode 2 (L+a+4) was left out" in note for note in notes)
     converted = open_dataset(out)
-    assert (converted.fps, converted.recordings.tolist()) == (15, [0, 0, 1])
-    assert shown(converted[1], "observation.images.wrist") == [100, 108]
-    assert np.array_equal(converted[2].actions, dataset[2].actions)
+    assert (converted.fps, [e.wordings for e in converted]) == (15, [["open it", "pull"], ["any task"]])
+    assert shown(converted[0], "observation.images.wrist") == [100, 108]
+    assert np.array_equal(converted[1].actions, dataset[1].actions)
 
     for video in list(top.rglob("*.mp4")):
         video.unlink()

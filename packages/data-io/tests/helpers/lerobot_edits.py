@@ -23,8 +23,17 @@ def opened(root):
 
 
 def same_pictures(dataset, step, other, its_step):
-    for camera in dataset.meta.video_keys:
+    for camera in dataset.meta.camera_keys:
         assert (dataset[step][camera] == other[its_step][camera]).all(), camera
+
+
+def value_of(feature, step):
+    if feature["dtype"] == "string":
+        return f"step {step}"
+    pictures = "uint16" if feature["shape"][-1] == 1 else "uint8"
+    return np.full(
+        feature["shape"], step, pictures if feature["dtype"] in ("video", "image") else feature["dtype"]
+    )
 
 
 def edit(folder):
@@ -32,10 +41,7 @@ def edit(folder):
     writer = LeRobotDataset.resume("local/edited", root=shutil.copytree(ours.root, folder / "resumed"))
     features = {name: each for name, each in writer.features.items() if name not in DEFAULT_FEATURES}
     for step in range(ADDED_STEPS):
-        frame = {
-            name: np.full(each["shape"], step, "uint8" if each["dtype"] == "video" else each["dtype"])
-            for name, each in features.items()
-        }
+        frame = {name: value_of(each, step) for name, each in features.items()}
         writer.add_frame(frame | {"task": "one more"})
     writer.save_episode(parallel_encoding=False)
     writer.finalize()

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import blosc
@@ -103,6 +104,20 @@ def test_the_real_sample_keeps_its_grasp(samples, tmp_path):
     (episode,) = open_dataset(tmp_path)
     assert episode.actions[:, 2] == pytest.approx([0.021862, 0.131914], abs=1e-6)
     assert np.isnan(episode.point_cloud("front", [0, 1])[..., 0]).sum((1, 2)).tolist() == [28361, 26441]
+
+
+def test_a_package_with_other_bytes_in_its_middle_is_named_and_packed_again(raw, tmp_path, capsys):
+    pack(raw, out := tmp_path / "out")
+    sound = (path := next(out.rglob("ep0.dat"))).read_bytes()
+    for place in range(len(sound) // 2, len(sound)):  # Until it is a byte that still decompresses.
+        damaged = sound[:place] + bytes([sound[place] ^ 1]) + sound[place + 1 :]
+        with suppress(blosc.blosc_extension.error):
+            if blosc.decompress(damaged) != blosc.decompress(sound):
+                break
+    path.write_bytes(damaged)
+    assert main(["check", str(out), "--workers=1"]) == 1 and "its checksum" in capsys.readouterr().out
+    pack(raw, out)
+    assert path.read_bytes() == sound
 
 
 def test_changed_pictures_are_packed_again(raw, tmp_path, capsys):

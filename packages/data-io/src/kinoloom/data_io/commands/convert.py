@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--without", nargs="+", action="extend", default=[], metavar="NAME", help="columns or cameras to omit"
     )
     add("--depth", action="store_true", help="keep depth maps, as columns of float32 metres")
-    add("--reencode", action="store_true", help="encode all video as H.264, even where it could be copied")
+    add("--reencode", action="store_true", help="encode all cameras as H.264, even if they could be copied")
     add("--skip-bad", action="store_true", help="leave out episodes that cannot be converted, and name them")
 
 

@@ -5,8 +5,9 @@ LeRobot's tools join the files of a camera end to end, and edit only codecs that
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from ..episode import Episode, Size
@@ -29,17 +30,18 @@ def choose_encoding(
     """
     votes: Counter[tuple[str, str] | None] = Counter()
     delays, headers = Counter[tuple[str, str]](), set[bytes | None]()
-    for episode in probed:
-        with suppress(DatasetError, *UNREADABLE):  # The conversion meets it again, and reports it.
-            if (span := episode.video(camera)) is None:
-                votes[None] += 1
-                continue
-            with closing(source := VideoSource(span.path)):
-                cut = source.cut(span.first_frame, len(episode))
-            kind = source.codec, source.pixel_format
-            votes[kind if source.size == size and (cut or declared) else None] += 1
-            delays[kind] = max(delays[kind], source.delay, cut.delay if cut else 0)
-            headers.add(source.header if cut else None)
+    with ExitStack() as stack:
+        opened = cache(lambda path: stack.enter_context(closing(VideoSource(path))))
+        for episode in probed:
+            with suppress(DatasetError, *UNREADABLE):  # The conversion meets it again, and reports it.
+                if (span := episode.video(camera)) is None:
+                    votes[None] += 1
+                    continue
+                source = opened(span.path)
+                cut, kind = source.cut(span.first_frame, len(episode)), (source.codec, source.pixel_format)
+                votes[kind if source.size == size and (cut or declared) else None] += 1
+                delays[kind] = max(delays[kind], source.delay, cut.delay if cut else 0)
+                headers.add(source.header if cut else None)
     ours = encoding_for("auto", size)
     if not votes or (usual := votes.most_common(1)[0][0]) is None or not can_encode(*usual, size):
         return ours

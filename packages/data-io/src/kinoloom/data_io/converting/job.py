@@ -29,7 +29,8 @@ _TREATMENTS = {
     "encoded": "video was encoded",
     "resized": "pictures were scaled to fit the camera's size, and encoded",
     "resampled": "steps were dropped or repeated to keep their times at {fps:g} fps",
-    "relabelled": "the source has another or an uneven rate; every row was kept, at {fps:g} fps",
+    "relabelled": "the source has another or an uneven rate, and every row was kept, so motion has "
+    "another speed at {fps:g} fps; `fps` atop an edit list keeps the speed, and drops rows",
     "wordless": "there is no instruction; --task gives one",
     "empty": "there are no steps, so nothing was written",
 }
@@ -61,7 +62,7 @@ def convert_to_lerobot(
         task: The instruction wherever the source has none.
         without: Columns and cameras to leave out.
         depth: Keep depth maps, as columns of float32 metres.
-        reencode: Encode every video as H.264, even where it could be copied.
+        reencode: Encode every camera as H.264, even where it could be copied.
         skip_bad: Leave out episodes that cannot be converted, and name them in the notes.
         workers: How many processes to use. With more than one, a script needs its `__main__` guard.
         executor: Run the shards here instead, such as on a cluster that shares the folder of `out`.
@@ -117,7 +118,8 @@ def convert(runner: Runner, out: Path, options: ConversionOptions, skip_bad: boo
             root.replace(out)
     reused = sum(len(outcome.episodes) for outcome in outcomes if outcome.reused)
     resumed = [f"{reused} episodes were taken over from an earlier run"] if reused else []
-    inherited = [f"in the source, {note}" for note in dataset.notes]
+    copied = tuple(f"{name} is not read" for name in plan.embedded)
+    inherited = [f"in the source, {note}" for note in dataset.notes if not note.startswith(copied)]
     return [*resumed, *inherited, *_treatment_notes(plan, outcomes), *plan.notes, *notes, *skipped]
 
 

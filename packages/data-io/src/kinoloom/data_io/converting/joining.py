@@ -25,6 +25,7 @@ from ..storage.reading import read_json
 from ..writers.lerobot.assembly import Assembly
 from ..writers.lerobot.content import Numbering
 from ..writers.lerobot.rolling import OWN_COLUMNS, VIDEO_PATH, prepare_path
+from .embedded import with_embedded
 from .inheriting import copy_metadata, declared_features, describes, lerobot_source
 from .plan import ConversionPlan
 from .stored import read_part, video_path
@@ -56,13 +57,26 @@ def join(
                     videos[camera] = replace(local, file=placed[camera, local.file])
                 columns = {name: values for name, values in episode.columns.items() if name not in repeated}
                 columns |= {name: columns[name].reshape(episode.length, -1) for name in flattened}
-                assembly.add(replace(episode, columns=columns, videos=videos))
+                content = replace(episode, columns=columns, videos=videos)
+                if plan.embedded:
+                    original = dataset[kept[len(lengths)]]
+                    content = with_embedded(content, original, plan.embedded, plan.steps_of(original)[0])
+                assembly.add(content)
                 lengths.append(episode.length)
         labels, declared = _labels(dataset, plan), _still_true(source, dataset, plan) if source else {}
         no_tasks = list(assembly.numbering.tasks) == [""] and not dataset.expects_instructions()
         ranges = _write_splits(root, dataset, kept)
-        assembly.finish(dataset.robot, labels, ranges, no_tasks=no_tasks, declared=declared, axes=flattened)
-    renamed = plan.columns | plan.cameras | {name: name for name in OWN_COLUMNS}
+        renamed = plan.columns | plan.cameras | {name: name for name in (*OWN_COLUMNS, *plan.embedded)}
+        assembly.finish(
+            dataset.robot,
+            labels,
+            ranges,
+            no_tasks=no_tasks,
+            declared=declared,
+            axes=flattened,
+            embedded=_embedded(source, plan) if source else {},
+            camera_order=[renamed[camera] for camera in dataset.cameras if camera in renamed],
+        )
     facts = carried_facts(dataset, kept.tolist(), renamed) | {"lengths": lengths}
     (root / CARRIED_FILE).write_text(json.dumps(facts), encoding="utf-8")
     recordings = None if dataset.recordings is None else dataset.recordings[kept]
@@ -142,6 +156,11 @@ def _still_true(source: LeRobotDataset, dataset: Dataset, plan: ConversionPlan) 
         and list(dataset.labels.get(name, ())) == list(source.labels[name])
         and (name not in plan.encodings or describes(feature, plan.encodings[name]))
     }
+
+
+def _embedded(source: LeRobotDataset, plan: ConversionPlan) -> dict[str, Any]:
+    declared, rate = declared_features(source), {} if plan.fps == source.fps else {"fps": plan.fps}
+    return {name: declared[name] | rate for name in plan.embedded}
 
 
 def _obstacles_to_merging(source: LeRobotDataset, root: Path) -> Iterator[str]:

@@ -24,9 +24,10 @@ from ..errors import DatasetError
 from ..stats.surveying import rate_of
 from ..storage.lru import sweep_caches
 from ..writers.lerobot.content import EpisodeContent
+from .embedded import verify_embedded
 from .numbers import read_numbers
 from .plan import ConversionPlan
-from .reusing import checksum, is_whole, source_digest
+from .reusing import checksum, decoded_digest, is_whole, source_digest
 from .stored import read_index, video_path
 from .video import CameraWriter
 
@@ -49,7 +50,7 @@ def make_part(
     plan: ConversionPlan, skip_bad: bool, parts: Path, dataset: Dataset, shard: list[int]
 ) -> PartOutcome:
     folder = parts / f"{shard[0]:09d}-{shard[-1]:09d}"
-    if not (reused := _is_current(folder, plan, dataset)):
+    if not (reused := _is_current(folder, plan, skip_bad, dataset)):
         remove(folder)
         with atomic_write(folder) as partial_folder:
             partial_folder.mkdir()
@@ -78,7 +79,7 @@ def _write(
     with ExitStack() as stack:
         writers = {
             camera: stack.enter_context(
-                closing(CameraWriter(plan, camera, partial(video_path, folder, number)))
+                closing(CameraWriter(plan, camera, partial(video_path, folder, number), verifies=skip_bad))
             )
             for number, camera in enumerate(plan.cameras)
         }
@@ -119,6 +120,7 @@ def _write(
         "columns": names,
         "rows": rows,
         "treated": treated,
+        "verified": skip_bad,
         "skipped": [skipped[index] for index in sorted(skipped)],
     }
     contents["checksum"] = checksum(folder, contents, plan)
@@ -134,6 +136,7 @@ def _convert(
 ) -> tuple[EpisodeContent, set[str]]:
     steps, retimed = plan.steps_of(episode)
     numbers = read_numbers(episode, plan, steps)
+    verify_embedded(episode, plan.embedded, steps)
     videos, histograms = {}, {}
     treatments = {retimed} if retimed else set()
     for camera, name in plan.cameras.items():
@@ -157,7 +160,7 @@ def _row(index: int, episode: EpisodeContent) -> dict[str, Any]:
     }
 
 
-def _is_current(folder: Path, plan: ConversionPlan, dataset: Dataset) -> bool:
+def _is_current(folder: Path, plan: ConversionPlan, skip_bad: bool, dataset: Dataset) -> bool:
     """Whether a part can be used again. One that left episodes out cannot, as they may be repaired by now."""
     with suppress(OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, DecodeError):
         index = read_index(folder)
@@ -173,6 +176,13 @@ def _is_current(folder: Path, plan: ConversionPlan, dataset: Dataset) -> bool:
             numbers = read_numbers(episode, plan, plan.steps_of(episode)[0])
             if source_digest(episode, plan, numbers) != row["digest"]:
                 return False
+            if (
+                skip_bad
+                and not index.get("verified")
+                and row["episode"] in index["treated"].get("copied", ())
+            ):
+                for camera in plan.cameras:
+                    decoded_digest(episode, camera)
         return not dataset.lengths[index["treated"].get("empty", [])].any()
     return False
 

@@ -15,6 +15,7 @@ from ..parallel import split
 from ..stats.surveying import Kind, Survey, probed_episodes, survey
 from ..writers.lerobot.rolling import OWN_COLUMNS
 from .codecs import choose_encoding
+from .embedded import embedded_features
 from .inheriting import declared_features, lerobot_source
 from .naming import camera_name, claim, legal
 from .timing import choose_steps, usual_rate, whole_rate
@@ -56,6 +57,8 @@ class ConversionPlan:
     keyframes: bool
     notes: tuple[str, ...]
     encodings: dict[str, Encoding] = field(repr=False)  # Parts are known by the repr, and some lack this.
+    embedded: tuple[str, ...] = field(repr=False)
+    """The pictures, depth maps and text that are copied from a LeRobot source's tables."""
 
     def steps_of(self, episode: Episode) -> tuple[NDArray[np.int64], str | None]:
         """The steps to keep and, where they were not evenly at `fps`, "resampled" or "relabelled"."""
@@ -82,6 +85,10 @@ def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
     for index in probed_episodes(dataset):
         with suppress(DatasetError):
             probed.append(dataset[index])
+    as_stored = not (options.reencode or options.size)
+    found = embedded_features(dataset, probed, cameras=as_stored, depths=not options.depth)
+    embedded = [name for name in found if name not in without and f"depth.{name}" not in without]
+    cameras = [name for name in cameras if name not in embedded]
     fps = options.fps or _rate(dataset, usual, probed, has_columns=bool(columns))
     if not options.fps and source is None and whole_rate(fps) != fps:
         notes.append(
@@ -100,13 +107,13 @@ def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
         kept = tuple(source for source in sources if source in columns)
         if kept and (list(map(legal, kept)) != [name] or len(usual.kinds[kept[0]][1]) > 1):
             joined[name] = kept
-    if (usual.depth_sizes or dataset.depth_cameras) and not options.depth:
+    if {*usual.depth_sizes, *dataset.depth_cameras} - {*found} and not options.depth:
         notes.append("the depth maps were left out; keep them with --depth")
     depth_sizes = {
         n: size for n, size in usual.depth_sizes.items() if options.depth and f"depth.{n}" not in without
     }
 
-    taken = {*_RESERVED, *joined}
+    taken = {*_RESERVED, *joined, *embedded}
     if usual.keyframes:
         taken.add(KEYFRAME)
     # The actions and the state choose first, then the names that are legal as they stand.
@@ -142,6 +149,7 @@ def make_plan(dataset: Dataset, options: ConversionOptions) -> ConversionPlan:
         usual.keyframes,
         tuple(notes),
         encodings,
+        tuple(embedded),
     )
 
 
@@ -150,7 +158,7 @@ def make_shards(dataset: Dataset, plan: ConversionPlan) -> list[list[int]]:
     row_bytes = sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in plan.kinds.values())
     row_bytes += sum(4 * height * width for height, width in plan.depth_sizes.values())
     frames = _SHARD_FRAMES[1]
-    if plan.cameras:
+    if plan.cameras or plan.embedded:
         frames = int(np.clip(dataset.lengths.sum() // _WANTED_SHARDS, *_SHARD_FRAMES))
     frames = max(1, min(frames, _SHARD_BYTES // max(row_bytes, 1)))
     return split(np.arange(len(dataset)), dataset.lengths, frames)
@@ -168,6 +176,8 @@ def _check_options(dataset: Dataset, options: ConversionOptions) -> None:
     if options.size and not 0 < min(options.size) <= max(options.size) <= _LARGEST_SIDE:
         raise DatasetError(f"the size cannot be {options.size}; give sides from 1 to {_LARGEST_SIDE}")
     known = (*dataset.columns, *dataset.cameras, *(f"depth.{name}" for name in dataset.depth_cameras))
+    if dataset.lengths.any() and (source := lerobot_source(dataset)):
+        known += tuple(name for name, dtype in source.files.info.dtypes.items() if dtype == "string")
     for name in options.without:
         if name not in known:
             raise DatasetError(f"{dataset.path} has no {name!r} to leave out; use any of: {', '.join(known)}")

@@ -63,7 +63,7 @@ def _is_exact_copy(video: Path, episodes: Sequence[Episode], camera: str) -> boo
 
 def source_digest(episode: Episode, plan: ConversionPlan, numbers: EpisodeContent) -> str:
     """A hash of what an episode was converted from."""
-    pictures = [episode.fingerprint(camera) or _pixels(episode, camera) for camera in plan.cameras]
+    pictures = [episode.fingerprint(camera) or decoded_digest(episode, camera) for camera in plan.cameras]
     digest = xxhash.xxh3_64(ascii((numbers.length, numbers.instructions, pictures)).encode())
     for values in numbers.columns.values():
         digest.update(values.tobytes())
@@ -72,8 +72,8 @@ def source_digest(episode: Episode, plan: ConversionPlan, numbers: EpisodeConten
     return digest.hexdigest()
 
 
-def _pixels(episode: Episode, camera: str) -> str:
-    """A hash of a camera's frames, for a format with no fingerprints. Reading costs less than encoding."""
+def decoded_digest(episode: Episode, camera: str) -> str:
+    """A hash of a camera's frames, which raises if one does not decode. Reading costs less than encoding."""
     digest = xxhash.xxh3_64()
     for start in range(0, len(episode), _HASHED_FRAMES):
         steps = range(start, min(start + _HASHED_FRAMES, len(episode)))

@@ -15,6 +15,8 @@ from ..stats.surveying import rate_of
 _RATE_TOLERANCE = 0.02
 """Rates that differ by at most this share, as 29.97 and 30 do, count as one: only the clock changes."""
 _NEARLY_WHOLE = 0.005
+_LOOP_TOLERANCE = 0.1
+"""A control loop that runs within this share of its rate keeps every action once, as a policy sends them."""
 
 
 def usual_rate(probed: Sequence[Episode], stated: float) -> float:
@@ -51,11 +53,14 @@ def choose_steps(
         assert rate is not None
         nearest = np.rint(np.arange(max(1, round(len(episode) * fps / rate))) * rate / fps).astype(np.int64)
         return np.minimum(nearest, steps[-1]), "resampled"
-    if has_columns and episode.dataset.action_columns and len(stretches := timeline.stretches) > 1:
+    has_actions = has_columns and episode.dataset.action_columns
+    if has_actions and len(stretches := timeline.stretches) > 1:
         step = stretches[1][0]
         raise DatasetError(
             f"nothing was recorded for {timeline.times_s[step] - timeline.times_s[step - 1]:.3g} s before "
             f"step {step}, and LeRobot's steps are even; cut it there with start and stop in an edit list, "
             f"or close the gap with --fps {fps:g}"
         )
+    if has_actions and abs(np.quantile(timeline.usual_s, [0.1, 0.9]) * fps - 1).max() <= _LOOP_TOLERANCE:
+        return steps, "relabelled"
     return timeline.resampled(fps), "resampled"

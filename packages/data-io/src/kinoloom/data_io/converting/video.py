@@ -13,17 +13,19 @@ from ..episode import Episode, Size
 from ..media.remuxing import UNREADABLE, Cut, VideoSource
 from ..stats.pictures import count_intensities, evenly_spaced
 from ..writers.lerobot.rolling import VIDEO_FILE_MB, RollingVideo, VideoPosition
-from ..writers.lerobot.summary import PixelHistogram
+from ..writers.lerobot.summary import COUNTED_FRAMES, PixelHistogram
 from .plan import ConversionPlan
-
-COUNTED_FRAMES = 8
-"""How many frames of each episode go into the statistics."""
 
 _DECODED_BYTES = 16 << 20
 
 
 class CameraWriter:
-    def __init__(self, plan: ConversionPlan, camera: str, path_of: Callable[[int], Path]) -> None:
+    """With `verifies`, every frame is decoded before it is copied, since only that shows most damage."""
+
+    def __init__(
+        self, plan: ConversionPlan, camera: str, path_of: Callable[[int], Path], *, verifies: bool
+    ) -> None:
+        self._verifies = verifies
         self._camera, self._size, self._reencode = camera, plan.sizes[camera], plan.options.reencode
         encoding = plan.encodings[camera]
         self._video = RollingVideo(path_of, self._size, plan.fps, encoding, VIDEO_FILE_MB, threads=1)
@@ -33,26 +35,25 @@ class CameraWriter:
 
     def add(self, episode: Episode, steps: NDArray[np.int64]) -> tuple[VideoPosition, PixelHistogram, str]:
         """Append an episode's frames. The last result is "copied", "encoded" or "resized"."""
-        size, counted = (
-            episode.frame_size(self._camera),
-            set(evenly_spaced(len(steps), COUNTED_FRAMES).tolist()),
-        )
+        size, counted = episode.frame_size(self._camera), evenly_spaced(len(steps), COUNTED_FRAMES)
         histogram = PixelHistogram(np.zeros((3, 256), np.int64), len(counted))
 
-        def frames() -> Iterator[NDArray[np.uint8]]:
-            for number, frame in enumerate(chain.from_iterable(self._pictures(episode, steps, size))):
-                if number in counted:
+        def frames(numbers: NDArray[np.int64]) -> Iterator[NDArray[np.uint8]]:
+            decoded = chain.from_iterable(self._pictures(episode, steps[numbers], size))
+            for frame, is_counted in zip(decoded, np.isin(numbers, counted), strict=True):
+                if is_counted:
                     histogram.counts[:] += count_intensities(frame)
                 yield frame
 
+        every = np.arange(len(steps))
         as_stored = size == self._size and np.array_equal(steps, np.arange(len(episode)))
         if as_stored and not self._reencode and (cut := self._cut(episode)):
             assert self._source is not None
-            deque(frames(), maxlen=0)  # Only decoding shows damage, which must not be copied.
+            deque(frames(every if self._verifies or cut.has_zeros else counted), maxlen=0)
             self.begun += 1
             return self._video.copy(self._source, cut), histogram, "copied"
         self.begun += 1
-        return self._video.encode(frames()), histogram, "encoded" if size == self._size else "resized"
+        return self._video.encode(frames(every)), histogram, "encoded" if size == self._size else "resized"
 
     def close(self) -> None:
         self._close_source()

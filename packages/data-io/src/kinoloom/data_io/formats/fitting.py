@@ -73,7 +73,9 @@ def _know_facts(entry: Entry, dataset: Dataset) -> None:
     if dataset.fact("channels").origin == "unknown":
         if is_original and "channels" in entry.references:
             dataset.know("channels", "rgb", origin=_origin(entry, "channels"))
-        for camera in filter(None, (_find(name, dataset.cameras) for name in entry.bgr)):
+        named = filter(None, (_find(name, dataset.cameras) for name in entry.bgr))
+        # Where the publisher swapped every camera, their names in this copy do not matter.
+        for camera in dataset.cameras if entry.bgr and entry.bgr == entry.cameras else named:
             order = _order_of(entry, dataset, camera) if is_original else None
             dataset.know("channels", order, camera, "catalogue" if order else "unknown")
     if not is_original:

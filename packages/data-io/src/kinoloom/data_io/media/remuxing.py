@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ UNREADABLE = (av.FFmpegError, fastdecode.DecodeError, OSError, StopIteration, In
 
 _UNTAGGED_MATRICES, _FULL_RANGE = (2, 5, 6), 2
 """FFmpeg's numbers for no matrix and for those of BT.601, which is then assumed; and AVCOL_RANGE_JPEG."""
+_ZEROS = bytes(6)
+"""H.264 and HEVC never hold so many in a row, and other codecs seldom do."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Cut:
     start_pts: int
     ranks: NDArray[np.int64]
     """Where each packet's frame is shown among them."""
+    has_zeros: bool
+    """Whether a packet looks as a broken download or disk leaves it."""
 
     @property
     def delay(self) -> int:
@@ -77,7 +81,8 @@ class VideoSource:
         ):
             return None
         # A frame that is decoded among them but shown after them would come along, and belongs to no episode.
-        times = [start.pts, *(packet.pts for packet in islice(packets, count - 1))]
+        seen = [(each.pts, _ZEROS in bytes(each)) for each in chain([start], islice(packets, count - 1))]
+        times = [pts for pts, _ in seen]
         if None in times or not np.array_equal(np.sort(np.array(times)), wanted) or not np.diff(wanted).all():
             return None
         # These codecs put later frames, unshown, into earlier packets, but never past a keyframe.
@@ -89,7 +94,7 @@ class VideoSource:
             return None
         if not self._video.is_plain(np.arange(first, first + count)):
             return None
-        return Cut(int(wanted[0]), wanted.searchsorted(np.array(times)))
+        return Cut(int(wanted[0]), wanted.searchsorted(np.array(times)), any(zeros for _, zeros in seen))
 
     def packets(self, cut: Cut) -> Iterator[av.Packet[Any]]:
         return islice(self._from_keyframe(cut.start_pts), len(cut.ranks))

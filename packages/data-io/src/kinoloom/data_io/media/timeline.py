@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -95,6 +96,14 @@ class Timeline:
             )
         ticks = np.arange(max(round(duration * fps), 1)) / fps
         return self.handovers_s().searchsorted(ticks).astype(np.int64)
+
+
+def stretches_of(episode: Episode) -> list[tuple[int, int]]:
+    """The start and stop of each run of an episode's steps between gaps in time."""
+    with suppress(DatasetError):  # Reading the steps names the fault.
+        if timeline := Timeline.of(episode):
+            return timeline.stretches
+    return [(0, len(episode))]
 
 
 def period_in_seconds(times: NDArray[np.float64]) -> float | None:

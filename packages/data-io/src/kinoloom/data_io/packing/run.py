@@ -13,9 +13,10 @@ from ..errors import DatasetError
 from ..formats.rlbench.demo import Demo
 from ..formats.rlbench.listing import DemoFolder
 from ..formats.rlbench.packages.package import Package
+from ..formats.rlbench.packages.stamps import verified_source
 from ..formats.rlbench.reader import RLBenchDataset
 from ..parallel import ResultSpec, Runner, split
-from ..writers.keyframes import is_made_from, is_ours, remove_partials, write_package
+from ..writers.keyframes import is_ours, remove_partials, write_package
 from .job import PackJob, package_path
 from .plan import PackagePlan, Settings
 
@@ -57,7 +58,8 @@ def pack_all(
     merge([("failed", cause) for cause in job.dataset.unlisted])
     merge([_failed(place, cause) for place, cause in job.refused])
     shards = split(np.arange(count), np.ones(count, np.int64), 1 + count // _MOST_SHARDS)
-    work = partial(_pack_shard, job.output, settings, overwrite)
+    settings = replace(settings, cameras=settings.cameras or job.cameras)
+    work = partial(_pack_shard, job.output, settings, overwrite, job.trims)
     job.output.mkdir(parents=True, exist_ok=True)
     try:
         with replace(runner, processes=count >= _EPISODES_WORTH_PROCESSES) as runner:
@@ -74,19 +76,26 @@ def _failed(place: DemoFolder, cause: str) -> _Outcome:
 
 
 def _pack_shard(
-    output: Path, settings: Settings, overwrite: bool, dataset: Dataset, shard: list[int]
+    output: Path,
+    settings: Settings,
+    overwrite: bool,
+    trims: dict[int, range],
+    dataset: Dataset,
+    shard: list[int],
 ) -> list[_Outcome]:
     assert isinstance(dataset, RLBenchDataset)
-    places = (dataset.places[index] for index in shard)
-    return [_pack_one(Demo(place, keep_files=True), output, settings, overwrite) for place in places]
+    return [
+        _pack_one(Demo(dataset.places[index], keep_files=True), trims.get(index), output, settings, overwrite)
+        for index in shard
+    ]
 
 
-def _pack_one(demo: Demo, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
+def _pack_one(demo: Demo, trim: range | None, output: Path, settings: Settings, overwrite: bool) -> _Outcome:
     """Pack one episode. A fault of the episode is its outcome; a fault of the output ends the whole run."""
     path = package_path(output, demo.place, demo.variation)
     remove_partials(path)
     try:
-        plan = PackagePlan(demo, settings)
+        plan = PackagePlan(demo, settings, trim)
         source, message = plan.digest(), ""
         if not overwrite and path.exists():
             if not (cause := _why_again(path, plan, source)):
@@ -108,7 +117,7 @@ def _why_again(path: Path, plan: PackagePlan, source: str) -> str:
     if not is_ours(path):
         raise DatasetError(f"{path} exists, and `episodes pack` did not write it; {remedy}")
     try:
-        package, is_current = Package(path), is_made_from(path, source)
+        package, is_current = Package(path), verified_source(path) == source
     except DatasetError as error:
         return str(error).rpartition(";")[0] or str(error)
     if difference := plan.difference(package):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from ..editing import executed_steps
 from ..episode import Dataset, Episode, Size
 from ..errors import DatasetError
+from ..identity import frame_sizes
 from .batch_view import BatchView
+from .buckets import Use
 from .cameras import RandomCrop
 from .clocks import Clocks
 from .frame_cache import FrameCache
 from .rows import Rows
 from .samples import MAX_OFFSETS, EpisodeSamples, Sample, chosen_episodes, stacked
+from .shapes import Fit
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ class Windows(EpisodeSamples[Window]):
     are those of `Clips`.
 
     With `actions`, steps are those of `executed_steps`: none is filler, and each action follows its frame.
+    Episodes that are failures are then left out too, even if `episodes` lists them, unless `keep_failed`.
 
     A random `crop` is cut from the centred picture, which the cache keeps, and `windows[index]` shows the
     centre at the crops' mean area. With `crop_source`, crops are cut as for `Clips`.
@@ -123,17 +127,21 @@ class Windows(EpisodeSamples[Window]):
         skip_bad: bool = False,
         by_time: bool = True,
         repeat_steps: bool = False,
+        keep_failed: bool = False,
     ) -> None:
         if fps is not None and not fps > 0:
             raise ValueError(f"fps must be positive, not {fps}")
         if len(state):
             dataset.require_known_state()
+        if len(actions):
+            dataset.require_known_action()
         dataset = executed_steps(dataset) if len(actions) else dataset
         if cameras is None:
             cameras = dataset.cameras
         names = [cameras] if isinstance(cameras, str) else cameras
         self.cameras = tuple(names) if len(frames) else ()
         shown = {"tiled": self.cameras} if tiled and len(frames) else {name: (name,) for name in self.cameras}
+        self._shown, self._size = list(shown.values()), size
         self._views = {
             name: BatchView(dataset, each, size, cache, crop, crop_source) for name, each in shown.items()
         }
@@ -144,6 +152,10 @@ class Windows(EpisodeSamples[Window]):
         self._offsets = {name: _checked(name, each, fps, stride) for name, each in offsets.items()}
         self._tasks: dict[int, tuple[tuple[int, ...], tuple[str, ...]]] = {}
         chosen = chosen_episodes(dataset, episodes)
+        if len(actions) and not keep_failed and dataset.failed is not None and len(chosen):
+            chosen = chosen[~dataset.failed[chosen]]
+            if not len(chosen):
+                raise DatasetError(f"{dataset.path}: every chosen episode is a failure; set keep_failed=True")
         super().__init__(dataset, chosen, dataset.lengths[chosen], skip_bad)
 
     def arrays(self, positions: Sequence[int], seed: int = 0) -> WindowBatch:
@@ -158,6 +170,22 @@ class Windows(EpisodeSamples[Window]):
                 windows = self._at_once(positions, seed)
                 return [windows[row] for row in range(len(windows))]
         return super().batch(positions, seed)
+
+    def uses(self) -> Iterator[Use]:
+        """What becomes of each chosen episode. The camera that is cropped or enlarged most counts."""
+        episodes, counts = self.episodes, self.counts
+        sizes = {camera: frame_sizes(self.dataset, camera)[episodes] for camera in self.cameras}
+        cropped, enlarged = np.zeros(len(episodes)), np.ones(len(episodes))
+        for cameras in self._shown:
+            if self._size:
+                of_view = np.stack([sizes[camera] for camera in cameras], axis=1)
+                fit = Fit.of([(1, *self._size)], counts, np.ones(len(counts)), of_view, "every_start")
+                cropped, enlarged = np.maximum(cropped, fit.cropped[0]), np.maximum(enlarged, fit.enlarged[0])
+        first = sizes[self.cameras[0]] if sizes else np.zeros((len(episodes), 2), np.int64)
+        rows = zip(*(each.tolist() for each in (episodes, counts, first, cropped, enlarged)), strict=True)
+        for episode, count, (height, width), cut, zoom in rows:
+            share, reason = count / len(self), "" if count else "empty"
+            yield Use("", episode, share, count, count, None, (height, width), 1, cut, zoom, reason)
 
     def _read(self, episode: Episode, number: int, rng_key: str | None) -> Window:
         return self._gather(np.array([episode.index]), np.array([number]), [rng_key])[0]

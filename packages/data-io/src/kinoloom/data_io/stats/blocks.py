@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..episode import Dataset
 from ..errors import DatasetError
+from ..media.timeline import stretches_of
 from ..parallel import split
 from .plan import ActionChunks, Lane, RowSpec
 
@@ -57,7 +58,7 @@ def _chunks(
     blocks: dict[str, ValueBlock],
     skipped: Counter[str],
 ) -> Iterator[tuple[Lane, ValueBlock]]:
-    """The actions at each step of the chunks from every frame."""
+    """The actions at each step of the chunks from every frame. A gap in time ends one as an episode does."""
     layout, masks = spec.layout, {}
     for name in spec.chunked:
         finite = _finite_frames(dataset, spec, name, group, blocks[name])
@@ -68,7 +69,8 @@ def _chunks(
     origins = np.zeros((len(actions), 1))
     if layout and layout.relative:
         origins = layout.origin(_side_by_side(blocks, dataset.state_columns).T).T.astype(np.float64, "C")
-    for step, (starts, ends) in enumerate(_steps(chunks, dataset.lengths[group])):
+    lengths = np.array([stop - start for index in group for start, stop in stretches_of(dataset[index])])
+    for step, (starts, ends) in enumerate(_steps(chunks, lengths)):
         block = actions.take(ends, axis=1)
         if layout:
             with np.errstate(invalid="ignore"):  # Such frames are left out below.

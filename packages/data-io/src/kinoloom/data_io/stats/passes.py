@@ -124,8 +124,8 @@ def compute_statistics(
         layout: In place of `relative`: count the state, and chunks of actions, as this layout gives them to
             a network.
         per_step: Give the actions (H, D) statistics instead of pooling the steps.
-        episode_end: What becomes of a chunk that passes the end of its episode: "cut" counts its real steps,
-            "pad" repeats the last action, and "drop" counts none of it.
+        episode_end: What becomes of a chunk that passes the end of its episode, or a gap in its
+            timestamps: "cut" counts its real steps, "pad" repeats the last action, and "drop" counts none.
         skip_nonfinite: Leave out a column's rows that hold NaN or infinity, instead of raising.
         workers: How many threads to use; by default one per core, up to 8.
         executor: Run the shards here instead, such as on a pool of processes or a cluster.
@@ -228,7 +228,10 @@ def _first_pass_shard(
 def _usable(dataset: Dataset, lane: Lane, moments: Moments | None) -> Moments:
     where = f"{dataset.path}: column {lane[0]!r}" + ("" if lane[1] is None else f" at step {lane[1]}")
     if moments is None:
-        raise DatasetError(f"{where} has NaN or infinity in every row; repair it or choose other columns")
+        raise DatasetError(
+            f"{where} has NaN or infinity in every row, or gaps in time that leave no such chunk; "
+            "repair it, or choose other columns or shorter chunks"
+        )
     if (overflowed := np.flatnonzero(~np.isfinite(moments.variance))).size:
         raise DatasetError(
             f"{where} has values too large to square in dimension {overflowed[0]}; repair them"

@@ -73,7 +73,7 @@ class StatsPlan:
     spec: RowSpec
     episodes: NDArray[np.int64]
     lanes: dict[Lane, int]
-    """The rows of each lane, before any is skipped."""
+    """The rows of each lane, before any is skipped or lost at a gap."""
 
 
 def make_plan(
@@ -123,7 +123,7 @@ def choose_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> NDArray
         chosen = np.array(sorted(set(map(operator.index, episodes))), dtype=np.int64)
     if (outside := chosen[(chosen < 0) | (chosen >= len(dataset))]).size:
         raise DatasetError(f"{dataset.path} has no episode {outside[0]}; choose from 0 to {len(dataset) - 1}")
-    chosen = dataset.distinct(chosen[dataset.lengths[chosen] > 0])
+    chosen = chosen[dataset.lengths[chosen] > 0]
     if not chosen.size:
         raise DatasetError(f"{dataset.path}: there are no frames to count; choose episodes that have some")
     return chosen

@@ -18,6 +18,7 @@ from ..errors import DatasetError
 from ..formats.common.unpickling.sources import BloscFile
 from ..formats.common.unpickling.tensors import STREAM_MAGIC, STREAM_VERSION
 from ..formats.rlbench.packages.package import Arm
+from ..formats.rlbench.packages.stamps import stamp
 
 MAX_OBSERVATION_BYTES = 2_147_483_631 - (16 << 20)
 """What one Blosc 1 frame holds, less room for the other slots."""
@@ -49,10 +50,11 @@ def write_package(path: Path, arms: Sequence[Arm], source: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path = path.resolve()  # A link stays one.
     partial = path.with_name(f".{path.stem}.{secrets.token_hex(4)}.partial")
+    parts = list(_pickle(arms))
     try:
         with partial.open("wb") as file:
             # With the shuffle at a float32's width, LZ4 gives smaller packages than python-blosc's defaults.
-            blosc_write(file, [*_pickle(arms), _stamp(source)], typesize=4, codec="lz4", level=5)
+            blosc_write(file, [*parts, stamp(source, parts)], typesize=4, codec="lz4", level=5)
         with suppress(FileNotFoundError):
             shutil.copymode(path, partial)
         partial.replace(path)
@@ -73,17 +75,6 @@ def is_ours(path: Path) -> bool:
         return bytes(BloscFile(path).read(0, len(_OPENING))) == _OPENING
     except DatasetError:
         return True
-
-
-def is_made_from(path: Path, source: str) -> bool:
-    """Whether a sound package of ours was written with this digest of its source."""
-    data, stamp = BloscFile(path), _stamp(source)
-    return data.size > len(stamp) and bytes(data.read(data.size - len(stamp), len(stamp))) == stamp
-
-
-def _stamp(source: str) -> bytes:
-    """What follows the pickle, where no unpickler looks."""
-    return f"kinoloom package 1 {source}".encode()
 
 
 def remove_partials(path: Path) -> None:

@@ -1,13 +1,14 @@
 """Windows of frames, state and actions, from datasets that may differ in all three."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from kinoloom.data_io import DatasetError, Window, Windows
-from kinoloom.data_io.sampling import WindowBatch
+from kinoloom.data_io.sampling import Use, WindowBatch
 from kinoloom.data_io.stats import action_layout, survey
 from kinoloom.norm_stats import ActionLayout, ActionTransform, Dimensions, loads
 from kinoloom.runtime.errors import UsageError
@@ -67,6 +68,8 @@ class WindowData(RunData[Window]):
         """Such a run cuts its random crops from the source, and acts on whole pictures."""
         super().__init__(config, part, acting=True, imitating=chunk is not None)
         if not any(source.dataset.action_columns for source in self.sources.named.values()):
+            for source in self.sources.named.values():
+                source.dataset.require_known_action()
             paths = ", ".join(str(source.dataset.path) for source in self.sources.named.values())
             raise DatasetError(f"{paths} has no actions; use a dataset that has, or a recipe for video")
         datasets = [source.dataset for source in self.sources.named.values()]
@@ -93,29 +96,49 @@ class WindowData(RunData[Window]):
         robots = {key: (each.embodiment, each.transform) for key, each in known.named.items()}
         instructions = dict(known.instructions)
         for key, source in named.items():
-            member = f"data.mix.{key}" if key else "the dataset"
-            if key not in robots:
-                had = ", ".join(f"data.mix.{each}" if each else "data.path" for each in robots)
-                raise UsageError(f"train.from was not trained on {member}; give the data as: {had}")
-            then, now = robots[key], self._embodiment(key)
-            width = survey(source.dataset).width
-            sizes = [sum(map(width, columns)) for columns in (now.state_columns, now.action_columns)]
-            wanted = len(then[0].cameras), known.named[key].state_size, known.named[key].action_size
-            if (len(now.cameras), *sizes) != wanted:
-                raise UsageError(
-                    f"train.from takes {wanted} cameras, numbers of state and numbers of an action, but "
-                    f"{member} has {(len(now.cameras), *sizes)}; choose others with data.camera, data.state "
-                    "and data.action"
-                )
-            robots[key] = now, then[1]
+            self._require_like(known, key, "train.from")
+            robots[key] = self._embodiment(key), robots[key][1]
             both = dict.fromkeys([*filter(None, instructions.get(key, [])), *instructions_of(source)])
             instructions[key] = sorted(both, key=bool, reverse=True)[:2]
         assets = self.sources.assets({key: {"episodes": each.training} for key, each in named.items()})
         return earlier | assets | embodiments_asset(robots.values(), self._steps, instructions)
 
+    def _fit_other_data(self, assets: Assets) -> None:
+        known = Embodiments(assets, self._mode)
+        for key, source in self.sources.named.items():
+            self._require_like(known, key, "the run")
+            then, now = known.named[key].embodiment.fps, rate_of(source)
+            if then and now and not math.isclose(then, now, rel_tol=0.02):
+                raise UsageError(
+                    f"the run learned actions at {then:g} fps, and {source.view.path} has {now:g}; give a "
+                    "dataset of the same rate, or an edit list that sets its fps"
+                )
+
+    def _require_like(self, known: Embodiments, key: str, weights: str) -> None:
+        """Refuse a member that the `weights`, which were trained on the `known` robots, cannot take."""
+        member = f"data.mix.{key}" if key else "the dataset"
+        if key not in known.named:
+            had = ", ".join(f"data.mix.{each}" if each else "data.path" for each in known.named)
+            raise UsageError(f"{weights} was not trained on {member}; give the data as: {had}")
+        then, now = known.named[key], self._embodiment(key)
+        width = survey(self.sources.named[key].dataset).width
+        sizes = [sum(map(width, columns)) for columns in (now.state_columns, now.action_columns)]
+        wanted = len(then.embodiment.cameras), then.state_size, then.action_size
+        if (len(now.cameras), *sizes) != wanted:
+            raise UsageError(
+                f"{weights} takes {wanted} cameras, numbers of state and numbers of an action, but "
+                f"{member} has {(len(now.cameras), *sizes)}; choose others with data.camera, data.state "
+                "and data.action"
+            )
+
     @property
     def _steps(self) -> int:
         return len(self._action_offsets(next(iter(self.sources.named.values()))))
+
+    def uses(self) -> Iterator[Use]:
+        for key, windows in self.training.members.items():
+            share, uses = self.training.shares[key], cast(Windows, windows).uses()
+            yield from (replace(use, source=key, share=share * use.share) for use in uses)
 
     def held_out_without_frames(self) -> list[Window]:
         """The held-out windows without their pictures, which together can be large."""
@@ -143,6 +166,7 @@ class WindowData(RunData[Window]):
             crop_source=self._crops_source,
             by_time=self._config.version > 1,
             repeat_steps=True,
+            keep_failed=True,  # The sides were chosen by `data.keep_failed`.
             skip_bad=data.skip_bad > 0,
         )
 

@@ -45,7 +45,7 @@ def choose_state(dataset: Dataset, shapes: Mapping[str, Sequence[int]], *usual: 
     doubtful = tuple(name for name in _short(shapes) if name not in state and not _SURELY_NOT.search(name))
     guess = tuple(name for name in _short(shapes) if not _FIRST_NOT.search(name))
     if state not in (guess, *map(tuple, usual)):
-        dataset.first_state = guess
+        dataset.first_reading = {**dataset.first_reading, "state": guess}
     if not state:
         dataset.state_candidates = doubtful
     if doubtful and state not in map(tuple, usual):

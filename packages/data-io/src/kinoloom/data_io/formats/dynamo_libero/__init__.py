@@ -31,7 +31,7 @@ def read(path: Path) -> Dataset:
     unlisted: list[str] = []
     dataset = LiberoDataset(path, _demos_under(path, unlisted), unlisted).gather()
     if "object_states" in dataset.columns:
-        dataset.first_state = (*dataset.state_columns, "object_states")
+        dataset.first_reading = {"state": (*dataset.state_columns, "object_states")}
     return dataset
 
 

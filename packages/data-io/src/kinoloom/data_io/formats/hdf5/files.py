@@ -20,6 +20,7 @@ from ...storage import as_path, is_remote, open_binary, open_for_library
 from ...storage.lfs import refuse_lfs_pointer
 from ...storage.reading import RESTORE, inside
 from ..common.chunks import blosc_rows, read_rows
+from .heaps import require_sound_heaps
 
 DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 """What HDF5 raises for a damaged file. `DatasetError` is among them."""
@@ -154,6 +155,8 @@ def rows_of(array: Any, rows: NDArray[np.int64]) -> NDArray[Any]:
             raise DatasetError(
                 f"{array.file.filename}: {array.name} needs the HDF5 filter {unknown[0]}; install hdf5plugin"
             ) from None
+    if array.dtype.kind == "O":
+        require_sound_heaps(array, rows, filters)
     wanted, order = np.unique(rows, return_inverse=True)
     # h5py is far quicker with a few slices than with a list of rows.
     runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)

@@ -14,7 +14,7 @@ from kinoloom.runtime.terminal import progress
 
 from ...episode import Dataset, Episode
 from ...errors import DatasetError
-from ...meaning import Stated
+from ...meaning import FIRST_RELEASE, Stated
 from ...storage import as_path
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
@@ -70,7 +70,8 @@ class Hdf5Dataset(Dataset):
         for file, found in sound.items():
             if found.layout == "maniskill":
                 add_maniskill_settings(as_path(file), found)
-        require_one_dataset(sound)
+        if stated.get("release") != FIRST_RELEASE:
+            require_one_dataset(sound)
         self.reads_outside = any(found.linked for found in sound.values())
         self._places = [(file, *episode) for file, found in self._files.items() for episode in found.episodes]
         self._pieces = self._find_pieces()

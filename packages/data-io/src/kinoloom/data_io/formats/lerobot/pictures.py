@@ -25,8 +25,7 @@ def decode_pictures(
     where: str,
 ) -> NDArray[np.uint8]:
     chosen = steps if steps.size else np.array([0])
-    is_array = isinstance(column.type, pa.BaseExtensionType) or "list" in str(column.type).partition("<")[0]
-    if not is_array:
+    if not holds_arrays(column):
         buffers = stored_files(column, chosen, info, where)
         return decode_frames(buffers, size, crop, f"{where}, steps {steps.tolist()}")[: len(steps)]
 
@@ -36,6 +35,10 @@ def decode_pictures(
         return pixels.reshape(-1, *shape) if pixels.shape[1:] == (np.prod(shape),) else pixels
 
     return fit_frames(read_rgb(read, chosen, len(column), where), size, crop)[: len(steps)]
+
+
+def holds_arrays(column: pa.ChunkedArray) -> bool:
+    return isinstance(column.type, pa.BaseExtensionType) or "list" in str(column.type).partition("<")[0]
 
 
 def stored_files(column: pa.ChunkedArray, steps: NDArray[np.int64], info: Info, where: str) -> list[bytes]:

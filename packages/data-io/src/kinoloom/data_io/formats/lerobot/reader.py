@@ -15,7 +15,7 @@ import fastdecode
 
 from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
-from ...meaning import Stated
+from ...meaning import FIRST_RELEASE, Stated
 from ...storage import as_path
 from ...storage.fingerprints import file_fingerprint
 from ...storage.reading import RESTORE
@@ -55,7 +55,7 @@ class LeRobotDataset(Dataset):
         self.splits, notes = read_splits(self.files)
         self.notes += (*notes, *(f"episodes may be missing: {each}" for each in self.files.listing.faults))
         if list(self.splits) == ["train"]:
-            self.first_grouping = self.recordings, {"train": np.arange(len(self))}
+            self.first_reading = {"splits": {"train": np.arange(len(self))}}
         self._tasks: dict[int, list[tuple[int, str]]] = {}
         self.columns = self._find_columns(probes)
         self._embedded: set[str] = set()
@@ -179,7 +179,9 @@ class LeRobotEpisode(Episode):
         own = listed[0] if listed else ""
         if not texts or not len(self) or "task_index" not in self.dataset.columns:
             return [(0, own)]
-        if len(texts) == 1 and listed == list(texts.values()):
+        if len(listed) == 1 and (
+            (len(texts) == 1 and own in texts.values()) or self.dataset.fact("release").value == FIRST_RELEASE
+        ):
             return [(0, own)]
         try:
             changes = self._files.bookkeeping.task_changes(self._files.rows(self.index))

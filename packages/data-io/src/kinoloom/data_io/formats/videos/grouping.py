@@ -21,7 +21,7 @@ _NO_TAKE = re.compile(
 
 def group(dataset: SpanDataset) -> SpanDataset:
     """Give the dataset the splits and recordings that its rows leave to the paths."""
-    listing, before = dataset.listing, (dataset.recordings, dataset.splits)
+    listing = dataset.listing
     rows, folder_of = listing.rows, cache(_folder)
     sides, takes = [], dict[int, str]()
     for number, path in enumerate(listing.videos):
@@ -50,7 +50,6 @@ def group(dataset: SpanDataset) -> SpanDataset:
         joined = first_of_each(rows["recording"], owners[rows["video"]])
         dataset.recordings = np.unique(joined, return_inverse=True)[1].astype(np.int64)
         dataset.takes = {video: take.rpartition("/")[2] for video, take in takes.items()}
-    dataset.first_grouping = before
     return dataset
 
 

@@ -1,11 +1,12 @@
 """What a dataset's annotations say of its episodes, as a few arrays, since there can be millions."""
 
+import json
 import math
 import re
 import unicodedata
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,16 +19,19 @@ from ...episode import Crop
 from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
 from ..common.folders import split_named
+from .table_row import ColumnAliases, TableRow
+from .tables import read_rows
 
-_VERSION = 3
+_VERSION = 5
 _ROW = np.dtype(
     [
         *((name, np.int32) for name in ("video", "caption", "name", "recording", "split", "frames")),
         ("start", np.float64),
         ("end", np.float64),
         ("fps", np.float64),
-        *((name, np.bool_) for name in ("timed", "caption_is_file")),
+        *((name, np.bool_) for name in ("timed", "caption_is_file", "is_lost")),
         ("crop", np.int32, 4),
+        *((name, np.int32) for name in ("row", "item")),
     ]
 )
 _BLOCK_ROWS = 1 << 16
@@ -60,6 +64,13 @@ class PackedStrings:
             bounds.append(len(data))
         return cls(np.frombuffer(data, np.uint8), np.frombuffer(bounds, np.int64))
 
+    @classmethod
+    def within(cls, arrays: Arrays, name: str) -> Self:
+        return cls(arrays[f"{name}_data"], arrays[f"{name}_bounds"])
+
+    def arrays(self, name: str) -> Arrays:
+        return {f"{name}_data": self.data, f"{name}_bounds": self.bounds}
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
@@ -67,7 +78,13 @@ class PackedStrings:
         return self.data[self.bounds[index] : self.bounds[index + 1]].tobytes().decode(errors="surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self)))
+        return self.at(np.arange(len(self)))
+
+    def at(self, indices: NDArray[Any]) -> Iterator[str]:
+        """Many of them, more quickly than one by one."""
+        data = self.data.data
+        for start, stop in zip(self.bounds[indices].tolist(), self.bounds[indices + 1].tolist(), strict=True):
+            yield str(data[start:stop], "utf-8", "surrogatepass")
 
 
 @dataclass(frozen=True)
@@ -86,6 +103,12 @@ class VideoListing:
     notes: PackedStrings
     faults: PackedStrings
     """Why recordings that ought to be listed are not."""
+    tables: PackedStrings
+    """As JSON, the path and the columns of each table. An episode's `row` counts through all of them."""
+    further: NDArray[Any] = field(default_factory=lambda: np.empty(0, _ROW))
+    """The records that only give an episode another wording."""
+    owners: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """The episode of each of those, rising."""
 
     def where(self, kept: NDArray[np.bool_], *notes: str) -> Self:
         """The listing with only the `kept` rows, and with further notes."""
@@ -118,6 +141,16 @@ class ListingBuilder:
         self._takes: set[str] = set()
         self._blocks: list[NDArray[Any]] = []
         self._rows: list[tuple[Any, ...]] = []
+        self._tables: list[str] = []
+        self._row, self._rows_read = -1, 0
+
+    def read(self, table: Path, columns: ColumnAliases) -> Iterator[TableRow]:
+        """The rows of a table. Episodes that are added meanwhile can be filtered by their row's cells."""
+        self._tables.append(json.dumps([str(table), columns]))
+        for row in read_rows(table, columns):
+            self._row, self._rows_read = self._rows_read, self._rows_read + 1
+            yield row
+        self._row = -1
 
     def add(
         self,
@@ -125,6 +158,7 @@ class ListingBuilder:
         caption: str = "",
         *,
         caption_is_file: bool = False,
+        is_lost: bool = False,
         start: float | None = None,
         end: float | None = None,
         timed: bool = False,
@@ -134,15 +168,19 @@ class ListingBuilder:
         name: str = "",
         recording: str = "",
         split: str = "",
+        item: int = -1,
     ) -> None:
         """Add an episode.
 
         `start` and `end` are frames, or seconds if `timed`; the end is excluded. `frames` is what the
         annotations say that the file holds. A `crop` of no height or width runs to the picture's edge.
+        `item` is the episode's place in a row whose cells list several. One that `is_lost` only keeps the
+        later ones at their numbers, and its `caption` says why it cannot be read.
         """
         videos, captions, names, splits = self._texts.values()
-        split = unicodedata.normalize("NFKC", split)
-        split = split_named(split) or split
+        if split:
+            split = unicodedata.normalize("NFKC", split)
+            split = split_named(split) or split
         if recording:
             self._takes.add(recording)
         self._rows.append(
@@ -158,7 +196,10 @@ class ListingBuilder:
                 fps or math.nan,
                 timed,
                 caption_is_file,
+                is_lost,
                 crop or (0, 0, 0, 0),
+                self._row,
+                item,
             )
         )
         if len(self._rows) == _BLOCK_ROWS:
@@ -168,10 +209,9 @@ class ListingBuilder:
     def arrays(self) -> Arrays:
         arrays: Arrays = {"rows": np.concatenate([*self._blocks, np.array(self._rows, _ROW)])}
         takes = (name if name in self._takes else "" for name in self._recordings)
-        others = {"takes": takes, "notes": self.notes, "faults": self.faults}
+        others = {"takes": takes, "notes": self.notes, "faults": self.faults, "tables": self._tables}
         for name, strings in (*self._texts.items(), *others.items()):
-            texts = PackedStrings.of(strings)
-            arrays |= {f"{name}_data": texts.data, f"{name}_bounds": texts.bounds}
+            arrays |= PackedStrings.of(strings).arrays(name)
         return arrays
 
     def listing(self) -> VideoListing:
@@ -198,7 +238,6 @@ def cached_listing(
 
 
 def _unpack(arrays: Arrays) -> VideoListing:
-    names = ("videos", "captions", "names", "splits", "takes", "notes", "faults")
-    return VideoListing(
-        arrays["rows"], *(PackedStrings(arrays[f"{n}_data"], arrays[f"{n}_bounds"]) for n in names)
-    )
+    names = ("videos", "captions", "names", "splits", "takes", "notes", "faults", "tables")
+    texts: list[Any] = [PackedStrings.within(arrays, name) for name in names]
+    return VideoListing(arrays["rows"], *texts)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,9 @@ _PROBED_EPISODES = 16
 
 class RobotDataset(SpanDataset):
     """A video dataset that also has actions and state."""
+
+    clock_ms: str | None = None
+    """The array that says when each step began, if the files have one."""
 
     @abstractmethod
     def numbers_file(self, index: int) -> Path:
@@ -58,15 +61,23 @@ class RobotDataset(SpanDataset):
         return folder_fingerprints(self.root, user_cache(), pictures=True)
 
     def _episode(self, index: int) -> Episode:
-        return RobotEpisode(self, index)
+        return (LostEpisode if self.listing.rows["is_lost"][index] else RobotEpisode)(self, index)
 
 
 class RobotEpisode(SpanEpisode):
     dataset: RobotDataset
 
     @property
-    def timestamps_s(self) -> None:
+    def timestamps_s(self) -> NDArray[np.float64] | None:
         """A frame is kept for each step of control, whatever times the videos give them."""
+        if (name := self.dataset.clock_ms) is None:
+            return None
+        times = np.empty(0)
+        # Clips can be had without the numbers.
+        with suppress(DatasetError), _opened(self.dataset.numbers_file(self.index)) as file:
+            if (array := own_array(file, name)) is not None:
+                times = np.ravel(array[self._first : self._first + len(self)]).astype(np.float64)
+        return (times - times[0]) / 1000 if len(times) == len(self) else None
 
     def problems(self) -> Iterator[str]:
         """Add the videos whose length differs from the columns'. An unreadable file fails when it is read."""
@@ -107,6 +118,21 @@ class RobotEpisode(SpanEpisode):
                     f"{self._first + len(self)}; {RESTORE}"
                 )
             return np.asarray(array[self._first : self._first + len(self)])
+
+
+class LostEpisode(RobotEpisode):
+    """An episode whose metadata is damaged."""
+
+    def fingerprint(self, camera: str) -> None:
+        return None
+
+    def problems(self) -> Iterator[str]:
+        return iter(())
+
+    def _raise(self, *_: object) -> NoReturn:
+        raise DatasetError(self.dataset.listing.captions[self._row["caption"]])
+
+    _caption = _column = _path = _raise  # type: ignore[assignment]
 
 
 @contextmanager

@@ -52,7 +52,8 @@ class ZarrDataset(Dataset):
         self.cameras, self.depth_cameras, self.columns = names_by_role(roles)
         self._choose_columns()
         self.fps = self._rate()
-        self.first_reading = ({"fps": None} if self.fps else {}) | dict.fromkeys(self._joined, ())
+        first = ({"fps": None} if self.fps else {}) | dict.fromkeys(self._joined, ())
+        self.first_reading = {**self.first_reading, **first}
         if absent := next(self._absent_chunks(), None):
             self.notes += (f"chunks such as {absent} are absent; is the download whole?",)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from .trajectories import TrajectorySubset, as_trajectories, split_traj_datasets
+from .trajectories import TrajectorySubset, as_trajectories, split_traj_datasets, stretches_in
 
 Transform = Callable[[list[Tensor]], Sequence[Tensor]]
 
@@ -25,16 +25,18 @@ class _Slicer(Dataset[tuple[Tensor, ...]]):
         num_partial: int,
         span: int,
         after: int = 0,
+        failures: bool = True,
     ) -> None:
         """Each trajectory of `shortest` steps or more gives `num_partial` ranges that grow from its start,
-        and then every range of `span` steps that `after` more steps follow."""
+        and then every range of `span` steps that `after` more steps follow. Gaps in time part one."""
         self.dataset, self.transform = as_trajectories(dataset), transform
-        lengths = np.array([self.dataset.get_seq_length(i) for i in range(len(self.dataset))], np.int64)
+        self._stretches = stretches_in(self.dataset, failures=failures)
+        lengths = np.array([stop - start for _, start, stop in self._stretches], np.int64)
         counts = np.where(lengths < shortest, 0, num_partial + np.maximum(lengths - span - after + 1, 0))
         if left_out := np.flatnonzero(counts == 0).tolist():
             warnings.warn(
                 f"{len(left_out)} of {len(lengths)} trajectories are too short and are left out, "
-                f"such as number {left_out[0]}, of {lengths[left_out[0]]} steps",
+                f"such as number {self._stretches[left_out[0]][0]}, of {lengths[left_out[0]]} steps",
                 stacklevel=3,
             )
         self._starts = np.cumsum([0, *counts])
@@ -45,11 +47,17 @@ class _Slicer(Dataset[tuple[Tensor, ...]]):
 
     def locate(self, idx: int) -> tuple[int, int, int]:
         """The trajectory of an item, its first step, and the step after its last."""
+        return self._locate(idx)[:3]
+
+    def _locate(self, idx: int) -> tuple[int, int, int, int]:
+        """Likewise, and then the step at which the trajectory ends or has its next gap."""
         idx = range(len(self))[operator.index(idx)]
-        trajectory = int(self._starts.searchsorted(idx, "right")) - 1
-        number = idx - int(self._starts[trajectory])
-        start = number - self._num_partial
-        return (trajectory, 0, number + 1) if start < 0 else (trajectory, start, start + self._span)
+        stretch = int(self._starts.searchsorted(idx, "right")) - 1
+        (trajectory, first, stop), number = self._stretches[stretch], idx - int(self._starts[stretch])
+        if number < self._num_partial:
+            return trajectory, first, first + number + 1, stop
+        start = first + number - self._num_partial
+        return trajectory, start, start + self._span, stop
 
     @property
     def slices(self) -> list[tuple[int, int, int]]:
@@ -139,7 +147,7 @@ class PolicySlicerDataset(_Slicer):
 
     The goal has a row for each observation with `use_libero_goal`, and is otherwise ones [1, 1, 1]. Windows
     that reach back before the start repeat the first step. Without `vqbet_get_future_action_chunk`, windows
-    go on to the end of the trajectory, and repeat its last action beyond it.
+    go on to the end of the trajectory, and repeat its last action beyond it. Failures have no windows.
     """
 
     def __init__(
@@ -157,15 +165,21 @@ class PolicySlicerDataset(_Slicer):
         after = action_window - 1 if vqbet_get_future_action_chunk else 0
         shortest = max(window + after, action_window)
         super().__init__(
-            dataset, transform, shortest=shortest, num_partial=window - 1, span=window, after=after
+            dataset,
+            transform,
+            shortest=shortest,
+            num_partial=window - 1,
+            span=window,
+            after=after,
+            failures=False,
         )
 
     def get_seq_length(self, idx: int) -> int:
         return self.window
 
     def __getitem__(self, idx: int) -> tuple[Tensor, ...]:
-        trajectory, start, end = self.locate(idx)
-        last, extra = self.dataset.get_seq_length(trajectory) - 1, self.action_window - 1
+        trajectory, start, end, stop = self._locate(idx)
+        last, extra = stop - 1, self.action_window - 1
         steps = [min(step, last) for step in _padded(range(start, end + extra), self.window + extra)]
         observations, actions, *others = self.dataset.get_frames(trajectory, steps)
         goal = self._goal(trajectory, others, self.window) if self.use_libero_goal else torch.ones(1, 1, 1)

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import Dataset as TorchDataset
 
+from ...editing import executed_steps
 from ...episode import Dataset, Size
+from ...media.timeline import stretches_of
 from ...sampling.splitting import split_dataset
 
 FrameIndices = Iterable[SupportsIndex]
@@ -49,12 +51,16 @@ class TrajectoryDataset(TorchDataset[tuple[Tensor, ...]], ABC):
 
 
 class EpisodeTrajectories(TrajectoryDataset):
-    """Any format as trajectories. Observations are [T, cameras, 3, H, W] from 0 to 1."""
+    """Any format's `executed_steps` as trajectories. Observations are [T, cameras, 3, H, W] from 0 to 1."""
 
     def __init__(
         self, dataset: Dataset, cameras: Sequence[str] | None = None, size: Size | None = None
     ) -> None:
-        self.dataset, self.cameras, self.size = dataset, list(cameras or dataset.cameras), size
+        self.dataset, self.cameras, self.size = (
+            executed_steps(dataset),
+            list(cameras or dataset.cameras),
+            size,
+        )
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -124,11 +130,9 @@ def split_traj_datasets(
     """
     if not 0 <= train_fraction <= 1:
         raise ValueError(f"train_fraction must be from 0 to 1, not {train_fraction}")
-    episodes, numbers = as_trajectories(dataset), list(range(len(dataset)))
-    while isinstance(episodes, TrajectorySubset):
-        episodes, numbers = episodes.dataset, [episodes.indices[number] for number in numbers]
-    if isinstance(episodes, EpisodeTrajectories) and 1 - train_fraction < 1:
-        sides = split_dataset(episodes.dataset, 1 - train_fraction, seed=random_seed - _USUAL_SEED)
+    episodes, numbers = _episodes_of(dataset)
+    if episodes is not None and 1 - train_fraction < 1:
+        sides = split_dataset(episodes, 1 - train_fraction, seed=random_seed - _USUAL_SEED)
         training, validation = (
             TrajectorySubset(dataset, np.flatnonzero(np.isin(numbers, side)).tolist()) for side in sides
         )
@@ -137,6 +141,28 @@ def split_traj_datasets(
     generator = torch.Generator().manual_seed(random_seed)
     training, validation = random_split_traj(dataset, [count, len(dataset) - count], generator)
     return training, validation
+
+
+def stretches_in(dataset: TrajectoryDataset, *, failures: bool) -> list[tuple[int, int, int]]:
+    """(trajectory, start, stop) for each run of steps between gaps in time, with or without `failures`."""
+    episodes, numbers = _episodes_of(dataset)
+    if episodes is None:
+        return [(idx, 0, dataset.get_seq_length(idx)) for idx in range(len(dataset))]
+    return [
+        (idx, *stretch)
+        for idx, number in enumerate(numbers)
+        if failures or episodes.failed is None or not episodes.failed[number]
+        for stretch in stretches_of(episodes[number])
+    ]
+
+
+def _episodes_of(dataset: Any) -> tuple[Dataset | None, list[int]]:
+    """The dataset from `open_dataset` that the trajectories are episodes of, if any, and their numbers."""
+    source, numbers = as_trajectories(dataset), list(range(len(dataset)))
+    while isinstance(source, TrajectorySubset):
+        numbers = [source.indices[number] for number in numbers]
+        source = source.dataset
+    return source.dataset if isinstance(source, EpisodeTrajectories) else None, numbers
 
 
 def as_trajectories(dataset: Dataset | TrajectoryDataset) -> TrajectoryDataset:

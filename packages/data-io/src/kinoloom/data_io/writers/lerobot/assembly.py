@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kinoloom.norm_stats import RunningStats
+
 from ...formats.lerobot.info import AXES_KEY
 from ...formats.lerobot.listing import NO_TASKS_KEY
 from ...stats.surveying import Kind, kind_of
@@ -52,13 +54,14 @@ class Assembly:
         self._kinds: dict[str, Kind] = {}
         self._videos: dict[str, VideoPosition] = {}
         self._histograms: dict[str, PixelHistogram] = {}
+        self._depths: dict[str, RunningStats] = {}
 
     def add(self, episode: EpisodeContent) -> None:
         """Append an episode with the features of the first. Its arrays are kept, so they must not change."""
         columns = {**episode.columns, **self.numbering.advance(episode), **self.numbering.repoint(episode)}
         if not self._kinds:
             self._kinds, self._videos = {n: kind_of(v) for n, v in columns.items()}, dict(episode.videos)
-        size = sum(values.nbytes for values in columns.values())
+        size = sum(values.nbytes for values in (*columns.values(), *episode.embedded.values()))
         if self._file_bytes and self._file_bytes + size > self._data_file_mb * 2**20:
             self._flush()
             self._file, self._file_bytes = self._file + 1, 0
@@ -70,6 +73,8 @@ class Assembly:
         for camera, histogram in episode.histograms.items():
             earlier = self._histograms.get(camera)
             self._histograms[camera] = histogram if earlier is None else earlier + histogram
+        for name, values in episode.depths.items():
+            self._depths.setdefault(name, RunningStats(skip_nonfinite=True)).update(values)
         if self._pending_bytes >= _GROUP_BYTES or len(self._pending) >= _GROUP_EPISODES:
             self._flush()
 
@@ -88,18 +93,20 @@ class Assembly:
         no_tasks: bool = False,
         declared: Mapping[str, Any] | None = None,
         axes: Mapping[str, tuple[int, ...]] | None = None,
+        embedded: Mapping[str, Any] | None = None,
+        camera_order: Sequence[str] = (),
     ) -> None:
         """Write the metadata. `no_tasks` records that the source never had instructions.
 
         A feature is described in the words of `declared` wherever those have its dtype and shape. `axes`
-        are the shapes that flattened columns had.
+        are the shapes that flattened columns had, and `embedded` declares the columns that hold no numbers.
         """
         self._flush()
         self.close()
         meta, numbering = self._root / "meta", self.numbering
         pq.write_table(_task_table(list(numbering.tasks), no_tasks), meta / "tasks.parquet")
         written = summary.WrittenColumns(self._root, list(self._kinds), self._lengths, self._files)
-        statistics = summary.overall(written, self._kinds, self._histograms)
+        statistics = summary.overall(written, self._kinds, self._histograms, self._depths)
         (meta / "stats.json").write_text(json.dumps(statistics, indent=4), encoding="utf-8")
         columns = {
             name: {"dtype": dtype, "shape": shape, "names": list(names.get(name, ())) or None}
@@ -107,7 +114,7 @@ class Assembly:
         }
         cameras = {camera: self._describe(video) for camera, video in self._videos.items()}
         own = {name: columns.pop(name) for name in OWN_COLUMNS}
-        features = columns | cameras | own
+        features = columns | {name: {} for name in camera_order} | cameras | dict(embedded or {}) | own
         features |= {n: each for n, each in (declared or {}).items() if _agree(each, features.get(n))}
         features |= {name: features[name] | {AXES_KEY: shape} for name, shape in (axes or {}).items()}
         splits = {"train": range(numbering.episodes)} if splits is None else splits
@@ -139,7 +146,9 @@ class Assembly:
             )
             for name, (dtype, shape) in self._kinds.items()
         }
-        self._data.append({name: to_column(values) for name, values in columns.items()}, self._file)
+        table = {name: to_column(values) for name, values in columns.items()}
+        table |= {n: pa.chunked_array([each.embedded[n] for each in group]) for n in group[0].embedded}
+        self._data.append(table, self._file)
         rows = pa.Table.from_pylist([self._row(episode) for episode in group])
         listing = dict(zip(rows.column_names, rows.columns, strict=True))
         statistics = {
@@ -147,7 +156,9 @@ class Assembly:
             for name, values in columns.items()
             if summary.has_statistics(name, values.shape[1:])
         }
-        for camera in self._videos:
+        for name in self._depths:
+            statistics[name] = summary.of_episode_depths([episode.depths[name] for episode in group])
+        for camera in self._histograms:
             statistics[camera] = summary.of_episode_pictures(
                 [episode.histograms[camera] for episode in group]
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from .rolling import OWN_COLUMNS, VideoPosition
@@ -23,6 +24,10 @@ class EpisodeContent:
     histograms: Mapping[str, PixelHistogram]
     annotations: Mapping[str, Sequence[tuple[int, str]]] = field(default_factory=dict)
     """The columns that point into the source's list of tasks, with the text that each value stands for."""
+    embedded: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The columns that hold text, or the files of pictures."""
+    depths: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Of those that are depth maps, a sample in the stored unit, [frames, values, channels]."""
 
 
 class Numbering:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.norm_stats import NormStats
+from kinoloom.norm_stats import NormStats, RunningStats
 
 from ...episode import Dataset, Episode
 from ...errors import DatasetError
@@ -20,6 +20,9 @@ from ...stats.pictures import count_intensities, histogram_stats
 from ...stats.pooling import MOST_VALUES, measure_pooled, pooled
 from ...stats.surveying import Kind
 from .rolling import DATA_PATH, position
+
+COUNTED_FRAMES = 8
+"""How many frames of each episode go into a conversion's statistics."""
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _MOMENTS = ("min", "max", "mean", "std")
@@ -90,8 +93,18 @@ def of_episode_pictures(histograms: Sequence[PixelHistogram]) -> Statistics:
     return moments | {"count": np.array([[one.frames] for one in histograms])} | quantiles
 
 
+def of_episode_depths(maps: Sequence[NDArray[Any]]) -> Statistics:
+    values = np.concatenate([each.reshape(-1, each.shape[2]) for each in maps])
+    found = of_episodes(values, np.array([each[..., 0].size for each in maps]))
+    counts = np.array([[len(each)] for each in maps])
+    return {key: each[..., None, None] for key, each in found.items()} | {"count": counts}
+
+
 def overall(
-    written: "WrittenColumns", kinds: Mapping[str, Kind], histograms: Mapping[str, PixelHistogram]
+    written: "WrittenColumns",
+    kinds: Mapping[str, Kind],
+    histograms: Mapping[str, PixelHistogram],
+    depths: Mapping[str, RunningStats],
 ) -> dict[str, dict[str, Any]]:
     """The whole dataset's statistics. Quantiles do not merge, so the columns are read back, less NaN rows."""
     levels = list(_QUANTILES.values())
@@ -108,7 +121,15 @@ def overall(
                 )
     for camera, total in histograms.items():
         features[camera] = histogram_stats(total.counts, levels, total.frames, len(written))
-    return {name: _as_json(stats) for name, stats in features.items()}
+    found = {name: _as_json(stats) for name, stats in features.items()}
+    frames = int(np.minimum(written.lengths, COUNTED_FRAMES).sum())
+    for name, running in depths.items():
+        if running.count:
+            stats = _as_json(running.statistics())
+            found[name] = {key: [[[one]] for one in each] for key, each in stats.items()} | {
+                "count": [frames]
+            }
+    return found
 
 
 def _as_json(stats: NormStats) -> dict[str, Any]:

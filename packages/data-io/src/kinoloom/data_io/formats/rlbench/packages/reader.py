@@ -12,6 +12,7 @@ from ...common.facts import Facts, FactsDataset, FactsEpisode
 from ...common.files import part_fingerprint
 from .listing import task_and_variation
 from .package import RGB, XYZ, Package, open_package
+from .stamps import verified_source
 
 _PREFIXES = {1: ("",), 2: ("right.", "left.")}
 
@@ -79,6 +80,7 @@ class PackageEpisode(FactsEpisode):
 
     def problems(self) -> Iterator[str]:
         try:
+            self.verify()
             package = open_package(self._file)
             for arm in package.arms:
                 pictures = map(np.asarray, arm.observations)
@@ -90,6 +92,10 @@ class PackageEpisode(FactsEpisode):
                     yield f"{self._file} has a trajectory that does not join its two poses; pack it again"
         except DatasetError as error:
             yield str(error)
+
+    def verify(self) -> None:
+        if self._file.suffix.lower() == ".dat":
+            verified_source(self._file)
 
     def _column(self, name: str) -> NDArray[Any]:
         return _columns(open_package(self._file))[name].copy()

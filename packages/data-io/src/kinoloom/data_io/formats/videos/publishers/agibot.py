@@ -123,13 +123,20 @@ def _add_steps(file: Path, recording: dict[str, Any], builder: ListingBuilder) -
     title = cells.caption(recording.get("task_name"))
     steps = (recording.get("label_info") or {}).get("action_config")
     for number, step in enumerate(steps or ()):
-        start, end = cells.count(step["start_frame"]) or 0, cells.count(step["end_frame"])
-        if end is not None and end <= start:
-            builder.faults.append(
-                f"{file}: step {number} of {name} runs from frame {start} to {end}; correct it"
-            )
+        try:
+            start, end, caption = _step(file, step, f"step {number} of {name}")
+        except DatasetError as error:
+            builder.add(video, str(error), is_lost=True, end=1, fps=_FPS, name=f"{name}/{number}")
         else:
-            caption = cells.caption(step.get("action_text")) or title
-            builder.add(video, caption, start=start, end=end, fps=_FPS, name=f"{name}/{number}")
+            builder.add(video, caption or title, start=start, end=end, fps=_FPS, name=f"{name}/{number}")
     if not steps:
         builder.add(video, title, fps=_FPS, name=name)
+
+
+def _step(file: Path, step: Any, what: str) -> tuple[int, int | None, str]:
+    with laid_out_as("AgiBot World publishes it", file):
+        start, end = cells.count(step["start_frame"]) or 0, cells.count(step["end_frame"])
+        caption = cells.caption(step.get("action_text"))
+    if end is not None and end <= start:
+        raise DatasetError(f"{file}: {what} runs from frame {start} to {end}; correct it")
+    return start, end, caption

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ....episode import Dataset
 from ....errors import DatasetError
+from ....meaning import FIRST_RELEASE, Stated
 from ....storage.reading import read_json
 from ....storage.retries import RequestRefused
 from ...common.files import laid_out_as
@@ -19,6 +20,7 @@ from ..listing import ListingBuilder, PackedStrings, VideoListing, cached_listin
 from ..probing import probe_spans
 from ..robots import RobotDataset, own_array
 from ..walking import children, walk
+from ..wordings import join_wordings
 
 LOOKS_LIKE = "raw DROID's folders with trajectory.h5"
 
@@ -48,14 +50,15 @@ def detect(path: Path) -> bool:
     return path.is_dir() and any(children(part.parent, _METADATA) for part in parts)
 
 
-def read(path: Path) -> Dataset:
-    return Droid(path)
+def read(path: Path, *, stated: Stated | None = None) -> Dataset:
+    return Droid(path, stated or {})
 
 
 class Droid(RobotDataset):
     robot = "franka"
+    clock_ms = "observation/timestamp/control/step_start"
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stated: Stated) -> None:
         # A trajectory without metadata is listed under a name that is missing, so that it is reported.
         metadata = [
             path / prefix / min(names or ["metadata_*.json"])
@@ -67,6 +70,10 @@ class Droid(RobotDataset):
         annotations = next((files for folder in above if (files := _annotations_in(folder, path))), [])
         fill = partial(_list, path, metadata, annotations)
         listing = cached_listing("droid", path, [*annotations, *metadata], (), fill)
+        if stated.get("release") == FIRST_RELEASE:
+            listing = listing.where(~listing.rows["is_lost"])
+        elif stated.get("wordings") != "apart":
+            listing = join_wordings(listing)
         self._files = listing.videos
         views = [_listing_for(camera, listing) for camera in _CAMERAS]
         # The publisher's videos often lack the last step, and the cameras need not agree on that.
@@ -120,21 +127,23 @@ def _list(root: Path, metadata: list[Path], annotations: list[Path], builder: Li
     trajectories = []
     for file in sorted(metadata):
         try:
-            trajectories.append(_trajectory(root, file))
+            trajectories.append(_described(root, file, read_json(file)))
         except DatasetError as error:
-            builder.faults.append(str(error))
+            trajectories.append(_lost(root, file, str(error)))
         except OSError as error:
-            builder.faults.append(f"{file} cannot be read ({error.strerror or error}); check it")
+            fault = f"{file} cannot be read ({error.strerror or error}); check it"
+            trajectories.append(_lost(root, file, fault))
             builder.may_pass = True
     kept = [each for each in trajectories if each.success] or trajectories
     for each in kept:
         for caption in instructions.get(each.uuid) or [each.task]:
-            builder.add(each.files, caption, end=each.steps, fps=_FPS, name=each.uuid)
+            text, is_lost = each.fault or caption, bool(each.fault)
+            builder.add(each.files, text, is_lost=is_lost, end=each.steps, fps=_FPS, name=each.uuid)
     if kept and not kept[0].success:
         builder.notes.append(_ALL_FAILED)
     if failed := len(trajectories) - len(kept):
         builder.notes.append(f"failed trajectories left out: {failed}")
-    if plain := sum(not instructions.get(each.uuid) for each in kept):
+    if plain := sum(not (each.fault or instructions.get(each.uuid)) for each in kept):
         builder.notes.append(f"trajectories with no instruction, which get their current_task: {plain}")
 
 
@@ -144,12 +153,18 @@ class _Trajectory(NamedTuple):
     task: str
     steps: int | None
     success: bool
+    fault: str = ""
 
 
-def _trajectory(root: Path, file: Path) -> _Trajectory:
+def _lost(root: Path, file: Path, fault: str) -> _Trajectory:
+    """What its place tells of a trajectory whose metadata cannot be read. The file is named by its uuid."""
+    fields = {"uuid": file.stem.removeprefix("metadata_"), "trajectory_length": 1}
+    return _described(root, file, fields)._replace(fault=fault)
+
+
+def _described(root: Path, file: Path, fields: Any) -> _Trajectory:
     folder = "" if file.parent == root else f"{file.parent.relative_to(root)}/"
     with laid_out_as("DROID publishes it", file):
-        fields = read_json(file)
         # Only the names are taken: copies rename folders, whose colons some file systems refuse.
         paths = [fields.get(f"{c}_mp4_path") or f"{fields.get(f'{c}_cam_serial', c)}.mp4" for c in _CAMERAS]
         return _Trajectory(
