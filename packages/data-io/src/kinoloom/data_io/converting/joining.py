@@ -39,7 +39,7 @@ def join(
 ) -> list[str]:
     """Write the dataset under `root`, from the source's episodes `kept`, and return notes."""
     own = {plan.columns[name]: name for name in OWN_COLUMNS if name in plan.columns}
-    source, lengths = lerobot_source(dataset), []
+    source, lengths = lerobot_source(dataset), list[int]()
     repeated = _repeated(parts, own, plan.fps, is_lerobot=source is not None)
     flattened = _to_flatten(source, plan)
     files = dict.fromkeys(plan.cameras.values(), 0)
