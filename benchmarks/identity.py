@@ -74,7 +74,7 @@ def make_robot(root: Path, episodes: int) -> None:
 
 def by_position(path: str) -> None:
     dataset = open_dataset(path)
-    first_sides(dataset, len(dataset), SHARE, by_files=True)
+    first_sides(dataset, np.arange(len(dataset)), SHARE, by_files=True)
     for episode in dataset[:: max(len(dataset) // 8, 1)]:
         episode.task, episode.actions  # noqa: B018
 

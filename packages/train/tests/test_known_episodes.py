@@ -2,18 +2,21 @@
 
 import hashlib
 import json
+import os
 import random
 import shutil
+import time
 
 import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from takes import arrays, pictures, video, write_demos, write_videos
 
 from kinoloom.data_io import DatasetError, open_dataset, split_episodes, write_video
 from kinoloom.norm_stats import loads
 from kinoloom.runtime.errors import UsageError
-from kinoloom.train import TrainError, load_config
+from kinoloom.train import TrainError, load_config, load_policy
 from kinoloom.train.cli import main
 from kinoloom.train.data import statistics
 from kinoloom.train.data.clips import ClipData
@@ -163,6 +166,84 @@ def test_a_resume_refuses_another_split_caption_or_added_episodes(opened, tmp_pa
         opened(write_videos(folder, range(5))).check_against(assets, resuming=True)
 
 
+@pytest.mark.parametrize("place", ["file", "new file", "manifest", "wording"])
+def test_a_resume_sees_one_changed_instruction_among_hundreds(opened, tmp_path, place):
+    folder = write_videos(tmp_path / "videos", {f"{number:03}": number % 3 for number in range(300)})
+
+    def caption(text):
+        if "file" not in place:
+            own = ["go", text] if place == "wording" else text
+            rows = ({"video": f"{n:03}.mp4", "caption": own if n == 101 else "go"} for n in range(300))
+            (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        elif place == "file" or text != "lift":
+            (folder / "101.txt").write_text(text)
+
+    caption("lift")
+    assets = opened(folder).assets()
+    caption("drop")
+    with pytest.raises(UsageError, match=r"\(101\.mp4\) has another instruction; restore"):
+        opened(folder).check_against(assets, resuming=True)
+
+
+def test_a_resume_sees_one_changed_picture_between_those_that_are_sampled(opened, tmp_path):
+    takes = [arrays(take) | {"obs/top": np.full((6, 200, 200, 3), take, np.uint8)} for take in range(3)]
+    assets = opened(path := write_demos(tmp_path / "demos.hdf5", takes)).assets()
+    takes[1]["obs/top"][1, 7, 7] += 1
+    with pytest.raises(UsageError, match=r"\(demo_1\) has other pictures; restore"):
+        opened(write_demos(path, takes)).check_against(assets, resuming=True)
+
+
+def test_a_resume_sees_a_new_gap_in_the_timestamps(opened, dataset, tmp_path):
+    assets = opened(path := shutil.copytree(dataset, tmp_path / "copy")).assets()
+    table = pq.read_table(file := next(path.glob("data/*/*.parquet")))
+    times = table["timestamp"].to_numpy().copy()
+    times[3 : open_dataset(path).lengths[0]] += 2
+    pq.write_table(table.set_column(table.column_names.index("timestamp"), "timestamp", [times]), file)
+    with pytest.raises(UsageError, match="episode 0 has other timestamps; restore"):
+        opened(path).check_against(assets, resuming=True)
+
+
+FIRST_READINGS = {
+    "accents": (
+        {"000.txt": "cafe\u0301\u00a0noir".encode(), "001.txt": b"None"},
+        ["cafe\u0301 noir", "None", ""],
+    ),
+    "Windows-1252": ({"m.csv": b"video,text\n000.mp4,caf\xe9\n002.mp4,N/A"}, ["caf\xe9", "N/A"]),
+    "unread columns": (
+        {"m.csv": b"video,dense_caption,from,to\n" + b"000.mp4,lift it,0,0.2\n" * 2},
+        ["", ""],
+    ),
+    "unread files": (
+        {"0.gif": b"", "0.3gp": b"", "0.png": b"", "0.txt": b"x", "001.json": b"{}"},
+        ["", "", ""],
+    ),
+    "wordings": ({"m.jsonl": b'{"video": "000.mp4", "caption": ["lift", "raise"]}'}, ["lift", "raise"]),
+    "long first row": ({"m.jsonl": b'{"video": "000.mp4", "text": "%s"}' % (b"x" * 70_000)}, ["", "", ""]),
+}
+"""The other files of a folder of three videos, and the instruction of each episode in release 0.2."""
+
+
+@pytest.mark.parametrize("kind", FIRST_READINGS)
+def test_a_run_of_the_first_release_resumes_on_the_episodes_that_it_read(opened, tmp_path, kind):
+    folder, (files, tasks) = write_videos(tmp_path / "videos", range(3)), FIRST_READINGS[kind]
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    held = np.full(len(tasks), 6).tobytes() + "".join(f"10.0:{task}" for task in tasks).encode()
+    stored = json.dumps({"digest": hashlib.blake2b(held, digest_size=16).hexdigest(), "held_out": 0.25})
+    (data := opened(folder, "version=1")).check_against({"data.json": stored.encode()}, resuming=True)
+    source = data.sources.named[""]
+    assert [episode.task for episode in source.dataset] == tasks
+    if kind == "accents":
+        (later := opened(folder)).start_from({"data.json": stored.encode()})
+        assert sides(later) == sides(data) and not later.sources.unrecognized
+
+
+def test_a_run_takes_its_captions_from_the_column_that_it_names(project, tmp_path):
+    folder = write_videos(tmp_path / "videos", range(2))
+    (folder / "m.csv").write_text("video,dense_caption\n000.mp4,lift it\n001.mp4,drop it")
+    assert main(project.words(f"data.path={folder}", "data.caption=dense_caption", *SHORT)) == 0
+
+
 def test_an_evaluation_refuses_held_out_episodes_that_changed_in_place(opened, tmp_path):
     assets = opened(path := write_demos(tmp_path / "demos.hdf5", range(8))).assets()
     own = sides(opened(path))[1]
@@ -268,13 +349,21 @@ def test_a_run_that_stored_only_a_digest_keeps_its_sides(opened, tmp_path):
         (data := opened(folder)).check_against(assets, resuming=True)
         assert sides(data) == [training, held_out] and assets != stored
 
-    write_videos(folder, range(20))
+    write_videos(folder, {f"{take:03}": take for take in range(12)} | {"0": 12, "005a": 13, "020": 14})
+    with pytest.raises(UsageError, match="does not hold the episodes"):  # Any twelve have that digest.
+        opened(folder).check_against(dict(stored), resuming=False)
+    for name in ("0", "005a", "020"):
+        os.utime(folder / f"{name}.mp4", (time.time() + 60,) * 2)
     (data := opened(folder)).check_against(dict(stored), resuming=False)
     assert sides(data)[1] == held_out
     (data := opened(folder)).start_from(stored)
     assert set(training) <= set(sides(data)[0]) and set(held_out) <= set(sides(data)[1])
     with pytest.raises(UsageError, match="does not hold the episodes"):
         opened(write_videos(folder, range(5))).check_against(stored, resuming=False)
+    (data := opened(write_videos(folder, range(30, 33)), "eval.unseen=true")).check_against(
+        stored, resuming=False
+    )
+    assert len(sides(data)[1]) == 3 and data.sources.unrecognized
 
 
 def test_a_policy_leaves_failures_out_of_its_samples_and_statistics(opened, tmp_path):
@@ -332,6 +421,12 @@ def test_an_export_brings_its_sides_to_more_data(project, tmp_path):
     write_demos(path, range(5))
     assert main([*words, "--set=data.held_out=0.001"]) == 0
     assert main(["export", "--run-dir", str(project.run), "--out", str(export)]) == 0
+    edited = (export / "config.toml").read_text().replace("[inputs]", '[inputs]\ninstruction = "go"')
+    (export / "config.toml").write_text(edited)
+    with pytest.raises(UsageError, match="if you changed it, delete its first line"):
+        load_policy(export)
+    (export / "config.toml").write_text(edited.partition("\n")[2])
+    assert load_policy(export).metadata["action_dim"] == 2
     write_demos(path, range(11, -1, -1))
     stage = (f"train.from={export}", f"run.dir={second}", "data.held_out=0.9")
     assert main([*words, *(f"--set={each}" for each in stage)]) == 0

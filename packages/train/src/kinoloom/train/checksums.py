@@ -90,8 +90,8 @@ def require_unchanged_toml(path: Path) -> None:
     text = path.read_text(encoding="utf-8", errors="replace")
     if text.startswith(_TOML_MARK) and text != sealed_toml(text.partition("\n")[2]):
         raise UsageError(
-            f"{path} has changed since the run wrote it; if you changed it, delete its first line, "
-            "and otherwise replace it with the config.toml of the newest checkpoint"
+            f"{path} has changed since it was written; if you changed it, delete its first line, "
+            "and otherwise replace it with the config.toml of the run's newest checkpoint"
         )
 
 

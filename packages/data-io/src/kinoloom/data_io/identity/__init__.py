@@ -7,7 +7,9 @@ from .digests import (
     instruction_digests,
     number_digests,
     picture_digests,
+    timing_digests,
     video_outlines,
+    whole_picture_digests,
 )
 from .recordings import joined, marks_of, recording_keys
 
@@ -21,5 +23,7 @@ __all__ = [
     "number_digests",
     "picture_digests",
     "recording_keys",
+    "timing_digests",
     "video_outlines",
+    "whole_picture_digests",
 ]

@@ -5,27 +5,31 @@ pictures by a sample, so that no video is read whole. Runs store them: they must
 """
 
 import json
-import zlib
+import math
+import secrets
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from fastdecode import DecodeError
 
 from ..episode import Dataset, Episode
-from ..errors import DatasetError
-from ..storage import open_video
+from ..errors import DatasetError, StorageError
+from ..media.timeline import Timeline
+from ..storage import is_remote, open_video
 from .tables import episode_table, remembered
 
 _BULK_EPISODES = 10_000
+_EVEN = 2
 _PICTURE_BYTES = 256 << 10
 """How much of a camera that is no video is hashed, unless three pictures are more."""
+_WHOLE_BYTES, _PROBED_EPISODES = 1 << 30, 16
 
 
 class NumberDigests(NamedTuple):
@@ -89,20 +93,65 @@ def episode_names(dataset: Dataset) -> list[str | None]:
     return names
 
 
-def instruction_digests(dataset: Dataset, episodes: Sequence[int]) -> list[int]:
-    """A digest of the `task` of each of a few episodes."""
+def instruction_digests(dataset: Dataset) -> NDArray[np.uint64]:
+    """A digest of each episode's wordings, and of any instructions that take over within it."""
 
-    def digest(index: int) -> int:
+    def digest(episode: Episode) -> int:
         with suppress(DatasetError):
-            return zlib.crc32(dataset[index].task.encode(errors="replace")) | 1
+            return xxh3_64_intdigest(json.dumps([episode.wordings, episode.tasks_by_step()[1:]]).encode())
         return 0
 
-    def build() -> NDArray[np.uint32]:
-        return np.array(list(map(digest, episodes)), np.uint32)
+    def read(episodes: list[int]) -> list[int]:
+        return [digest(dataset[index]) for index in episodes]
 
-    # Tables are slow to open for one row. A caption file is quick, and is in no fingerprint.
-    digests = remembered(dataset, f"instructions {[*episodes]}", build) if dataset.reads_in_bulk else build()
-    return [int(each) for each in digests]
+    def fingerprints() -> list[str]:
+        with suppress(OSError, StorageError):
+            return list(dataset.caption_fingerprints())
+        return [secrets.token_hex()]  # Where a folder cannot be listed, a change could not be told.
+
+    return episode_table(dataset, "instructions", read, also=fingerprints)[:, 0]
+
+
+def timing_digests(dataset: Dataset) -> NDArray[np.uint64]:
+    """A digest of the times of each episode's steps, the same for all even ones. It is 1 without numbers."""
+
+    def digest(episode: Episode) -> int:
+        with suppress(DatasetError):
+            timeline = Timeline.of(episode)
+            return _EVEN if timeline is None else _digest([timeline.times_s.round(3)])
+        return 0
+
+    if not dataset.columns:
+        return np.ones(len(dataset), np.uint64)
+    return episode_table(dataset, "times", lambda episodes: [digest(dataset[n]) for n in episodes])[:, 0]
+
+
+def whole_picture_digests(dataset: Dataset, cameras: Sequence[str]) -> NDArray[np.uint64]:
+    """A digest of every picture of these cameras, where `picture_digests` has only a sample of them.
+
+    It is 1 for videos, whose sample covers each frame's size, and where all pictures are too much to read.
+    """
+
+    @cache
+    def is_small() -> bool:
+        for index in np.flatnonzero(dataset.lengths)[:_PROBED_EPISODES].tolist():
+            with suppress(DatasetError):
+                pixels = sum(math.prod(dataset[index].frame_size(camera)) for camera in cameras)
+                return bool(3 * pixels * dataset.lengths.sum() <= _WHOLE_BYTES)
+        return False
+
+    def digest(episode: Episode) -> int:
+        with suppress(DatasetError, DecodeError, OSError, IndexError):
+            stills = [camera for camera in cameras if is_small() and episode.video(camera) is None]
+            return xxh3_64_intdigest("".join(map(episode.digest, stills)).encode()) if stills else 1
+        return 0
+
+    def read(episodes: list[int]) -> list[int]:
+        return [digest(dataset[index]) for index in episodes]
+
+    if any(map(is_remote, dataset.source_paths or [dataset.path])) or video_outlines(dataset, cameras).all():
+        return np.ones(len(dataset), np.uint64)
+    return episode_table(dataset, f"all pictures {[*cameras]}", read)[:, 0]
 
 
 def video_digest(path: Path) -> int:

@@ -1,6 +1,6 @@
 """Keeps what was read of every episode until a file of the dataset changes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,19 +23,26 @@ _KNOWN: WeakKeyDictionary[Dataset, dict[str, Any]] = WeakKeyDictionary()
 """What this process has learnt of each open dataset."""
 
 
-def remembered(dataset: Dataset, choice: str, build: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+def remembered(
+    dataset: Dataset, choice: str, build: Callable[[], NDArray[Any]], also: Iterable[str] = ()
+) -> NDArray[Any]:
     """The array that `build` gives for a dataset, from the user's cache where it lies there.
 
-    `choice` says what is built, and from which of the columns and cameras.
+    `choice` says what is built, and from which of the columns and cameras. `also` has further fingerprints.
     """
     if (fingerprint := _fingerprint(dataset)) is None:
         return build()
     place = dataset.path / xxh3_64_hexdigest(ascii((choice, [*_edits(dataset)])).encode())
-    return cached_index(_KIND, place, [fingerprint], lambda: {"rows": build()})["rows"]
+    return cached_index(_KIND, place, [fingerprint, *also], lambda: {"rows": build()})["rows"]
 
 
 def episode_table(
-    dataset: Dataset, choice: str, read: Callable[[list[int]], Sequence[Any]], *, at_once: int = 1
+    dataset: Dataset,
+    choice: str,
+    read: Callable[[list[int]], Sequence[Any]],
+    *,
+    at_once: int = 1,
+    also: Callable[[], Iterable[str]] = tuple,
 ) -> NDArray[np.uint64]:
     """A row for each episode, from `read` of `at_once` episodes at a time.
 
@@ -60,7 +67,7 @@ def episode_table(
             built.append(True)
             return rows_of(list(range(len(dataset))))
 
-        table = known[choice] = remembered(dataset, choice, build)
+        table = known[choice] = remembered(dataset, choice, build, also())
         if not built and (unread := np.flatnonzero(table[:, 0] == 0).tolist()):
             table[unread] = rows_of(unread)
     rows: NDArray[np.uint64] = known[choice]

@@ -48,9 +48,10 @@ def _walk(folder: Path, ignored: tuple[str, ...], seen: set[Path]) -> Iterator[s
         for entry in listing:
             with suppress(OSError):  # A link that leads to itself.
                 entries.append((entry.is_dir(), entry.name))
+    prefix = f"{folder}/"
     for is_folder, name in sorted(entries):
         if is_folder and not name.startswith("."):
             yield from _walk(folder / name, ignored, seen)
         elif not is_folder and not name.lower().endswith(ignored):
             with suppress(OSError):  # A dangling link.
-                yield file_fingerprint(folder / name)
+                yield file_fingerprint(folder / name if is_remote(folder) else prefix + name)

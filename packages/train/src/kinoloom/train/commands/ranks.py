@@ -27,8 +27,9 @@ def launched(
     inside = inside_torchrun()
     nodes = Nodes() if inside else Nodes.parse(arguments)
     if not inside:  # Ranks check these together, since their machines may differ.
-        if config.data.path is not None:
-            open_dataset(config.data.path, name=config.data.name, allow_outside=config.data.allow_outside)
+        if (data := config.data).path is not None:
+            stated = data.stated(config.version)
+            open_dataset(data.path, name=data.name, allow_outside=data.allow_outside, stated=stated)
         if trained:
             RunFolder(config.run.dir).trained_or_first(config, arguments.step, verify=False)
         if trained or (training and nodes.count == 1):

@@ -9,23 +9,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kinoloom.data_io import Dataset
 from kinoloom.data_io.identity import (
     episode_names,
     instruction_digests,
     number_digests,
     picture_digests,
+    timing_digests,
     video_outlines,
+    whole_picture_digests,
 )
-from kinoloom.data_io.sampling import evenly, named_parts
+from kinoloom.data_io.sampling import named_parts
 
 from .members import SplitDataset
 
-LENGTH, STATE, ACTIONS, PICTURES, OUTLINE, RATE, PART = range(7)
+LENGTH, STATE, ACTIONS, PICTURES, OUTLINE, RATE, PART, INSTRUCTION, ALL_PICTURES, TIMES = range(_WIDTH := 10)
 """The columns of a table. A digest is 0 for what cannot be read. `OUTLINE` outlasts damage in a video."""
-_DIGESTS = {STATE: "another state", ACTIONS: "other actions", PICTURES: "other pictures"}
-_ANY_PICTURES = 1
-_CHECKED_INSTRUCTIONS = 128
+_DIGESTS = {
+    STATE: "another state",
+    ACTIONS: "other actions",
+    PICTURES: "other pictures",
+    ALL_PICTURES: "other pictures",
+    INSTRUCTION: "another instruction",
+    TIMES: "other timestamps",
+}
+_ANY = 1
+"""A digest that agrees with all others."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,17 @@ class Contents:
     @classmethod
     def of(cls, source: SplitDataset, *, by_files: bool, keep_failed: bool) -> "Contents":
         view, numbers = source.view, number_digests(source.view)
-        table = np.zeros((len(view), PART + 1), np.uint32)
+        table = np.zeros((len(view), _WIDTH), np.uint32)
         table[:, LENGTH], table[:, RATE] = view.lengths, np.rint(np.nan_to_num(view.rates()) * 1000) % 2**32
         pictures = picture_digests(view, source.cameras)
-        if source.is_generated:
-            pictures = np.minimum(pictures, _ANY_PICTURES)
-        digests = numbers.state * numbers.finite, numbers.actions * numbers.finite, pictures
+        digests = (
+            numbers.state * numbers.finite,
+            numbers.actions * numbers.finite,
+            np.minimum(pictures, _ANY) if source.is_generated else pictures,
+            whole_picture_digests(view, source.cameras),
+            instruction_digests(view),
+            timing_digests(view),
+        )
         for column, each in zip(_DIGESTS, digests, strict=True):
             table[:, column] = each.astype(np.uint32) | (each != 0)
         table[:, OUTLINE] = video_outlines(view, source.cameras).astype(np.uint32)
@@ -54,11 +67,16 @@ class Contents:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Contents":
-        table = unpacked(stored["contents"], np.uint32).reshape(-1, PART + 1)
+        table = unpacked(stored["contents"], np.uint32).reshape(-1, width := stored.get("width", PART + 1))
+        table = np.pad(table, [(0, 0), (0, _WIDTH - width)], constant_values=_ANY)
         return cls(table, stored["names"] or [None] * len(table))
 
     def stored(self) -> dict[str, Any]:
-        return {"contents": packed(self.table), "names": self.names if any(self.names) else []}
+        return {
+            "contents": packed(self.table),
+            "width": _WIDTH,
+            "names": self.names if any(self.names) else [],
+        }
 
     def label(self, index: int) -> str:
         return f"episode {index}" + (f" ({name})" if (name := self.names[index]) else "")
@@ -102,17 +120,14 @@ def differences(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> list[str]:
     said = []
     if then[PART] != now[PART]:
         said.append("another outcome" if (then[PART] ^ now[PART]) & 1 else "another split in the files")
-    is_read = all(then[column] and now[column] for column in _DIGESTS)
-    if (
-        then[LENGTH] != now[LENGTH]
-    ):  # That of a damaged episode is a guess, and so is all that follows from it.
+    is_read = all(then[column] and now[column] for column in (STATE, ACTIONS, PICTURES))
+    # The length of a damaged episode is a guess, and so is all that follows from it.
+    if then[LENGTH] != now[LENGTH]:
         return [*said, f"{now[LENGTH]} steps in place of {then[LENGTH]}"] if is_read else said
     if is_read and then[RATE] != now[RATE]:
         said.append(f"{now[RATE] / 1000:g} fps in place of {then[RATE] / 1000:g}")
-    differing = [column for column in _DIGESTS if 0 != then[column] != now[column] != 0]
-    if PICTURES in differing and _ANY_PICTURES in (then[PICTURES], now[PICTURES]):
-        differing.remove(PICTURES)
-    return said + [_DIGESTS[column] for column in differing]
+    differing = [c for c in _DIGESTS if then[c] != now[c] and min(then[c], now[c]) > _ANY]
+    return said + list(dict.fromkeys(_DIGESTS[column] for column in differing))
 
 
 def is_mended(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> bool:
@@ -121,12 +136,6 @@ def is_mended(then: NDArray[np.uint32], now: NDArray[np.uint32]) -> bool:
     if said:
         return said == [_DIGESTS[PICTURES]] and bool(0 != then[OUTLINE] == now[OUTLINE])
     return bool(np.count_nonzero(now[digests]) > np.count_nonzero(then[digests]))
-
-
-def sampled_instructions(dataset: Dataset) -> dict[int, int]:
-    """By number, the digests of all instructions of a small dataset, or of some of a large one."""
-    chosen = evenly(range(len(dataset)), _CHECKED_INSTRUCTIONS)
-    return dict(zip(chosen, instruction_digests(dataset, chosen), strict=True))
 
 
 def packed(array: NDArray[Any]) -> str:

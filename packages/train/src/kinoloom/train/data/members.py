@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kinoloom.data_io import Dataset, DatasetError, EditedDataset, catalogue, open_dataset
-from kinoloom.data_io.editing import executed_steps, stated_facts
+from kinoloom.data_io.editing import executed_steps, filter_episodes, stated_facts
 from kinoloom.data_io.storage import is_remote
 
 from ..config import Config
@@ -65,6 +65,7 @@ class SplitDataset:
             if stored != facts:
                 name, allow_outside = self.settings.name, config.data.allow_outside
                 source = open_dataset(view.path, name=name, allow_outside=allow_outside, stated=stored)
+                source = filter_episodes(source, self.settings.where or (), self.settings.scores)
             if source.entry is not None and source.fps == source.entry.fps:
                 source.fps = decisions["fps"]
             view = EditedDataset(
@@ -93,11 +94,16 @@ def open_member(key: str, member: Member, config: Config, *, acting: bool) -> Sp
             fault = f"{path} does not exist" if path else "the dataset has no path"
             raise DatasetError(f"{fault}; set {setting}{fetch}")
     opened = partial(open_dataset, path, name=member.name, allow_outside=data.allow_outside)
-    dataset = opened()
+    dataset = opened(stated=(stated := member.stated(config.version)))
+    if member.caption and "videos" not in dataset.format.split(" + "):
+        raise DatasetError(
+            f"{path} has no manifest, and so no column {member.caption!r}; remove data.caption"
+        )
     if config.version == 1:
         if facts := first_facts(dataset):
-            dataset = opened(stated=facts)
+            dataset = opened(stated=stated | facts)
         restore_first_rate(dataset)
+    dataset = filter_episodes(dataset, member.where or (), member.scores)
     view = EditedDataset(dataset, state=member.state, action=member.action, cameras=member.camera or None)
     steps = executed_steps(view) if acting else view
     return SplitDataset(view, steps, member, catalogue_rules(member), generated)

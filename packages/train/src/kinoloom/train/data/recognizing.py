@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kinoloom.data_io.identity import instruction_digests, marks_of
+from kinoloom.data_io.identity import marks_of
 from kinoloom.data_io.sampling import History
 from kinoloom.runtime.errors import UsageError
 
@@ -68,21 +68,13 @@ def recognize(
         then.table[:, PART] = now.table[found, PART]
     minded = (found >= 0) & (resuming | (sides == "held-out"))
     culprits = {name or number for number, name, _ in map(blamed, skipped)}
-    instructions = {int(index): digest for index, digest in stored["instructions"].items()}
-    sampled = [index for index in instructions if minded[index]]
-    digests = zip(sampled, instruction_digests(source.view, found[sampled].tolist()), strict=True)
-    reworded = {index for index, digest in digests if 0 != digest != instructions[index] != 0}
     changed: list[str] = []
     repaired = []
-    for index in sorted(
-        {*np.flatnonzero(minded & (then.table != now.table[found]).any(1)).tolist(), *reworded}
-    ):
+    for index in np.flatnonzero(minded & (then.table != now.table[found]).any(1)).tolist():
         before, after = then.table[index], now.table[number := int(found[index])]
-        said = differences(before, after) + ["another instruction"] * (index in reworded)
+        said = differences(before, after)
         if before[PART] == after[PART]:  # No damage moves an episode to another split.
-            is_repair = (then.names[index] or index) in culprits or (
-                index not in reworded and is_mended(before, after)
-            )
+            is_repair = (then.names[index] or index) in culprits or is_mended(before, after)
             if sides[index] == "unused" or not (said or is_repair):
                 continue
             # One that is damaged now counts against data.skip_bad, or stops the run, when it is read.
@@ -97,13 +89,12 @@ def recognize(
         repaired, marks_of(source.view)[found[repaired]] if repaired else (), strict=True
     ):
         then.table[index] = now.table[found[index]]
-        instructions.pop(index, None)
         # Only now can it turn out to be a copy of one on the other side.
         if np.isin(marks, history.trained if sides[index] == "held-out" else history.held_out).any():
             sides[index] = "unused"
     if repaired:
         lists = {key: np.flatnonzero(sides == side).tolist() for key, side in _STORED_SIDES.items()}
-        stored = {**stored, **lists, **then.stored(), "instructions": instructions}
+        stored = {**stored, **lists, **then.stored()}
 
     training, held_out = (found[(sides == side) & (found >= 0)].tolist() for side in ("training", "held-out"))
     absent = {

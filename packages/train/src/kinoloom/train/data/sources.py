@@ -3,22 +3,24 @@
 import json
 import math
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from kinoloom.data_io import DatasetError
-from kinoloom.data_io.identity import marks_of
+from kinoloom.data_io.identity import episode_names, marks_of
 from kinoloom.data_io.sampling import History, split_together
 from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from ..config import Config
 from ..errors import require_version
-from .contents import PICTURES, Contents, packed, sampled_instructions, unpacked
-from .first_release import count_of, first_sides
+from .contents import PICTURES, Contents, packed, unpacked
+from .first_release import episodes_with, first_sides
 from .members import SplitDataset, open_member
 from .recognizing import recognize
 from .statistics import statistics_file
@@ -86,16 +88,15 @@ class Sources:
         A resume brings `assets` up to date, for its next checkpoints. An evaluation may be on other data.
         """
         then, derived = self._read(assets), self.named
+        if "marks" not in then and self._config.eval.unseen and not resuming:
+            self._take_unseen(self._first_history(then), set())
+            return True
         if "marks" not in then:
-            if not self._take_first_sides(then, exactly=resuming):
-                raise UsageError(
-                    f"{self._paths()} does not hold the episodes that the run in {self._config.run.dir} "
-                    "began with; restore data.path, or choose another run.dir for a new run"
-                )
+            self._take_first_sides(then, resuming=resuming)
             then = self._record() | {"held_out": then["held_out"]}
         elif not self._take_over(then, resuming=resuming, skipped=skipped):
             self.named = derived
-            self._take_unseen(then)
+            self._take_unseen(_history_of(then), {each["fps"] for each in then["members"].values()})
             return True
         self._require_unseen(then)
         if resuming:
@@ -109,12 +110,7 @@ class Sources:
     def start_from(self, assets: Assets) -> None:
         """Split for a new run that starts from the weights of one with those assets."""
         then, derived = self._read(assets), self.named
-        if "marks" in then:
-            history = _history_of(then)
-        else:
-            is_known = self._take_first_sides(then, exactly=False)
-            history = self._history_with(History()) if is_known else History()
-            self.named, self._by_files = derived, self._config.data.split == "files"
+        history = _history_of(then) if "marks" in then else self._first_history(then)
         known = np.concatenate([history.trained, history.held_out])
         used = (marks_of(each.view)[each.training + each.held_out] for each in derived.values())
         if all((np.isin(marks, known).any(1) | ~marks.any(1)).all() for marks in used):
@@ -150,12 +146,11 @@ class Sources:
         self._split(History(history.trained) if self._config.data.held_out < share else history)
         self._note_unrecognized(history)
 
-    def _take_unseen(self, then: _Record) -> None:
-        history = _history_of(then)
+    def _take_unseen(self, history: History, trained_rates: set[float | None]) -> None:
         self.named = hold_out_unseen(
             self.named, history, by_files=self._by_files, keep_failed=self.keeps_failed
         )
-        self.other, self.trained_rates = name_of(self.named), {it["fps"] for it in then["members"].values()}
+        self.other, self.trained_rates = name_of(self.named), trained_rates
         self._note_unrecognized(history)
 
     def _note_unrecognized(self, history: History) -> None:
@@ -169,7 +164,7 @@ class Sources:
     def _take_over(self, then: _Record, *, resuming: bool, skipped: Collection[str]) -> bool:
         """Find the run's own episodes. Returns False where an evaluation was given other data."""
         members, derived, history = then["members"], self.named, _history_of(then)
-        if members.keys() != derived.keys():
+        if members.keys() != derived.keys() or (self._config.eval.unseen and not resuming):
             return False
         self._read_as_decided(members)
         found = {}
@@ -187,24 +182,37 @@ class Sources:
             recognized.require_same(self._config, resuming=resuming)
         self.named = {key: it.source for key, it in found.items()}
         if any(it.stored != members[key] for key, it in found.items()):
-            then["marks"] = _stored(self._history_with(history))
+            then["marks"] = _stored(_history_with(history, self.named.values()))
         then |= {"place": self._place(), "members": {key: it.stored for key, it in found.items()}}
         return True
 
-    def _take_first_sides(self, then: _Record, *, exactly: bool) -> bool:
-        """Split as a run did that stored only a digest. Returns whether the datasets are that run's."""
-        digests, named = then["digest"].split("+"), {}
-        self._by_files = then.get("split", "share") == "files"  # One that names no split was split by share.
-        if len(digests) != len(self.named):
-            return False
-        for key, digest in zip(sorted(self.named), digests, strict=True):
-            dataset = self.named[key].view.source
-            if (count := count_of(dataset, digest)) is None or (exactly and count < len(dataset)):
-                return False
-            training, held_out = first_sides(dataset, count, then["held_out"], by_files=self._by_files)
-            named[key] = replace(self.named[key], training=training, held_out=held_out)
+    def _take_first_sides(self, then: _Record, *, resuming: bool) -> None:
+        """Split as a run did that stored only a digest of each dataset."""
+        self._by_files = then.get("split") == "files"
+        pairs = list(zip(sorted(self.named), digests := then["digest"].split("+"), strict=False))
+        found = {key: _with_first_sides(self.named[key], it, then, exactly=resuming) for key, it in pairs}
+        named = {key: each for key, each in found.items() if each}
+        if not len(named) == len(digests) == len(self.named):
+            remedy = "choose another run.dir for a new run"
+            remedy = remedy if resuming else "if the run never trained on these, set eval.unseen = true"
+            raise UsageError(
+                f"{self._paths()} does not hold the episodes that the run in {self._config.run.dir} "
+                f"began with; restore data.path, or {remedy}"
+            )
         self.named = self.named | named
-        return True
+
+    def _first_history(self, then: _Record) -> History:
+        """That of a run that stored only digests, as far as these datasets hold its episodes."""
+        first, history = self._config.model_copy(update={"version": 1}), History()
+        for (key, each), digest in product(self.named.items(), then["digest"].split("+")):
+            with suppress(DatasetError):
+                old = open_member(key, each.settings, first, acting=False)
+                if found := _with_first_sides(old, digest, then, exactly=False):
+                    # Where the episodes are the same, today's colours or state give them other marks.
+                    is_same = np.array_equal(old.view.lengths, each.view.lengths)
+                    is_same = is_same and episode_names(old.view) == episode_names(each.view)
+                    history = _history_with(history, [found, *[replace(found, view=each.view)] * is_same])
+        return history
 
     def _read_as_decided(self, members: Mapping[str, _Record]) -> None:
         self.named = {
@@ -241,29 +249,19 @@ class Sources:
         """Tells a dataset that has changed where it lay from another that was asked for."""
         return zlib.crc32(self._paths().encode(errors="replace"))
 
-    def _history_with(self, earlier: History) -> History:
-        trained, held_out = [earlier.trained], [earlier.held_out]
-        for each in self.named.values():
-            marks = marks_of(each.view)
-            trained.append(marks[each.training].ravel())
-            held_out.append(marks[each.held_out].ravel())
-        return History.of(np.concatenate(trained), np.concatenate(held_out))
-
     def _record(self) -> _Record:
         members = {}
         for key, each in self.named.items():
             contents = Contents.of(each, by_files=self._by_files, keep_failed=self.keeps_failed)
             contents.table[list(self.unreadable[key]), PICTURES] = 0
-            members[key] = (
-                each.decisions() | contents.stored() | {"instructions": sampled_instructions(each.view)}
-            )
+            members[key] = each.decisions() | contents.stored()
         return {
             "version": _VERSION,
             "held_out": self._config.data.held_out,
             "split": "files" if self._by_files else "share",
             "place": self._place(),
             "members": members,
-            "marks": _stored(self._history_with(self._history)),
+            "marks": _stored(_history_with(self._history, self.named.values())),
         }
 
 
@@ -275,6 +273,26 @@ def _differs(one: SplitDataset, other: SplitDataset) -> bool:
     parts = ("training", "held_out", "catalogue_rules")
     same = one.view is other.view and all(getattr(one, name) == getattr(other, name) for name in parts)
     return not same or any(one.absent.values())
+
+
+def _with_first_sides(
+    source: SplitDataset, digest: str, then: _Record, *, exactly: bool
+) -> SplitDataset | None:
+    """With the sides that it had when it had that `digest`, unless it has changed or, if `exactly`, grown."""
+    dataset = source.view.source
+    if (own := episodes_with(dataset, digest)) is None or (exactly and len(own) < len(dataset)):
+        return None
+    training, held_out = first_sides(dataset, own, then["held_out"], by_files=then.get("split") == "files")
+    return replace(source, training=training, held_out=held_out)
+
+
+def _history_with(earlier: History, sources: Iterable[SplitDataset]) -> History:
+    trained, held_out = [earlier.trained], [earlier.held_out]
+    for each in sources:
+        marks = marks_of(each.view)
+        trained.append(marks[each.training].ravel())
+        held_out.append(marks[each.held_out].ravel())
+    return History.of(np.concatenate(trained), np.concatenate(held_out))
 
 
 def _history_of(record: _Record) -> History:

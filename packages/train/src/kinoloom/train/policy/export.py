@@ -10,7 +10,7 @@ from kinoloom.runtime.files import atomic_output
 
 from ..assets import Assets, digests_of
 from ..checkpoint.stored import EXPORT_MANIFEST, EXPORT_VERSION, EXPORT_WEIGHTS
-from ..checksums import checksums_of, sealed
+from ..checksums import checksums_of, sealed, sealed_toml
 from ..config import Config
 
 
@@ -20,7 +20,6 @@ def write_policy(out: Path, config: Config, assets: Assets, weights: dict[str, T
         (partial / "assets").mkdir(parents=True)
         for name, content in assets.items():
             (partial / "assets" / name).write_bytes(content)
-        (partial / "config.toml").write_text(config.to_toml(without="cache"), encoding="utf-8")
         write_tensors(partial / EXPORT_WEIGHTS, weights)
         manifest = {
             "version": EXPORT_VERSION,
@@ -28,3 +27,5 @@ def write_policy(out: Path, config: Config, assets: Assets, weights: dict[str, T
             "files": checksums_of(partial, {}),
         }
         (partial / EXPORT_MANIFEST).write_text(json.dumps(sealed(manifest), indent=1))
+        # It holds its own checksum, so that its owner can change it.
+        (partial / "config.toml").write_text(sealed_toml(config.to_toml(without="cache")), encoding="utf-8")

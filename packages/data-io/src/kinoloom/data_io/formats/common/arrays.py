@@ -17,13 +17,14 @@ _SECONDARY = re.compile(r"wrist|hand|gripper|depth|mask|seg|goal", re.IGNORECASE
 _UNIT_RANGE = 2
 """Float pixels that stay below this span 0..1 or -1..1, and others 0..255."""
 _OVERSHOOT = 1.25
+_DIGITS = re.compile("[0-9]+")
 _CENTRED = 2e-4
 """How near to 0 rounding leaves the mean of a centred picture, as a share of its largest value."""
 
 
 def natural(name: str) -> str:
     """A sort key that puts "demo_2" before "demo_10"."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)
 
 
 def names_by_role(roles: Mapping[str, str]) -> tuple[tuple[str, ...], ...]:
@@ -46,9 +47,17 @@ def role_of(name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> Role:
 
 
 def read_rgb(
-    read: Callable[[NDArray[np.int64]], NDArray[Any]], steps: NDArray[np.int64], length: int, where: str
+    read: Callable[[NDArray[np.int64]], NDArray[Any]],
+    steps: NDArray[np.int64],
+    length: int,
+    where: str,
+    *,
+    any_colours: bool = False,
 ) -> NDArray[np.uint8]:
-    """Steps of an episode's raw pictures as [N, H, W, 3], whatever their channels, axes and range."""
+    """Steps of an episode's raw pictures as [N, H, W, 3], whatever their channels, axes and range.
+
+    Pictures whose colours cannot be restored are refused, unless `any_colours` will do.
+    """
     pixels = _channels_last(read(steps), where)
     if pixels.dtype.kind == "f" and pixels.size:
         low, high = pixels.min(), pixels.max()
@@ -57,7 +66,7 @@ def read_rgb(
         if high < _UNIT_RANGE or low < 0:  # A dark moment tells little, so the rest of the episode has a say.
             others = _channels_last(read(np.unique([0, length // 2, length - 1])), where)
             low, high = min(low, others.min()), max(high, others.max())
-            if low < 0 and (low < -max(_OVERSHOOT, high / 4) or _are_centred(others)):
+            if low < 0 and not any_colours and (low < -max(_OVERSHOOT, high / 4) or _are_centred(others)):
                 raise DatasetError(
                     f"{where} is normalized by a mean that is not stored, so its colours cannot be restored; "
                     "record it as bytes (normalize=False in Isaac Lab), or leave it out with `cameras`"

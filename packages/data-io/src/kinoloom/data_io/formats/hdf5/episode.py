@@ -12,7 +12,7 @@ import fastdecode
 
 from ...episode import Crop, Episode, Size
 from ...errors import DatasetError
-from ...meaning import unstated
+from ...meaning import FIRST_RELEASE, unstated
 from ...media.pictures import decode_frames, fit_frames
 from ...media.timeline import period_in_seconds
 from ...storage import as_path
@@ -110,7 +110,10 @@ class Hdf5Episode(Episode):
     ) -> NDArray[np.uint8]:
         where, turns = self._where(camera), self._differs("way_up", self._contents.way_up, camera)
         if not self._is_encoded(camera):
-            frames = read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), where)
+            is_first = self.dataset.fact("release").value == FIRST_RELEASE
+            frames = read_rgb(
+                lambda rows: self._rows(camera, rows), steps, len(self), where, any_colours=is_first
+            )
             frames = fit_frames(frames[:, ::-1] if turns else frames, size, crop)
         elif turns:
             frames = fit_frames(

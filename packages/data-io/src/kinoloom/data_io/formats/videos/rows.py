@@ -49,7 +49,7 @@ class Manifest:
         asks_span, asks_caption = not states_span(named), "caption" not in named
         dropped, has_captions = 0, False
         counts, whole, uncaptioned = Counter[str](), set[str](), list[tuple[TableRow, str]]()
-        for row in read_rows(self.table, columns):
+        for row in builder.read(self.table, columns):
             unseen = unseen and unseen - row.columns
             if False in (row.get("stable_background", cells.flag), row.get("stable_brightness", cells.flag)):
                 dropped += 1
@@ -80,7 +80,7 @@ class Manifest:
                     timed=timed,
                     fps=row.get("fps", cells.number),
                     frames=row.get("n_frames", cells.count),
-                    crop=_crop(row),
+                    crop=crop_of(row),
                     recording=recording.partition("_segment_")[0],
                     split=row.get("split", cells.caption) or split,
                 )
@@ -147,7 +147,7 @@ def _span(row: TableRow) -> tuple[float | None, float | None, bool]:
     if row.shares_cell("start", "end") and (times := row.get("start", _times_s)):
         start, end = times
     else:
-        start, end = _time_s(row, "start"), _time_s(row, "end")
+        start, end = time_s(row, "start"), time_s(row, "end")
     if end is None and (duration := row.get("duration", cells.seconds)):
         if start is not None:
             end = start + duration
@@ -175,14 +175,14 @@ def _times_s(cell: object) -> list[float | None]:
     return list(map(cells.seconds, cells.pair(cell)))
 
 
-def _time_s(row: TableRow, column: str) -> float | None:
+def time_s(row: TableRow, column: str) -> float | None:
     if (seconds := row.get(column, cells.seconds)) is not None:
         return seconds
     milliseconds = row.get(f"{column}_ms", cells.milliseconds)
     return None if milliseconds is None else milliseconds / 1000
 
 
-def _crop(row: TableRow) -> Crop:
+def crop_of(row: TableRow) -> Crop:
     top, left = row.get("crop_top", cells.count) or 0, row.get("crop_left", cells.count) or 0
     bottom, right = row.get("crop_bottom", cells.count), row.get("crop_right", cells.count)
     if (bottom is not None and bottom <= top) or (right is not None and right <= left):

@@ -1,8 +1,8 @@
 """The base of all video datasets: an episode is a caption and a span of frames, in one file per camera."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from types import MappingProxyType
@@ -14,14 +14,17 @@ from xxhash import xxh3_128_hexdigest
 
 from ...episode import Dataset, Episode
 from ...errors import DatasetError
-from ...storage import map_concurrently
+from ...storage import listdir, map_concurrently
 from ...storage.fingerprints import fingerprint_or_absent
+from .annotations import read_annotations
 from .episode import SpanEpisode
 from .listing import VideoListing
+from .pictures import PictureEpisode
 from .probing import probe_spans
-from .walking import folder_of
+from .walking import folder_of, is_picture
 
 _SAME_RATE = 1.005
+_BESIDE = (".txt", ".TXT")
 
 
 class SpanDataset(Dataset):
@@ -44,7 +47,7 @@ class SpanDataset(Dataset):
         self.recordings = np.unique(listing.rows["recording"], return_inverse=True)[1].astype(np.int64)
         parts = {name: np.flatnonzero(listing.rows["split"] == n) for n, name in enumerate(listing.splits)}
         self.splits = {name: episodes for name, episodes in parts.items() if name and len(episodes)}
-        self.notes = tuple(listing.notes)
+        self.notes, self.has_wordings = tuple(listing.notes), len(listing.further) > 0
         if len(listing.faults):
             self.notes += (f"recordings left out: {len(listing.faults)}, the first as {listing.faults[0]}",)
         if len(rates := self.spans["fps"][~np.isnan(self.spans["fps"])]):
@@ -57,31 +60,13 @@ class SpanDataset(Dataset):
             self.notes += (f"missing or unreadable videos: {len(unread)}, starting with {first}",)
 
     def _episode(self, index: int) -> Episode:
-        return SpanEpisode(self, index)
+        return (PictureEpisode if is_picture(self.file(index, self.cameras[0])) else SpanEpisode)(self, index)
 
     def rates(self) -> NDArray[np.float64]:
         return np.where(np.isnan(self.spans["fps"]), self.fps or np.nan, self.spans["fps"])
 
-    def distinct(self, episodes: NDArray[np.int64]) -> NDArray[np.int64]:
-        return episodes[np.sort(np.unique(self.footage[episodes], return_index=True)[1])]
-
-    @cached_property
-    def footage(self) -> NDArray[np.int64]:
-        """A number for each episode, which it shares with those that show the same frames."""
-        rows, spans = self.listing.rows, self.spans
-        shown = np.column_stack([rows["video"], rows["crop"], spans["first"], spans["length"]])
-        return np.unique(shown, axis=0, return_inverse=True)[1].reshape(-1).astype(np.int64)
-
-    @cached_property
-    def _by_footage(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        order = np.argsort(self.footage, kind="stable")
-        return order, self.footage[order]
-
-    def showing_the_same(self, index: int) -> list[int]:
-        """The episodes that differ from this one in their caption alone, and itself."""
-        order, footage = self._by_footage
-        first, stop = footage.searchsorted(self.footage[index] + np.arange(2))
-        return [int(each) for each in order[first:stop]]
+    def annotations(self, wanted: Collection[str]) -> dict[str, list[str] | None]:
+        return read_annotations(self.path, self.listing, wanted)
 
     def cut_from(self, index: int) -> str | Path | None:
         row = self.listing.rows[index]
@@ -98,6 +83,23 @@ class SpanDataset(Dataset):
         return [
             *(xxh3_128_hexdigest(each.tobytes()) for each in described),
             *map_concurrently(fingerprint_or_absent, videos, self.root),
+        ]
+
+    def caption_fingerprints(self) -> Iterable[str]:
+        listing = self.listing
+        rows = np.concatenate([listing.rows, listing.further])
+        files = set(listing.captions.at(rows["caption"][rows["caption_is_file"]]))
+        bare = rows["video"][np.diff(listing.captions.bounds)[rows["caption"]] == 0]
+        for folder in {video[: video.rfind("/") + 1] for video in listing.videos.at(bare)}:
+            with suppress(FileNotFoundError):
+                files.update(folder + name for name in listdir(self.root / folder) if name[-4:] in _BESIDE)
+        places = map(f"{self.root}/".__add__, sorted(files))
+        return [
+            *(
+                xxh3_128_hexdigest(each.tobytes())
+                for each in (rows, listing.captions.data, listing.captions.bounds)
+            ),
+            *map_concurrently(fingerprint_or_absent, places, self.root),
         ]
 
     def file(self, index: int, camera: str) -> str:

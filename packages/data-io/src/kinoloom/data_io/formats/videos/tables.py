@@ -42,18 +42,18 @@ def columns_in(path: Path, columns: ColumnAliases) -> set[str]:
     return set()
 
 
-def read_rows(path: Path, columns: ColumnAliases) -> Iterator[TableRow]:
+def read_rows(path: Path, columns: ColumnAliases, encoding: str | None = None) -> Iterator[TableRow]:
     """The rows of a table, without blank ones, comments, titles and repeated headers."""
     refuse_lfs_pointer(path)
     if path.suffix.lower() == ".parquet":
-        yield from _object_rows(path, _parquet_records(path), columns)
+        yield from object_rows(path, _parquet_records(path), columns)
         return
-    with open_text(path, DatasetError) as file:
+    with path.open(encoding=encoding, newline="") if encoding else open_text(path, DatasetError) as file:
         head = file.read(_HEAD_BYTES)
         head += "" if _is_json(path, head) else file.readline(_LONGEST_FIRST_ROW)
         file.seek(0)
         if _is_json(path, head):
-            yield from _object_rows(path, _records(path, file, head), columns)
+            yield from object_rows(path, _records(path, file, head), columns)
         else:
             yield from _csv_rows(path, file, head, columns)
 
@@ -133,9 +133,10 @@ def _csv_rows(path: Path, file: TextIO, head: str, columns: ColumnAliases) -> It
         raise DatasetError(f"{path}, line {titles + 2 + ended}: {error}; correct that row") from None
 
 
-def _object_rows(
+def object_rows(
     path: Path, records: Iterator[tuple[str, int, Any]], columns: ColumnAliases
 ) -> Iterator[TableRow]:
+    """The rows of `records`, each of which is a word such as "line", its number, and its cells by name."""
     header = Header([], columns)
     for unit, number, record in records:
         if not isinstance(record, dict):

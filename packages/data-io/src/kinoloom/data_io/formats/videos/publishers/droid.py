@@ -1,6 +1,7 @@
 """Raw DROID: a folder for each trajectory, with its metadata, its numbers and an MP4 file for each camera."""
 
 import re
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from ....meaning import FIRST_RELEASE, Stated
 from ....storage.reading import read_json
 from ....storage.retries import RequestRefused
 from ...common.files import laid_out_as
+from ...common.folders import subfolders
 from .. import cells
 from ..listing import ListingBuilder, PackedStrings, VideoListing, cached_listing
 from ..probing import probe_spans
@@ -46,6 +48,8 @@ def detect(path: Path) -> bool:
     places = ["", "*/", *(f"{lab}{outcome}/*/*/" for lab in above for outcome in ("success", "failure"))]
     if path.name in ("success", "failure"):
         places.append("*/*/")
+    if not subfolders(path, sys.maxsize):  # Each pattern would list the folder again, and it may be huge.
+        places = [""]
     parts = (part for p in places for name in ("trajectory.h5", "recordings") for part in path.glob(p + name))
     return path.is_dir() and any(children(part.parent, _METADATA) for part in parts)
 
