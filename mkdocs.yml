@@ -20,6 +20,7 @@ nav:
       - docs/guides/your-dataset.md
       - docs/guides/fine-tuning.md
       - docs/guides/policies.md
+      - docs/guides/ros.md
       - docs/guides/procedure-cloning.md
       - docs/guides/clusters.md
       - docs/guides/object-storage.md
@@ -29,7 +30,9 @@ nav:
   - Training reference:
       - docs/reference/commands.md
       - docs/reference/configuration.md
+      - docs/reference/preview.md
       - docs/reference/training.md
+      - docs/reference/judging.md
       - docs/reference/distributed.md
       - docs/reference/wan.md
       - docs/reference/policies.md
@@ -38,10 +41,13 @@ nav:
       - docs/reference/datasets.md
       - docs/reference/sampling.md
       - docs/reference/check-view-convert.md
+      - docs/reference/editing-in-the-viewer.md
+      - docs/reference/curating.md
       - docs/reference/statistics.md
       - docs/reference/catalogue.md
       - docs/reference/formats.md
       - docs/reference/video-datasets.md
+      - docs/reference/ros.md
       - docs/reference/rlbench.md
       - docs/reference/libero.md
       - docs/reference/decoding.md

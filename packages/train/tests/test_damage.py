@@ -253,7 +253,7 @@ def test_an_exported_pipeline_is_checked_before_a_run_starts_from_it(project, tm
     assert main(["export", "--run-dir", str(project.run), "--out", str(out)]) == 0
     again = (*settings, f"run.dir={tmp_path / 'again'}")
     for name, content in contents(out).items():
-        if not name.endswith(".sha256"):
+        if not name.endswith(".sha256") and name != "README.md":
             damage(out / name, rng.choice(["bit", "zeros", "cut", "missing"]), rng)
             assert str(out) in refused(project.words(*again, f"pretrained.path={out}")), name
             (out / name).write_bytes(content)
@@ -262,6 +262,7 @@ def test_an_exported_pipeline_is_checked_before_a_run_starts_from_it(project, tm
     shard.write_bytes((sound := shard.read_bytes())[:-1] + bytes([sound[-1] ^ 1]))
     assert f"{shard} is missing or has changed" in refused(project.words(*alone))
     shard.write_bytes(sound)
+    (out / "README.md").write_text("The card is its owner's to edit.")
     assert main(project.words(*again, f"pretrained.path={out}")) == 0
 
 

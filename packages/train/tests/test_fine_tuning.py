@@ -10,11 +10,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import diffusers
 import numpy as np
+import peft
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from PIL import Image
 from pipelines import random_pipeline
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from kinoloom.data_io import open_dataset
 from kinoloom.models import draw_noise
@@ -240,6 +243,64 @@ def test_adapters_go_on_training_in_a_run_that_starts_from_theirs(project, datas
     assert main([*words, *(f"--set={each}" for each in second)]) == 0
     curve, project.run = project.curve("held_out_loss"), tmp_path / "second"
     assert project.curve("held_out_loss")[1] == pytest.approx(curve[3]) != curve[1]
+
+
+def test_a_lora_of_diffusers_starts_a_run_with_its_videos(tuning, published, refused):
+    base, folder = published("t2v"), tuning.folder / "theirs"
+    patterns = {"rank_pattern": {"to_v": 3}, "alpha_pattern": {"blocks.1.attn1.to_v": 1}}
+    layers = ["to_q", "to_v", "ffn.net.2"]
+    settings = peft.LoraConfig(r=2, lora_alpha=5, target_modules=layers, init_lora_weights=False, **patterns)
+    model = diffusers.WanTransformer3DModel.from_pretrained(base / "transformer")
+    model.add_adapter(settings)
+    diffusers.WanPipeline.save_lora_weights(
+        folder, peft.get_peft_model_state_dict(model), transformer_lora_adapter_metadata=settings.to_dict()
+    )
+    theirs = tuning.theirs(base, folder / "pytorch_lora_weights.safetensors")
+    assert distance(theirs, tuning.theirs(base)) > 0.02
+
+    tuning.settings = ["recipe=wan_t2v", f"pretrained.path={base}", f"train.from={folder}"]
+    assert distance(tuning.ours(), theirs) < 1e-3  # Merged, as lora.rank is 0.
+    assert "set lora.rank = 3" in refused(tuning.words("lora.rank=2"))
+    tuning.settings += ["lora.rank=4", "lora.alpha=2", "optim.lr=1e-20", "train.steps=1"]
+    assert distance(tuning.ours(), theirs) < 1e-3
+    assert main(tuning.words()) == 0
+    shutil.rmtree(folder)
+    assert main(tuning.words("train.steps=2")) == 0
+    assert distance(tuning.ours(), theirs) < 1e-3
+
+    ours = tuning.export("lora", "ours.safetensors")
+    tuning.settings += [f"train.from={ours}", f"run.dir={tuning.folder / 'next'}"]
+    assert distance(tuning.ours(), theirs) < 1e-3
+    save_file(load_file(ours) | {"diffusion_model.head.head.diff_b": torch.ones(64)}, ours.with_stem("more"))
+    assert "changes head.head.bias" in refused(tuning.words(f"train.from={ours.with_stem('more')}"))
+    assert "set pretrained.path" in refused(tuning.words("pretrained.encoders_only=true", "lora.rank=0"))
+
+
+def test_an_export_says_what_it_was_trained_for(tuning, published, monkeypatch):
+    negative = '模糊 "\n```\n<script>{{ x }}</script>\n---'
+    settings = ["lora.rank=2", "train.steps=1", "data.fps=5"]
+    tuning.start(published("ti2v"), *settings, f"sampling.negative_text={json.dumps(negative)}")
+    out = tuning.folder / "export"
+    assert main(["export", *tuning.words("data.frames=9", "sampling.steps=2"), "--out", str(out)]) == 0
+    record, card = json.loads((out / "trained_for.json").read_text()), ModelCard.load(out / "README.md")
+    assert [record[key] for key in ("size", "frames", "fps", "step")] == [[SIDE, SIDE], FRAMES, 5, 1]
+    assert (record["sampling"]["steps"], record["sampling"]["negative_text"]) == (2, negative)
+    assert (card.data.pipeline_tag, card.data.library_name) == ("image-to-video", "diffusers")
+    for path in (*out.rglob("*.json"), out / "README.md"):
+        assert str(tuning.folder.parent) not in path.read_text()
+
+    prose, code, between, listed, _ = re.split(r"^```\w*$", card.text, flags=re.MULTILINE)
+    assert "script" not in prose + between and json.loads(listed) | {"version": 1} == record
+    monkeypatch.chdir(out)
+    tuning.image.save("first_frame.png")
+    made = []
+    monkeypatch.setattr("diffusers.utils.export_to_video", lambda frames, _, fps: made.extend([frames, fps]))
+    exec(code, {})
+    assert made[0].shape == (FRAMES, SIDE, SIDE, 3) and made[1] == 5
+
+    with safe_open(tuning.export("lora", "a.safetensors"), "pt") as file:
+        metadata = {key: json.loads(file.metadata()[f"kinoloom.{key}"]) for key in record}
+    assert metadata == record | {"sampling": record["sampling"] | {"steps": STEPS}}
 
 
 def test_adapters_that_teach_text_to_video_a_first_frame(tuning, published, refused):

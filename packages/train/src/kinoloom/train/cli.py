@@ -14,10 +14,11 @@ from kinoloom.runtime.terminal import say
 _COMMANDS = {
     "init": "Write a config to start from, and fill it in from a dataset.",
     "plan": "Work out a run's size and its memory on each GPU, with no weights or data.",
+    "preview": "Write a page of what a run will be fed, and each episode's share. It builds no model.",
     "cache": "Encode a run's clips and instructions ahead of training; again, only what is missing.",
     "export": "Write a run's checkpoint as a model that other programs load.",
     "eval": "Evaluate a run's checkpoint. Earlier results stay in its evaluations.jsonl and its report.",
-    "sample": "Make a video from an image and an instruction, with a run's checkpoint.",
+    "sample": "Make a video from an image and an instruction, or one for each row of a table of prompts.",
     "compare": "Write one page for several runs: the settings that differ, curves, and the same clips.",
     "serve": "Answer a robot's observations with a policy's actions, in openpi's websocket protocol.",
 }

@@ -34,7 +34,7 @@ _UNTRAINED = "{} holds no checkpoint, so these are the pretrained weights, witho
 
 
 @contextmanager
-def _explaining_pytorch() -> Iterator[None]:
+def explaining_pytorch() -> Iterator[None]:
     """Turn those of PyTorch's failures that a setting can mend into messages."""
     try:
         yield
@@ -60,7 +60,7 @@ def _explaining_pytorch() -> Iterator[None]:
         ) from None
 
 
-@_explaining_pytorch()
+@explaining_pytorch()
 def train(config: Config) -> None:
     """Train, or resume the run in `run.dir`, and then evaluate it."""
     folder, stop = RunFolder(config.run.dir), StopRequest(config.train.max_minutes)
@@ -79,7 +79,7 @@ def train(config: Config) -> None:
             say(f"stopped by {reason} and saved step {trainer.step}; run the command again to resume")
 
 
-@_explaining_pytorch()
+@explaining_pytorch()
 def evaluate(config: Config, step: Step = None) -> None:
     """Evaluate a checkpoint, or the pretrained weights of a fine-tune that has none."""
     folder = RunFolder(config.run.dir)
@@ -105,23 +105,39 @@ def cache(config: Config) -> None:
             say("the cache is complete")
 
 
-@_explaining_pytorch()
+@explaining_pytorch()
 def sample(config: Config, prompt: Prompt, out: Path, step: Step = None) -> None:
     checkpoint, world = RunFolder(config.run.dir).trained_or_first(config, step), World(local_device())
     require_usable_gpu()
-    recipe = config.build()
-    # Only a recipe that makes videos has to be able to build its model with no data open.
-    if type(recipe).sample is Recipe.sample:
-        raise UsageError(f"the recipe {config.recipe} makes no videos; see what it learned with `train eval`")
-    require_capacity(config, recipe, world, training=False)
-    if checkpoint is None:
-        say(_UNTRAINED.format(config.run.dir))
-    assets = checkpoint.assets() if checkpoint else recipe.untrained_assets()
+    recipe, assets = sampling_recipe(config, world, checkpoint)
     model = set_up_model(config, recipe, assets, world, checkpoint, ema=True, for_inference=True)
     with evaluating(model, config, world.device):
         video, fps = recipe.sample(model, prompt)
     write_video(out, video, fps)
     say(f"wrote {out}" + (f", with the weights of step {checkpoint.step}" if checkpoint else ""))
+
+
+def sampling_recipe(
+    config: Config, world: World, checkpoint: CheckpointMetadata | None, *, quiet: bool = False
+) -> tuple[Recipe, Assets]:
+    """The recipe and its assets, for a `world` of one process that makes videos."""
+    recipe = config.build()
+    # Only a recipe that makes videos has to be able to build its model with no data open.
+    if type(recipe).sample is Recipe.sample:
+        raise UsageError(f"the recipe {config.recipe} makes no videos; see what it learned with `train eval`")
+    require_capacity(config, recipe, world, training=False)
+    if checkpoint:
+        return recipe, checkpoint.assets()
+    if not quiet:
+        say(_UNTRAINED.format(config.run.dir))
+    _start_from_lora(config, recipe, quiet=quiet)
+    return recipe, recipe.untrained_assets()
+
+
+def _start_from_lora(config: Config, recipe: Recipe, *, quiet: bool) -> None:
+    lines = recipe.start_from_lora(file) if (file := config.train.lora_file) else ()
+    for line in () if quiet else lines:
+        say(line)
 
 
 def _trainer(
@@ -160,8 +176,12 @@ def _recipe(
             raise UsageError(
                 f"the recipe {config.recipe} makes no video from a prompt alone; remove eval.prompts"
             )
+        if config.eval.network and not recipe.takes_network:
+            raise UsageError(f"the recipe {config.recipe} scores no videos; remove eval.network")
         if not caching:
             require_capacity(config, recipe, world, training=training)
+        if checkpoint is None:
+            _start_from_lora(config, recipe, quiet=not world.is_main)
         recipe.open_data(part)
         if first:
             recipe.start_from(stored)
@@ -214,14 +234,19 @@ def _layout(config: Config, world: World) -> str:
 
 def _report(trainer: Trainer) -> None:
     config, world, step = trainer.config, trainer.world, trainer.step
+    other = trainer.recipe.other_data()
+    out = RunFolder(config.run.dir / "evaluations" / other if other else config.run.dir)
     if world.is_main:
-        say(f"evaluating step {step}")
+        say(f"evaluating step {step}" + (" on other data, apart from the run's own results" if other else ""))
     with closing(trainer.spread.spool):
         evaluation = trainer.evaluate()
-        world.on_main(lambda: trainer.report.finish(step, evaluation))
+        world.on_main(lambda: trainer.report.finish(step, evaluation, out.path))
+    if other:
+        world.on_main(lambda: out.list_held_out(trainer.recipe.held_out_episodes()))
     if world.is_main:
+        width = max([26, *map(len, evaluation.figures)])
         for name, figure in evaluation.figures.items():
-            show(f"{name:<26} {figure.value:.4g}")
+            show(f"{name:<{width}} {figure.value:.4g}")
         if not evaluation.figures:
             say("nothing is held out; that takes two episodes, and data.held_out above 0")
-        say(f"wrote {config.run.dir / 'report.html'}")
+        say(f"wrote {out.path / 'report.html'}")

@@ -12,17 +12,24 @@ except ModuleNotFoundError as error:
 
 from .backbone import Backbone
 from .errors import WeightsError
+from .features import FeatureNetwork, Features, frechet_distance, perceptual_distance
 from .files import TensorFiles, write_tensors
 from .folders import write_official, write_pipeline
+from .lora_files import LoraFile, write_lora
 from .source import Pretrained
-from .transformer import TransformerWeights, write_lora, write_transformer
+from .transformer import TransformerWeights, write_transformer
 
 __all__ = [
     "Backbone",
+    "FeatureNetwork",
+    "Features",
+    "LoraFile",
     "Pretrained",
     "TensorFiles",
     "TransformerWeights",
     "WeightsError",
+    "frechet_distance",
+    "perceptual_distance",
     "write_lora",
     "write_official",
     "write_pipeline",

@@ -1,4 +1,4 @@
-"""The transformer's weights in either layout, and its LoRA files."""
+"""The transformer's weights in either layout."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +13,7 @@ from ..wan.config import WanConfig
 from ..wan.layouts import diffusers_config, diffusers_name, official_config
 from ..wan.transformer import WanTransformer
 from .errors import AGAIN, WeightsError, reading, some
-from .files import TensorFiles, read_json, write_json, write_shards, write_tensors
+from .files import TensorFiles, read_json, write_json, write_shards
 
 _PREFIXES = ("", "model.diffusion_model.", "diffusion_model.", "transformer.", "model.")
 """The last is that of the Large Video Planner's checkpoint, which also holds the encoders."""
@@ -138,15 +138,3 @@ def write_transformer(
     write_json(folder / "config.json", describe(config))
     notes = {"version": _NOTES_VERSION, "additions": config.additions} if config.additions else {"version": 1}
     write_json(folder / _NOTES, notes | {"first_frame": first_frame})
-
-
-def write_lora(
-    path: Path, adapters: Mapping[str, Tensor], scale: float, dtype: torch.dtype = torch.float32
-) -> None:
-    """Write `lora_A` and `lora_B` parameters in the one form that both diffusers and ComfyUI read.
-
-    Both take a scale of 1 where a file states none, so it is folded into B.
-    """
-    scaled = {name: each * scale if name.endswith("lora_B") else each for name, each in adapters.items()}
-    named = {f"diffusion_model.{name}.weight": each.to(dtype) for name, each in scaled.items()}
-    write_tensors(path, named, checksum=True)

@@ -133,7 +133,8 @@ class RunFolder:
         self, config: Config, step: Step = None, *, verify: bool = True
     ) -> CheckpointMetadata | None:
         """As `trained`, but None for a pretrained model that has not been trained here yet."""
-        untouched = config.is_pretrained and not config.train.source and not self.checkpoint_folders()
+        from_run = config.train.source and not config.train.lora_file
+        untouched = config.is_pretrained and not from_run and not self.checkpoint_folders()
         return None if untouched and not step else self.trained(config, step, verify=verify)
 
     def prune(self, keep: int) -> None:

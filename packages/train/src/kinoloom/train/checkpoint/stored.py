@@ -72,10 +72,11 @@ class StoredModel:
 
 
 def first_model(config: Config) -> StoredModel | None:
-    """The model that `train.from` names, if it names one. Its weights must fit `config`."""
-    if (path := config.train.source) is None:
+    """The model that `train.from` names, unless that is a LoRA file. Its weights must fit `config`."""
+    if (path := config.train.source) is None or config.train.lora_file:
         return None
-    setting, remedy = f"train.from = {path}", "give a run folder, a checkpoint's folder or a policy's export"
+    setting = f"train.from = {path}"
+    remedy = "give a run folder, a checkpoint's folder, a policy's export or a LoRA file"
     if not path.exists():
         raise UsageError(f"{setting} does not exist; {remedy}")
     if found := RunFolder(path).checkpoint_folders():

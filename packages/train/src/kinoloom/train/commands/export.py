@@ -45,5 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..checkpoint.tensors import read_weights
 
     weights = read_weights(checkpoint, ema=config.ema.decay > 0)
-    config.build().export(checkpoint.assets(), weights, out, arguments.to, getattr(torch, arguments.dtype))
+    recipe = config.build()
+    recipe.exported = checkpoint
+    recipe.export(checkpoint.assets(), weights, out, arguments.to, getattr(torch, arguments.dtype))
     say(f"wrote step {checkpoint.step} to {out}")

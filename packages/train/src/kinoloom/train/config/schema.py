@@ -28,7 +28,10 @@ class Run(Section):
     """Decides the first weights, the order of the data and all noise."""
 
 
-_FROM = "A run, a checkpoint or a policy's export, whose weights and their assets a new run starts from."
+_FROM = "A run, a checkpoint, a policy's export or a LoRA file, whose weights a new run starts from."
+_LORA_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
+_LORA_STEMS = ("pytorch_lora_weights", "adapter_model")
+"""The names that diffusers and PEFT give the file in a folder."""
 if TYPE_CHECKING:
     _HasFrom = Section
 else:  # A class body cannot name a field `from`.
@@ -69,6 +72,15 @@ class Train(_HasFrom):
         """The value of `train.from`."""
         source: Path | None = getattr(self, "from")
         return source
+
+    @property
+    def lora_file(self) -> Path | None:
+        """The file that `train.from` names, or names the folder of, if that is a LoRA."""
+        if self.source is None:
+            return None
+        inside = [self.source / f"{stem}{suffix}" for stem in _LORA_STEMS for suffix in _LORA_SUFFIXES]
+        files = (each for each in (self.source, *inside) if each.suffix.lower() in _LORA_SUFFIXES)
+        return next(filter(Path.is_file, files), None)
 
 
 class Optim(Section):
@@ -167,6 +179,12 @@ class Eval(Section):
     videos_every: StepsOrZero | None = None
     """Steps between videos of those clips and of `eval.prompts`, which are also made before the first step
     and after the last. By default a quarter of the run; 0 for none."""
+    unseen: bool = False
+    """`train eval` scores all recordings that the weights were not trained on, apart from the run's own
+    results, even in data that holds the run's own held-out episodes. `--data` sets it."""
+    network: str | Path | None = None
+    """A published image model, such as "facebook/dinov2-small", in whose features sampled videos are compared
+    with the true ones: a name on the Hugging Face Hub, or a folder in transformers' layout."""
     prompts: dict[str, PromptSettings] = Field(default_factory=dict, max_length=1000)
     """A prompt of your own, to make a video for whenever the held-out clips get one."""
 

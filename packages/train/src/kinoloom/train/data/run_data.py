@@ -1,28 +1,33 @@
 """From the `data` and `cache` settings to training and held-out samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from kinoloom.data_io import Clip, DatasetError, FrameCache, Mixture, RandomCrop, Window
 from kinoloom.data_io.identity import episode_names, number_digests, picture_digests
-from kinoloom.data_io.sampling import MIN_BYTES, EpisodeSamples, NoClips, blame
+from kinoloom.data_io.sampling import MIN_BYTES, EpisodeSamples, NoClips, Use, blame
 from kinoloom.runtime.terminal import say
 
 from ..assets import Assets
 from ..config import Config
 from ..errors import cause_of
 from ..recipes.base import Batch, Evaluation, Figure, Recipe, Spread, generators_for
+from .by_shape import by_shape
 from .damage import OR_SKIP, blamed, fault_of, is_over_share, require_share, skipped_so_far, without_pictures
 from .members import SplitDataset
 from .sources import Sources
 
 S = TypeVar("S", Clip, Window)
+
+RoundTrip = Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
+"""From [N, H, W, 3] frames to as many of the first as a codec has encoded and decoded."""
 
 _UNKNOWN_FPS = 10.0
 """The rate that videos are played at when a dataset does not say its own."""
@@ -47,7 +52,8 @@ class RunData(ABC, Generic[S]):
         self._earlier: set[str] = set()
         """The causes for which samples were replaced before a resume, and which may have been repaired."""
         self._mended: set[str] = set()
-        self._damaged: dict[str, dict[int, str]] = {}
+        self.damaged: dict[str, dict[int, str]] = {}
+        """By member and number, the causes of the training episodes whose pictures cannot be read."""
         self._digests: dict[str, NDArray[np.uint64]] = {}
         self._take_samples()
         if self._is_main:
@@ -74,7 +80,7 @@ class RunData(ABC, Generic[S]):
         for key, source in self.sources.named.items():
             place = f"{source.view.path}: "
             bad = {number: cause for cause, (number, _, rest) in met.items() if rest.startswith(place)}
-            bad |= self._damaged[key]
+            bad |= self.damaged[key]
             for number in list(bad) if is_over_share(source, "training", bad.values(), share) else ():
                 if bad[number] in self._earlier and not self._is_still_bad(source, number):
                     self._mended.add(bad.pop(number))
@@ -94,7 +100,7 @@ class RunData(ABC, Generic[S]):
             evaluation.counts["held_out_episodes"] = len(
                 {(id(each), each.episode_of(n)) for each, n in places}
             )
-        if causes := self._left_out():
+        if causes := self.sources.left_out():
             evaluation.figures["held_out_skipped"] = Figure(
                 len(causes), "Held-out episodes that could not be read, and that no figure rests on."
             )
@@ -112,6 +118,15 @@ class RunData(ABC, Generic[S]):
         rates = (source.dataset.fps for source in self.sources.named.values())
         return self._config.data.fps or next(filter(None, rates), _UNKNOWN_FPS)
 
+    @abstractmethod
+    def uses(self) -> Iterator[Use]:
+        """What becomes of each episode on the training side."""
+
+    def fixed_at(self, position: int, seed: int) -> S:
+        """The sample at a position as the latent cache holds it: with no random cut or crop."""
+        sample: S = self.training[self.training.index_at(position, seed)]
+        return sample
+
     def key_of(self, sample: S, step: int) -> str:
         """Identifies the sample that starts at `step`, in any run on the same dataset."""
         return f"{self._digests[sample.source][sample.episode]:016x}:{step}"
@@ -125,9 +140,8 @@ class RunData(ABC, Generic[S]):
         if self._held_out is None or len(self.sources.named) < 2:
             return {}
         found: dict[str, list[int]] = {key: [] for key in self.sources.named}
-        keys = {id(samples): key for key, samples in self._held_out.members.items()}
         for place, number in enumerate(numbers):
-            found[keys[id(self._held_out.locate(self._chosen[number])[0])]].append(place)
+            found[self._held_out.source_of(self._chosen[number])].append(place)
         return found
 
     def held_out(self, number: int) -> S:
@@ -137,15 +151,18 @@ class RunData(ABC, Generic[S]):
             say(f"replaced a held-out sample of {sample.skipped}")
         return sample
 
+    def held_out_shape(self, number: int) -> tuple[int, ...]:
+        """What the held-out samples of one batch must agree in."""
+        return ()
+
     def _take_samples(self) -> None:
         named = self.sources.named
-        self.training: Mixture[S] = Mixture(
+        self.training: Mixture[S] = self._mixed(
             {key: self._samples(source, source.training) for key, source in named.items()},
             {key: source.settings.weight for key, source in named.items()},
-            relative=self._config.data.weighting == "relative",
         )
         # A damaged episode gives a single sample, which a run may never draw.
-        self._damaged = {
+        self.damaged = {
             key: self._unopenable(named[key], each) for key, each in self.training.members.items()
         }
         self.check_skipped(())
@@ -201,13 +218,6 @@ class RunData(ABC, Generic[S]):
     def _is_still_bad(self, source: SplitDataset, number: int) -> bool:
         return number < len(source.view) and fault_of(source, number, numbers=self._acting) is not None
 
-    def _left_out(self) -> list[str]:
-        """Why each held-out episode that is in no figure is not."""
-        causes: list[str] = []
-        for key, source in self.sources.named.items():
-            causes += [*source.absent.get("held-out", ()), *self.sources.unreadable[key].values()]
-        return causes
-
     def _warn(self) -> None:
         for source in self.sources.unrecognized if self._is_main else ():
             say(
@@ -219,11 +229,18 @@ class RunData(ABC, Generic[S]):
                 if absent:
                     say(f"warning: {side} episodes lost: {len(absent):,}; {absent[0]}")
 
-    def _fit_other_data(self, assets: Assets) -> None:  # noqa: B027 - optional
+    def _fit_other_data(self, assets: Assets) -> None:
         """Read another dataset as the run with these assets read its own, or refuse it."""
 
     @abstractmethod
     def _samples(self, source: SplitDataset, episodes: list[int]) -> EpisodeSamples[S]: ...
+
+    def _mixed(self, members: Mapping[str, Any], weights: Mapping[str, float]) -> Mixture[S]:
+        return Mixture(members, weights, relative=self._config.data.weighting == "relative")
+
+    def _without_samples(self, key: str) -> Mapping[str, int]:
+        """How many of a member's training episodes give no sample, by reason."""
+        return {}
 
     def _crop(self, rule: str | None) -> RandomCrop | None:
         data = self._config.data
@@ -239,15 +256,15 @@ class RunData(ABC, Generic[S]):
             left_out = {
                 "failures, which a policy imitates only with data.keep_failed": failed,
                 "in neither the training nor the held-out split": unused - failed,
-                "too short or too long": len(source.training) - len(samples.episodes),
+                **self._without_samples(key),
             }
             for reason, count in left_out.items():
                 if count:
                     yield f"note: {dataset.path}: {count:,} of {len(dataset):,} episodes are {reason}"
             if key:
                 yield f"{key}: {len(samples):,} clips, {self.training.shares[key]:.1%} of the samples"
-        damaged = [cause for causes in self._damaged.values() for cause in causes.values()]
-        for side, causes in (("training", damaged), ("held-out", self._left_out())):
+        damaged = [cause for causes in self.damaged.values() for cause in causes.values()]
+        for side, causes in (("training", damaged), ("held-out", self.sources.left_out())):
             if causes:
                 yield f"warning: {side} episodes skipped: {len(causes):,}, such as {causes[0]}"
 
@@ -289,14 +306,30 @@ class DatasetRecipe(Recipe):
     def check_skipped(self, causes: Mapping[str, int]) -> None:
         self.data.check_skipped(causes)
 
+    def sample_at(self, position: int) -> Clip | Window:
+        """What `samples` makes its sample at a position from. It needs open data alone."""
+        if self.cache_folder() is not None:
+            fixed: Clip | Window = self.data.fixed_at(position, self.config.run.seed)
+            return fixed
+        sample: Clip | Window = self.data.training.batch([position], self.config.run.seed)[0]
+        return sample
+
+    def augmentations(self) -> dict[str, float]:
+        """For a preview, the settings by which `loss` changes a training sample at random."""
+        return {}
+
+    def round_trip(self, assets: Assets, device: torch.device, *, whole: bool) -> RoundTrip | None:
+        """For a preview, any codec: that of the `assets`, or a new run's. `whole` asks for all frames."""
+        return None
+
     def held_out_loss(self, model: nn.Module, spread: Spread) -> float | None:
         def losses(batch: Batch) -> list[float]:
             generators = generators_for("held out", positions=batch["number"].tolist())
             return self.loss(model, batch, generators).tolist()
 
-        count = self.data.held_out_count
-        self._held_out_losses = spread(count, self._held_out_sample, losses) if count else ()
-        return float(np.mean(self._held_out_losses)) if count else None
+        shapes = list(map(self.data.held_out_shape, range(self.data.held_out_count)))
+        self._held_out_losses = by_shape(spread, shapes, self._held_out_sample, losses)
+        return float(np.mean(self._held_out_losses)) if shapes else None
 
     @abstractmethod
     def _held_out_sample(self, number: int) -> Batch:

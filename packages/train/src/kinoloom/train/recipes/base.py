@@ -2,10 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from .footprint import Footprint
+
+if TYPE_CHECKING:
+    from ..checkpoint.metadata import CheckpointMetadata
 
 __all__ = [
     "Assets",
@@ -142,10 +145,23 @@ class Recipe(ABC):
 
     takes_prompts = False
     """Whether `progress_videos` covers `eval.prompts`."""
+    takes_network = False
+    """Whether `evaluate` compares videos in the features of `eval.network`."""
+    prompt_parts: Sequence[str] | None = None
+    """Which of "image", "goal" and "actions" `sample` needs. With None, it gets those that a table has."""
+    exported: "CheckpointMetadata | None" = None
+    """The checkpoint whose weights `train export` gives to `export`."""
 
     def footprint(self) -> Footprint:
         """For `train plan`, which calls nothing else. It opens no data and allocates no weights."""
         raise UsageError("this recipe cannot say what it needs; try a few steps, and read peak_memory_gb")
+
+    def start_from_lora(self, path: Path) -> Sequence[str]:
+        """For a model with no checkpoint, take in the file of `train.from`. Returns lines for the user."""
+        raise UsageError(
+            f"train.from = {path} is a file, and this recipe takes no LoRA; give a run folder, a "
+            "checkpoint's folder or a policy's export"
+        )
 
     @abstractmethod
     def open_data(self, part: slice) -> None:
@@ -164,6 +180,10 @@ class Recipe(ABC):
 
     def describe_held_out(self, evaluation: Evaluation) -> None:  # noqa: B027 - optional
         """Add to an evaluation how many held-out episodes it rests on, and which it had to leave out."""
+
+    def other_data(self) -> str:
+        """After `check_data`, a folder's name for the data if that is not the run's own, or else nothing."""
+        return ""
 
     def prepare(self) -> Assets:
         """Fit what must be fitted before training. Called once for a new run, on one rank."""
@@ -269,6 +289,19 @@ class Recipe(ABC):
     def sample(self, model: nn.Module, prompt: Prompt) -> tuple[NDArray[np.uint8], float]:
         """A video for a prompt, [N, H, W, 3], and its frame rate. It needs no open data."""
         raise NotImplementedError
+
+    def check_prompt(self, prompt: Prompt) -> None:  # noqa: B027 - optional
+        """Refuse a row of a table before any is sampled. Called after `load_assets`, with no model."""
+
+    def batching_of(self, prompt: Prompt) -> tuple[Hashable, int]:
+        """What the prompts in a batch of `sample_batches` have in common, and how many it may hold."""
+        return None, 1
+
+    def sample_batches(
+        self, model: nn.Module, batches: Iterable[Sequence[Prompt]]
+    ) -> Iterator[tuple[NDArray[np.uint8], float]]:
+        """As `sample`, for each prompt of each batch in turn. No video may depend on another prompt."""
+        return (self.sample(model, prompt) for batch in batches for prompt in batch)
 
     def export(
         self,

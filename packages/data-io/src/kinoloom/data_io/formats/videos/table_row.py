@@ -1,7 +1,7 @@
 """A row of a table, whose cells are found under any of the names that a column may have."""
 
 import re
-from collections.abc import Callable, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,6 +42,10 @@ class TableRow:
 
     def shares_cell(self, column: str, other: str) -> bool:
         return self._positions.get(column, 0) == self._positions.get(other, 1)
+
+    def cells(self) -> Iterator[tuple[str, Any]]:
+        """The name and the cell of every column."""
+        return zip(self._header.names, self._cells, strict=False)
 
     def unread(self) -> list[tuple[str, Any]]:
         """The name and the cell of each other column."""

@@ -65,6 +65,10 @@ class VisuomotorRecipe(PolicyRecipe):
         pretrained = (each for each in model.modules() if isinstance(each, Backbone))
         return [ParameterGroup(list(each.parameters()), lr_scale=scale) for each in pretrained]
 
+    def augmentations(self) -> dict[str, float]:
+        names = ("shift", "state_noise", "state_blur")
+        return {f"augment.{name}": getattr(self.config.augment, name) for name in names}
+
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         augment, frames, (rows, size) = self.config.augment, batch["frames"], batch["state"].shape[1:]
         counts = [self._coordinates, (1 + rows) * size]

@@ -45,6 +45,10 @@ class CachingRecipe(WanRecipe):
         if self._store is None:
             super().load_encoders()
 
+    def augmentations(self) -> dict[str, float]:
+        shifts = self._augments() and not self._trains_from_cache()
+        return super().augmentations() | {"augment.shift": self.config.augment.shift * shifts}
+
     def _augments(self) -> bool:
         augment = self.config.augment
         episodes = sum(len(each.training) for each in self.data.sources.named.values())

@@ -71,6 +71,9 @@ class ExpertPolicyRecipe(CachingRecipe, WanPolicyRecipe):
         transform = partial(training_batch_of, layout=self.layout, embodiments=self.embodiments)
         return CachedWindows(self._store, self.data, self.config.run.seed, transform)
 
+    def augmentations(self) -> dict[str, float]:
+        return super().augmentations() | {"augment.state_noise": self.config.augment.state_noise}
+
     def loss(self, model: nn.Module, batch: Batch, generators: Sequence[torch.Generator]) -> Tensor:
         expert, history, training = self.config.expert, self.config.flow.history, "number" not in batch
         tasks, sigmas = self.noise_levels(batch, generators)

@@ -13,11 +13,13 @@ from kinoloom.runtime.files import atomic_output
 from kinoloom.runtime.terminal import say
 
 from ...assets import Assets
+from ...checkpoint.metadata import CheckpointMetadata
 from ..pretrained import as_usage_errors
+from .card import trained_for, write_card, write_record
 from .config import WanI2VConfig
 from .encoders import CODEC_ASSET
 from .pretrained_source import PretrainedSource
-from .spec import ModelSpec, stored_spec
+from .spec import ModelSpec, stored_rate, stored_spec
 from .sums import write_sums
 from .videos import sampler_for
 
@@ -31,18 +33,20 @@ def export(
     out: Path,
     layout: str,
     dtype: torch.dtype,
+    checkpoint: CheckpointMetadata | None,
 ) -> None:
     if layout == "policy":
         raise UsageError("this run makes no actions; use --to diffusers, official or lora")
     spec = stored_spec(config, assets)
     lora, sizes, way = LoRA(config.lora.rank, config.lora.alpha), spec.transformer, spec.first_frame
+    record = trained_for(config, spec, stored_rate(assets), checkpoint)
     if layout == "lora":
         if not lora.rank:
             raise UsageError(
                 f"{config.run.dir} trained all weights, with no lora.rank; use --to diffusers or official"
             )
         with atomic_output(out) as partial:
-            write_lora(partial, dict(weights), lora.scale, dtype)
+            write_lora(partial, dict(weights), lora.scale, dtype, trained_for=record)
         return
     if config.pretrained.has_encoders:
         _require_runs_there(config, spec, layout)
@@ -69,7 +73,9 @@ def export(
             write_pipeline(partial, source.model, sizes, tensors, sampler, first_frame=way, expert=expert)
             if config.flow.history > 1 or (config.flow.goal and (spec.replaces or sizes.image_dim)):
                 say("diffusers gives this model its first frame alone, not flow.history or flow.goal")
+        write_record(partial, record)
         write_sums(partial)
+        write_card(partial, config, record, layout)  # It has no sum, as its owner will add to it.
 
 
 def _require_runs_there(config: WanI2VConfig, spec: ModelSpec, layout: str) -> None:

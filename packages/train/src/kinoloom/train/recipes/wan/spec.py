@@ -1,6 +1,7 @@
 """What a run's model is, from its config and its pretrained files. It travels with every checkpoint."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from kinoloom.models import PRESETS, PatchImageEncoder, WanConfig
@@ -12,6 +13,7 @@ from .config import WanI2VConfig, usual_shift
 from .pretrained_source import PretrainedSource
 
 _ASSET, _VERSION = "wan.json", 2
+_RATE_ASSET = "video.json"
 _UMT5_TOKENS = 512
 
 
@@ -34,10 +36,14 @@ class ModelSpec:
         """Whether given frames stand clean among the noisy latents."""
         return self.first_frame in ("replace", "replace_padded")
 
-    def shape(self, config: WanI2VConfig) -> tuple[int, int, int]:
-        """The latent frames, height and width of a clip. A goal among them is one more frame, at the end."""
-        frames = 1 + (config.data.frames - 1) // self.stride[0] + (self.replaces and config.flow.goal)
-        return frames, config.data.size[0] // self.stride[1], config.data.size[1] // self.stride[2]
+    def shape(self, config: WanI2VConfig, clip: Sequence[int] | None = None) -> tuple[int, int, int]:
+        """The latent frames, height and width of a `clip` of that shape, by default the config's.
+
+        A goal among them is one more frame, at the end. A picture has none.
+        """
+        count, height, width = clip or (config.data.frames, *config.data.size)
+        goal = self.replaces and config.flow.goal and count > 1
+        return 1 + (count - 1) // self.stride[0] + goal, height // self.stride[1], width // self.stride[2]
 
     def assets(self) -> Assets:
         return {_ASSET: json.dumps({"version": _VERSION} | asdict(self)).encode()}
@@ -51,6 +57,14 @@ def stored_spec(config: WanI2VConfig, assets: Assets) -> ModelSpec:
     return _checked(config, ModelSpec(**stored | {"transformer": WanConfig(**stored["transformer"])}))
 
 
+def rate_asset(fps: float) -> Assets:
+    return {_RATE_ASSET: json.dumps({"fps": fps}).encode()}
+
+
+def stored_rate(assets: Assets) -> float:
+    return float(json.loads(assets[_RATE_ASSET])["fps"])
+
+
 def planned_spec(config: WanI2VConfig) -> ModelSpec:
     """The spec without any download. It reads the headers of a pretrained model that has no preset."""
     if not config.pretrained.has_encoders:
@@ -59,7 +73,7 @@ def planned_spec(config: WanI2VConfig) -> ModelSpec:
     if config.model.preset is None:
         if config.pretrained.path is None:
             raise UsageError(f"the sizes of {config.pretrained.hub} are not known yet; set model.preset")
-        return _pretrained_spec(config, PretrainedSource(config))
+        return pretrained_spec(config, PretrainedSource(config))
     sizes = WanConfig.preset(config.model.preset)
     return _fresh(config, sizes, (4, 16, 16) if sizes.out_channels == 48 else (4, 8, 8), _UMT5_TOKENS)
 
@@ -68,7 +82,7 @@ def new_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     if not config.pretrained.has_encoders:
         return planned_spec(config)
     source.require_sound()
-    spec = _pretrained_spec(config, source)
+    spec = pretrained_spec(config, source)
     parts = ["vae", "text"]
     if spec.transformer.image_dim:
         parts.append("image")
@@ -77,7 +91,7 @@ def new_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     return replace(spec, digests={part: source.digest(part) for part in parts})
 
 
-def _pretrained_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
+def pretrained_spec(config: WanI2VConfig, source: PretrainedSource) -> ModelSpec:
     settings = config.pretrained
     sizes = source.weights.config if settings.has_weights else _own_sizes(config)
     model, fields = source.model, {"vae": "out_channels", "text": "text_dim"}
@@ -170,11 +184,15 @@ def _shift(config: WanI2VConfig, source: PretrainedSource) -> float:
     return source.model.shift() or usual_shift(None, config.data.size)
 
 
-def _checked(config: WanI2VConfig, spec: ModelSpec) -> ModelSpec:
+def require_size(config: WanI2VConfig, stride: tuple[int, int, int]) -> None:
     try:
-        config.check_size(spec.stride)
+        config.check_size(stride)
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _checked(config: WanI2VConfig, spec: ModelSpec) -> ModelSpec:
+    require_size(config, spec.stride)
     if spec.transformer.image_dim and not config.takes_frames:
         raise UsageError(f'model.preset = {config.model.preset} needs an image; set recipe = "wan_i2v"')
     replaced = {

@@ -35,7 +35,7 @@ def read(path: Path) -> Dataset:
         }
         seen = set()
         for file in files:
-            for row in read_rows(file, _COLUMNS):
+            for row in builder.read(file, _COLUMNS):
                 name, video = row.need("narration_id", cells.text), row.need("video_id", cells.text).upper()
                 start = row.need("start_timestamp", cells.seconds)
                 end = row.need("stop_timestamp", cells.seconds)

@@ -10,7 +10,7 @@ from ....storage.reading import inside
 from .. import cells
 from ..listing import ListingBuilder, cached_listing, split_in
 from ..spans import SpanDataset
-from ..tables import CSV_SUFFIXES, columns_in, read_rows
+from ..tables import CSV_SUFFIXES, columns_in
 from ..walking import VIDEO_SUFFIXES, children, find_videos, folder_of, stem
 
 LOOKS_LIKE = "Panda-70M's CSV files or shards"
@@ -43,7 +43,7 @@ def read(path: Path) -> Dataset:
     def fill(builder: ListingBuilder) -> None:
         for split, table in sorted(tables.items()):
             absent = 0
-            for row in read_rows(table, _COLUMNS):
+            for row in builder.read(table, _COLUMNS):
                 name = row.need("videoID", cells.text)
                 if found and name not in found:  # Many have left YouTube, so no copy is whole.
                     absent += 1
@@ -54,7 +54,9 @@ def read(path: Path) -> Dataset:
                     raise row.error(f"it has {len(spans)} timestamps for {len(captions)} captions")
                 for number, ((start, end), caption) in enumerate(zip(spans, captions, strict=True)):
                     clip = f"{name}_segment_{number}"
-                    builder.add(video, caption, start=start, end=end, timed=True, name=clip, split=split)
+                    builder.add(
+                        video, caption, start=start, end=end, timed=True, name=clip, split=split, item=number
+                    )
             if absent:
                 builder.notes.append(f"videos of {table.name} that are not here, and are left out: {absent}")
 

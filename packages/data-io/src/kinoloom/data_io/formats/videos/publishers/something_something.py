@@ -7,7 +7,7 @@ from ....storage.reading import inside
 from .. import cells
 from ..listing import ListingBuilder, cached_listing, split_in
 from ..spans import SpanDataset
-from ..tables import columns_in, read_rows
+from ..tables import columns_in
 from ..walking import children, videos_by_stem
 
 LOOKS_LIKE = "Something-Something's labels/train.json"
@@ -25,7 +25,7 @@ def read(path: Path) -> Dataset:
 
     def fill(builder: ListingBuilder) -> None:
         for file in files:
-            for row in read_rows(file, _COLUMNS):
+            for row in builder.read(file, _COLUMNS):
                 clip = row.need("id", cells.text)
                 video = found.get(clip) or inside(f"20bn-something-something-v2/{clip}.webm", row)
                 builder.add(
