@@ -1,12 +1,13 @@
 """The real `train` on Wan 2.1 1.3B at 49x480x832, with random weights, beside diffusers. `.ci/gpu` runs it.
 
 inputs      write the weights and the videos
-cache       `train cache` with configs/wan_1.3b.toml
+cache       `train cache` with configs/wan_1.3b.toml, uncompiled
 train       that config as it ships, and a profile of one step
 diffusers   a bare loop on diffusers' model: the same weights, shapes, precision and optimizer, compiled
 advised     the config with what `train plan` advises for this GPU
 lora, fp8   configs/wan_1.3b_lora.toml; the config with train.fp8
 fsdp        the config on a mesh of one rank
+vae         `cache` again, with the VAE compiled
 
 Times are the median of the steps after the first two. FLOPs are the model's, without recomputation.
 """
@@ -101,10 +102,10 @@ class Bench:
             *(f"--set={s}" for s in (*common, *settings)),
         ]
 
-    def cache(self) -> dict[str, object]:
+    def cache(self, *settings: str) -> dict[str, object]:
         shutil.rmtree(self.work / "cache/latents", ignore_errors=True)
         shutil.rmtree(self.work / "run", ignore_errors=True)
-        call(["cache", *self.words("wan_1.3b.toml")])
+        call(["cache", *self.words("wan_1.3b.toml", *settings)])
         written = sorted(path.stat().st_mtime for path in self.work.glob("cache/latents/*/clips/*/*"))
         half = len(written) // 3  # The first wait for the compiler.
         return {
@@ -188,13 +189,14 @@ def call(words: list[str]) -> None:
 def main() -> None:
     parts = {
         "inputs": Bench.inputs,
-        "cache": Bench.cache,
+        "cache": lambda bench: bench.cache("train.compile=false"),
         "train": lambda bench: bench.train(f"log.profile_step={WARM_STEPS}"),
         "diffusers": Bench.diffusers,
         "advised": Bench.advised,
         "lora": lambda bench: bench.train(config="wan_1.3b_lora.toml"),
         "fp8": lambda bench: bench.train("train.fp8=true"),
         "fsdp": lambda bench: bench.train("parallel.single_rank=true"),
+        "vae": Bench.cache,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)

@@ -67,14 +67,12 @@ class Contents:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Contents":
-        table = unpacked(stored["contents"], np.uint32).reshape(-1, width := stored.get("width", PART + 1))
-        table = np.pad(table, [(0, 0), (0, _WIDTH - width)], constant_values=_ANY)
+        table = unpacked(stored["contents"], np.uint32).reshape(-1, _WIDTH)
         return cls(table, stored["names"] or [None] * len(table))
 
     def stored(self) -> dict[str, Any]:
         return {
             "contents": packed(self.table),
-            "width": _WIDTH,
             "names": self.names if any(self.names) else [],
         }
 

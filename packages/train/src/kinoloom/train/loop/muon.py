@@ -45,7 +45,9 @@ class Muon(torch.optim.Optimizer):
         gradients = [matrix.grad for matrix in matrices]
         momenta = [self.state[matrix]["momentum_buffer"] for matrix in matrices]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM)).to(self._dtype)  # Nesterov's.
+        # Nesterov's momentum, in the gradients' place: PyTorch 2.11 can shard only this form.
+        torch._foreach_lerp_(gradients, momenta, _MOMENTUM)
+        ahead = torch.stack(gradients).to(self._dtype)
         whole = (ahead.full_tensor() if isinstance(ahead, DTensor) else ahead).flatten(2)
         _, rows, columns = whole.shape
         updates = _orthogonalized(whole).float().reshape(ahead.shape)
