@@ -180,7 +180,8 @@ def check_config(text):
     """A fragment that is no edit list is taken to change the default run."""
     if "source" in (settings := tomllib.loads(text)):
         Path("fragment.toml").write_text(text)
-        with pytest.raises(DatasetError, match="does not exist; give the path"):  # Every key is checked before that.
+        # Every key is checked before the path.
+        with pytest.raises(DatasetError, match="does not exist; give the path"):
             open_dataset("fragment.toml")
     elif "project" not in settings:
         start = "" if {"recipe", "extends"} & set(settings) else 'extends = "wan_i2v.toml"\n'

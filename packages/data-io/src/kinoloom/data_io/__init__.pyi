@@ -10,10 +10,10 @@ from .editing.view import EditedDataset
 from .episode import Crop, Dataset, Episode, Size
 from .errors import DatasetError, StorageError
 from .keyframes import episode_keyframes, find_keyframes
+from .meaning import Fact
 from .measuring.scoring import score_dataset
 from .media.encoding import write_video
 from .media.pictures import decode_frames, fit_frames
-from .meaning import Fact
 from .opening import open_dataset
 from .sampling.cameras import RandomCrop
 from .sampling.clips import Clip, Clips

@@ -16,7 +16,7 @@ _FP8_UNIT = 16
 
 
 def compute_dtype(config: Config, device: torch.device, *, acting: bool = False) -> torch.dtype:
-    """A CPU gains from bfloat16 only on whole batches, so it is not "native" for a policy that is `acting`."""
+    """A CPU gains from bfloat16 only on whole batches, so it is not "native" while a policy is `acting`."""
     precision = config.train.precision
     if precision in ("auto", "native"):
         if device.type == "cpu":
