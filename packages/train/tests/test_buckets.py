@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kinoloom.data_io import open_dataset
+from kinoloom.data_io import Clips, Mixture, open_dataset
+from kinoloom.data_io.sampling import BucketMixture
 from kinoloom.models import WanTransformer
 from kinoloom.train import load_config
 from kinoloom.train.cli import main
@@ -96,6 +97,18 @@ def test_every_shape_trains_alike_on_two_ranks_from_the_cache_and_after_a_resume
     words = ["--image", image, "--goal", image, "--instruction", "go", "--out", tmp_path / "made.mp4"]
     assert main(["sample", "--run-dir", str(one.run), *map(str, words)]) == 0
     assert open_dataset(tmp_path / "made.mp4")[0].frame_size("video") == (32, 16)
+
+
+def test_with_one_bucket_the_losses_are_those_of_plain_clips(dataset, run_on, monkeypatch):
+    bucketed, plain = run_on(dataset, "bucketed"), run_on(dataset, "plain")
+    settings = "train.steps=5", "data.held_out=0", "eval.videos_every=0"
+    assert main(bucketed.words(*settings, "data.buckets=[[5, 16, 16]]", "data.bucket_block=3")) == 0
+
+    stream = Mixture({"": Clips(open_dataset(dataset), 5, size=(16, 16), max_share=None)})
+    for name in ("at", "parts", "index_at"):
+        monkeypatch.setattr(BucketMixture, name, getattr(stream, name))
+    assert main(plain.words(*settings)) == 0
+    assert len(plain.curve()) == 5 and bucketed.curve() == plain.curve()
 
 
 @pytest.mark.parametrize("way", ["replace", "concat"])
