@@ -71,6 +71,20 @@ ROWS = [
         lambda out, _: len(norm_stats.load(out)) >= 3,
         prints=True,
     ),
+    Row(
+        "episodes score",
+        "{input} --out {output}",
+        "dataset",
+        ".csv",
+        lambda out, _: len(out.read_text("utf-8").splitlines()) == 1 + 4,
+    ),
+    Row(
+        "episodes curate",
+        "{input} --out {output}",
+        "dataset",
+        ".toml",
+        lambda out, _: open_dataset(out).cameras,
+    ),
     Row("episodes convert", "{input} {output}", "dataset", "", _episodes(4), resumes=True),
     Row(
         "episodes download",
@@ -85,6 +99,13 @@ ROWS = [
     Row("episodes generate", "{output} --episodes 2 --size 16", None, "", _episodes(2)),
     Row("train", f"{STOCK} --set run.dir={{output}}", "dataset", "", _reported, prints=True, resumes=True),
     Row("train init", "{input} --out {output}", "dataset", ".toml", _filled_in),
+    Row(
+        "train preview",
+        f"{STOCK} {CACHE} --samples 2 --out {{output}}",
+        "dataset",
+        "",
+        lambda out, _: "取って &amp;" in (out / "index.html").read_text("utf-8"),
+    ),
     Row("train plan", "--config {input}", "config.toml", None, _says("arameters"), prints=True),
     Row(
         "train cache",

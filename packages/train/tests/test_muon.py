@@ -1,3 +1,4 @@
+import json
 from copy import copy
 
 import pytest
@@ -5,6 +6,8 @@ import torch
 import toy_recipe
 from forker import free_port
 
+from kinoloom.data_io import open_dataset
+from kinoloom.train import load_config
 from kinoloom.train.checkpoint.run_folder import RunFolder
 from kinoloom.train.checkpoint.tensors import TensorReader
 from kinoloom.train.cli import main
@@ -52,7 +55,9 @@ def test_the_default_runs_way_is_alike_on_two_ranks_and_resumes(project, forker,
 
 
 def test_only_a_run_with_few_episodes_is_shifted(finished, project, tmp_path):
-    for below, shifted in ((6, False), (7, True)):
+    held_out = json.loads((finished.run / "held_out.json").read_text())
+    trained = len(open_dataset(load_config(finished.run / "config.toml").data.path)) - len(held_out)
+    for below, shifted in ((trained, False), (trained + 1, True)):
         project.run = tmp_path / str(below)
         assert (
             main(project.words(f"run.dir={project.run}", f"augment={{shift=0.2, below_episodes={below}}}"))

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 from kinoloom.runtime.errors import UsageError
 
@@ -60,7 +59,7 @@ class CheckpointMetadata:
     @classmethod
     def read(cls, path: Path) -> "CheckpointMetadata":
         """Read `checkpoint.json` and check the config. `verify` checks the large files too."""
-        with _as_damage(path):
+        with as_damage(path):
             state = read_manifest(path / "checkpoint.json", CHECKPOINT_VERSION)
             verify_files(path, {name: each for name, each in state["files"].items() if name == "config.toml"})
             skipped = {cause: int(count) for cause, count in dict(state.get("skipped", {})).items()}
@@ -75,17 +74,6 @@ class CheckpointMetadata:
                 state.get("history", ()),
                 state["files"],
             )
-
-    def verify(self) -> Self:
-        """Read every file, and refuse the checkpoint if one is not as it was written."""
-        with _as_damage(self.path):
-            verify_files(self.path, self.files)
-            if not self.files:
-                from .tensors import TensorReader  # It imports torch.
-
-                self.assets()
-                TensorReader(self).verify_archives()
-        return self
 
     def write(self, config: Config, assets: Assets, known: Mapping[Path, str]) -> None:
         """Write all but the tensors, whose files are there already and have the `known` checksums."""
@@ -106,7 +94,7 @@ class CheckpointMetadata:
         _write_through(self.path / "checkpoint.json", json.dumps(sealed(state)).encode())
 
     def assets(self) -> Assets:
-        with _as_damage(self.path):
+        with as_damage(self.path):
             return read_assets(self.path, self.digests)
 
     def config(self) -> Config:
@@ -167,7 +155,7 @@ def damaged(path: Path, cause: str) -> UsageError:
 
 
 @contextmanager
-def _as_damage(path: Path) -> Iterator[None]:
+def as_damage(path: Path) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError) as error:

@@ -17,6 +17,7 @@ from kinoloom.runtime.terminal import say
 from ..checksums import sealed_toml
 from ..config import Config
 from .metadata import CheckpointMetadata, DamagedCheckpointError
+from .verifying import verified
 
 Step = int | Literal["best"] | None
 """Names a checkpoint: by its step, as that with the lowest held-out loss, or with None as the newest."""
@@ -95,7 +96,7 @@ class RunFolder:
         faults: list[DamagedCheckpointError] = []
         for path in reversed(self.checkpoint_folders()):
             try:
-                checkpoint = CheckpointMetadata.read(path).verify()
+                checkpoint = verified(CheckpointMetadata.read(path))
             except DamagedCheckpointError as fault:
                 faults.append(fault)
                 continue
@@ -124,7 +125,7 @@ class RunFolder:
         try:
             checkpoint = CheckpointMetadata.read(found[step])
             checkpoint.require_same(config, resuming=False)
-            return checkpoint.verify() if verify else checkpoint
+            return verified(checkpoint) if verify else checkpoint
         except DamagedCheckpointError as fault:
             remedy = f"resume the run, or give --step another of: {others}" if others else "or train anew"
             raise UsageError(f"{fault.finding}; restore it, {remedy}") from None

@@ -17,6 +17,7 @@ from ..config import Config, load_config
 from .metadata import CheckpointMetadata, changed_settings
 from .run_folder import RunFolder
 from .tensors import read_weights
+from .verifying import verified
 from .weights import renamed
 
 EXPORT_VERSION = 2
@@ -35,7 +36,7 @@ class StoredModel:
     def at(cls, path: Path) -> "StoredModel":
         """The model in that folder, once all its files are known to be as they were written."""
         if (path / "checkpoint.json").exists() or (path / "tensors").is_dir():
-            return cls(path, CheckpointMetadata.read(path).verify())
+            return cls(path, verified(CheckpointMetadata.read(path)))
         stored = cls(path, None)
         with stored._manifest() as manifest:
             verify_files(path, manifest["files"])

@@ -4,6 +4,7 @@ from kinoloom.runtime.arguments import path_only
 from kinoloom.runtime.errors import UsageError
 
 from ..preview.folder import PreviewFolder
+from .ranks import require_dataset
 from .settings import add_run, config_of
 
 _MOST_SAMPLES = 200
@@ -34,6 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not 0 <= arguments.samples <= _MOST_SAMPLES:
         raise UsageError(f"--samples {arguments.samples} does not fit a page; give 0 to {_MOST_SAMPLES}")
     config, folder = config_of(arguments), PreviewFolder(arguments.out)
+    require_dataset(config)
     from ..preview.job import preview
 
     preview(config, folder, arguments.samples, whole=arguments.whole, round_trip=not arguments.no_round_trip)

@@ -13,6 +13,13 @@ from ..distributed.nodes import Nodes
 from ..distributed.ranks import check_ranks, count_ranks, inside_torchrun
 
 
+def require_dataset(config: Config) -> None:
+    """Refuse a `data.path` that does not open, before PyTorch is imported or a cache is made."""
+    if (data := config.data).path is not None:
+        stated = data.stated(config.version)
+        open_dataset(data.path, name=data.name, allow_outside=data.allow_outside, stated=stated)
+
+
 def add_ranks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--nproc", type=_positive, metavar="N", help="ranks to start (default: one per GPU, or one)"
@@ -27,9 +34,7 @@ def launched(
     inside = inside_torchrun()
     nodes = Nodes() if inside else Nodes.parse(arguments)
     if not inside:  # Ranks check these together, since their machines may differ.
-        if (data := config.data).path is not None:
-            stated = data.stated(config.version)
-            open_dataset(data.path, name=data.name, allow_outside=data.allow_outside, stated=stated)
+        require_dataset(config)
         if trained:
             RunFolder(config.run.dir).trained_or_first(config, arguments.step, verify=False)
         if trained or (training and nodes.count == 1):

@@ -1,6 +1,7 @@
 """Says what is wrong with a setting, and where it was written."""
 
 import difflib
+import os
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -65,8 +66,10 @@ def _reason(fault: Any) -> str:
             return "is far too large"
         case "int_parsing":
             return "should be a whole number, written in digits"
+        case "path_type" if isinstance(fault["input"], str | os.PathLike):
+            return "leads through a name that is not UTF-8; rename that, or set LANG to match it"
         case "path_type":
-            return "should be a path, in UTF-8"
+            return "should be a path"
         case "tuple_type":
             return "should be a list"
     return str(fault["msg"]).removeprefix("Value error, ").removeprefix("Input ")

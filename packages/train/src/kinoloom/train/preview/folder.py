@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +36,18 @@ class PreviewFolder:
     @contextmanager
     def new_files(self) -> Iterator[Path]:
         """An empty folder, which on success takes the place of the page's files."""
-        with atomic_output(self.path / FILES) as partial:
-            partial.mkdir()
-            yield partial
-            for each in (self.page, self.shares, self.path / FILES):
-                remove(each)
+        is_new = not self.path.exists()
+        try:
+            with atomic_output(self.path / FILES) as partial:
+                partial.mkdir()
+                yield partial
+                for each in (self.page, self.shares, self.path / FILES):
+                    remove(each)
+        except BaseException:
+            if is_new:
+                with suppress(OSError):
+                    self.path.rmdir()
+            raise
 
 
 def write_index(files: Path, samples: Iterable[Mapping[str, Any]]) -> None:

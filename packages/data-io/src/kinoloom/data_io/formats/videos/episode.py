@@ -3,31 +3,41 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import fastdecode
 
-from ...episode import Crop, Episode, Size, VideoSpan
+from ...episode import Crop, Dataset, Episode, Size, VideoSpan
 from ...errors import DatasetError
 from ...storage import open_video
 from ..common.files import part_fingerprint
 from .captions import beside, read_caption
-
-if TYPE_CHECKING:
-    from .spans import SpanDataset
+from .listing import VideoListing
 
 _NEAR_RATE = 0.05
+
+
+class ListedVideos(Dataset):
+    """What a `SpanEpisode` needs of its dataset."""
+
+    root: Path
+    listing: VideoListing
+    spans: NDArray[Any]
+
+    def file(self, index: int, camera: str) -> str:
+        """The video of one camera, as a path from `root`."""
+        return self.listing.videos[self.listing.rows["video"][index]]
 
 
 class SpanEpisode(Episode):
     """A span of a video. Without a caption in the listing, its task is the text file beside the video."""
 
-    dataset: "SpanDataset"
+    dataset: ListedVideos
 
-    def __init__(self, dataset: "SpanDataset", index: int) -> None:
+    def __init__(self, dataset: ListedVideos, index: int) -> None:
         super().__init__(dataset, index)
         self._row, self._first = dataset.listing.rows[index], int(dataset.spans["first"][index])
 

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from ...episode import Dataset, Episode
+from ...episode import Episode
 from ...errors import DatasetError
 from ...storage import listdir, map_concurrently
 from ...storage.fingerprints import fingerprint_or_absent
 from .annotations import read_annotations
-from .episode import SpanEpisode
+from .episode import ListedVideos, SpanEpisode
 from .listing import VideoListing
 from .pictures import PictureEpisode
 from .probing import probe_spans
@@ -27,7 +27,7 @@ _SAME_RATE = 1.005
 _BESIDE = (".txt", ".TXT")
 
 
-class SpanDataset(Dataset):
+class SpanDataset(ListedVideos):
     """The episodes of a `VideoListing`."""
 
     needs_files = has_fixed_tasks = True
@@ -101,10 +101,6 @@ class SpanDataset(Dataset):
             ),
             *map_concurrently(fingerprint_or_absent, places, self.root),
         ]
-
-    def file(self, index: int, camera: str) -> str:
-        """The video of one camera, as a path from `root`."""
-        return self.listing.videos[self.listing.rows["video"][index]]
 
     def problems(self) -> Iterator[str]:
         yield from self.listing.faults
