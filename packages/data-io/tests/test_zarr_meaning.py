@@ -46,7 +46,10 @@ def test_videos_serve_the_steps_at_their_own_times(tmp_path, numbered):
         shown = numbered.read(dataset[episode].frames("camera_0", range(8)))
         assert shown == (50 * episode + 3 * ticks[episode]).tolist()
     assert dataset[1].frame_size("camera_0") == (32, 64) and "7/0.mp4" in dataset.notes[0]
-    for episode, message in {0: r"0/0\.mp4 is missing", 3: r"ends at 0\.37 s"}.items():
+    for episode, message in {
+        0: r"0/0\.mp4, the video of episode 0, is missing",
+        3: r"ends at 0\.37 s",
+    }.items():
         with pytest.raises(DatasetError, match=message):
             dataset[episode].frame_size("camera_0")
     before = list(dataset.fingerprints()), dataset[2].fingerprint("camera_0")

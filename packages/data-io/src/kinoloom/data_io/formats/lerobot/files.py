@@ -1,8 +1,7 @@
 """Where each episode's rows and frames lie, according to a LeRobot dataset's metadata."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
@@ -12,10 +11,10 @@ from numpy.typing import NDArray
 import fastdecode
 
 from ...errors import DatasetError
-from ...storage import open_video
 from ...storage.fingerprints import file_fingerprint
 from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
+from ..common.videos import episode_video
 from .bookkeeping import Bookkeeping
 from .info import read_info
 from .listing import UNKNOWN, read_listing, read_tasks
@@ -77,8 +76,7 @@ class LeRobotFiles:
     def task_texts(self) -> set[str]:
         return set(self.tasks.values())
 
-    @contextmanager
-    def video(self, index: int, camera: str) -> Iterator[fastdecode.VideoReader]:
+    def video(self, index: int, camera: str) -> AbstractContextManager[fastdecode.VideoReader]:
         """The video file that holds an episode. Failures within the block become `DatasetError`s."""
         place = self._fields(index, f"videos/{camera}")
         if UNKNOWN in (place["chunk_index"], place["file_index"], self.span_s(index, camera)[0]):
@@ -86,15 +84,7 @@ class LeRobotFiles:
                 f"{self.path / 'meta'} does not say which video of {camera} holds episode {index}, as when a "
                 f"recording stops before it is encoded; leave the episode out, or {RESTORE}"
             )
-        path = self.video_path(index, camera)
-        try:
-            yield open_video(path)
-        except FileNotFoundError:
-            raise DatasetError(f"{path}, the video of episode {index}, is missing; {RESTORE}") from None
-        except OSError as error:
-            raise DatasetError(f"{path} cannot be read ({error.strerror or error}); {RESTORE}") from None
-        except fastdecode.DecodeError as error:
-            raise DatasetError(f"episode {index}: {error}") from error
+        return episode_video(self.video_path(index, camera), index)
 
     def frame_range(self, video: fastdecode.VideoReader, index: int, camera: str) -> tuple[int, int]:
         """The first frame of an episode in its video, and the one after its last."""

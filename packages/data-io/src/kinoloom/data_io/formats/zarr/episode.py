@@ -2,26 +2,34 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...episode import Crop, Episode, Size
+from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
 from ...media.pictures import fit_frames
 from ...storage.reading import RESTORE
 from ..common.arrays import read_rgb
 from ..common.depth import in_metres
 from ..common.files import part_fingerprint
-from .videos import frames_of_steps, opened
+from ..common.videos import episode_video
+from .array import ZarrArray
+from .videos import frames_of_steps
 
-if TYPE_CHECKING:
-    from .reader import ZarrDataset
+
+class ReplayBuffer(Dataset):
+    """What a `ZarrEpisode` needs of its dataset."""
+
+    _edges: NDArray[np.int64]
+    _arrays: dict[str, ZarrArray]
+    _videos: dict[str, str]
+    _joined: dict[str, list[str]]
 
 
 class ZarrEpisode(Episode):
-    dataset: "ZarrDataset"
+    dataset: ReplayBuffer
 
     @property
     def task(self) -> str:
@@ -58,7 +66,7 @@ class ZarrEpisode(Episode):
         self, camera: str, steps: NDArray[np.int64], size: Size | None, crop: Crop | None
     ) -> NDArray[np.uint8]:
         if (path := self._video_file(camera)) is not None:
-            with opened(path) as video:
+            with episode_video(path, self.index) as video:
                 frames = frames_of_steps(video, path, self.timestamps_s, len(self))
                 return video.frames(frames[steps], size, crop=crop)
         pixels = read_rgb(lambda rows: self._rows(camera, rows), steps, len(self), self._where(camera))

@@ -2,8 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,6 @@ from numpy.typing import NDArray
 import fastdecode
 
 from ...errors import DatasetError
-from ...storage import open_video
 from ...storage.reading import RESTORE
 from ..common.arrays import natural
 from ..common.folders import walk
@@ -34,18 +31,6 @@ def find_cameras(folder: Path, episodes: int) -> tuple[dict[str, str], list[str]
         notes.append(f"no camera of any episode fits {', '.join(others[:3])}{more} in {folder}")
     stems = (name.rpartition(".")[0] for name in usual)
     return dict(zip((f"camera_{s}" if s.isdecimal() else s for s in stems), usual, strict=True)), notes
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[fastdecode.VideoReader]:
-    try:
-        yield open_video(path)
-    except FileNotFoundError:
-        raise DatasetError(f"{path} is missing; {RESTORE}") from None
-    except OSError as error:
-        raise DatasetError(f"{path} cannot be read ({error.strerror or error}); {RESTORE}") from None
-    except fastdecode.DecodeError as error:
-        raise DatasetError(str(error)) from error
 
 
 def frames_of_steps(
