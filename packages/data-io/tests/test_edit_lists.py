@@ -196,6 +196,23 @@ def test_a_source_that_changed_under_its_list_is_refused(days, numbered):
         open_dataset(path.rename(days / "moved.toml"))
 
 
+def test_one_take_among_many_named_that_was_recorded_again_is_noticed(tmp_path):
+    def record_again(changed):
+        shutil.rmtree(tmp_path / "monday", ignore_errors=True)
+        with LeRobotWriter(tmp_path / "monday", 12) as writer:
+            for episode in range(41):
+                writer.add_episode(
+                    "go", {"action": rows_of(np.arange(3) + episode + (episode == changed))}, {}
+                )
+
+    record_again(None)
+    path = listed(tmp_path, f"{MONDAY}drop = {list(range(40))}\n")
+    assert len(open_dataset(path)) == 1
+    record_again(22)
+    with pytest.raises(DatasetError, match=r"episode 22 of .*monday has changed"):
+        open_dataset(path)
+
+
 def test_a_list_at_a_url_reads_only_what_lies_beside_it(days):
     memory, root = fsspec.filesystem("memory"), f"memory://{days.name}"
     memory.put(str(days / "monday"), f"{root}/monday", recursive=True)

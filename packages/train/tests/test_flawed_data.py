@@ -39,6 +39,8 @@ def test_init_chooses_no_dead_camera_and_points_to_curate(tmp_path, capsys, temp
 
     status, said = init(record(tmp_path / "dark", top=lambda _, seen: 0 * seen))
     assert status == 2 and "is black in every camera" in said
+    status, said = init(record(tmp_path / "stuck", top=lambda _, seen: seen[np.arange(30).clip(max=3)]))
+    assert status == 2 and "is frozen in every camera" in said
 
 
 def test_members_are_filtered_and_keep_their_sides(project, tmp_path):

@@ -13,8 +13,8 @@ from ..errors import DatasetError
 from ..meaning import as_toml
 from ..storage.indexes import cached_index
 
-_CHECKED_EPISODES = 16
-"""Taking an episode out moves all later ones, so a few of the named ones tell, if the last is among them."""
+_CHECKED_EPISODES = 200
+"""Of more, a sample is compared. It has the last, which moves if any earlier episode is taken out."""
 
 
 def require_unchanged(dataset: Dataset, named: Collection[int], given: Mapping[str, str], path: Path) -> None:
@@ -41,7 +41,7 @@ def checksums_of(dataset: Dataset, named: Collection[int]) -> dict[str, str]:
 
 
 def _telling(named: Collection[int]) -> list[int]:
-    return sorted(named)[:: -(len(named) // _CHECKED_EPISODES + 1)]
+    return sorted(named)[:: -len(named) // _CHECKED_EPISODES or -1]
 
 
 def checksum_of(episode: Episode) -> str | None:

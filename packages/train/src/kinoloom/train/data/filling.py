@@ -70,11 +70,14 @@ class Filling:
             for camera in cameras
         }
         fewest = min(map(len, dead.values()))
-        is_black = all(it.kind == "black" and it.is_whole for some in dead.values() for _, it in some)
-        if is_black and 0 < fewest == sum(not it.fault for it in self._takes):
+        outages = [outage for some in dead.values() for _, outage in some]
+        # Without a robot that moves meanwhile, a still picture may be meant.
+        is_sure = self.dataset.state_columns or all(it.kind == "black" and it.is_whole for it in outages)
+        if is_sure and 0 < fewest == sum(not it.fault for it in self._takes):
+            kinds = " or ".join(sorted({it.kind for it in outages}))
             raise DatasetError(
-                f"{self.dataset.path} is black in every camera and episode that was looked at; check it with "
-                "`episodes view`, or leave its cameras out in an edit list with cameras = []"
+                f"{self.dataset.path} is {kinds} in every camera and episode that was looked at; check it "
+                "with `episodes view`, or leave its cameras out in an edit list with cameras = []"
             )
         for camera, some in dead.items():
             if len(some) > fewest:
