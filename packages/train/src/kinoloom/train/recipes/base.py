@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +17,6 @@ from kinoloom.runtime.errors import UsageError
 
 from ..assets import Assets
 from .footprint import Footprint
-
-if TYPE_CHECKING:
-    from ..checkpoint.metadata import CheckpointMetadata
 
 __all__ = [
     "Assets",
@@ -48,6 +45,20 @@ class SampleStream(Protocol):
     """
 
     def __getitem__(self, position: int, /) -> Batch: ...
+
+
+class ExportedCheckpoint(Protocol):
+    """What an export may say of the checkpoint that it is made from."""
+
+    @property
+    def step(self) -> int: ...
+
+    @property
+    def position(self) -> int:
+        """How many samples of the stream were used."""
+
+    def config(self) -> Any:
+        """The `Config` that it was trained with."""
 
 
 class Spread(Protocol):
@@ -149,7 +160,7 @@ class Recipe(ABC):
     """Whether `evaluate` compares videos in the features of `eval.network`."""
     prompt_parts: Sequence[str] | None = None
     """Which of "image", "goal" and "actions" `sample` needs. With None, it gets those that a table has."""
-    exported: "CheckpointMetadata | None" = None
+    exported: ExportedCheckpoint | None = None
     """The checkpoint whose weights `train export` gives to `export`."""
 
     def footprint(self) -> Footprint:

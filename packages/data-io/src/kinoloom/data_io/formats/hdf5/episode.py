@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 import fastdecode
 
-from ...episode import Crop, Episode, Size
+from ...episode import Crop, Dataset, Episode, Size
 from ...errors import DatasetError
 from ...meaning import FIRST_RELEASE, unstated
 from ...media.pictures import decode_frames, fit_frames
@@ -20,23 +21,37 @@ from ...storage.reading import RESTORE
 from ..common.arrays import read_rgb
 from ..common.depth import UNITS_M, in_metres
 from ..common.files import part_fingerprint
-from .files import ContiguousArray, OpenFiles, contiguous_array, rows_of, unwritten_row
+from .contents import Contents
+from .files import ContiguousArray, OpenFiles, contiguous_array, opened, rows_of, unwritten_row
+from .probing import Array
 from .simulators import ROBOTWIN_JOINTS, robotwin_instruction
-
-if TYPE_CHECKING:
-    from .reader import Hdf5Dataset
 
 _CONTIGUOUS: dict[str, ContiguousArray] = {}
 """Where arrays lie, by the fingerprint of the file and the name of the array."""
 _MAX_CONTIGUOUS = 100_000
 
 
+class IndexedFiles(Dataset):
+    """What an `Hdf5Episode` needs of its dataset."""
+
+    _root: Path
+    _allow_outside: bool
+    _files: dict[str, Contents]
+    _places: list[tuple[str, str, int, str]]
+    _pieces: dict[int, tuple[int, int]]
+    _arrays: dict[str, Array]
+    _is_mixed: bool
+
+    def _open(self, path: str, what: str) -> AbstractContextManager[tuple[OpenFiles, Any]]:
+        return opened(path, what, self._root, allow_outside=self._allow_outside)
+
+
 class Hdf5Episode(Episode):
     """Where its file stores pictures otherwise than the dataset's facts say, they are made to fit those."""
 
-    dataset: "Hdf5Dataset"
+    dataset: IndexedFiles
 
-    def __init__(self, dataset: "Hdf5Dataset", index: int) -> None:
+    def __init__(self, dataset: IndexedFiles, index: int) -> None:
         super().__init__(dataset, index)
         self._path, self._group, _, self._task = dataset._places[index]
         self._contents = dataset._files[self._path]

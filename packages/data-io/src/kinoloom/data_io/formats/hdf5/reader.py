@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from kinoloom.runtime.terminal import progress
 
-from ...episode import Dataset, Episode
+from ...episode import Episode
 from ...errors import DatasetError
 from ...meaning import FIRST_RELEASE, Stated
 from ...storage import as_path
@@ -20,8 +19,7 @@ from ...storage.fingerprints import fingerprint_or_absent
 from ...storage.indexes import Arrays, cached_index
 from ..common.folders import splits_by_folder
 from .contents import Contents
-from .episode import Hdf5Episode
-from .files import OpenFiles, opened
+from .episode import Hdf5Episode, IndexedFiles
 from .joining import commonest, is_named_failed, require_one_dataset
 from .layouts import contents_of
 from .own import checked_layout
@@ -36,7 +34,7 @@ class NoEpisodesError(DatasetError):
     """The files can be read, but are of no known layout."""
 
 
-class Hdf5Dataset(Dataset):
+class Hdf5Dataset(IndexedFiles):
     """`unlisted` says which folders could not be looked through, and `unread` has the files passed over."""
 
     format = "hdf5"
@@ -122,9 +120,6 @@ class Hdf5Dataset(Dataset):
                 return contents_of(open_files, file, path, self._own, compared=self._has_several_files)
         except DatasetError as error:
             return Contents(fault=str(error), episodes=[("/", 1, "")])
-
-    def _open(self, path: str, what: str) -> AbstractContextManager[tuple[OpenFiles, Any]]:
-        return opened(path, what, self._root, allow_outside=self._allow_outside)
 
     def _find_pieces(self) -> dict[int, tuple[int, int]]:
         pieces, first = dict[int, tuple[int, int]](), 0

@@ -20,7 +20,6 @@ from ...storage.lru import LruCache
 from ...storage.reading import RESTORE
 from ..common.chunks import blosc_rows, read_rows
 from . import codecs
-from .absent import may_be_left_out
 from .stores import METADATA, ZarrStore
 
 _CHUNKS = LruCache[NDArray[Any]](256 << 20)
@@ -28,6 +27,7 @@ _LARGE_BYTES = 1 << 20
 """A blosc chunk of pictures beyond this is decoded in part, and not cached."""
 _NARROW_ROW_BYTES, _LARGE_NARROW_BYTES = 4096, 32 << 20
 """A chunk of narrow rows serves many episodes, and so is cached up to a larger size."""
+_PROBED_BYTES = 64 << 20
 _ABSENT = 2**64 - 1
 _NUMERIC = re.compile(r"[<>|]?[biuf][1248]|bool|u?int(8|16|32|64)|float(16|32|64)")
 
@@ -138,9 +138,32 @@ class ZarrArray:
         for place in filter(self.is_absent, self._places(start, stop)):
             self._refuse_lost(place)
 
+    def _may_be_left_out(self, across: tuple[int, ...]) -> bool:
+        """Tells a chunk that zarr left out, because it was all fill value, from one that was lost.
+
+        It may be if all chunks at its place across the rows are absent, or a stored row there is all fill.
+        """
+        height, probed = self.file_shape[0], 0
+        part = [slice(n * side, (n + 1) * side) for n, side in zip(across, self.file_shape[1:], strict=True)]
+        for band in range(math.ceil(self.shape[0] / height)):
+            if self.is_absent((band, *across)):
+                continue
+            for start in range(band * height, min((band + 1) * height, self.shape[0]), self.chunk[0]):
+                rows = np.arange(start, min(start + self.chunk[0], self.shape[0]))
+                probed += len(rows) * math.prod(self.shape[1:]) * self.dtype.itemsize or 1
+                try:
+                    values = self.rows_or_fill(rows)[:, *part].reshape(len(rows), -1)
+                except DatasetError:
+                    continue
+                if (np.isnan(values) if np.isnan(self.fill) else values == self.fill).all(axis=1).any():
+                    return True
+                if height == 1 or probed > _PROBED_BYTES:  # A chunk of one such row would not be stored.
+                    return False
+        return not probed
+
     def _refuse_lost(self, absent: tuple[int, ...]) -> None:
         if (across := absent[1:]) not in self._left_out:
-            self._left_out[across] = may_be_left_out(self, across)
+            self._left_out[across] = self._may_be_left_out(across)
         if not self._left_out[across]:
             raise DatasetError(
                 f"{self._store.path}/{self._key(absent)} is missing, and no stored row is all {self.fill} "

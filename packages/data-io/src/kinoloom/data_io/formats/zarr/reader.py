@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...episode import Dataset, Episode
+from ...episode import Episode
 from ...errors import DatasetError
 from ...meaning import Stated
 from ...storage.fingerprints import fingerprint_or_absent
@@ -18,7 +18,7 @@ from ..common.arrays import names_by_role, natural, role_of
 from ..common.depth import UNITS_M, Kind, kind_of_depth, stated_depths
 from ..common.state import choose_state
 from .array import UnsupportedArray, ZarrArray, open_array
-from .episode import ZarrEpisode
+from .episode import ReplayBuffer, ZarrEpisode
 from .stores import ENDS, FolderStore, ZarrStore, ZipStore
 from .videos import find_cameras
 
@@ -29,7 +29,7 @@ _SLOWEST_HZ, _FASTEST_HZ = 0.5, 2000
 """Timestamps that give a rate outside these are not seconds."""
 
 
-class ZarrDataset(Dataset):
+class ZarrDataset(ReplayBuffer):
     format = "zarr"
     needs_files = has_fixed_tasks = True
 
@@ -38,7 +38,7 @@ class ZarrDataset(Dataset):
         store = ZipStore(path) if path.is_file() else FolderStore(path)
         self._edges = np.array([0, *self._read_ends(store)], np.int64)
         self.lengths = np.diff(self._edges)
-        self._arrays: dict[str, ZarrArray] = {}
+        self._arrays = {}
         self._faults: list[str] = []
         self._open_arrays(store)
         roles: dict[str, str] = {n: role_of(n, a.dtype, a.shape[1:]) for n, a in self._arrays.items()}

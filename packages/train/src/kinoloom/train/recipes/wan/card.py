@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...checkpoint.metadata import CheckpointMetadata
+from ..base import ExportedCheckpoint
 from .config import WanI2VConfig
 from .spec import ModelSpec
 from .videos import sampler_for
@@ -17,7 +17,7 @@ _RECORD, _VERSION = "trained_for.json", 1
 
 
 def trained_for(
-    config: WanI2VConfig, spec: ModelSpec, fps: float, checkpoint: CheckpointMetadata | None
+    config: WanI2VConfig, spec: ModelSpec, fps: float, checkpoint: ExportedCheckpoint | None
 ) -> dict[str, Any]:
     """The clips are those of the checkpoint's own config, and the sampler is that of `config`."""
     trained, settings = checkpoint.config() if checkpoint else config, config.pretrained

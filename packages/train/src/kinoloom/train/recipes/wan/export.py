@@ -13,7 +13,7 @@ from kinoloom.runtime.files import atomic_output
 from kinoloom.runtime.terminal import say
 
 from ...assets import Assets
-from ...checkpoint.metadata import CheckpointMetadata
+from ..base import ExportedCheckpoint
 from ..pretrained import as_usage_errors
 from .card import trained_for, write_card, write_record
 from .config import WanI2VConfig
@@ -33,7 +33,7 @@ def export(
     out: Path,
     layout: str,
     dtype: torch.dtype,
-    checkpoint: CheckpointMetadata | None,
+    checkpoint: ExportedCheckpoint | None,
 ) -> None:
     if layout == "policy":
         raise UsageError("this run makes no actions; use --to diffusers, official or lora")
