@@ -42,6 +42,8 @@ _RING_BYTES_PER_BUCKET = 32 << 10
 _RUN_FRAMES, _RUN_BYTES = 128, 32 << 20
 """The most that is decoded around a missing frame."""
 
+_KEPT_SOURCES = 20_000
+
 
 class FrameCache:
     """Keeps frames at training size in `folder`, in at most `max_bytes`. It pickles, and survives a fork.
@@ -68,6 +70,7 @@ class FrameCache:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o666)
         weakref.finalize(self, os.close, self._file)
         self._locks: dict[int, threading.Lock] = {}
+        self._sources: dict[str, str] = {}
         self._writable = True
         self._run_bytes_left = self._ring_bytes
         """Frames that are overwritten before their use are wasted, so runs fill the ring once at most."""
@@ -85,6 +88,8 @@ class FrameCache:
         """
         if not (fingerprint := episode.fingerprint(camera)):
             return None
+        if known := self._sources.get(fingerprint):
+            return known
         key, digest = xxh3_128_intdigest(_encoded(f"{self._decoder}:{fingerprint}")), bytearray(16)
         if not self._read(key, memoryview(digest)):
             try:
@@ -93,6 +98,8 @@ class FrameCache:
                 return fingerprint
             digest[:] = xxh3_128_digest(_encoded(source))
             self._store({key: memoryview(digest)})
+        if len(self._sources) < _KEPT_SOURCES:
+            self._sources[fingerprint] = digest.hex()
         return digest.hex()
 
     def frames(

@@ -24,6 +24,8 @@ _TIMESTAMPS = LruCache[NDArray[np.float64]](128 << 20)
 """When each frame of a video is shown. A shared file has too many to list them for each clip."""
 _MANY_FRAMES = 1000
 
+_KEPT_PLACES = 20_000
+
 
 class LeRobotFiles:
     """The metadata, tables and videos of one dataset. An `index` is an episode's position in it."""
@@ -38,6 +40,7 @@ class LeRobotFiles:
         for camera in self.info.videos:
             self._place_unlisted_videos(camera)
         self._starts_s: dict[str, NDArray[np.float64]] = {}
+        self._places: dict[tuple[int, str], tuple[str, str, str]] = {}
 
     def rows(self, index: int) -> EpisodeRows:
         """Where the metadata says that an episode's rows are."""
@@ -47,6 +50,15 @@ class LeRobotFiles:
     def video_path(self, index: int, camera: str) -> str:
         assert self.info.video is not None
         return self.info.video.expand(**self._fields(index, f"videos/{camera}"), video_key=camera)
+
+    def place(self, index: int, camera: str) -> tuple[str, str, str]:
+        """An episode's video, its table, and its part of them as text. Each cached sample asks for these."""
+        if (place := self._places.get((index, camera))) is None:
+            span = f"{self.span_s(index, camera)}{self.lengths[index]}:{index}"
+            place = self.video_path(index, camera), self.rows(index).path, span
+            if len(self._places) < _KEPT_PLACES:
+                self._places[index, camera] = place
+        return place
 
     def span_s(self, index: int, camera: str) -> tuple[float, float]:
         """Where an episode starts and ends in its video file."""

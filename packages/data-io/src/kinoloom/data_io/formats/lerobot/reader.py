@@ -150,13 +150,13 @@ class LeRobotEpisode(Episode):
     def fingerprint(self, camera: str) -> str | None:
         files, index = self._files, self.index
         try:
-            table = file_fingerprint(files.rows(index).path)
             if camera in files.info.images:
+                table = file_fingerprint(files.rows(index).path)
                 return f"{table}:{camera}:{index}{self._picture_files_fingerprint(camera)}"
-            video = file_fingerprint(files.video_path(index, camera))
+            video, table, span = files.place(index, camera)
+            return f"{file_fingerprint(video)}:{file_fingerprint(table)}{span}:{self.dataset.fps}"
         except (OSError, DatasetError):
             return None
-        return f"{(video, table)}{files.span_s(index, camera)}{len(self)}:{self.dataset.fps}:{index}"
 
     def _picture_files_fingerprint(self, camera: str) -> str:
         """The fingerprint of pictures that lie in files of their own, or "" where the table embeds them.
