@@ -2,8 +2,7 @@
 
 from .actions import executed_steps
 from .columns import split_slice
-from .filtering import filter_episodes
 from .stating import stated_facts
 from .view import EditedDataset
 
-__all__ = ["EditedDataset", "executed_steps", "filter_episodes", "split_slice", "stated_facts"]
+__all__ = ["EditedDataset", "executed_steps", "split_slice", "stated_facts"]

@@ -19,7 +19,6 @@ from ..storage.reading import inside
 from .checksums import require_unchanged
 from .corrections import RetimedDataset
 from .cuts import Cut, CutDataset
-from .filtering import passing
 from .joining import SAME_RATE, JoinedDataset
 from .renaming import RenamedDataset
 from .stating import require_episodes
@@ -152,6 +151,8 @@ def _edited(
     require_same_episodes(source, table, path)
     notes = []
     if table.get("where"):
+        from .filtering import passing  # Its readers of tables would slow every command's start.
+
         kept, note = passing(source, table["where"], scores)
         dropped, notes = dropped.union(np.flatnonzero(~kept).tolist()), [note]
     source = as_chosen(source, table, top)

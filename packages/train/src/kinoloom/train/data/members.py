@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kinoloom.data_io import Dataset, DatasetError, EditedDataset, catalogue, open_dataset
-from kinoloom.data_io.editing import executed_steps, filter_episodes, stated_facts
+from kinoloom.data_io import Dataset, DatasetError, EditedDataset, catalogue, filter_episodes, open_dataset
+from kinoloom.data_io.editing import executed_steps, stated_facts
 from kinoloom.data_io.storage import is_remote
 
 from ..config import Config
