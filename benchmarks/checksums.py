@@ -22,6 +22,7 @@ from torch.distributed.checkpoint.filesystem import FileSystem
 
 from kinoloom.runtime.files import remove
 from kinoloom.train.checkpoint import metadata, saver
+from kinoloom.train.checkpoint.verifying import verified
 from kinoloom.train.config import load_config
 from kinoloom.train.distributed.world import World
 
@@ -61,7 +62,7 @@ def measure(tensors: dict[str, torch.Tensor], folder: Path, rounds: int) -> dict
                     timed(job, partial(writer.save, tensors, step, 0, {}, last=True))
                 (saved,) = folder.glob("checkpoints/step-*")
                 if job != "plain":
-                    timed("check", metadata.CheckpointMetadata.read(saved).verify)
+                    timed("check", partial(verified, metadata.CheckpointMetadata.read(saved)))
                 remove(saved)
     return {
         job: [statistics.median(each) for each in zip(*pairs, strict=True)] for job, pairs in seconds.items()
